@@ -1,0 +1,1 @@
+"""Sweep presets, as TOML files."""
