@@ -1,0 +1,3 @@
+from warpfold_bench.cli import main
+
+main()

@@ -1,0 +1,36 @@
+"""The `warpfold` command."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import typer
+
+from warpfold_bench.errors import UsageError
+
+app = typer.Typer(
+    help="Check, time and report on GPU reduction and indexing kernels.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,  # plain help appears in half the time
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def register(name: str, command: Callable[..., None]) -> None:
+    @functools.wraps(command)
+    def reporting_errors(**flags: Any) -> None:
+        try:
+            command(**flags)
+        except BrokenPipeError:
+            raise  # typer ends quietly, as a pipe into `head` expects
+        except (UsageError, OSError) as error:
+            typer.echo("\n".join([f"Error: {error}", *getattr(error, "__notes__", [])]), err=True)
+            raise typer.Exit(2) from None
+
+    app.command(name)(reporting_errors)
+
+
+def main() -> None:
+    app(prog_name="warpfold")

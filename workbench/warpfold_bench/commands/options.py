@@ -1,0 +1,97 @@
+"""The flags that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, is_dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from warpfold_bench.spec.case import DRAWS, MODES, VALUES, VIEWS, Case
+
+if TYPE_CHECKING:
+    from warpfold_bench.spec.sweep import Sweep
+
+Texts = list[str] | None
+
+Runs = Annotated[
+    list[Path] | None,
+    typer.Argument(metavar="[RUN]...", help="Run files or folders of them; the latest run if left out."),
+]
+
+
+def _option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, show_default=False)
+
+
+@dataclass(frozen=True)
+class CaseFlags:
+    """Names cases. Take it as one parameter of a command that is decorated with `flag_groups`."""
+
+    preset: Annotated[
+        str | None,
+        typer.Argument(metavar="[PRESET|FILE.toml]", help="A flag replaces its key of the same name."),
+    ] = None
+    op: Annotated[Texts, _option("OP", "sum, mean+var, FILE.py:INSTRUCTION, … Repeat any flag to sweep it.")] = None
+    dtype: Annotated[Texts, _option("DTYPE", "float32, bf16, half, …")] = None
+    shape: Annotated[Texts, _option("SHAPE", "4096x1024; ranges: 4096x64..1024, 100..500+100; aspect:2^24.")] = None
+    axes: Annotated[Texts, _option("AXES", "One axis set: 0,2 or -1; all; none; each; subsets.")] = None
+    target: Annotated[Texts, _option("SHAPE", "The result's shape, for reduce_to.")] = None
+    view: Annotated[Texts, _option("VIEW", ", ".join(VIEWS))] = None
+    values: Annotated[Texts, _option("DRAW", ", ".join([*VALUES, "FILE.npy"]))] = None
+    index_shape: Annotated[Texts, _option("SHAPE", "The index array's shape, or its length along the axis.")] = None
+    index_dtype: Annotated[Texts, _option("DTYPE", "The index array's dtype.")] = None
+    index_view: Annotated[Texts, _option("VIEW", "contiguous, or broadcast across the other axes.")] = None
+    draw: Annotated[Texts, _option("DRAW", "Of the indices: " + ", ".join(DRAWS))] = None
+    mode: Annotated[Texts, _option("MODE", "For indices out of range: " + ", ".join(MODES))] = None
+    deterministic: Annotated[bool | None, typer.Option(help="Ask scatters for the same bits on every run.")] = None
+    only: Annotated[Texts, _option("WORDS", "Keep the cases whose name and label have all these words.")] = None
+    random: Annotated[int | None, _option("COUNT", "Draw this many cases at random.")] = None
+    max_bytes: Annotated[str | None, _option("SIZE", "Shrink larger cases to about this size: 64KB, 1GiB.")] = None
+    seed: Annotated[int | None, _option("N", "Seeds the values, and the random cases.")] = None
+
+    def sweep(self, **settings: Any) -> "Sweep":
+        """The sweep that these flags name; `settings` are further keys of a sweep file, such as `impl`."""
+        from warpfold_bench.spec.sweep import make_sweep
+
+        keys = asdict(self)
+        return make_sweep(keys.pop("preset"), **keys, **settings)
+
+    def cases(self) -> tuple[Case, ...]:
+        """At least one. With no flag at all, those of the preset `quick`."""
+        return self.sweep().cases
+
+
+@dataclass(frozen=True)
+class MeasureFlags:
+    """Says where and how cases are measured."""
+
+    device: Annotated[str | None, _option("DEVICE", "cuda, cuda:N, cpu or emulator. Default: a GPU if any.")] = None
+    timer: Annotated[str | None, _option("TIMER", "On a GPU: events, or cupti (needs PyTorch).")] = None
+    cache: Annotated[str | None, _option("STATE", "cold (default) or warm.")] = None
+    precision: Annotated[str | None, _option("SHARE", "Sample until the median is this certain (1%).")] = None
+    max_time: Annotated[float | None, _option("SECONDS", "Or for this long an implementation (0.5).")] = None
+    timeout: Annotated[float | None, _option("SECONDS", "A step that takes longer has hung (120).")] = None
+
+
+def flag_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows typer the fields of each dataclass parameter as flags, and hands the command the dataclass."""
+    declared = inspect.signature(command, eval_str=True).parameters.values()
+    groups: dict[str, Any] = {item.name: item.annotation for item in declared if is_dataclass(item.annotation)}
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+    flat = [
+        member.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for item in declared
+        for member in (members[item.name].values() if item.name in groups else [item])
+    ]
+
+    @functools.wraps(command)
+    def grouped(**flags: Any) -> None:
+        built = {name: group(**{key: flags.pop(key) for key in members[name]}) for name, group in groups.items()}
+        command(**built, **flags)
+
+    grouped.__dict__["__signature__"] = inspect.Signature(flat)
+    grouped.__annotations__ = {item.name: item.annotation for item in flat}
+    return grouped

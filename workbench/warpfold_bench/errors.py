@@ -1,0 +1,20 @@
+"""The workbench's exceptions."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class UsageError(ValueError):
+    """The request cannot be carried out as given. The command line prints the message and exits with status 2."""
+
+
+class Unsupported(Exception):
+    """Raised by an implementation that does not handle a case. Its row is `unsupported`, which is no failure."""
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> UsageError:
+    """The error for a name that is not among the known ones, pointing to the nearest."""
+    names = list(known)
+    nearest = get_close_matches(name.lower(), names, n=1, cutoff=0.5)
+    advice = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(names)}"
+    return UsageError(f"unknown {what} {name!r}; {advice}")

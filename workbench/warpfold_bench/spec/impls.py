@@ -1,0 +1,42 @@
+"""The names of the implementations, and whose they are."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Role = Literal["ours", "user", "peer"]
+
+EMULATOR_IMPL = "warpfold-emulator"
+VARIANT_PREFIX = "warpfold@"
+"""`warpfold@VARIANT` is a plan pinned to one of the planner's candidates."""
+
+
+@dataclass(frozen=True)
+class ImplInfo:
+    summary: str
+    package: str | None = None
+    """What must be installed for it."""
+    devices: tuple[str, ...] = ("cuda", "cpu")
+
+
+_ANYWHERE = ("cuda", "cpu", "emulator")
+
+IMPLS = {
+    "warpfold": ImplInfo("warpfold's functions", devices=_ANYWHERE),
+    "warpfold-out": ImplInfo("the functions, with out=", devices=_ANYWHERE),
+    "warpfold-plan": ImplInfo("a plan, with its output and workspace made beforehand", devices=_ANYWHERE),
+    "warpfold-torch": ImplInfo("the functions, on PyTorch tensors", "torch", _ANYWHERE),
+    EMULATOR_IMPL: ImplInfo("the CUDA kernels on the host: checked, never timed", devices=("cpu", "emulator")),
+    "numpy": ImplInfo("NumPy", devices=("cpu",)),
+    "cupy": ImplInfo("CuPy", "cupy", ("cuda",)),
+    "torch": ImplInfo("PyTorch; in its deterministic mode where the case asks for that", "torch"),
+    "torch-compile": ImplInfo("PyTorch under torch.compile, with static shapes", "torch"),
+    "jax": ImplInfo("JAX under jit", "jax"),
+}
+
+
+def role_of(impl: str) -> Role:
+    if impl.startswith(VARIANT_PREFIX):
+        return "ours"
+    if ":" in impl:
+        return "user"
+    return "ours" if impl.startswith("warpfold") else "peer"
