@@ -1,0 +1,107 @@
+"""The summaries behind every table and figure."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from warpfold_bench.analysis.results import Results
+from warpfold_bench.spec.impls import VARIANT_PREFIX
+
+FASTEST_PEER = "fastest peer"
+
+
+def geometric_means(values: pd.DataFrame, by: "pd.Series[str] | list[pd.Series[str]]") -> pd.DataFrame:
+    """Of each column within each group, in order of appearance. NaN is passed over."""
+    return values.where(values > 0).apply(np.log).groupby(by, sort=False).mean().apply(np.exp)
+
+
+def subject_rows(rows: pd.DataFrame) -> pd.DataFrame:
+    """Those under test: warpfold's and the user's or, where there are none, the peers'."""
+    contenders = rows[rows["role"] != "peer"]
+    return rows if contenders.empty else contenders
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Of some rows of `results`. Peers stay the yardstick even if their own rows are not among them."""
+
+    results: Results
+    rows: pd.DataFrame
+
+    @classmethod
+    def of(cls, results: Results) -> "Summary":
+        return cls(results, results.frame)
+
+    @cached_property
+    def ranked_rows(self) -> pd.DataFrame:
+        """Without the candidates of a tuning run, which `tuning` sums up."""
+        planned = self.rows[~self.rows["impl"].str.startswith(VARIANT_PREFIX)]
+        return planned if (planned["role"] != "peer").any() else self.rows
+
+    @cached_property
+    def subjects(self) -> pd.DataFrame:
+        return subject_rows(self.ranked_rows)
+
+    @cached_property
+    def timed_subjects(self) -> dict[str, pd.DataFrame]:
+        """The rows of each subject that has a share of the ceiling to show."""
+        by_impl = self.subjects.groupby("impl", sort=False)
+        return {str(impl): rows for impl, rows in by_impl if rows["share"].notna().any()}
+
+    @cached_property
+    def speedups(self) -> pd.DataFrame:
+        """Geometric means of a peer's time over an implementation's: implementations down, peers across."""
+        rows = self.ranked_rows
+        peer_times = self.results.peer_times.reindex(rows["key"]).set_axis(rows.index).dropna(axis="columns", how="all")
+        if len(peer_times.columns) > 1:
+            peer_times[FASTEST_PEER] = rows["peer_us"]
+        return geometric_means(peer_times.div(rows["counted_us"], axis="index"), rows["impl"])
+
+    @cached_property
+    def standings(self) -> pd.DataFrame:
+        """For each implementation, contenders first: its counts of cases and its mean `share` of the ceiling.
+
+        `contests` are the cases that it tried and a peer timed, so a failure is a contest that it did not win.
+        """
+        rows = self.ranked_rows
+        tried = (rows["status"] == "ok") | rows["failed"]
+        flags = {
+            "ok": rows["status"] == "ok",
+            "wrong": rows["status"] == "wrong",
+            "failed": rows["failed"],
+            "not_run": ~tried,
+            "timed": rows["counted_us"].notna(),
+            "contests": tried & rows["peer_us"].notna(),
+            "wins": rows["speedup"] > 1,
+        }
+        table = pd.DataFrame(flags).groupby(rows["impl"], sort=False).sum()
+        table["share"] = geometric_means(rows[["share"]], rows["impl"])["share"]
+        table["is_peer"] = (rows["role"] == "peer").groupby(rows["impl"]).all()
+        return table.sort_values("is_peer", kind="stable")
+
+    @cached_property
+    def failures(self) -> pd.DataFrame:
+        """Contenders' before peers'."""
+        return self.rows[self.rows["failed"]].sort_values("role", key=lambda role: role == "peer", kind="stable")
+
+    @cached_property
+    def not_run(self) -> pd.DataFrame:
+        """How many `cases` each implementation left out, for each status and reason."""
+        rows = self.rows[~self.rows["failed"] & (self.rows["status"] != "ok")]
+        return rows.value_counts(["impl", "status", "reason"]).rename("cases").reset_index()
+
+    def worst(self, count: int) -> pd.DataFrame:
+        return self.subjects[self.subjects["lost_us"] > 0].nlargest(count, "lost_us")
+
+    @cached_property
+    def tuning(self) -> pd.DataFrame:
+        """Each tuned case's fastest correct candidate, with `planned_us` and its `gain` over the planner's choice."""
+        candidates = self.rows[self.rows["impl"].str.startswith(VARIANT_PREFIX) & self.rows["counted_us"].notna()]
+        best = candidates.sort_values("counted_us").drop_duplicates("key")
+        frame = self.results.frame
+        planned = frame[(frame["role"] == "ours") & ~frame["impl"].str.startswith(VARIANT_PREFIX)]
+        planned_us = planned.groupby("key")["counted_us"].min().reindex(best["key"]).array
+        best = best.assign(planned_us=planned_us, variant=best["impl"].str.removeprefix(VARIANT_PREFIX))
+        return best.assign(gain=best["planned_us"] / best["counted_us"]).sort_values("gain", ascending=False)

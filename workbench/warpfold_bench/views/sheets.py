@@ -1,0 +1,229 @@
+"""The tables of a summary, worded once for the terminal and the report."""
+
+import math
+
+import pandas as pd
+
+from warpfold_bench.analysis.devices import device_means
+from warpfold_bench.analysis.results import Results
+from warpfold_bench.analysis.summary import Summary
+from warpfold_bench.views import formats
+from warpfold_bench.views.formats import MISSING, Record
+from warpfold_bench.views.sheet import Cell, Sheet, Tone
+
+DETAILS = ("Kernel", "Command")
+_LEVEL = 1.05  # a smaller difference from a peer gets no colour
+
+
+def first_of(shown: int, total: int) -> str:
+    return f"first {shown:,} of {total:,}" if shown < total else ""
+
+
+def speedup_cell(ratio: float) -> Cell:
+    return Cell(formats.times(ratio), "good" if ratio > _LEVEL else "warning" if ratio < 1 / _LEVEL else "")
+
+
+def status_cell(row: Record) -> Cell:
+    if row["failed"]:
+        return Cell(row["status"], "warning" if row["role"] == "peer" else "bad")
+    return Cell(row["status"], "" if row["status"] == "ok" else "quiet")
+
+
+def time_cell(row: Record) -> Cell:
+    """The time, or what stands in its place."""
+    if math.isnan(row["counted_us"]):
+        return Cell("checked") if row["status"] == "ok" else status_cell(row)
+    time = formats.duration(row["counted_us"])
+    return Cell(f"{time} wrong", "warning") if row["failed"] else Cell(time)
+
+
+def _bandwidth(row: Record) -> str:
+    return MISSING if math.isnan(row["counted_us"]) else formats.figure(row["gbps"])
+
+
+def _details(row: Record) -> dict[str, str]:
+    return dict(zip(DETAILS, (row["kernel_sku"], formats.repeat_command(row)), strict=True))
+
+
+def verdict(summary: Summary, impl: str) -> str:
+    """One implementation's geometric means, in a line."""
+    row = summary.standings.to_dict("index")[impl]
+    if not row["timed"]:
+        return f"right on {row['ok']:,} of {formats.count(row['ok'] + row['failed'], 'case')}, none timed"
+    speedups = summary.speedups.T[impl].drop(impl, errors="ignore").dropna()
+    against = [f"{formats.times(ratio)} {peer}" for peer, ratio in speedups.items()]
+    return ", ".join([f"{formats.percent(row['share'])} of the ceiling", *against])
+
+
+def standings(summary: Summary) -> Sheet:
+    """Implementations down. Each contender also has a column, of its speed-up over the peer in that line."""
+    table, speedups = summary.standings.to_dict("index"), summary.speedups
+    contenders = [str(impl) for impl, row in table.items() if not row["is_peer"] and row["timed"]]
+    shortened = len(set(map(formats.short_impl, contenders))) == len(contenders)
+    records = []
+    for impl in dict.fromkeys([*table, *speedups.columns]):
+        record: dict[str, str | Cell] = {"Impl": str(impl), "Right": "", "Ceiling": ""}
+        if row := table.get(impl):
+            tone: Tone = "" if not row["failed"] else "warning" if row["is_peer"] else "bad"
+            record["Right"] = Cell(f"{row['ok']:,}/{row['ok'] + row['failed']:,}", tone)
+            record["Ceiling"] = formats.percent(row["share"]) if row["timed"] or not row["ok"] else "untimed"
+        for contender in contenders:
+            cell = speedup_cell(speedups[impl][contender]) if impl in speedups.columns else ""
+            record[formats.short_impl(contender) if shortened else contender] = cell
+        records.append(record)
+    if not (contenders and len(speedups.columns)):
+        return Sheet.of("Standings", records, ("Impl",), "geometric means")
+    wins = [f"{table[impl]['wins']:,}/{table[impl]['contests']:,}" for impl in contenders]
+    records.append(dict(zip(records[0], ["cases won", "", "", *wins], strict=True)))
+    return Sheet.of("Standings", records, ("Impl",), "geometric means; × is that column's speed-up over the peer")
+
+
+def worst(summary: Summary, count: int, *, details: bool = False) -> Sheet:
+    several = len(summary.timed_subjects) > 1
+    records = [
+        {
+            "Case": row["title"],
+            "Impl": formats.short_impl(row["impl"]) if several else "",
+            "Time": time_cell(row),
+            "Lost": formats.duration(row["lost_us"]),
+            "Ceiling": formats.percent(row["share"]),
+            "vs best": speedup_cell(row["speedup"]) if row["fastest_peer"] else "",
+            "Best peer": row["fastest_peer"],
+            **(_details(row) if details else {}),
+        }
+        for row in summary.worst(count).to_dict("records")
+    ]
+    return Sheet.of(
+        "Worst cases", records, ("Case", "Impl", "Best peer", *DETAILS), "by time lost to the ceiling or a peer"
+    )
+
+
+def cases(results: Results, impl: str, rows: pd.DataFrame, *, each_peer: bool) -> Sheet:
+    """Every case of one implementation, beside each peer's time or only the fastest."""
+    frame = results.frame
+    peer_rows = frame[(frame["role"] == "peer") & (frame["impl"] != impl) & frame["key"].isin(rows["key"])]
+    peer_cells = {(row["key"], row["impl"]): time_cell(row) for row in peer_rows.to_dict("records")}
+    peers = list(peer_rows["impl"].unique())
+    timed = rows["time_us"].notna().any()
+    records = []
+    for row in rows.to_dict("records"):
+        record: dict[str, str | Cell] = {"Case": row["title"]}
+        if timed:
+            record["Time"] = time_cell(row)
+            record["GB/s"] = _bandwidth(row)
+            record["Ceiling"] = formats.percent(row["share"])
+            if each_peer or len(peers) == 1:
+                record |= {peer: peer_cells.get((row["key"], peer), MISSING) for peer in peers}
+            elif peers:
+                record["Best peer"] = peer_cells.get((row["key"], row["fastest_peer"]), MISSING)
+            record["Speed-up"] = speedup_cell(row["speedup"]) if peers else ""
+        else:
+            record["Result"] = status_cell(row)
+            record["Error/bound"] = formats.error(row["error_ratio"]) if row["status"] in ("ok", "wrong") else ""
+        records.append(record)
+    return Sheet.of(impl, records, ("Case", "Result"), "" if timed else "not timed")
+
+
+def all_rows(rows: pd.DataFrame, *, details: bool = False) -> Sheet:
+    records = [
+        {
+            "Case": row["title"],
+            "Impl": formats.short_impl(row["impl"]),
+            "Time": time_cell(row),
+            "GB/s": _bandwidth(row),
+            "Ceiling": formats.percent(row["share"]),
+            "vs best": speedup_cell(row["speedup"]),
+            "Error/bound": formats.error(row["error_ratio"]),
+            **(_details(row) if details else {}),
+        }
+        for row in rows.to_dict("records")
+    ]
+    return Sheet.of("Every row", records, ("Case", "Impl", *DETAILS))
+
+
+def failures(summary: Summary, count: int, *, details: bool = False) -> Sheet:
+    rows = summary.failures
+    records = [
+        {
+            "Status": status_cell(row),
+            "Impl": row["impl"],
+            "Case": row["title"],
+            "Reason": formats.one_line(row["reason"]),
+            **(_details(row) if details else {}),
+        }
+        for row in rows.head(count).to_dict("records")
+    ]
+    return Sheet.of(
+        "Wrong or failed", records, ("Status", "Impl", "Case", "Reason", *DETAILS), first_of(count, len(rows))
+    )
+
+
+def not_run(summary: Summary, count: int) -> Sheet:
+    records = [
+        {
+            "Impl": row["impl"],
+            "Cases": f"{row['cases']:,}",
+            "Why": formats.one_line(f"{row['status']}: {row['reason']}".removesuffix(": ")),
+        }
+        for row in summary.not_run.head(count).to_dict("records")
+    ]
+    return Sheet.of("Not run", records, ("Impl", "Why"), first_of(count, len(summary.not_run)))
+
+
+def tuning(summary: Summary, count: int) -> Sheet:
+    records = [
+        {
+            "Case": row["title"],
+            "Planner": formats.duration(row["planned_us"]),
+            "Best": formats.duration(row["counted_us"]),
+            "Gain": speedup_cell(row["gain"]),
+            "variant=": row["variant"],
+        }
+        for row in summary.tuning.head(count).to_dict("records")
+    ]
+    return Sheet.of("Fastest candidates", records, ("Case", "variant="), first_of(count, len(summary.tuning)))
+
+
+def rivals(results: Results, key: str) -> Sheet:
+    """Every implementation on one case."""
+    records = [
+        {
+            "Impl": row["impl"],
+            "Time": time_cell(row),
+            "Ceiling": formats.percent(row["share"]),
+            "Host": "" if math.isnan(row["host_us"]) else formats.duration(row["host_us"]),
+            "Error/bound": formats.error(row["error_ratio"]),
+        }
+        for row in results.rows_of_case(key).to_dict("records")
+    ]
+    return Sheet.of("This case", records, ("Impl",))
+
+
+def devices(shared: pd.DataFrame) -> Sheet:
+    """Of the rows that `analysis.devices.shared_rows` gives."""
+    records = [
+        {
+            "Impl": row["impl"],
+            "Device": row["device"],
+            "GB/s": formats.figure(row["gbps"]),
+            "Ceiling": formats.percent(row["share"]),
+            "Speed": speedup_cell(row["speed"]),
+        }
+        for row in device_means(shared, "impl").to_dict("records")
+    ]
+    remark = "geometric means over the cases that every device timed; speed is relative to the first"
+    return Sheet.of("Devices side by side", records, ("Impl", "Device"), remark)
+
+
+def caveats(summary: Summary) -> list[str]:
+    """What a reader must know before trusting the figures."""
+    results, said = summary.results, []
+    if summary.rows.empty:
+        said.append("This run has no rows." if results.frame.empty else "No row passes the filters.")
+    if results.unfinished_rows:
+        missing = formats.count(results.unfinished_rows, "row")
+        said.append(f"Unfinished, with {missing} to go: warpfold sweep --resume RUN does the rest.")
+    throttled = summary.rows.loc[summary.rows["throttle"] != "", "throttle"]
+    if len(throttled):
+        said.append(f"The GPU was throttled during {formats.count(len(throttled), 'row')} ({throttled.mode()[0]}).")
+    return said
