@@ -33,6 +33,13 @@ IMPLS = {
     "jax": ImplInfo("JAX under jit", "jax"),
 }
 
+IMPL_GROUPS = {
+    "default": "warpfold, beside CuPy and PyTorch on a GPU or NumPy on a CPU",
+    "peers": "every peer that is installed and runs on the device",
+    "interfaces": "warpfold through each of its interfaces",
+    "variants": "each of the planner's candidates for the case",
+}
+
 
 def role_of(impl: str) -> Role:
     if impl.startswith(VARIANT_PREFIX):

@@ -23,6 +23,11 @@ class Op:
     def is_indexing(self) -> bool:
         return self.family in ("read", "write")
 
+    @property
+    def is_along_axis(self) -> bool:
+        """Whether the index has the table's rank, and an item for each value moved."""
+        return self.function in ("gather", "scatter")
+
 
 _REDUCTIONS = {
     "sum": "sum",

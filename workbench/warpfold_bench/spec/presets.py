@@ -1,0 +1,45 @@
+"""Finding and reading sweep files, the shipped ones and the user's."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import warpfold_sweeps
+
+from warpfold_bench.errors import UsageError, unknown
+
+DEFAULT_PRESET = "quick"
+_MAX_FILE_BYTES = 16 * 2**20
+
+
+def presets() -> dict[str, str]:
+    """Name to description."""
+    return {name: read_toml(path)["description"] for name, path in _preset_files().items()}
+
+
+def find_sweep_file(source: str | os.PathLike[str]) -> Path:
+    shipped = _preset_files()
+    path = Path(source).expanduser()
+    if isinstance(source, str) and source.lower() in shipped:
+        return shipped[source.lower()]
+    if path.is_file():
+        return path
+    if path.suffix or len(path.parts) > 1:
+        raise UsageError(f"no such sweep file: {path}")
+    raise unknown("preset", str(source), shipped)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > _MAX_FILE_BYTES:
+        raise UsageError(f"{path} is over 16 MiB, too large for a sweep file")
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise UsageError(f"{path} is not UTF-8 text, as TOML must be; save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}") from None
+
+
+def _preset_files() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(Path(warpfold_sweeps.__file__).parent.glob("*.toml"))}
