@@ -6,6 +6,7 @@ from typing import Any
 
 import typer
 
+from warpfold_bench.commands import doctor, explore, export, listing, report, show
 from warpfold_bench.errors import UsageError
 
 app = typer.Typer(
@@ -30,6 +31,14 @@ def register(name: str, command: Callable[..., None]) -> None:
             raise typer.Exit(2) from None
 
     app.command(name)(reporting_errors)
+
+
+register("show", show.show)
+register("explore", explore.explore)
+register("report", report.report)
+register("export", export.export)
+register("list", listing.list_names)
+register("doctor", doctor.doctor)
 
 
 def main() -> None:

@@ -24,7 +24,8 @@ def shared_rows(summaries: Sequence[Summary]) -> pd.DataFrame:
     latest = [latest_rows(pd.concat(frames, ignore_index=True)) for frames in by_device.values()]
     rows = pd.concat(latest, ignore_index=True).dropna(subset="counted_us")
     times = rows.groupby(["key", "impl"])["counted_us"]
-    return rows.assign(speed=times.transform("first") / rows["counted_us"])[times.transform("size") == len(by_device)]
+    rows["speed"] = times.transform("first") / rows["counted_us"]
+    return rows.loc[times.transform("size") == len(by_device), :]
 
 
 def device_means(shared: pd.DataFrame, by: str) -> pd.DataFrame:

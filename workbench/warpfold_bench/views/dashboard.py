@@ -30,6 +30,7 @@ from warpfold_bench.views.terminal import STYLES, facts, make_console, sheet_vie
 _DRAWING_SHARE = 0.05
 _LEAST_SECONDS_A_FRAME = 0.1
 _WORST_CASES = 3
+SAVED_TO = "Saved to "
 
 
 def make_progress() -> Progress:
@@ -61,7 +62,7 @@ class PlainLines:
     def finished(self, path: Path) -> None:
         self.console.line()
         print_overview(self.console, self.summary())
-        self.console.print(text(f"\nSaved to {path}"), soft_wrap=True)
+        self.console.print(text(f"\n{SAVED_TO}{path}"), soft_wrap=True)
 
     def summary(self) -> Summary:
         return Summary.of(Results.of(Run(Path(), self.header, to_frame(self.header, self.rows))))

@@ -3,7 +3,8 @@
 import math
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from itertools import chain
 from typing import Any
 
 from warpfold_bench.spec.case import Case
@@ -57,6 +58,11 @@ def percent(share: float) -> str:
     return f"{share:.1%}" if 0 < share < 0.0995 else f"{share:.0%}"
 
 
+def heat_label(share: float) -> str:
+    """A percentage in at most three characters."""
+    return "<1" if share < 0.005 else f"{min(100 * share, 999):.0f}"
+
+
 def times(ratio: float) -> str:
     if math.isnan(ratio):
         return MISSING
@@ -90,13 +96,17 @@ def short_impl(impl: str) -> str:
     return one_line(impl.rpartition("/")[2])
 
 
+def repeat_flags(row: Record, impls: Iterable[str]) -> list[str]:
+    """The arguments of `sweep` that measure a row's case again, on the same values and by the same method."""
+    options = [*(("--impl", impl) for impl in impls), ("--device", row["device_kind"])]
+    options += [("--timer", row["timer"])] if row["device_kind"] == "cuda" else []
+    options += [("--cache", row["cache"])] if row["cache"] != "cold" else []
+    options += [("--seed", str(row["seed"]))] if row["seed"] else []
+    return [*Case.from_row(row).flags, *chain.from_iterable(options)]
+
+
 def repeat_command(row: Record) -> str:
-    """The shell command that measures a row again, on the same values and by the same method."""
-    method = {"--device": row["device_kind"]} if row["device_kind"] != "cuda" else {"--timer": row["timer"]}
-    if row["cache"] != "cold":
-        method["--cache"] = row["cache"]
-    command = Case.from_row(row).command(row["impl"], seed=int(row["seed"]))
-    return f"{command} {shlex.join(word for flag in method.items() for word in flag)}"
+    return shlex.join(["warpfold", "sweep", *repeat_flags(row, [row["impl"]])])
 
 
 def device_mark(header: Header) -> str:

@@ -39,7 +39,7 @@ def heat_map_view(impl: str, rows: pd.DataFrame, width: int, most_rows: int, *, 
             return Text("✗ ".rjust(cell_width), STYLES["bad"])
         if math.isnan(share):
             return Text("· ".rjust(cell_width), "dim")
-        return Text(f"{min(100 * share, 999):.0f} ".rjust(cell_width), share_style(share))
+        return Text(f"{formats.heat_label(share)} ".rjust(cell_width), share_style(share))
 
     cells = zip(labels, grid.values.to_numpy(), grid.failed.to_numpy(), strict=True)
     return Group(

@@ -1,5 +1,6 @@
 """The console and the table style that every command shares."""
 
+import os
 import sys
 from collections.abc import Iterable
 
@@ -24,7 +25,8 @@ _PIPE_WIDTH = 160  # a log has no edge, and a line that is not folded can be sea
 
 def make_console() -> Console:
     """Markup is off, so that brackets in a user's name or message stay text."""
-    return Console(markup=False, highlight=False, emoji=False, width=None if sys.stdout.isatty() else _PIPE_WIDTH)
+    has_width = sys.stdout.isatty() or "COLUMNS" in os.environ
+    return Console(markup=False, highlight=False, emoji=False, width=None if has_width else _PIPE_WIDTH)
 
 
 def text(content: str, style: str = "") -> Text:

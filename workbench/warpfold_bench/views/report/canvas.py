@@ -54,7 +54,7 @@ def log_ticks(axis: Axis, label: Callable[[float], str], base: int = 10, most: i
     steps = (1.0, 2.0, 5.0) if base == 10 and high < 300 * low else (1.0,)
     axis.set_major_locator(LogLocator(base, steps, numticks=most))
     axis.set_minor_locator(NullLocator())
-    axis.set_major_formatter(FuncFormatter(lambda value, _: label(value)))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: label(float(value))))
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Plot:
     def image(self, image_format: str) -> bytes:
         buffer = io.BytesIO()
         options = {"pil_kwargs": {"compress_level": 3}} if image_format == "png" else {"metadata": {"Date": None}}
-        self.figure.savefig(buffer, format=image_format, **options)  # type: ignore[arg-type]
+        self.figure.savefig(buffer, format=image_format, **options)
         return buffer.getvalue()
 
 

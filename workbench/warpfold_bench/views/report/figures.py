@@ -7,6 +7,7 @@ from textwrap import fill
 import numpy as np
 import pandas as pd
 from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.colors import BoundaryNorm, ListedColormap
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
@@ -19,7 +20,7 @@ from warpfold_bench.store import Header
 from warpfold_bench.views import formats, palette
 from warpfold_bench.views.report.canvas import QUIET, WIDTH, Canvas, Plot, log_ticks, series_style
 
-_MOST_LAYOUTS, _MOST_COLUMNS, _MOST_SCANS, _MOST_HEAT_MAPS = 40, 26, 12, 8
+_MOST_LAYOUTS, _MOST_COLUMNS, _MOST_SCANS, _MOST_HEAT_MAPS = 64, 26, 12, 8
 _EXACT = 1e-6  # where a result with no error stands on a logarithmic axis
 _SHARE_LABEL = "share of the ceiling"
 
@@ -35,8 +36,11 @@ def _series(summary: Summary, rows: pd.DataFrame) -> dict[str, int]:
     return {impl: number for number, impl in enumerate(summary.standings.index) if impl in present}
 
 
-def _dot_size(rows: pd.DataFrame) -> float:
-    return 6 if len(rows) < 200 else 4 if len(rows) < 2000 else 2.5
+def _scatter(axes: Axes, x: "pd.Series[float]", y: "pd.Series[float]", number: int, total: int) -> Line2D:
+    """Draws one series of `total` dots in all, earlier series on top, and gives its handle for the legend."""
+    size = 6 if total < 200 else 4 if total < 2000 else 2.5
+    axes.plot(x, y, ls="", ms=size, mew=0, alpha=0.75, zorder=3 - number / 100, **series_style(number))
+    return Line2D([], [], ls="", **series_style(number))
 
 
 def bandwidth(summary: Summary) -> Iterator[Plot]:
@@ -54,8 +58,7 @@ def bandwidth(summary: Summary) -> Iterator[Plot]:
         own = rows[rows["impl"] == impl]
         # Many cases share a size; a small shift keeps one implementation's dots from hiding another's.
         sizes = own["bytes"] * 1.03 ** (len(handles) - (len(series) - 1) / 2)
-        style = {"ms": _dot_size(rows), "mew": 0, "alpha": 0.75, "zorder": 3 - number / 100, **series_style(number)}
-        handles += axes.plot(sizes, own["gbps"], ls="", **style)
+        handles.append(_scatter(axes, sizes, own["gbps"], number, len(rows)))
     span = np.geomspace(rows["bytes"].min() / 2, rows["bytes"].max() * 2, 100)
     for kind in ceilings:
         limits = [size / (header.ceiling_us(size, kind) or math.nan) / 1e3 for size in span]
@@ -78,7 +81,7 @@ def _heat_map(header: Header, impl: str, rows: pd.DataFrame) -> Plot:
     down = [_clipped(place, 48) for place in grid.values.index]
     across = [_clipped(f"{formats.short_op(op)} {formats.short_dtype(dtype)}", 30) for op, dtype in grid.columns]
     left, top = 0.3 + 0.075 * max(map(len, down)), 0.2 + 0.05 * max(map(len, across))
-    right = max(WIDTH - left - 1.1 * len(across), 0.3 + 0.035 * len(across[-1]))
+    right = max(WIDTH - left - 1.5 * len(across), 0.3 + 0.035 * len(across[-1]))
     steps = [formats.percent(step) for step in palette.SHARE_STEPS]
     keys = [f"under {steps[0]}", *(f"from {step}" for step in steps), "✗ wrong or failed"]
     title = f"{_clipped(formats.short_impl(impl), 30)}: % of the ceiling"
@@ -88,7 +91,9 @@ def _heat_map(header: Header, impl: str, rows: pd.DataFrame) -> Plot:
     axes.pcolormesh(shares, cmap=ListedColormap(palette.SHARE_COLOURS), norm=norm, edgecolors="white", lw=1)
     for row, column in np.argwhere(failed | ~np.isnan(shares)):
         share = shares[row, column]
-        label, ink = ("✗", "black") if failed[row, column] else (f"{100 * share:.0f}", palette.share_colours(share)[0])
+        label, ink = (
+            ("✗", "black") if failed[row, column] else (formats.heat_label(share), palette.share_colours(share)[0])
+        )
         axes.text(column + 0.5, row + 0.5, label, color=ink, ha="center", va="center_baseline", size=8)
     axes.set_axis_off()  # plain text draws several times faster than tick labels
     axes.invert_yaxis()
@@ -150,8 +155,8 @@ def accuracy(summary: Summary) -> Iterator[Plot]:
     handles: list[Artist] = []
     for impl, number in series.items():
         own = rows[rows["impl"] == impl]
-        style = {"ms": _dot_size(rows), "mew": 0, "alpha": 0.75, "zorder": 3 - number / 100, **series_style(number)}
-        handles += axes.plot(own["ceiling_fraction"], own["error_ratio"].clip(_EXACT, 1 / _EXACT), ls="", **style)
+        errors = own["error_ratio"].clip(_EXACT, 1 / _EXACT)
+        handles.append(_scatter(axes, own["ceiling_fraction"], errors, number, len(rows)))
     handles.append(axes.axhline(1, color="black", lw=1.2))
     highest = 4 * min(max(1, rows["error_ratio"].max()), 1 / _EXACT)
     axes.axhspan(1, highest, color=palette.BAD, alpha=0.08, lw=0)

@@ -1,0 +1,96 @@
+"""Picking rows, in the spellings that `sweep` takes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from warpfold_bench.errors import UsageError
+from warpfold_bench.spec import spellings
+from warpfold_bench.spec.case import Case
+from warpfold_bench.spec.keys import tidy
+from warpfold_bench.store import FAILURES, STATUSES
+
+Filters = Mapping[str, Sequence[str]]
+"""For each key, values of which a row must match one."""
+
+
+def select(frame: pd.DataFrame, filters: Filters) -> pd.DataFrame:
+    for written, values in filters.items():
+        key = spellings.parse_name("filter", written, _MATCHERS)
+        if values:
+            matches = [_MATCHERS[key](frame, key, value) for value in values]
+            frame = frame[pd.concat(matches, axis="columns").any(axis="columns")]
+    return frame
+
+
+def search(frame: pd.DataFrame, query: str) -> pd.DataFrame:
+    """`KEY=VALUE` words are filters; every other word must occur in the row's case, implementation or status."""
+    filters: dict[str, list[str]] = {}
+    described = (frame["name"] + " " + frame["label"] + " " + frame["impl"] + " " + frame["status"]).str.lower()
+    for word in query.split():
+        key, equals, value = word.partition("=")
+        if equals:
+            filters.setdefault(key, []).extend([value] if value else [])
+        else:
+            described = described[described.str.contains(word.lower(), regex=False)]
+    return select(frame.loc[described.index], filters)
+
+
+def _named(frame: pd.DataFrame, key: str, value: str) -> "pd.Series[bool]":
+    if key == "impl" and value == "peers":
+        return frame["role"] == "peer"
+    if ":" in value:  # a user's file, which need not exist any more, perhaps without its folders
+        return (frame[key] == value) | frame[key].str.endswith(f"/{value}")
+    return frame[key].isin(tidy({key: value}, (key,), "", Path())[key])
+
+
+def _status(frame: pd.DataFrame, key: str, value: str) -> "pd.Series[bool]":
+    status = spellings.parse_name("status", value, [*STATUSES, "failed"])
+    return frame[key].isin(FAILURES if status == "failed" else [status])
+
+
+def _shape(frame: pd.DataFrame, key: str, value: str) -> "pd.Series[bool]":
+    patterns = [shapes.extents for shapes in spellings.parse_shapes(value)]
+
+    def fits(case: Case) -> bool:
+        same_rank = (extents for extents in patterns if len(extents) == len(case.shape))
+        return any(all(n in allowed for n, allowed in zip(case.shape, each, strict=True)) for each in same_rank)
+
+    return _cases_where(frame, fits)
+
+
+def _axes(frame: pd.DataFrame, key: str, value: str) -> "pd.Series[bool]":
+    axes = spellings.parse_axes(value)
+    if axes == "subsets":
+        raise UsageError("axes: every case is one of the subsets; name an axis set, all or each")
+
+    def fits(case: Case) -> bool:
+        rank = len(case.shape)
+        wanted = spellings.axis_sets(axes, rank)
+        return any(set(case.axes) == {axis + rank if axis < 0 else axis for axis in each} for each in wanted)
+
+    return _cases_where(frame, fits)
+
+
+def _words(frame: pd.DataFrame, key: str, value: str) -> "pd.Series[bool]":
+    words = set(value.lower().split())
+    return (frame["name"] + " " + frame["label"]).map(lambda text: words <= set(text.lower().split())).astype(bool)
+
+
+def _cases_where(frame: pd.DataFrame, fits: Callable[[Case], bool]) -> "pd.Series[bool]":
+    layouts = frame[["op", "dtype", "shape", "axes"]].drop_duplicates(["shape", "axes"]).to_dict("records")
+    fitting = [f"{row['shape']} {row['axes']}" for row in layouts if fits(Case.from_row(row))]
+    return (frame["shape"] + " " + frame["axes"]).isin(fitting)
+
+
+_MATCHERS = {
+    "op": _named,
+    "dtype": _named,
+    "shape": _shape,
+    "axes": _axes,
+    "view": _named,
+    "impl": _named,
+    "status": _status,
+    "only": _words,
+}

@@ -1,0 +1,15 @@
+import sys
+
+from warpfold_bench.commands.options import Runs
+from warpfold_bench.errors import UsageError
+from warpfold_bench.store import find_runs, resolve_runs
+
+
+def explore(runs: Runs = None) -> None:
+    """Browse runs: filter, sort and pivot their rows; open a case, measure it again or profile it."""
+    named = resolve_runs(runs)
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise UsageError("the explorer needs a terminal; `warpfold show` and `warpfold export` write to a pipe")
+    from warpfold_bench.views.explorer.app import Explorer
+
+    Explorer(named if runs else find_runs(), first=named[0] if len(named) == 1 else None).run()

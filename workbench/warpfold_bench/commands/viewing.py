@@ -1,0 +1,42 @@
+"""What the commands that read runs share."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from warpfold_bench.commands.options import Texts
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from warpfold_bench.analysis.summary import Summary
+
+
+@dataclass(frozen=True)
+class RowFilters:
+    """Picks rows of stored runs. Take it as one parameter of a command that is decorated with `flag_groups`."""
+
+    op: Annotated[Texts, typer.Option(help="Keep only these rows. Repeat a flag to keep several values.")] = None
+    dtype: Annotated[Texts, typer.Option(help="float32, bf16, half, …")] = None
+    shape: Annotated[Texts, typer.Option(help="4096x1024, or a range such as 4096x64..1024.")] = None
+    axes: Annotated[Texts, typer.Option(help="One axis set: 0,2 or -1; all; none; each.")] = None
+    view: Annotated[Texts, typer.Option(help="contiguous, transposed, …")] = None
+    impl: Annotated[Texts, typer.Option(help="warpfold, cupy, peers, FILE.py:FUNCTION, …")] = None
+    status: Annotated[Texts, typer.Option(help="ok, wrong, crashed, …; failed is every kind of failure.")] = None
+    only: Annotated[Texts, typer.Option(help="Keep the cases whose name and label have all these words.")] = None
+
+    def select(self, frame: "pd.DataFrame") -> "pd.DataFrame":
+        from warpfold_bench.analysis.selection import select
+
+        return select(frame, {key: values or [] for key, values in asdict(self).items()})
+
+    def summaries(self, runs: list[Path] | None) -> "list[Summary]":
+        """One for each group of comparable runs that has a row to show, or for all if none has."""
+        from warpfold_bench.analysis.results import group_runs
+        from warpfold_bench.analysis.summary import Summary
+        from warpfold_bench.store.frame import load_runs
+
+        summaries = [Summary(results, self.select(results.frame)) for results in group_runs(load_runs(runs))]
+        return [each for each in summaries if len(each.rows) or each.results.frame.empty] or summaries

@@ -1,0 +1,1 @@
+"""The explorer: runs, their rows, pivots of them and single cases, a screen each."""
