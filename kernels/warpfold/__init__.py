@@ -1,0 +1,75 @@
+"""GPU reductions, gathers and scatters for CuPy and PyTorch arrays, with a NumPy path of the same semantics."""
+
+from warpfold.architectures import ARCHITECTURES, DeviceSpec
+from warpfold.introspect import plan_of
+from warpfold.ops import ReduceKind, ReduceToOp, ReductionOp
+from warpfold.program import KernelResources
+from warpfold.reductions.catalog import OP_NAMES
+from warpfold.reductions.functions import (
+    all,
+    any,
+    argmax,
+    argmin,
+    bitwise_and,
+    bitwise_or,
+    bitwise_xor,
+    count_nonzero,
+    logsumexp,
+    max,
+    max_abs,
+    mean,
+    min,
+    min_max,
+    norm2,
+    prod,
+    reduce,
+    reduce_to,
+    std,
+    sum,
+    trace,
+    var,
+    var_mean,
+)
+from warpfold.reductions.instruction import Instruction
+from warpfold.reductions.plans import ReducePlan, ReduceToPlan, TracePlan
+from warpfold.sku import KernelSku, Precision
+
+__all__ = [
+    "ARCHITECTURES",
+    "OP_NAMES",
+    "DeviceSpec",
+    "Instruction",
+    "KernelResources",
+    "KernelSku",
+    "Precision",
+    "ReduceKind",
+    "ReducePlan",
+    "ReduceToOp",
+    "ReduceToPlan",
+    "ReductionOp",
+    "TracePlan",
+    "all",
+    "any",
+    "argmax",
+    "argmin",
+    "bitwise_and",
+    "bitwise_or",
+    "bitwise_xor",
+    "count_nonzero",
+    "logsumexp",
+    "max",
+    "max_abs",
+    "mean",
+    "min",
+    "min_max",
+    "norm2",
+    "plan_of",
+    "prod",
+    "reduce",
+    "reduce_to",
+    "std",
+    "sum",
+    "trace",
+    "var",
+    "var_mean",
+]

@@ -1,0 +1,179 @@
+"""What every backend offers, and the running of a planned program on one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from math import prod
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from warpfold.architectures import DeviceSpec
+from warpfold.dtypes import UINT8, DType, checked_dtype
+from warpfold.program import Kernel, Program
+
+Array: TypeAlias = Any
+Shape: TypeAlias = tuple[int, ...]
+# (backend, shape, strides, dtype, address % 16, writable) in the array library's own terms. It keys the cache
+# of prepared calls, so it is a plain tuple, and is checked and normalised only on a miss.
+Signature: TypeAlias = tuple[Any, ...]
+
+
+class View(NamedTuple):
+    """An array without its address."""
+
+    shape: Shape
+    strides: tuple[int, ...]  # in bytes
+    dtype: DType
+    offset: int = 0  # bytes past a 16-byte boundary
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    def element_strides(self, argument: str) -> tuple[int, ...]:
+        itemsize = self.dtype.itemsize
+        strides = [stride if size > 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True)]
+        if self.size and any(step % itemsize for step in (self.offset, *strides)):
+            raise ValueError(f"{argument}: a GPU cannot read elements that are not aligned to their {itemsize} bytes")
+        return tuple(stride // itemsize for stride in strides)
+
+    def span(self) -> tuple[int, int]:
+        """The first byte and the end of its memory, relative to its address."""
+        steps = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        return sum(min(step, 0) for step in steps), sum(max(step, 0) for step in steps) + self.dtype.itemsize
+
+    def overlap_range(self, other: "View") -> tuple[int, int]:
+        """The two may share memory if other's address less this one's lies strictly between these."""
+        (first, end), (other_first, other_end) = self.span(), other.span()
+        return (first - other_end, end - other_first) if self.size and other.size else (0, 0)
+
+
+class Target(NamedTuple):
+    """What a plan is made for."""
+
+    backend: str  # "cuda", "emulator" or "numpy"
+    spec: DeviceSpec | None  # None for the NumPy path
+
+    @property
+    def architecture(self) -> str:
+        return self.spec.arch if self.spec else "cpu"
+
+
+class Backend(ABC):
+    """One array library on one device. Callables that every call uses are attributes, to cost no Python frame."""
+
+    target: Target
+    location = "cpu"
+    ordinal = 0
+    current_ordinal: Callable[[], int] = int
+    pointer_of: Callable[[Array], int]
+
+    def activate(self) -> AbstractContextManager[Any]:
+        """Makes this the current device."""
+        return nullcontext()
+
+    def view(self, signature: Signature, argument: str) -> View:
+        _, shape, strides, dtype, offset, _ = signature
+        return View(tuple(shape), strides, checked_dtype(dtype, argument), offset)
+
+    def writable_view(self, signature: Signature, argument: str) -> View:
+        view = self.view(signature, argument)
+        if not signature[-1]:
+            raise ValueError(f"{argument} is read-only")
+        if view.size and any(size > 1 and not stride for size, stride in zip(view.shape, view.strides, strict=True)):
+            raise ValueError(f"{argument} is a broadcast view, whose elements share memory; it cannot be written")
+        return view
+
+    @abstractmethod
+    def allocator(self, shape: Shape, dtype: DType) -> Callable[[], Array]:
+        """A function that makes C-ordered arrays."""
+
+    def temporary(self, shape: Shape, dtype: DType) -> Array:
+        """An array that may be dropped as soon as the work that uses it is queued."""
+        return self.allocator(shape, dtype)()
+
+    @abstractmethod
+    def scalar(self, value: np.ndarray) -> Array:
+        """A temporary that holds this 0-d array, made without waiting."""
+
+    @abstractmethod
+    def copy(self, destination: Array, source: Array) -> None:
+        """Copies bits, with broadcasting."""
+
+    @abstractmethod
+    def to_numpy(self, array: Array) -> np.ndarray: ...
+
+    def mark_written(self, array: Array) -> None:  # noqa: B027
+        """Tells the array's library that it was changed in place."""
+
+
+class FaultWords(NamedTuple):
+    """Where kernels report a bad index: one word that later kernels read, and one that the host reads."""
+
+    device_pointer: int
+    host_pointer: int
+    host_word: np.ndarray
+    owner: Any = None
+
+
+class KernelBackend(Backend):
+    """A backend that launches kernels."""
+
+    stream_argument: Callable[[], Any] = type(None)
+
+    def __init__(self) -> None:
+        self._functions: dict[Kernel, Callable[..., None]] = {}
+        self.idle_fault_words: list[FaultWords] = []
+
+    def function(self, kernel: Kernel) -> Callable[..., None]:
+        """The loaded kernel, called as (grid, block, arguments, shared bytes, stream)."""
+        if kernel not in self._functions:
+            self._functions[kernel] = self.load(kernel)
+        return self._functions[kernel]
+
+    @abstractmethod
+    def load(self, kernel: Kernel) -> Callable[..., None]: ...
+
+    @abstractmethod
+    def counters(self, words: int) -> Array:
+        """Zeroed words that nothing else uses while the current stream's next launch runs."""
+
+    @abstractmethod
+    def new_fault_words(self) -> FaultWords: ...
+
+    def is_capturing(self) -> bool:
+        return False
+
+    def wait(self) -> None:
+        """Blocks until the current stream is idle."""
+
+
+class Executable:
+    """A program loaded on a backend, with all that is the same on every call worked out."""
+
+    def __init__(self, backend: KernelBackend, program: Program) -> None:
+        self.backend = backend
+        self.scratch_bytes, self.counter_words = program.scratch_bytes, program.counter_words
+        # CuPy passes an np.void by value in 0.1 µs; a one-element structured array takes several.
+        self.steps = [
+            (backend.function(step.kernel), step.grid, (step.threads,), np.void(step.parameters), step.shared_bytes)
+            for step in program.launches
+        ]
+
+    def run(self, pointers: tuple[int, ...], workspace: tuple[int, int] | None) -> None:
+        """`workspace` is an address and a size. Arrays made here live until every launch is queued."""
+        backend = self.backend
+        scratch = counters = 0
+        if self.scratch_bytes:
+            if workspace and workspace[1] >= self.scratch_bytes:
+                scratch = workspace[0]
+            else:
+                scratch_array = backend.temporary((self.scratch_bytes,), UINT8)
+                scratch = backend.pointer_of(scratch_array)
+        if self.counter_words:
+            counter_array = backend.counters(self.counter_words)
+            counters = backend.pointer_of(counter_array)
+        stream = backend.stream_argument()
+        for function, grid, block, parameters, shared_bytes in self.steps:
+            function(grid, block, (*pointers, scratch, counters, parameters), shared_bytes, stream)

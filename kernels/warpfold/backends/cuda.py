@@ -1,0 +1,131 @@
+"""CuPy arrays, and launching through CuPy for any array on a GPU."""
+
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import cache, lru_cache, partial
+from operator import attrgetter
+from typing import Any
+
+import cupy
+import numpy as np
+
+from warpfold import nvrtc
+from warpfold.architectures import DeviceSpec
+from warpfold.backends.base import Array, FaultWords, KernelBackend, Shape, Signature, Target
+from warpfold.dtypes import DType, unsigned
+from warpfold.program import COUNTER_WORDS, Kernel
+
+_PER_THREAD_STREAM = 2  # one handle that names another stream in each thread
+
+
+class StreamHandle:
+    """Another library's stream, in the form that `cupy.cuda.Stream.from_external` takes."""
+
+    def __init__(self, handle: int) -> None:
+        self.handle = handle
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        return 0, self.handle
+
+
+def external_stream(handle: int) -> Any:
+    return cupy.cuda.Stream.from_external(StreamHandle(handle))
+
+
+def device_spec(ordinal: int) -> DeviceSpec:
+    device = cupy.cuda.Device(ordinal)
+    properties, attributes = cupy.cuda.runtime.getDeviceProperties(ordinal), device.attributes
+    return DeviceSpec(
+        name=properties["name"].decode(),
+        arch=f"sm_{device.compute_capability}",
+        sm_count=attributes["MultiProcessorCount"],
+        l2_bytes=attributes["L2CacheSize"],
+        shared_bytes=attributes["MaxSharedMemoryPerBlockOptin"],
+        peak_bytes_per_second=2e3 * attributes["MemoryClockRate"] * attributes["GlobalMemoryBusWidth"] / 8,
+        threads_per_sm=attributes["MaxThreadsPerMultiProcessor"],
+    )
+
+
+class CupyBackend(KernelBackend):
+    pointer_of: Callable[[Array], int] = attrgetter("data.ptr")
+
+    def __init__(self, ordinal: int) -> None:
+        super().__init__()
+        self.ordinal, self.location = ordinal, f"cuda:{ordinal}"
+        self.current_ordinal = cupy.cuda.runtime.getDevice
+        self.spec = device_spec(ordinal)
+        self.target = Target("cuda", self.spec)
+        # A graph may be replayed at any time and CuPy's pool knows nothing of it, so these are never freed.
+        self._captured: list[Array] = []
+        # Launches on one stream run in turn, so they can share counters. An evicted set goes back to its
+        # own stream's pool, behind the work that used it.
+        self._counters_of = lru_cache(maxsize=64)(lambda stream, thread: self.zeros(COUNTER_WORDS))
+
+    def activate(self) -> AbstractContextManager[Any]:
+        device: AbstractContextManager[Any] = cupy.cuda.Device(self.ordinal)
+        return device
+
+    def stream(self) -> Any:
+        return cupy.cuda.get_current_stream(self.ordinal)
+
+    def is_capturing(self) -> bool:
+        return bool(self.stream().is_capturing())
+
+    def wait(self) -> None:
+        self.stream().synchronize()
+
+    def allocator(self, shape: Shape, dtype: DType) -> Callable[[], Array]:
+        return partial(cupy.ndarray, shape, dtype)
+
+    def zeros(self, words: int) -> Array:
+        return cupy.zeros(words, np.uint32)
+
+    def keep_if_captured(self, array: Array) -> Array:
+        if self.is_capturing():
+            self._captured.append(array)
+        return array
+
+    def temporary(self, shape: Shape, dtype: DType) -> Array:
+        return self.keep_if_captured(self.allocator(shape, dtype)())
+
+    def counters(self, words: int) -> Array:
+        stream = self.stream()
+        if stream.is_capturing():  # a graph can be replayed on any stream, so it zeroes counters of its own
+            return self.keep_if_captured(self.zeros(words))
+        return self._counters_of(stream.ptr, stream.ptr == _PER_THREAD_STREAM and threading.get_ident())
+
+    def scalar(self, value: np.ndarray) -> Array:
+        array, bits = self.temporary((), value.dtype), unsigned(value.itemsize)
+        array.view(bits).fill(value.view(bits)[()])
+        return array
+
+    def copy(self, destination: Array, source: Array) -> None:
+        bits = unsigned(source.dtype.itemsize)
+        cupy.copyto(destination.view(bits), source.view(bits))
+
+    def to_numpy(self, array: Array) -> np.ndarray:
+        return np.asarray(array.get())
+
+    def load(self, kernel: Kernel) -> Callable[..., None]:
+        cubin = nvrtc.compile_cubin(kernel.source, self.spec.arch)
+        with self.activate():
+            loaded = cupy.RawModule(path=str(cubin)).get_function(kernel.name)
+            loaded.max_dynamic_shared_size_bytes = self.spec.shared_bytes - loaded.shared_size_bytes
+            function: Callable[..., None] = loaded.kernel
+        return function
+
+    def new_fault_words(self) -> FaultWords:
+        """The host's word is pinned memory that kernels write directly, which spares a copy back."""
+        on_device, pinned = cupy.cuda.Memory(8), cupy.cuda.alloc_pinned_memory(8)
+        host_word = np.frombuffer(pinned, np.uint64, 1)
+        return FaultWords(on_device.ptr, pinned.ptr, host_word, on_device)
+
+
+cupy_backend = cache(CupyBackend)
+
+
+def locate_cupy(array: Array) -> tuple[int, Signature]:
+    data = array.data
+    pointer = data.ptr
+    return pointer, (cupy_backend(data.device_id), array.shape, array.strides, array.dtype, pointer & 15, True)

@@ -1,0 +1,54 @@
+"""CUDA tensors: PyTorch's allocator and current stream, with kernels launched through CuPy."""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from warpfold.backends.base import Array, Shape, Signature, View
+from warpfold.backends.cuda import CupyBackend, external_stream
+from warpfold.backends.tensors import as_bits, mark_written, tensor_as_ndarray, torch_dtype
+from warpfold.dtypes import DType
+
+
+class TorchBackend(CupyBackend):
+    def __init__(self, ordinal: int) -> None:
+        super().__init__(ordinal)
+        self.device = torch.device("cuda", ordinal)
+        self.pointer_of = torch.Tensor.data_ptr
+        self.stream_argument = self.stream
+        # The look-up that Inductor and Triton use; torch.cuda.current_stream() costs as much as a launch.
+        self._stream_handle = partial(torch._C._cuda_getCurrentRawStream, ordinal)
+        self._stream_of = lru_cache(maxsize=256)(external_stream)
+
+    def stream(self) -> Any:
+        return self._stream_of(self._stream_handle())
+
+    def view(self, signature: Signature, argument: str) -> View:
+        view = super().view(signature, argument)
+        return view._replace(strides=tuple(stride * view.dtype.itemsize for stride in view.strides))
+
+    def allocator(self, shape: Shape, dtype: DType) -> Callable[[], Array]:
+        return partial(torch.empty, shape, dtype=torch_dtype(dtype), device=self.device)
+
+    def zeros(self, words: int) -> Array:
+        return torch.zeros(words, dtype=torch.int32, device=self.device)
+
+    def keep_if_captured(self, array: Array) -> Array:
+        return array  # PyTorch gives a graph a pool of its own
+
+    def scalar(self, value: np.ndarray) -> Array:
+        tensor = self.temporary((), value.dtype)
+        as_bits(tensor).fill_(int(value.view(f"i{value.itemsize}")))
+        return tensor
+
+    def copy(self, destination: Array, source: Array) -> None:
+        as_bits(destination).copy_(as_bits(source))
+
+    def to_numpy(self, array: Array) -> np.ndarray:
+        return tensor_as_ndarray(array.cpu(), "index")
+
+    def mark_written(self, array: Array) -> None:
+        mark_written(array)

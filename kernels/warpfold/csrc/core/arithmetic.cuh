@@ -1,0 +1,87 @@
+// Arithmetic that keeps NaNs, subnormals and low-order bits. Kernels are compiled without automatic
+// fusing of multiply and add, so every fma is written out and the emulator rounds as the GPU does.
+#pragma once
+#include "core/types.cuh"
+
+// These hide CUDA's max and min, which drop NaNs.
+template <class A> INLINE A max(A a, A b) { return a > b || a != a ? a : b; }
+template <class A> INLINE A min(A a, A b) { return a < b || a != a ? a : b; }
+
+#if __CUDA_ARCH__ >= 800
+INLINE float max(float a, float b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+
+INLINE float min(float a, float b) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+#endif
+
+template <class F> struct Format {
+    using Bits = Unsigned<sizeof(F)>;
+    static constexpr int FRACTION_BITS = sizeof(F) == 4 ? 23 : 52;
+    static constexpr int BIAS = sizeof(F) == 4 ? 127 : 1023;
+    static constexpr Bits EXPONENT_MASK = Bits(2 * BIAS + 1) << FRACTION_BITS;
+
+    static INLINE F largest() { return bit_cast<F>(EXPONENT_MASK - 1); }
+    static INLINE F infinity() { return bit_cast<F>(EXPONENT_MASK); }
+    static INLINE F power_of_two(int exponent) { return bit_cast<F>(Bits(exponent + BIAS) << FRACTION_BITS); }
+    static INLINE int exponent(F power) { return int(bit_cast<Bits>(power) >> FRACTION_BITS) - BIAS; }
+
+    // The largest power of two not above |value|, capped so that its inverse is a normal number.
+    static INLINE F floor_power(F value) {
+        return bit_cast<F>(min(bit_cast<Bits>(value) & EXPONENT_MASK, Bits(2 * BIAS - 1) << FRACTION_BITS));
+    }
+    static INLINE F inverse_power(F power) { return bit_cast<F>((Bits(2 * BIAS) << FRACTION_BITS) - bit_cast<Bits>(power)); }
+};
+
+template <class F> INLINE bool is_finite(F value) { return fabs(value) < Format<F>::infinity(); }
+
+// Within 2 ulp, for weights.
+INLINE float quick_divide(float a, float b) { return __fdividef(a, b); }
+INLINE double quick_divide(double a, double b) { return a / b; }
+
+// For terms of a sum that also holds a term near 1, beside which a flushed subnormal is nothing.
+INLINE float quick_exp(float value) {
+#ifdef __CUDA_ARCH__
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(value) : "f"(value * 1.44269504f));
+    return value;
+#else
+    return exp2f(value * 1.44269504f);
+#endif
+}
+INLINE double quick_exp(double value) { return exp(value); }
+
+// combine(item(0), …, item(N − 1)) as a balanced tree: short chains for both rounding and latency.
+template <int N, int First = 0, class Item, class Combine> INLINE auto tree(Item item, Combine combine) {
+    if constexpr (N == 1) return item(First);
+    else return combine(tree<N / 2, First>(item, combine), tree<N - N / 2, First + N / 2>(item, combine));
+}
+
+template <int N, class Item> INLINE auto tree_sum(Item item) {
+    return tree<N>(item, [](auto a, auto b) { return a + b; });
+}
+
+template <int N, int First = 0, class Item> INLINE auto tree_sum_of_squares(Item item) {
+    if constexpr (N == 1) return item(First) * item(First);
+    else if constexpr (N <= 4) return fma(item(First), item(First), tree_sum_of_squares<N - 1, First + 1>(item));
+    else return tree_sum_of_squares<N / 2, First>(item) + tree_sum_of_squares<N - N / 2, First + N / 2>(item);
+}
+
+// A sum and the rounding errors that it has shed, so that its accuracy does not depend on how many
+// batches one thread adds.
+template <class F> struct Compensated {
+    F high, low;
+
+    INLINE Compensated operator+(F value) const {
+        const F sum = high + value, absorbed = sum - high;
+        return {sum, low + ((high - (sum - absorbed)) + (value - absorbed))};
+    }
+    INLINE Compensated operator+(Compensated other) const { return Compensated{high, low + other.low} + other.high; }
+    INLINE Compensated operator*(F factor) const { return {high * factor, low * factor}; }
+
+    // An infinite `high` leaves a NaN in `low`.
+    INLINE F value() const { return is_finite(low) ? high + low : high; }
+};

@@ -1,0 +1,88 @@
+// Wide loads and stores, and staging in shared memory.
+#pragma once
+#include "core/arithmetic.cuh"
+
+// N elements that move in one instruction. Holding them as words keeps the compiler from splitting the load.
+template <class T, int N> struct Vector {
+    static constexpr int BYTES = N * sizeof(T);
+    using Word = Unsigned<(sizeof(T) == 8 ? 8 : BYTES < 4 ? BYTES : 4)>;
+    static constexpr int PER_WORD = sizeof(Word) / sizeof(T);
+    static constexpr int ALIGNMENT = BYTES < 16 ? BYTES : 16;
+    alignas(ALIGNMENT) Word words[N / PER_WORD];
+
+    INLINE T operator[](int i) const {
+        return bit_cast<T>(Unsigned<sizeof(T)>(words[i / PER_WORD] >> (i % PER_WORD * 8 * sizeof(T))));
+    }
+
+    template <class Element> static INLINE Vector of(Element element) {
+        Vector vector{};
+        UNROLL for (int i = 0; i < N; ++i) {
+            const Word bits = bit_cast<Unsigned<sizeof(T)>>(T(element(i)));
+            vector.words[i / PER_WORD] |= bits << (i % PER_WORD * 8 * sizeof(T));
+        }
+        return vector;
+    }
+};
+
+#ifdef __CUDA_ARCH__
+INLINE void expect_aligned(const void*, int) {}
+
+template <class T> INLINE T* shared_memory() {
+    extern __shared__ __align__(16) u8 dynamic_shared_memory[];
+    return reinterpret_cast<T*>(dynamic_shared_memory);
+}
+#endif
+
+template <int N, class T> INLINE Vector<T, N> load(const T* from) {
+    expect_aligned(from, Vector<T, N>::ALIGNMENT);
+    return *reinterpret_cast<const Vector<T, N>*>(from);
+}
+
+template <int N, class T> INLINE void store(T* to, Vector<T, N> vector) {
+    expect_aligned(to, Vector<T, N>::ALIGNMENT);
+    *reinterpret_cast<Vector<T, N>*>(to) = vector;
+}
+
+// How many elements lie between `pointer` and the next boundary of an N-element vector.
+template <int N, class T> INLINE u32 elements_to_boundary(const T* pointer) {
+    return -u32(reinterpret_cast<u64>(pointer) / sizeof(T)) % N;
+}
+
+// Starts a copy of N elements from global to shared memory. From sm_80 on it takes no register,
+// so a block can have its whole tile in flight.
+template <int N, class T> INLINE void start_copy(T* to, const T* from) {
+#if __CUDA_ARCH__ >= 800
+    const u32 shared_address = u32(__cvta_generic_to_shared(to));
+    if constexpr (N * sizeof(T) == 16) {
+        asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address), "l"(from) : "memory");
+        return;
+    } else if constexpr (N * sizeof(T) >= 4) {
+        asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address), "l"(from), "n"(N * sizeof(T)) : "memory");
+        return;
+    } else
+#endif
+        store(to, load<N>(from));
+}
+
+INLINE void finish_copies() {
+#if __CUDA_ARCH__ >= 800
+    asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+    __syncthreads();
+}
+
+// The block starts to copy `count` elements, of any alignment, and touches no byte outside them. The copy
+// keeps the source's offset from a 16-byte boundary, so it needs 16 spare bytes of shared memory.
+template <class T> INLINE const T* start_staging(const T* from, u32 count) {
+    constexpr int CHUNK = 16 / sizeof(T);
+    const u32 to_boundary = elements_to_boundary<CHUNK>(from);
+    T* tile = shared_memory<T>() + (CHUNK - to_boundary) % CHUNK;
+    const u32 head = min(count, to_boundary), body = (count - head) / CHUNK * CHUNK;
+    _Pragma("unroll 4") for (u32 at = head + threadIdx.x * CHUNK; at < head + body; at += blockDim.x * CHUNK)
+        start_copy<CHUNK>(tile + at, from + at);
+    if (threadIdx.x < count - body) {
+        const u32 at = threadIdx.x < head ? threadIdx.x : threadIdx.x + body;
+        tile[at] = from[at];
+    }
+    return tile;
+}

@@ -1,0 +1,101 @@
+// Element types and the conversions between them. No CUDA header is included: parsing cuda_fp16.h
+// alone takes longer than compiling a kernel.
+#pragma once
+
+using i8 = signed char;
+using i16 = short;
+using i32 = int;
+using i64 = long long;
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using u64 = unsigned long long;
+struct f16 { u16 bits; };
+struct bf16 { u16 bits; };
+struct boolean { u8 bits; };  // any byte but 0 is true, as in NumPy
+
+#define INLINE __device__ __forceinline__
+#define UNROLL _Pragma("unroll")
+#define NO_UNROLL _Pragma("unroll 1")
+constexpr int WARP = 32;
+
+template <class A, class B> constexpr bool is_same = false;
+template <class A> constexpr bool is_same<A, A> = true;
+template <bool, class Yes, class No> struct Choice { using Type = Yes; };
+template <class Yes, class No> struct Choice<false, Yes, No> { using Type = No; };
+template <bool Condition, class Yes, class No> using If = typename Choice<Condition, Yes, No>::Type;
+
+template <class T> constexpr bool is_half = is_same<T, f16> || is_same<T, bf16>;
+template <class T> constexpr bool is_float = is_half<T> || is_same<T, float> || is_same<T, double>;
+template <class T>
+constexpr bool is_signed_integer = is_same<T, i8> || is_same<T, i16> || is_same<T, i32> || is_same<T, i64>;
+template <class T> constexpr bool is_small_integer = !is_float<T> && sizeof(T) <= 2;
+
+template <int Bytes> using Unsigned = If<Bytes == 1, u8, If<Bytes == 2, u16, If<Bytes == 4, u32, u64>>>;
+
+// The type that holds a T in a register, exactly.
+template <class T> using Wide = If<sizeof(T) >= 4, T, If<is_half<T>, float, If<is_signed_integer<T>, i32, u32>>>;
+
+// The floating-point type in which statistics of T are worked out.
+template <class T> using Real = If<is_float<T>, Wide<T>, double>;
+
+template <class To, class From> INLINE To bit_cast(From from) {
+    static_assert(sizeof(To) == sizeof(From));
+    To to;
+    memcpy(&to, &from, sizeof(To));
+    return to;
+}
+
+#ifdef __CUDA_ARCH__
+INLINE float half_to_float(u16 bits) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+}
+
+INLINE u16 float_to_half(float value) {
+    u16 bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+    return bits;
+}
+#endif
+
+INLINE u16 float_to_bfloat(float value) {
+#if __CUDA_ARCH__ >= 800
+    u16 rounded;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(rounded) : "f"(value));
+    return rounded;
+#else
+    const u32 bits = bit_cast<u32>(value);
+    return value != value ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+#endif
+}
+
+// Rounding to odd on the way through float makes the second rounding, to a half, the only one that shows.
+INLINE float round_to_odd(double value) {
+    const float nearest = float(value);
+    if (double(nearest) == value || value != value) return nearest;
+    return bit_cast<float>((bit_cast<u32>(nearest) - (fabs(double(nearest)) > fabs(value))) | 1);
+}
+
+template <class T> INLINE Wide<T> widen(T value) { return value; }
+INLINE float widen(f16 value) { return half_to_float(value.bits); }
+INLINE float widen(bf16 value) { return bit_cast<float>(u32(value.bits) << 16); }
+INLINE u32 widen(boolean value) { return value.bits != 0; }
+
+// NumPy's astype: floats round to nearest, once; integers wrap.
+template <class To, class From> INLINE To convert(From from) {
+    if constexpr (is_same<To, From>) {
+        return from;
+    } else if constexpr (is_same<To, boolean>) {
+        return {widen(from) != 0};
+    } else if constexpr (is_half<To>) {
+        const float value = is_same<Wide<From>, float> ? float(widen(from)) : round_to_odd(double(widen(from)));
+        return {is_same<To, f16> ? float_to_half(value) : float_to_bfloat(value)};
+    } else if constexpr (is_float<From> && !is_float<To>) {
+        const auto value = widen(from);
+        return value < 0 ? To(i64(value)) : To(u64(value));
+    } else {
+        return To(widen(from));
+    }
+}

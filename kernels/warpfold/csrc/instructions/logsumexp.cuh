@@ -1,0 +1,48 @@
+// logsumexp in one pass, with one exp a value.
+#pragma once
+#include "instructions/sums.cuh"
+
+// e^(1 − k). Integers differ by whole numbers, and a look-up is far cheaper than a float64 exp.
+// 2^64 terms beyond the table's end would not change a sum of 1.
+struct Decays {
+    static constexpr int SIZE = 96;
+    double of[SIZE];
+
+    constexpr Decays() : of{2.718281828459045, 1} {
+        for (int k = 2; k < SIZE; ++k) of[k] = of[k - 1] / of[0];
+    }
+};
+__device__ constexpr Decays DECAYS;
+
+template <class T> struct LogSumExp {
+    using F = Real<T>;
+    struct Accumulator { F shift; Compensated<F> sum; };  // sum: of exp(value − shift)
+    using Output = Statistic<T>;
+
+    // The shift stays finite, so that infinities never meet in a subtraction. It moves only by more than 1:
+    // each rescale then shrinks the old sum, and its rounding errors cannot pile up on rising input.
+    static INLINE F shift_for(F shift, F peak) { return peak - shift > 1 ? fmin(peak, Format<F>::largest()) : shift; }
+    static INLINE Compensated<F> sum_at(Accumulator a, F shift) { return a.sum * quick_exp(a.shift - shift); }
+
+    static INLINE F term(T value, F shift) {
+        if constexpr (is_float<T>) return quick_exp(widen(value) - shift);
+        else if constexpr (is_small_integer<T>) return DECAYS.of[min(int(shift) + 1 - int(widen(value)), Decays::SIZE - 1)];
+        else return DECAYS.of[int(fmin(shift - F(value) + 1, F(Decays::SIZE - 1)))];
+    }
+
+    static INLINE Accumulator null_accumulator() { return {-Format<F>::largest(), {0, 0}}; }
+
+    template <int N, class At> static INLINE void reduce(Accumulator& a, const T (&batch)[N], At) {
+        const F peak = tree<N>([&](int k) { return widen(batch[k]); }, [](Wide<T> x, Wide<T> y) { return max(x, y); });
+        const F shift = shift_for(a.shift, peak);
+        if (shift != a.shift && a.sum.high != 0) a.sum = sum_at(a, shift);
+        a = {shift, a.sum + tree_sum<N>([&](int k) { return term(batch[k], shift); })};
+    }
+
+    static INLINE Accumulator fuse_accumulators(Accumulator a, Accumulator b) {
+        const Accumulator upper = b.shift > a.shift ? b : a, lower = b.shift > a.shift ? a : b;
+        return {upper.shift, upper.sum + sum_at(lower, upper.shift)};
+    }
+
+    static INLINE Output to_output(Accumulator a, Context) { return convert<Output>(a.shift + log(a.sum.value())); }
+};

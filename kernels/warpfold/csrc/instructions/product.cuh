@@ -1,0 +1,39 @@
+// The floating-point product. Its exponent is kept apart: otherwise one lane could overflow and another
+// underflow, and [2, 0.5, 2, 0.5, …] would give inf × 0.
+#pragma once
+#include "instructions/protocol.cuh"
+
+template <class T, class F, class Out> struct FloatProduct {
+    struct Accumulator { F fraction; i64 exponent; };
+    using Output = Out;
+
+    // Zeros, infinities and NaNs stay in the fraction; a subnormal leaves at least 2^−FRACTION_BITS.
+    static INLINE F fraction_of(F value, int& exponent) {
+        const F power = Format<F>::floor_power(value);
+        exponent += Format<F>::exponent(power);
+        return value * Format<F>::inverse_power(power);
+    }
+
+    static INLINE Accumulator null_accumulator() { return {1, 0}; }
+
+    template <int N, class At> static INLINE void reduce(Accumulator& product, const T (&batch)[N], At) {
+        int exponent = 0;
+        UNROLL for (int k = 0; k < N; ++k) {
+            product.fraction *= fraction_of(convert<F>(batch[k]), exponent);
+            // Four subnormals in a row cannot underflow.
+            if (k % 4 == 3 || k == N - 1) product.fraction = fraction_of(product.fraction, exponent);
+        }
+        product.exponent += exponent;
+    }
+
+    static INLINE Accumulator fuse_accumulators(Accumulator a, Accumulator b) {
+        int exponent = 0;
+        const F fraction = fraction_of(a.fraction * b.fraction, exponent);
+        return {fraction, a.exponent + b.exponent + exponent};
+    }
+
+    static INLINE Output to_output(Accumulator product, Context) {
+        constexpr i64 OUT_OF_RANGE = 4 * Format<F>::BIAS;
+        return convert<Output>(ldexp(product.fraction, int(max(min(product.exponent, OUT_OF_RANGE), -OUT_OF_RANGE))));
+    }
+};

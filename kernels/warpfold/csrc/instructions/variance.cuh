@@ -1,0 +1,91 @@
+// var and std, in one pass.
+#pragma once
+#include "instructions/sums.cuh"
+
+// Each batch is centred on its own mean, in registers, and then merged (Chan, Golub and LeVeque). Means
+// carry a second word, so a mean far larger than the spread costs no accuracy.
+template <class T> struct FloatMoments {
+    using F = Real<T>;
+    F count;
+    Compensated<F> mean, squares;  // squares: of the deviations from the mean
+    Unit<T> unit;
+
+    static INLINE FloatMoments none() { return {0, {0, 0}, {0, 0}, Unit<T>::least()}; }
+
+    INLINE FloatMoments in(Unit<T> larger) const {
+        const F ratio = unit.in(larger);
+        return {count, mean * ratio, squares * (ratio * ratio), larger};
+    }
+
+    // Both are in the same unit.
+    static INLINE FloatMoments merge(FloatMoments a, FloatMoments b) {
+        const F count = a.count + b.count;
+        const F gap = (b.mean.high - a.mean.high) + (b.mean.low - a.mean.low);
+        // Moving the heavier side's mean keeps a light outlier's rounding error light.
+        const bool b_heavier = b.count > a.count;
+        const F shift = gap * quick_divide(b_heavier ? -a.count : b.count, fmax(count, F(1)));
+        const Compensated<F> moved = (b_heavier ? b.mean : a.mean) + shift;
+        const F between = fabs(gap * shift) * (b_heavier ? b.count : a.count);
+        return {count, is_finite(gap) ? moved : Compensated<F>{a.mean.high + b.mean.high, 0},
+                a.squares + Compensated<F>{b.squares.high + between, b.squares.low}, a.unit};
+    }
+
+    template <int N> INLINE void take(const T (&batch)[N]) {
+        const Unit<T> larger = unit.covering(batch);
+        const F scale = larger.inverse();
+        F sum = convert<F>(batch[0]) * scale;
+        UNROLL for (int k = 1; k < N; ++k) sum = fma(convert<F>(batch[k]), scale, sum);
+        const F centre = sum * (F(1) / N);
+        const auto deviation = [&](int k) { return fma(convert<F>(batch[k]), scale, -centre); };
+        const F residue = tree_sum<N>(deviation), offset = residue * (F(1) / N);
+        const F spread = max(fma(-residue, offset, tree_sum_of_squares<N>(deviation)), F(0));
+        const FloatMoments part = {N, {centre, offset}, {spread, -F(0)}, larger};
+        *this = count == 0 ? part : merge(in(larger), part);
+    }
+
+    INLINE FloatMoments operator+(FloatMoments other) const {
+        const Unit<T> larger = unit.covering(other.unit);
+        return merge(in(larger), other.in(larger));
+    }
+
+    INLINE F average(Context context) const { return context.count ? mean.value() * unit.size() : Format<F>::infinity() * 0; }
+    INLINE F sum_of_squares(Context) const { return squares.value(); }
+    INLINE F unit_size() const { return unit.size(); }
+};
+
+// Fewer than 2^31 integers of up to 16 bits have exact sums, with no float64 work for each value.
+template <class T> struct IntegerMoments {
+    i64 sum;
+    u64 squares;
+
+    static INLINE IntegerMoments none() { return {0, 0}; }
+    template <int N> INLINE void take(const T (&batch)[N]) { *this = *this + IntegerMoments{batch_sum<i64>(batch), batch_sum_of_squares(batch)}; }
+    INLINE IntegerMoments operator+(IntegerMoments other) const { return {sum + other.sum, squares + other.squares}; }
+
+    INLINE double average(Context context) const { return double(sum) / double(context.count); }
+    INLINE double unit_size() const { return 1; }
+
+    // Exact about the integer nearest the mean; the correction from there cancels at most half.
+    INLINE double sum_of_squares(Context context) const {
+        const double inverse_count = 1 / double(max(context.count, Index(1)));
+        const i64 centre = i64(rint(double(sum) * inverse_count)), residue = sum - centre * i64(context.count);
+        return double(squares - u64(centre * (sum + residue))) - double(residue * residue) * inverse_count;
+    }
+};
+
+template <class T, bool TakesRoot> struct Variance {
+    using F = Real<T>;
+    using Accumulator = If<is_small_integer<T> && sizeof(Index) == 4, IntegerMoments<T>, FloatMoments<T>>;
+    using Output = Statistic<T>;
+
+    static INLINE Accumulator null_accumulator() { return Accumulator::none(); }
+    template <int N, class At> static INLINE void reduce(Accumulator& moments, const T (&batch)[N], At) { moments.take(batch); }
+    static INLINE Accumulator fuse_accumulators(Accumulator a, Accumulator b) { return a + b; }
+
+    static INLINE Output to_output(Accumulator moments, Context context) {
+        const double freedom = double(context.count) - context.parameter;
+        const F divisor = freedom > 0 && context.count ? F(freedom) : Format<F>::infinity() * 0;
+        const F variance = moments.sum_of_squares(context) / divisor, unit = moments.unit_size();
+        return convert<Output>(TakesRoot ? sqrt(variance) * unit : variance * unit * unit);
+    }
+};

@@ -1,0 +1,123 @@
+// What the traversals share: fusing across lanes and writing outputs. It follows the generated
+// definitions of T, Op, Params and the launch constants.
+#pragma once
+#include "core/memory.cuh"
+#include "core/warp.cuh"
+#include "instructions/compose.cuh"
+#include "reduce/walk.cuh"
+
+using Accumulator = Op::Accumulator;
+static_assert(sizeof(Accumulator) <= ACCUMULATOR_BYTES, "the Accumulator is larger than the instruction's accumulator_size says");
+
+// The operands of a Space: kept axes place an output, reduced axes give a position.
+constexpr int INPUT = 0, OUTPUT = 1, POSITION = 1;
+
+// Every reduction kernel has these parameters, so that all of a call's launches take the same arguments.
+#define REDUCTION_KERNEL                                                                       \
+    extern "C" __global__ void __launch_bounds__(MAX_THREADS, MIN_BLOCKS) KERNEL_NAME(         \
+        const T* __restrict__ input, OUTPUT_PARAMETERS, Accumulator* parts, u32* counters,     \
+        const __grid_constant__ Params p)
+
+template <class Output> struct Destination {
+    void* base;
+
+    // Writes result(0 … N − 1), `step` apart: in one instruction, if they are neighbours and aligned.
+    template <int N, class Result> INLINE void write(Offset at, Offset step, Result result) const {
+        Output* to = static_cast<Output*>(base) + at;
+        Output values[N];
+        UNROLL for (int i = 0; i < N; ++i) values[i] = result(i);
+        if (N > 1 && step == 1 && elements_to_boundary<N>(to) == 0) {
+            store(to, Vector<Output, N>::of([&](int i) { return values[i]; }));
+        } else {
+            UNROLL for (int i = 0; i < N; ++i) to[i * step] = values[i];
+        }
+    }
+};
+
+template <class First, class Second> struct Destination<Pair<First, Second>> {
+    Destination<First> first;
+    Destination<Second> second;
+
+    template <int N, class Result> INLINE void write(Offset at, Offset step, Result result) const {
+        first.template write<N>(at, step, [&](int i) { return result(i).first; });
+        second.template write<N>(at, step, [&](int i) { return result(i).second; });
+    }
+};
+
+// Broadcast axes are not read again: the accumulator is fused with itself, by doubling.
+INLINE Op::Output to_output(Accumulator accumulator, const Params& p) {
+    if constexpr (REPEATS) {
+        Accumulator doubled = accumulator;
+        NO_UNROLL for (Index more = p.repeats - 1; more; more >>= 1) {
+            if (more & 1) accumulator = Op::fuse_accumulators(accumulator, doubled);
+            doubled = Op::fuse_accumulators(doubled, doubled);
+        }
+    }
+    const double settings[] = {SETTINGS};
+    return Op::to_output(accumulator, p.count, settings);
+}
+
+INLINE void write_output(Destination<Op::Output> outputs, Offset at, Accumulator accumulator, const Params& p) {
+    const Op::Output result = to_output(accumulator, p);
+    outputs.write<1>(at, 0, [&](int) { return result; });
+}
+
+// A power of two of neighbouring threads that work on one output.
+struct Group {
+    u32 lanes, lane, number, per_block;
+
+    INLINE Group(u32 log2_lanes)
+        : lanes(1 << log2_lanes), lane(threadIdx.x & (lanes - 1)), number(threadIdx.x >> log2_lanes), per_block(blockDim.x >> log2_lanes) {}
+};
+
+INLINE Accumulator fuse_in_warp(Accumulator accumulator, u32 lanes) {
+    NO_UNROLL for (u32 distance = lanes / 2; distance; distance /= 2)
+        accumulator = Op::fuse_accumulators(accumulator, shuffle_down(accumulator, distance));
+    return accumulator;
+}
+
+// Lane 0 gets the group's result, fused in a fixed order. The whole block calls this, with a barrier between calls.
+INLINE Accumulator fuse_in_group(Accumulator accumulator, Group group) {
+    accumulator = fuse_in_warp(accumulator, min(group.lanes, u32(WARP)));
+    if (group.lanes <= WARP) return accumulator;
+    __shared__ __align__(16) u8 storage[MAX_THREADS / WARP * sizeof(Accumulator)];
+    Accumulator* of_warps = reinterpret_cast<Accumulator*>(storage) + threadIdx.x / WARP;
+    if (lane_in_warp() == 0) *of_warps = accumulator;
+    __syncthreads();
+    const u32 warps = group.lanes / WARP;
+    return group.lane < WARP ? fuse_in_warp(of_warps[group.lane & (warps - 1)], warps) : accumulator;
+}
+
+// A lane's share of `count` stored accumulators.
+template <class Part> INLINE Accumulator fuse_parts(Group group, Index count, Part part) {
+    constexpr int IN_FLIGHT = sizeof(Accumulator) <= 16 ? 4 : 2;
+    Accumulator fused = Op::null_accumulator();
+    walk<IN_FLIGHT>({group.lane, group.lanes, IN_FLIGHT * group.lanes, count}, part, [&](const auto& batch) {
+        UNROLL for (const Accumulator& item : batch.items) fused = Op::fuse_accumulators(fused, item);
+    });
+    return fused;
+}
+
+// Where a vector lies, and the position of its first element.
+struct Place { const T* address; Index position; };
+
+// Takes into one accumulator the vectors of Width elements that place_of(number) locates.
+template <int Width, int Loads, bool Ascending, bool Exact = false, class Locate, class Stop = NeverStop>
+INLINE void reduce_vectors(Accumulator& accumulator, Share share, Index position_step, Locate place_of, Stop stop = {}) {
+    const auto fetch = [&](Index number) { return load<Width>(place_of(number).address); };
+    const auto consume = [&](const auto& batch) {
+        constexpr int N = sizeof(batch.items) / sizeof(T);
+        T values[N];
+        UNROLL for (int k = 0; k < N; ++k) values[k] = batch.items[k / Width][k % Width];
+        Op::reduce(accumulator, values, positions<Ascending>([&](u32 k) {
+            return place_of(batch.number(k / Width)).position + k % Width * position_step;
+        }));
+    };
+    walk<Loads, Exact>(share, fetch, consume, stop);
+}
+
+// A template, so that only instructions that stop early need a decided().
+template <class Instruction = Op> INLINE bool is_decided(const typename Instruction::Accumulator& accumulator) {
+    if constexpr (STOPS_EARLY) return Instruction::decided(accumulator);
+    else return false;
+}

@@ -1,0 +1,121 @@
+"""What all plans share: naming, explaining and compiling the kernels that were chosen."""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from warpfold.backends.base import Shape, Target
+from warpfold.backends.locate import check_device, target_of
+from warpfold.program import KernelResources, Program
+from warpfold.sku import KernelSku, Precision
+from warpfold.variant import DoesNotFit, Variant
+
+
+class Choice(NamedTuple):
+    """A planner's answer."""
+
+    variant: Variant
+    program: Program
+    reasons: tuple[str, ...]
+    deterministic: bool = True
+
+
+ON_THE_CPU = Choice(Variant("numpy"), Program(), ("NumPy works through the arrays in cache-sized blocks",))
+NOTHING_TO_DO = Choice(Variant("none"), Program(), ("there is nothing to write",))
+
+
+class Plan(ABC):
+    """A call with its arguments checked, and its kernels chosen for one device."""
+
+    def __init__(self, device: str | None, pinned: Variant | None) -> None:
+        check_device(device)
+        self.device, self._pinned = device, pinned
+        if pinned:
+            self._choice  # noqa: B018  (a variant that does not fit is refused now)
+
+    @abstractmethod
+    def _choose(self, pinned: Variant | None) -> Choice: ...
+
+    @abstractmethod
+    def _alternatives(self, chosen: Variant) -> Iterable[Variant]: ...
+
+    @abstractmethod
+    def _describe(self) -> dict[str, str]:
+        """The labelled lines of `explain` that tell of the problem."""
+
+    @property
+    @abstractmethod
+    def sku(self) -> KernelSku:
+        """The name of the kernel that was picked."""
+
+    @property
+    @abstractmethod
+    def precision(self) -> Precision: ...
+
+    @cached_property
+    def _target(self) -> Target:
+        return target_of(self.device)
+
+    @cached_property
+    def _choice(self) -> Choice:
+        return self._choose(self._pinned)
+
+    @property
+    def variant(self) -> str:
+        """The traversal and its launch shape. Pass it as `variant=` to pin them."""
+        return str(self._choice.variant)
+
+    @cached_property
+    def variants(self) -> tuple[str, ...]:
+        """The planner's own choice, then the other candidates worth measuring."""
+        own = self._choose(None)
+        found = {own.program: str(own.variant)}
+        for alternative in self._alternatives(own.variant) if own.program.launches else ():
+            with suppress(DoesNotFit):
+                choice = self._choose(alternative)
+                found.setdefault(choice.program, str(choice.variant))
+        return tuple(dict.fromkeys(found.values()))
+
+    @property
+    def workspace_size(self) -> int:
+        """Bytes of scratch memory that `run` takes, unless it is given a `workspace`."""
+        return self._choice.program.scratch_bytes
+
+    @property
+    def source(self) -> str:
+        """The CUDA source of each kernel, as compiled."""
+        kernels = dict.fromkeys(launch.kernel for launch in self._choice.program.launches)
+        return "\n\n".join(f"// ===== {kernel.name} =====\n{kernel.source}" for kernel in kernels)
+
+    def compile(self) -> tuple[KernelResources, ...]:
+        """Compiles the kernels into the disk cache, and tells what each launch uses. It needs NVRTC, but no GPU."""
+        from warpfold import nvrtc
+
+        return tuple(nvrtc.resources(launch, self._target.architecture) for launch in self._choice.program.launches)
+
+    def explain(self) -> str:
+        """The merged layout, the launch shape, and the reasons for it."""
+        lines = [*self._describe().items(), ("variant", self.variant)]
+        lines += [("" if i else "why", reason) for i, reason in enumerate(self._choice.reasons)]
+        for launch in self._choice.program.launches:
+            shared = f", {launch.shared_bytes:,} B of shared memory" if launch.shared_bytes else ""
+            blocks = " × ".join(f"{extent:,}" for extent in launch.grid[: 1 + (launch.grid[1] > 1)])
+            lines.append(("launch", f"{launch.kernel.name}: {blocks} blocks of {launch.threads} threads{shared}"))
+        lines += [("scratch", f"{self.workspace_size:,} B"), ("sku", str(self.sku))]
+        return "\n".join(f"{label:<9}{text}" for label, text in lines)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.sku}>"
+
+
+def checked_shape(shape: Any, argument: str) -> Shape:
+    try:
+        sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
+    except TypeError:
+        raise TypeError(f"{argument} must be a sequence of integers, not {shape!r}") from None
+    if any(size < 0 for size in sizes):
+        raise ValueError(f"{argument}: negative dimensions are not allowed, as in {sizes}")
+    return sizes

@@ -1,0 +1,152 @@
+"""What a planner hands a backend: kernels, their launch shapes and their packed parameters.
+
+A kernel's source holds structure only. Sizes and strides travel in one struct, whose C++ declaration and bytes
+are both made here from one dictionary, so the two cannot disagree.
+"""
+
+import re
+import struct
+from collections.abc import Iterator, Mapping
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+from warpfold.space import Space
+
+# Counts and offsets below this use 32-bit arithmetic. The margin below 2^31 lets loops step past their end.
+NARROW_LIMIT = (1 << 31) - (1 << 27)
+# Words that are zero before a launch and that kernels leave at zero. Each stream has its own.
+COUNTER_WORDS = 1 << 16
+WARP = 32
+
+_HEADERS = Path(__file__).parent / "csrc"
+_INCLUDE = re.compile(r'#include "(.+)"')
+
+
+class Divisor(NamedTuple):
+    value: int
+
+
+Field: TypeAlias = int | float | Divisor | Space
+
+
+class Kernel(NamedTuple):
+    name: str
+    outline: str  # its source, with the #include lines not yet expanded
+
+    @property
+    def source(self) -> str:
+        return expand_includes(self.outline, _HEADERS, "generated", set())
+
+
+class Launch(NamedTuple):
+    kernel: Kernel
+    grid: tuple[int, int]
+    threads: int
+    shared_bytes: int
+    parameters: bytes
+
+
+class Program(NamedTuple):
+    """Every launch takes the call's pointers, then scratch, counters and its own parameters."""
+
+    launches: tuple[Launch, ...] = ()
+    scratch_bytes: int = 0
+    counter_words: int = 0
+
+
+class KernelResources(NamedTuple):
+    name: str
+    registers: int
+    shared_bytes: int
+    spill_bytes: int
+    threads: int
+    blocks: int
+
+
+def make_launch(
+    name: str,
+    header: str,
+    definitions: str,
+    constants: Mapping[str, int],
+    fields: Mapping[str, Field],
+    *,
+    wide: bool,
+    grid: tuple[int, int],
+    threads: int,
+    shared_bytes: int = 0,
+) -> Launch:
+    """A launch of the kernel in `header`, which is compiled after `definitions`, `constants` and `Params`."""
+    bits = 64 if wide else 32
+    # Doubles go first, so that the struct has no padding inside.
+    ordered = sorted(fields.items(), key=lambda item: not isinstance(item[1], float))
+    outline = "\n".join(
+        [
+            f"#define KERNEL_NAME {name}",
+            "namespace warpfold {",
+            '#include "core/types.cuh"',
+            f"using Index = u{bits};",
+            f"using Offset = i{bits};",
+            '#include "core/space.cuh"',
+            definitions,
+            *(
+                f"constexpr {type(value).__name__} {constant} = {str(value).lower()};"
+                for constant, value in constants.items()
+            ),
+            "struct Params {",
+            *(f"    {_declared_type(value)} {field};" for field, value in ordered),
+            "};",
+            f'#include "{header}"',
+            "}",
+        ]
+    )
+    doubles = [value for _, value in ordered if isinstance(value, float)]
+    words = [word % (1 << bits) for _, value in ordered[len(doubles) :] for word in _words(value, bits)]
+    parameters = struct.pack(f"={len(doubles)}d{len(words)}{'Q' if wide else 'I'}", *doubles, *words)
+    return Launch(Kernel(name, outline), grid, threads, shared_bytes, parameters + bytes(-len(parameters) % 8))
+
+
+def needs_wide_indices(*extents: int) -> bool:
+    return max(extents) >= NARROW_LIMIT
+
+
+def _declared_type(value: Field) -> str:
+    if isinstance(value, Space):
+        return f"Space<{max(len(value.axes), 1)}, {len(value.origin)}>"
+    return "Divisor" if isinstance(value, Divisor) else "double" if isinstance(value, float) else "Index"
+
+
+def _words(value: Field, bits: int) -> Iterator[int]:
+    if isinstance(value, Space):
+        inner_first = value.axes[::-1] or (value.inner,)
+        yield value.size
+        yield from value.origin
+        for axis in inner_first:
+            yield from _words(Divisor(axis.size), bits)
+        for axis in inner_first:
+            yield from axis.strides
+    elif isinstance(value, Divisor):
+        divisor = max(value.value, 1)
+        shift = (divisor - 1).bit_length()
+        yield from (divisor, (((1 << shift) - divisor) << bits) // divisor + 1, shift)
+    else:
+        yield int(value)
+
+
+def expand_includes(text: str, folder: Path, file: str, seen: set[str]) -> str:
+    """One self-contained source, whose #line marks let compilers name the original files."""
+    lines = [f'#line 1 "{file}"']
+    for number, line in enumerate(text.splitlines(), start=1):
+        include = _INCLUDE.fullmatch(line)
+        if include and include[1] not in seen:
+            seen.add(include[1])
+            lines.append(expand_includes(_read(folder / include[1]), folder, include[1], seen))
+            lines.append(f'#line {number + 1} "{file}"')
+        else:
+            lines.append("" if include or line == "#pragma once" else line)
+    return "\n".join(lines)
+
+
+@cache
+def _read(path: Path) -> str:
+    return path.read_text(encoding="utf-8")

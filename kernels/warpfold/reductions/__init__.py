@@ -1,0 +1,1 @@
+"""Reductions: checked arguments -> layout -> traversal -> launches."""

@@ -1,0 +1,171 @@
+"""Runs a reduction. All that follows from shapes, strides and dtypes is worked out once, in a cached Call."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from math import prod
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from warpfold.backends.base import Array, Backend, Executable, KernelBackend, Signature, Target, View
+from warpfold.backends.guests import with_guests
+from warpfold.backends.locate import LOCATORS, backend_for, common_backend
+from warpfold.dtypes import converted
+from warpfold.plan import NOTHING_TO_DO, ON_THE_CPU, Choice
+from warpfold.reductions.blocks import tiles
+from warpfold.reductions.layout import layout_of, without_repeated_outputs
+from warpfold.reductions.planner import choose
+from warpfold.reductions.problem import Problem
+
+# (pose, *arguments): pose(x's View, *arguments) checks a call and gives its Problem.
+Request: TypeAlias = tuple[Any, ...]
+Workspace: TypeAlias = tuple[int, int] | None
+# (x, its address, the results, their addresses, workspace)
+Compute: TypeAlias = Callable[[Array, int, Any, Any, Workspace], None]
+
+
+def run(request: Request, x: Array, out: Any, workspace: Workspace = None) -> Any:
+    """The whole per-call path: locate the arrays, look the call up, allocate and launch."""
+    pointer, signature = LOCATORS[type(x)](x)
+    out_pointers: tuple[int, ...] = ()
+    out_signatures = None
+    if type(out) is tuple:
+        located = [LOCATORS[type(one)](one) for one in out]
+        out_pointers, out_signatures = tuple(one[0] for one in located), tuple(one[1] for one in located)
+    elif out is not None:
+        out_pointer, out_signature = LOCATORS[type(out)](out)
+        out_pointers, out_signatures = (out_pointer,), (out_signature,)
+    try:
+        call = _cached_prepare(request, signature, out_signatures)
+    except TypeError:  # an argument that cannot be hashed, or a bad one: the uncached checks name it
+        call = None
+    call = call or _prepare(request, signature, out_signatures)
+    return call(x, pointer, out, out_pointers, workspace)
+
+
+def choose_for(problem: Problem, target: Target, output_strides: tuple[int, ...] | None = None) -> Choice:
+    if target.spec is None:
+        return ON_THE_CPU
+    if prod(problem.result_shape) == 0:
+        return NOTHING_TO_DO
+    return choose(layout_of(problem, output_strides), target.spec, problem.pinned)
+
+
+def _prepare(request: Request, signature: Any, out_signatures: tuple[Any, ...] | None) -> Callable[..., Any]:
+    backend = common_backend((signature, *(out_signatures or ())))
+    if backend is None:
+        return lambda x, pointer, out, *_: _run_with_guests(request, x, out)
+    x = backend.view(signature, "x")
+    pose, *arguments = request
+    problem: Problem = pose(x, *arguments)
+    return Call(problem, backend_for(problem.device, backend), x, out_signatures).run
+
+
+_cached_prepare = lru_cache(maxsize=4096)(_prepare)
+
+
+def _run_with_guests(request: Request, x: Array, out: Any) -> Any:
+    outs = (
+        {} if out is None else {f"out[{i}]": one for i, one in enumerate(out)} if type(out) is tuple else {"out": out}
+    )
+
+    def on_natives(x: Array, *natives: Array) -> Any:
+        return run(request, x, natives if type(out) is tuple else natives[0] if natives else None)
+
+    result = with_guests(on_natives, {"x": x, **outs}, tuple(outs))
+    return result if out is None else out
+
+
+class Call:
+    def __init__(
+        self, problem: Problem, backend: Backend, x: View, out_signatures: tuple[Signature, ...] | None
+    ) -> None:
+        self.backend, self.gives_tuple = backend, problem.gives_tuple
+        self.current_ordinal, self.ordinal, self.pointer_of = (
+            backend.current_ordinal,
+            backend.ordinal,
+            backend.pointer_of,
+        )
+        self.problem, self.compact = problem, without_repeated_outputs(problem)
+        self.allocators = [backend.allocator(problem.result_shape, dtype) for dtype in problem.operation.output_dtypes]
+        outs = [] if out_signatures is None else self._checked_outs(out_signatures)
+        self.overlap_ranges = [x.overlap_range(out) for out in outs]
+        # A kernel has one set of strides for all of its outputs.
+        strides = {out.element_strides("out") for out in outs} if isinstance(backend, KernelBackend) else set()
+        is_direct = self.compact is problem and len(strides) <= 1
+        self.compute = self._computation(problem, next(iter(strides), None)) if is_direct else self._through_temporaries
+        self._compute_compact: Compute | None = None
+
+    def run(self, x: Array, pointer: int, out: Any, out_pointers: tuple[int, ...], workspace: Workspace) -> Any:
+        if self.current_ordinal() != self.ordinal:
+            with self.backend.activate():
+                return self.run(x, pointer, out, out_pointers, workspace)
+        if out is None:
+            if not self.gives_tuple:
+                out = self.allocators[0]()
+                self.compute(x, pointer, (out,), (self.pointer_of(out),), workspace)
+                return out
+            out = tuple([allocate() for allocate in self.allocators])
+            self.compute(x, pointer, out, map(self.pointer_of, out), workspace)
+            return out
+        if (type(out) is tuple) != self.gives_tuple:
+            raise TypeError(
+                "out must be a tuple of arrays" if self.gives_tuple else "out must be an array, not a tuple"
+            )
+        results = out if self.gives_tuple else (out,)
+        compute = self.compute
+        for i, (low, high) in enumerate(self.overlap_ranges):
+            if low < out_pointers[i] - pointer < high:
+                compute = self._through_temporaries
+            self.backend.mark_written(results[i])
+        compute(x, pointer, results, out_pointers, workspace)
+        return out
+
+    def _checked_outs(self, signatures: tuple[Signature, ...]) -> list[View]:
+        shape, dtypes = self.problem.result_shape, self.problem.operation.output_dtypes
+        if len(signatures) != len(dtypes):
+            raise ValueError(f"out must hold one array for each of {len(dtypes)} results, not {len(signatures)}")
+        outs = []
+        for i, (signature, dtype) in enumerate(zip(signatures, dtypes, strict=True)):
+            name = f"out[{i}]" if self.gives_tuple else "out"
+            outs.append(out := self.backend.writable_view(signature, name))
+            if out.shape != shape:
+                raise ValueError(f"{name} has shape {out.shape}, but the result has shape {shape}")
+            if out.dtype != dtype:
+                raise TypeError(f"{name} has dtype {out.dtype}, but the result has dtype {dtype}")
+        return outs
+
+    def _through_temporaries(self, x: Array, pointer: int, results: Any, _: Any, workspace: Workspace) -> None:
+        self._compute_compact = self._compute_compact or self._computation(self.compact, None)
+        shape = self.compact.result_shape
+        temporaries = [self.backend.temporary(shape, dtype) for dtype in self.problem.operation.output_dtypes]
+        self._compute_compact(x, pointer, temporaries, map(self.pointer_of, temporaries), workspace)
+        for result, temporary in zip(results, temporaries, strict=True):
+            self.backend.copy(result, temporary)
+
+    def _computation(self, problem: Problem, output_strides: tuple[int, ...] | None) -> Compute:
+        if not isinstance(self.backend, KernelBackend):
+            return lambda x, pointer, results, *_: _compute_with_numpy(problem, x, results)
+        execute = Executable(self.backend, choose_for(problem, self.backend.target, output_strides).program).run
+        return lambda x, pointer, results, pointers, workspace: execute((pointer, *pointers), workspace)
+
+
+def _compute_with_numpy(problem: Problem, x: np.ndarray, results: Any) -> None:
+    if prod(problem.result_shape) == 0:
+        return
+    if problem.family == "trace":
+        x = x.diagonal(0, -2, -1)
+    if x.shape != problem.input.shape:
+        x = x[tuple(map(slice, problem.input.shape))]
+    x = np.atleast_1d(x)
+    shape = [1 if axis in problem.axes else size for axis, size in enumerate(x.shape)]
+    outputs = [result.reshape(shape) for result in results]  # only axes of size 1 differ, so these are views
+    instructions = problem.operation.instructions
+    with np.errstate(all="ignore"):
+        for instruction, output in zip(instructions, outputs, strict=True):
+            for box, tile in tiles(x, problem.axes, instruction.parameter, whole_rows=not instruction.blockwise):
+                if instruction.blockwise:
+                    values = instruction.blockwise(tile)
+                else:
+                    values = instruction.reference(tile.rows(tile.values))
+                output[box] = converted(values, output.dtype).reshape(tile.result_shape)

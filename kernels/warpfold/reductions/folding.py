@@ -1,0 +1,43 @@
+"""Folding: a narrow axis becomes wide by treating part of the reduction as more columns, to be fused afterwards."""
+
+from typing import NamedTuple
+
+from warpfold.reductions.layout import INPUT, Layout
+from warpfold.space import Axis, Space, common_width
+
+
+class Folding(NamedTuple):
+    """The columns are the kept axes, with the reduced axis `folded` put before the last `inside` of them."""
+
+    rows: Space
+    folded: Axis
+    inside: int
+    rows_before: int = 0  # rows that come before the first whole group
+    loose_rows: int = 0  # those, and the ones after the last
+
+
+def folding_of(layout: Layout, width: int) -> Folding | None:
+    """How this layout can be folded so as to load vectors of `width`, if it can."""
+    if not layout.kept.axes or not layout.reduced.axes or layout.reduced.size == 0:
+        return None
+    row, column = layout.reduced.inner, layout.kept.inner
+    if len(layout.reduced.axes) > 1 and 0 < row.strides[INPUT] < column.strides[INPUT]:
+        # (N, C, 7, 7) over (0, 2, 3) is (N, 49 C) over 0, and then 49 to 1.
+        return Folding(layout.reduced.with_inner(), row, inside=0)
+    if column.strides[INPUT] == 1 and row.strides[INPUT] == column.size:
+        return _fold_rows(layout, width)
+    return None
+
+
+def _fold_rows(layout: Layout, width: int) -> Folding | None:
+    """(N, 3) over 0 is (N / 4, 12) over 0, and then 4 to 1."""
+    row, columns = layout.reduced.inner, layout.kept.inner.size
+    factor = width // common_width(width, columns)
+    starts = (rows for rows in range(factor) if (layout.first_element + rows * columns) % width == 0)
+    before = next(starts, 0)
+    groups = (row.size - before) // factor
+    loose = row.size - groups * factor
+    if groups < 1 or (loose and len(layout.reduced.axes) > 1):
+        return None
+    rows = layout.reduced.with_inner(row.every(factor, groups)).moved(row, before)
+    return Folding(rows, Axis(factor, row.strides), 1, before, loose)

@@ -1,0 +1,97 @@
+"""An op's algebra, apart from any scheduling. Built-in ops and users' own are both Instructions."""
+
+import linecache
+import re
+import sys
+import zlib
+from collections.abc import Callable, Collection
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+
+from warpfold.dtypes import DTYPES, DType, checked_dtype, widened
+from warpfold.reductions.blocks import Tile
+
+Value = TypeVar("Value")
+PerDtype: TypeAlias = Value | Callable[[DType], Value]
+
+
+@dataclass(frozen=True, eq=False)
+class Instruction:
+    """A reduction: a CUDA struct, its configuration, and what NumPy computes in its place.
+
+    The struct gives the types `Accumulator` and `Output`, and the static functions `null_accumulator`, `reduce`,
+    `fuse_accumulators` and `to_output`. Every setting from `struct` to `null_input` may also be a function of the
+    input's dtype.
+    """
+
+    name: str
+    _: KW_ONLY
+    struct: PerDtype[str]  # a C++ type in terms of the input type T, such as "SignedPeak<T>"
+    source: PerDtype[str]  # the CUDA that defines it
+    output_dtype: PerDtype[Any] = lambda dtype: dtype
+    accumulator_dtype: PerDtype[Any] = widened
+    accumulator_size: PerDtype[int] = 1  # how many values of accumulator_dtype fit in it, beside one position
+    null_input: PerDtype[Any] = None  # an input that changes no accumulator, if there is one
+    reference: Callable[[np.ndarray], Any]  # from a 2-D array, one row an output, to the outputs
+    dtypes: Collection[Any] = DTYPES
+    needs_coordinates: bool = False  # whether `reduce` asks for positions
+    stops_early: bool = False  # whether it has `decided`
+    defined_when_empty: bool = True
+    parameter: float = 0.0  # reaches `to_output` as context.parameter, and costs no compile
+    op_code: int = -1  # by default, a hash of the name
+    # A NumPy form that never holds a whole row, used in place of `reference`.
+    blockwise: Callable[[Tile], Any] | None = None
+    # Whether a copy of a value at a later position can be skipped, although positions matter.
+    keeps_first: bool = False
+    _origin: tuple[str, int] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", self.name):
+            raise ValueError(f"name must be ASCII letters, digits and underscores, not {self.name!r}")
+        if not callable(self.reference):
+            raise TypeError(f"reference must be a function, not {type(self.reference).__name__}")
+        caller = sys._getframe(2)
+        object.__setattr__(self, "_origin", (caller.f_code.co_filename, caller.f_lineno))
+        object.__setattr__(self, "dtypes", tuple(checked_dtype(dtype, "dtypes") for dtype in self.dtypes))
+        if self.op_code < 0:
+            object.__setattr__(self, "op_code", hashed_op_code(self.name))
+
+    def __repr__(self) -> str:
+        return f"<Instruction {self.name}>"
+
+    def output_type(self, dtype: DType) -> DType:
+        return checked_dtype(for_dtype(self.output_dtype, dtype), f"{self.name}'s output_dtype")
+
+    def accumulator_type(self, dtype: DType) -> DType:
+        return checked_dtype(for_dtype(self.accumulator_dtype, dtype), f"{self.name}'s accumulator_dtype")
+
+    def accumulator_bytes(self, dtype: DType, index_bytes: int) -> int:
+        """At least the size of its Accumulator; the kernel asserts so."""
+        size = self.accumulator_type(dtype).itemsize
+        values = size * for_dtype(self.accumulator_size, dtype)
+        alignment = max(size, index_bytes) if self.needs_coordinates else size
+        return -(-values // alignment) * alignment + alignment * self.needs_coordinates
+
+    def located_source(self, dtype: DType) -> str:
+        """The source, marked so that a compile error names the line of the Python file in which it stands."""
+        source = for_dtype(self.source, dtype)
+        if "#include" in source:  # included files are marked as they are expanded
+            return source
+        file, call_line = self._origin
+        text = "".join(linecache.getlines(file))
+        lines = [text.count("\n", 0, match.start()) + 1 for match in re.finditer(re.escape(source), text)]
+        line = min(lines, key=lambda line: abs(line - call_line), default=None)
+        label = file.replace("\\", "/").replace('"', "'") if line else f"{self.name} source"
+        return f'#line {line or 1} "{label}"\n{source}\n#line 1 "generated"'
+
+
+def for_dtype(setting: PerDtype[Value], dtype: DType) -> Value:
+    # A scalar type such as np.float32 is callable, but is a value here.
+    return setting(dtype) if callable(setting) and not isinstance(setting, type) else setting  # type: ignore[return-value]
+
+
+def hashed_op_code(name: str) -> int:
+    """Stable, and clear of the built-in codes."""
+    return 1 << 30 | zlib.crc32(name.encode()) >> 2

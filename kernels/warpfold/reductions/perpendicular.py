@@ -1,0 +1,214 @@
+"""Plans the perpendicular traversal, for a kept inner axis: each lane owns columns and walks down rows."""
+
+from collections.abc import Mapping
+from math import prod
+from typing import NamedTuple
+
+from warpfold.architectures import KIB, DeviceSpec
+from warpfold.plan import Choice
+from warpfold.program import WARP, Divisor, Launch, Program, needs_wide_indices
+from warpfold.reductions import tuning
+from warpfold.reductions.folding import Folding, folding_of
+from warpfold.reductions.layout import INPUT, OUTPUT, POSITION, Layout, positions_ascend
+from warpfold.reductions.tuning import THREADS, VECTOR_BYTES
+from warpfold.space import (
+    Axis,
+    Space,
+    ceil_div,
+    ceil_power_of_two,
+    clamp,
+    common_width,
+    floor_power_of_two,
+    round_up,
+    row_major_strides,
+)
+from warpfold.variant import DoesNotFit, Variant
+
+COLUMNS_PER_THREAD = 4  # more accumulators than this cost occupancy
+ACCUMULATOR_BUDGET = 192  # bytes a thread: its registers, and 48 KiB of shared memory a block
+MAX_EXACT_ROWS = 8  # up to here the row count is part of the kernel, so it is one batch with no loop
+BATCHES_PER_THREAD = 4  # read before a block fuses its layers, unless the device would be left idle
+NARROW_BLOCK_PENALTY = 1.03  # row pieces of 128 bytes cost this much over 512
+
+
+class BlockShape(NamedTuple):
+    across: int
+    down: int
+    blocks: int
+    splits: int
+    cost: float
+
+
+def wanted_width(layout: Layout) -> int:
+    """Columns a thread should own."""
+    itemsize, accumulator = layout.itemsize, layout.accumulator_bytes
+    width = 2 * COLUMNS_PER_THREAD if itemsize == 1 and accumulator <= 8 else COLUMNS_PER_THREAD
+    # With only a few rows, wider loads are the one way to keep enough in flight. Wide outputs are the
+    # exception: their stores would no longer be neighbours.
+    output_size = max(dtype.itemsize for dtype in layout.operation.output_dtypes)
+    if 0 < layout.reduced.size <= MAX_EXACT_ROWS and len(layout.operation.instructions) == 1:
+        in_flight = ceil_power_of_two(tuning.BYTES_IN_FLIGHT // (layout.reduced.size * itemsize))
+        return max(COLUMNS_PER_THREAD, min(in_flight, VECTOR_BYTES // itemsize, VECTOR_BYTES // output_size))
+    return min(width, floor_power_of_two(ACCUMULATOR_BUDGET // accumulator))
+
+
+def column_width(layout: Layout, columns: Space, rows: Space, limit: int) -> int:
+    """The widest vector, up to `limit`, that every row's columns start and end on."""
+    if columns.inner.strides[INPUT] != 1:
+        return 1
+    first = layout.start + columns.origin[INPUT] + rows.origin[INPUT]
+    strides = [*columns.strides_of(INPUT)[:-1], *rows.strides_of(INPUT)]
+    return common_width(min(limit, VECTOR_BYTES // layout.itemsize), columns.inner.size, first, *strides)
+
+
+def plan_perpendicular(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
+    return _plan(layout, spec, knobs, None)
+
+
+def plan_folded(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
+    folding = folding_of(layout, min(knobs.get("v", wanted_width(layout)), VECTOR_BYTES // layout.itemsize))
+    if folding is None:
+        raise DoesNotFit("variant: folded needs an inner reduced axis that is next in memory to a kept one")
+    return _plan(layout, spec, knobs, folding)
+
+
+def _plan(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], folding: Folding | None) -> Choice:
+    rows = folding.rows if folding else layout.reduced
+    columns = _folded_columns(layout.kept, folding) if folding else layout.kept
+    owned = knobs.get("v", wanted_width(layout))
+    width = column_width(layout, columns, rows, owned)
+    vectors = columns.in_vectors(width)
+    # Where only narrow loads are aligned, a thread takes several vectors a row, if there are enough.
+    is_narrow = width * layout.itemsize < VECTOR_BYTES and vectors.size >= WARP * 2 * owned
+    spread = knobs.get("k", max(1, min(owned, COLUMNS_PER_THREAD) // width) if is_narrow else 1)
+    state_bytes = width * spread * layout.accumulator_bytes
+    per_sm = tuning.blocks_per_sm(state_bytes)
+    # Fewer blocks an SM must each have more in flight.
+    in_flight = tuning.BYTES_IN_FLIGHT * (1 if per_sm == tuning.BLOCKS_PER_SM else 2)
+    loads = knobs.get("u", clamp(in_flight // (width * spread * layout.itemsize), 4, 16 if width * spread == 1 else 8))
+
+    part_bytes = columns.size * layout.accumulator_bytes
+    limit = 1 if needs_wide_indices(2 * columns.size) else layout.scratch_limit // part_bytes
+    shape = _block_shape(spec, knobs, ceil_div(vectors.size, spread), rows.size, loads, per_sm, limit, width * spread)
+    leaves_parts = folding is not None or shape.splits > 1
+    if leaves_parts and shape.splits > limit:
+        raise DoesNotFit(f"variant: the parts of {columns.size} columns would pass the limit on scratch memory")
+    alone = shape.down == 1 and not leaves_parts
+    exact = alone and 0 < rows.size <= MAX_EXACT_ROWS
+    shared_bytes = 0 if alone else shape.across * shape.down * state_bytes
+    if shared_bytes > spec.shared_bytes - KIB:
+        raise DoesNotFit(f"variant: a block's accumulators would take {shared_bytes} bytes of shared memory")
+
+    folded = folding.folded if folding else Axis(1, (0, 0))
+    launch = tuning.reduction_launch(
+        "perpendicular",
+        layout,
+        {
+            "WIDTH": width,
+            "SPREAD": spread,
+            "LOADS": rows.size if exact else loads,
+            "EXACT": exact,
+            "ALONE": alone,
+            "FOLDS": folding is not None,
+            "ASCENDING": positions_ascend(rows),
+        },
+        {
+            "columns": vectors,
+            "rows": rows,
+            "across": Divisor(shape.across),
+            "down": shape.down,
+            "output_step": columns.inner.strides[OUTPUT],
+            "fold": Divisor(folded.size),
+            "fold_inner": Divisor(layout.kept.inner.size if folding and folding.inside else 1),
+            "fold_position_step": folded.strides[POSITION],
+        },
+        grid=(shape.blocks, shape.splits),
+        threads=round_up(shape.across * shape.down, WARP),
+        per_sm=per_sm,
+        shared_bytes=shared_bytes,
+    )
+    reasons = [
+        f"folding {folded.size} of the reduced values into the columns makes rows of {columns.size} elements"
+        if folding
+        else "the inner axis is kept: each lane owns columns and walks down the rows",
+        f"a block is {shape.across} lanes across and {shape.down} down, with {width * spread} columns a lane "
+        f"in loads of {width * layout.itemsize} bytes",
+    ]
+    if shape.splits > 1:
+        reasons.append(f"too few columns fill the device: {shape.splits} blocks share each, then a small launch fuses")
+    launches = (launch, _finish(layout, spec, folding, shape.splits)) if leaves_parts else (launch,)
+    traversal = "folded" if folding else "perpendicular"
+    variant = Variant.of(traversal, v=width, k=spread, u=loads, x=shape.across, y=shape.down, s=shape.splits)
+    return Choice(variant, Program(launches, part_bytes * shape.splits * leaves_parts), tuple(reasons))
+
+
+def _with_folded(kept: Space, folding: Folding) -> tuple[list[Axis], int]:
+    """The kept axes with the folded one among them, and its place."""
+    place = len(kept.axes) - folding.inside
+    return [*kept.axes[:place], folding.folded, *kept.axes[place:]], place
+
+
+def _folded_columns(kept: Space, folding: Folding) -> Space:
+    axes, _ = _with_folded(kept, folding)
+    return kept.with_axes(Axis(axis.size, (axis.strides[INPUT], 0)) for axis in axes).merged()
+
+
+def _block_shape(
+    spec: DeviceSpec, knobs: Mapping[str, int], lanes: int, rows: int, loads: int, per_sm: int, limit: int, owned: int
+) -> BlockShape:
+    """`lanes` is how many lanes one row needs."""
+    resident = tuning.resident_blocks(spec, per_sm)
+
+    def shape(across: int, down: int, penalty: float = 1.0) -> BlockShape:
+        blocks, batches = ceil_div(lanes, across), ceil_div(max(rows, 1), down * loads)
+        splits = knobs.get("s") or tuning.best_splits(blocks, batches, resident, limit)
+        return BlockShape(across, down, blocks, splits, penalty * tuning.rounds(blocks, batches, splits, resident))
+
+    if "x" in knobs or "y" in knobs:
+        across = knobs.get("x") or THREADS // knobs["y"]
+        down = knobs.get("y", THREADS // across)
+        if across * down > THREADS:
+            raise DoesNotFit(f"variant: a block of {across} × {down} has more than {THREADS} threads")
+        return shape(across, down)
+
+    deepest = max(rows // (loads * BATCHES_PER_THREAD), min(resident * THREADS // lanes, rows // loads), 1)
+    if rows <= MAX_EXACT_ROWS:
+        deepest = 1
+    # A block that spans whole rows reads one contiguous piece of memory.
+    across = lanes if lanes <= 2 * WARP else min(lanes, max(WARP, THREADS // floor_power_of_two(deepest)))
+    if across > WARP and lanes < THREADS * 4:
+        across = ceil_div(lanes, ceil_div(lanes, across))  # equal blocks, not full ones and a sliver
+    options = [shape(across, min(deepest, THREADS // across))]
+    if options[0].splits > 1 and across > 8 and owned >= 2:  # narrower blocks may spare the second launch
+        options.append(shape(8, min(deepest, THREADS // 8), NARROW_BLOCK_PENALTY))
+    return min(options, key=lambda option: option.cost)
+
+
+def _finish(layout: Layout, spec: DeviceSpec, folding: Folding | None, splits: int) -> Launch:
+    axes, place = _with_folded(layout.kept, folding) if folding else (list(layout.kept.axes), None)
+    part_strides = list(row_major_strides([axis.size for axis in axes]))
+    parts = [Axis(splits, (prod(axis.size for axis in axes),))]
+    if place is not None:
+        parts.append(Axis(axes[place].size, (part_strides.pop(place),)))
+    kept, parts_space = layout.kept.with_operand(part_strides), Space(tuple(parts), (0,))
+    # The launch is short and bound by latency, so it takes as many lanes as the device has idle.
+    idle_lanes = floor_power_of_two(spec.sm_count * 2 * THREADS // kept.size)
+    lanes = min(THREADS, ceil_power_of_two(ceil_div(parts_space.size, 2)), max(idle_lanes, 1))
+    row = layout.reduced.inner
+    loose_rows = folding.loose_rows if folding else 0
+    return tuning.reduction_launch(
+        "finish",
+        layout,
+        {"FOLDS": folding is not None},
+        {
+            "kept": kept,
+            "parts": parts_space,
+            "log2_lanes": lanes.bit_length() - 1,
+            "loose_rows": layout.reduced.with_axes([Axis(loose_rows, row.strides)]),
+            "rows_before": folding.rows_before if folding else 0,
+            "rows_folded": row.size - loose_rows,
+        },
+        grid=(ceil_div(kept.size * lanes, THREADS), 1),
+        threads=THREADS,
+        per_sm=1,
+    )

@@ -1,0 +1,133 @@
+"""Chooses a traversal. A pure function of the layout and a description of the device."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+
+from warpfold.architectures import KIB, DeviceSpec
+from warpfold.plan import Choice
+from warpfold.reductions.folding import folding_of
+from warpfold.reductions.layout import INPUT, Layout
+from warpfold.reductions.parallel import PEEL_FROM_VECTORS, aligned_width, plan_parallel
+from warpfold.reductions.perpendicular import column_width, plan_folded, plan_perpendicular, wanted_width
+from warpfold.reductions.staged import plan_staged, slabs_of
+from warpfold.reductions.tuning import LINE_BYTES, MAX_SPLITS, SECTOR_BYTES, THREADS, VECTOR_BYTES
+from warpfold.variant import DoesNotFit, Grammar, Variant, powers_of_two
+
+_WIDTHS, _LOADS, _SPLITS = powers_of_two(1, 16), powers_of_two(1, 16), range(1, MAX_SPLITS + 1)
+_COLUMN_KNOBS = {
+    "v": _WIDTHS,
+    "k": powers_of_two(1, 4),
+    "u": _LOADS,
+    "x": range(1, THREADS + 1),
+    "y": range(1, THREADS + 1),
+    "s": _SPLITS,
+}
+GRAMMAR: Grammar = {
+    "parallel": {"v": _WIDTHS, "u": _LOADS, "l": powers_of_two(1, 1024), "s": _SPLITS},
+    "perpendicular": _COLUMN_KNOBS,
+    "folded": _COLUMN_KNOBS,
+    "staged": {"v": _WIDTHS, "l": powers_of_two(1, 32), "r": range(1, 1 << 16)},
+    "numpy": {},
+    "none": {},
+}
+_TRAVERSALS: dict[str, Callable[[Layout, DeviceSpec, Mapping[str, int]], Choice]] = {
+    "parallel": plan_parallel,
+    "perpendicular": plan_perpendicular,
+    "folded": plan_folded,
+    "staged": plan_staged,
+}
+
+MAX_STAGED_OUTPUT_BYTES = 2 * KIB  # longer rows keep a warp busy with wide loads where they lie
+MIN_FOLDED_ROWS = 32  # with fewer, the parts would be a large share of the traffic
+
+
+def choose(layout: Layout, spec: DeviceSpec, pinned: Variant | None = None) -> Choice:
+    if pinned:
+        if pinned.traversal not in _TRAVERSALS:
+            raise DoesNotFit(f"variant: {pinned} launches no kernel, and this problem needs one")
+        return _TRAVERSALS[pinned.traversal](layout, spec, dict(pinned.knobs))
+    if _suits_staging(layout):
+        return plan_staged(layout, spec, {})
+    reduces_inner = _inner_axis_is_reduced(layout)
+    plain = (plan_parallel if reduces_inner else plan_perpendicular)(layout, spec, {})
+    if _inner_run_is_short(layout) if reduces_inner else _gains_from_folding_rows(layout, plain):
+        with suppress(DoesNotFit):
+            return plan_folded(layout, spec, {})
+    return plain
+
+
+def alternatives(chosen: Variant) -> Iterator[Variant]:
+    """Each knob of the choice halved and doubled, the choice split and unsplit, and every other traversal."""
+    knobs = dict(chosen.knobs)
+    for letter, value in chosen.knobs:
+        others = {1, value // 2, value * 2} if letter == "s" else {value // 2, value * 2}
+        for other in sorted(others.intersection(GRAMMAR[chosen.traversal][letter])):
+            # Splits follow the other knobs, as a block's depth and width follow each other.
+            follows = {"s", {"x": "y", "y": "x"}.get(letter, "s")}
+            kept = {key: knob for key, knob in knobs.items() if key not in follows}
+            yield Variant.of(chosen.traversal, **{**kept, letter: other})
+    yield from map(Variant, _TRAVERSALS)
+
+
+def _inner_axis_is_reduced(layout: Layout) -> bool:
+    if layout.reduced.size <= 1:
+        return False
+    kept_stride, reduced_stride = layout.kept.inner.strides[INPUT], layout.reduced.inner.strides[INPUT]
+    return not kept_stride or 0 < reduced_stride < kept_stride
+
+
+def _suits_staging(layout: Layout) -> bool:
+    slabs = slabs_of(layout)
+    if slabs is None or layout.reduced.size < 2:
+        return False
+    itemsize = layout.itemsize
+    output_bytes = layout.reduced.size * itemsize
+    slab_bytes, used_bytes = slabs.pitch * itemsize, slabs.inner.size * output_bytes
+    # Staging reads the gaps too, which is free only where they share sectors with values.
+    is_dense = slab_bytes <= max(used_bytes * 9 // 8 + SECTOR_BYTES, _touched_bytes(layout, slabs.span))
+    # A block cannot take slabs from two runs, so short runs would make tiny tiles.
+    fills_tiles = not slabs.outer.axes or slabs.axis.size * slab_bytes >= 4 * KIB
+    if not is_dense or not fills_tiles or output_bytes > MAX_STAGED_OUTPUT_BYTES:
+        return False
+    if not _inner_axis_is_reduced(layout):
+        wanted = min(wanted_width(layout), VECTOR_BYTES // itemsize)
+        is_aligned = column_width(layout, layout.kept, layout.reduced, wanted) == wanted
+        return not is_aligned or layout.kept.inner.size * itemsize < 2 * SECTOR_BYTES
+    # In place, a row is best read as whole batches of aligned 16-byte loads.
+    run_bytes = layout.reduced.inner.size * itemsize
+    is_aligned = aligned_width(layout, VECTOR_BYTES // itemsize) * itemsize == VECTOR_BYTES
+    return not is_aligned or (run_bytes % (4 * VECTOR_BYTES) != 0 and run_bytes < KIB)
+
+
+def _touched_bytes(layout: Layout, span: int) -> int:
+    """A slab's span if no gap within it can skip a sector, else 0."""
+    strides = [*layout.reduced.strides_of(INPUT)]
+    is_one_run = len(strides) == 1 and strides[0] * layout.itemsize <= SECTOR_BYTES
+    return span * layout.itemsize + SECTOR_BYTES if is_one_run else 0
+
+
+def _inner_run_is_short(layout: Layout) -> bool:
+    """Runs that are under a cache line, or unaligned and too short to peel, read best as columns."""
+    folding = folding_of(layout, 1)
+    if folding is None or folding.rows.size < MIN_FOLDED_ROWS:
+        return False
+    run, full_width = layout.reduced.inner, VECTOR_BYTES // layout.itemsize
+    if layout.kept.inner.strides[INPUT] != run.size * run.strides[INPUT]:
+        return False
+    is_aligned = aligned_width(layout, full_width) == full_width
+    return run.size * layout.itemsize < (LINE_BYTES if is_aligned else 4 * PEEL_FROM_VECTORS * VECTOR_BYTES)
+
+
+def _gains_from_folding_rows(layout: Layout, unfolded: Choice) -> bool:
+    wanted = min(wanted_width(layout), VECTOR_BYTES // layout.itemsize)
+    folding, width = folding_of(layout, wanted), dict(unfolded.variant.knobs)["v"]
+    if folding is None or not folding.inside or folding.folded.size == 1 or folding.rows.size < MIN_FOLDED_ROWS:
+        return False
+    outer_strides = [*layout.kept.strides_of(INPUT)[:-1], *folding.rows.strides_of(INPUT)]
+    first = layout.start + layout.kept.origin[INPUT] + folding.rows.origin[INPUT]
+    if width == wanted or any(offset % (2 * width) for offset in (first, *outer_strides)):
+        return False
+    # Folding needs the second launch: take it if that is paid already, or if a large input would crawl otherwise.
+    part_bytes = layout.kept.size * folding.folded.size * layout.accumulator_bytes
+    is_slow = width * layout.itemsize < 4 and layout.input_bytes >= 16 * KIB * KIB
+    return 32 * part_bytes <= layout.input_bytes and (len(unfolded.program.launches) > 1 or is_slow)

@@ -1,0 +1,99 @@
+"""Plans the staged traversal: tiles of short rows or small slabs, reduced from shared memory."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from warpfold.architectures import KIB, DeviceSpec
+from warpfold.plan import Choice
+from warpfold.program import WARP, Program
+from warpfold.reductions import tuning
+from warpfold.reductions.layout import INPUT, POSITION, Layout, positions_ascend
+from warpfold.reductions.parallel import aligned_width
+from warpfold.reductions.tuning import THREADS, VECTOR_BYTES
+from warpfold.space import Axis, Space, ceil_div, ceil_power_of_two, clamp, round_up
+from warpfold.variant import DoesNotFit, Variant
+
+MAX_SLAB_BYTES = 16 * KIB
+# Several tiles fit an SM, so that some load while others reduce.
+TILE_BYTES, MAX_TILE_BYTES = 16 * KIB, 40 * KIB
+LANE_BYTES = 128  # enough work to outweigh fusing across lanes
+BATCH_VALUES = 16
+MAX_EXACT_LOADS = 8  # up to here a row's length is part of the kernel, so it is one batch with no loop
+
+
+class Slabs(NamedTuple):
+    """The kept axis just outside all reduced ones cuts the input into slabs that hold whole outputs."""
+
+    outer: Space
+    axis: Axis
+    inner: Space  # the kept axes within a slab
+    span: int  # elements from a slab's first to its last
+
+    @property
+    def pitch(self) -> int:
+        return self.axis.strides[INPUT]
+
+
+def slabs_of(layout: Layout) -> Slabs | None:
+    top = max(layout.reduced.strides_of(INPUT), default=0)
+    cut = sum(not 0 < stride <= top for stride in layout.kept.strides_of(INPUT))
+    if cut == 0 or layout.reduced.size == 0:
+        return None
+    axes = layout.kept.axes
+    inner = Space.of(axes[cut:], 2)
+    span = 1 + inner.reach(INPUT) + Space.of(layout.reduced.axes, 2).reach(INPUT)
+    slabs = Slabs(layout.kept.with_axes(axes[: cut - 1]), axes[cut - 1], inner, span)
+    return slabs if slabs.pitch and max(span, slabs.pitch) * layout.itemsize <= MAX_SLAB_BYTES else None
+
+
+def plan_staged(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
+    slabs = slabs_of(layout)
+    if slabs is None:
+        raise DoesNotFit(f"variant: staged needs a kept outer axis with slabs of at most {MAX_SLAB_BYTES} bytes")
+    itemsize, outputs_per_slab = layout.itemsize, slabs.inner.size
+    width = aligned_width(layout, min(VECTOR_BYTES // itemsize, knobs.get("v", VECTOR_BYTES)))
+    vectors = layout.reduced.in_vectors(width)
+    lane_bytes = ceil_div(slabs.pitch * itemsize, outputs_per_slab * LANE_BYTES)
+    lanes = knobs.get("l", min(WARP, ceil_power_of_two(min(lane_bytes, vectors.size // 2))))
+    exact = lanes == 1 and vectors.size <= MAX_EXACT_LOADS and layout.reduced.size <= 2 * BATCH_VALUES
+    loads = vectors.size if exact else max(BATCH_VALUES // width, 2)
+
+    # Whole passes of the block over the tile's outputs, and enough tiles to occupy every SM.
+    slab_bytes = slabs.pitch * itemsize
+    per_pass = max(1, THREADS // lanes // outputs_per_slab)
+    passes = min(TILE_BYTES // (per_pass * slab_bytes), layout.kept.size // (THREADS // lanes * 4 * spec.sm_count))
+    fits = 1 + (MAX_TILE_BYTES - slabs.span * itemsize) // slab_bytes
+    per_tile = clamp(knobs.get("r", per_pass * max(passes, 1)), 1, min(fits, slabs.axis.size))
+    threads = min(THREADS, round_up(per_tile * outputs_per_slab * lanes, WARP))
+
+    tile_axis = slabs.axis.every(per_tile, ceil_div(slabs.axis.size, per_tile))
+    tiles = slabs.outer.with_axes((*slabs.outer.axes, tile_axis)).with_operand([0] * len(slabs.outer.axes) + [per_tile])
+    # The tile starts at the lowest address, so the reduced axes' own origin moves to it.
+    tiles = tiles._replace(origin=(tiles.origin[INPUT] + vectors.origin[INPUT], *tiles.origin[1:]))
+    tile_bytes = ((per_tile - 1) * slabs.pitch + slabs.span) * itemsize
+    launch = tuning.reduction_launch(
+        "staged",
+        layout,
+        {"WIDTH": width, "LOADS": loads, "EXACT": exact, "ASCENDING": positions_ascend(layout.reduced)},
+        {
+            "tiles": tiles,
+            "kept": slabs.inner.with_axes((slabs.axis, *slabs.inner.axes)),
+            "reduced": vectors._replace(origin=(0, vectors.origin[POSITION])),
+            "slabs": slabs.axis.size,
+            "slabs_per_tile": per_tile,
+            "slab_pitch": slabs.pitch,
+            "slab_span": slabs.span,
+            "outputs_per_slab": outputs_per_slab,
+            "position_step": layout.reduced.inner.strides[POSITION],
+            "log2_lanes": lanes.bit_length() - 1,
+        },
+        grid=(tiles.size, 1),
+        threads=threads,
+        per_sm=tuning.blocks_per_sm(2 * layout.accumulator_bytes),
+        shared_bytes=tile_bytes + VECTOR_BYTES,
+    )
+    reasons = (
+        f"slabs of {slab_bytes} bytes hold whole outputs, and would need narrow loads or idle lanes if read in place",
+        f"a block copies {per_tile} of them to shared memory in 16-byte pieces; {lanes} lanes reduce each output there",
+    )
+    return Choice(Variant.of("staged", v=width, l=lanes, r=per_tile), Program((launch,)), reasons)
