@@ -1,0 +1,35 @@
+"""The warpfold workbench: sweeps that check and time kernels, and the views of their results."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from warpfold_bench.errors import Unsupported, UsageError
+
+if TYPE_CHECKING:
+    from warpfold_bench.api import sweep
+    from warpfold_bench.impls.user import takes_tensors
+    from warpfold_bench.spec.case import Case
+    from warpfold_bench.spec.sweep import make_sweep
+    from warpfold_bench.store.frame import load, load_runs
+
+__all__ = ["Case", "Unsupported", "UsageError", "load", "load_runs", "make_sweep", "sweep", "takes_tensors"]
+
+# Imported on first use, so that `warpfold --help` and pytest's start-up wait for neither NumPy nor pandas.
+_MODULES = {
+    "Case": "spec.case",
+    "load": "store.frame",
+    "load_runs": "store.frame",
+    "make_sweep": "spec.sweep",
+    "sweep": "api",
+    "takes_tensors": "impls.user",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

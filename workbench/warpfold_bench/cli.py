@@ -6,7 +6,7 @@ from typing import Any
 
 import typer
 
-from warpfold_bench.commands import doctor, explore, export, listing, report, show
+from warpfold_bench.commands import doctor, explore, export, listing, report, show, sweep, tune
 from warpfold_bench.errors import UsageError
 
 app = typer.Typer(
@@ -33,6 +33,8 @@ def register(name: str, command: Callable[..., None]) -> None:
     app.command(name)(reporting_errors)
 
 
+register("sweep", sweep.sweep)
+register("tune", tune.tune)
 register("show", show.show)
 register("explore", explore.explore)
 register("report", report.report)

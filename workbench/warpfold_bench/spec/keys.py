@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from warpfold_bench.errors import UsageError, unknown
+from warpfold_bench.errors import UsageError
 from warpfold_bench.spec import spellings
 from warpfold_bench.spec.case import DRAWS, INDEX_VIEWS, MODES, VALUES, VIEWS
 from warpfold_bench.spec.dtypes import DTYPE_ALIASES, DTYPES, INDEX_DTYPES

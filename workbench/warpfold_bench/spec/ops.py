@@ -58,6 +58,13 @@ _SCATTER_FOLDS = {
     "or": "bitwise_or",
     "xor": "bitwise_xor",
 }
+UFUNC_OF_FOLD = {
+    "sum": "add",
+    "prod": "multiply",
+    "max": "maximum",
+    "min": "minimum",
+    **{name: name for name in ("bitwise_and", "bitwise_or", "bitwise_xor")},
+}
 
 OPS = {
     op.name: op

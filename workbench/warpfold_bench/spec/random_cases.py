@@ -56,10 +56,7 @@ def _draw(random: Random, op: Op, table: Mapping[str, Any]) -> Case:
     case = Case(op.name, shape=_shape(random, rank, items), axes=(), **fields)
     if not op.is_indexing:
         return replace(case, axes=tuple(random.sample(range(rank), random.randint(1, rank))))
-    if op.function == "index_put":
-        axes = tuple(range(random.randint(0, min(rank, 3))))
-    else:
-        axes = (random.randrange(rank),)
+    axes = tuple(range(random.randint(0, min(rank, 3)))) if op.function == "index_put" else (random.randrange(rank),)
     # From a few updates into a large table to many into a few cells.
     cells = math.prod(case.shape[axis] for axis in axes or range(rank))
     crowding = _log_uniform(random, 1 / 100, 1000)

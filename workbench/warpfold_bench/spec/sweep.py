@@ -21,6 +21,7 @@ from warpfold_bench.spec.random_cases import RANDOM_KEYS, random_cases
 from warpfold_bench.spec.traffic import shrink
 
 MAX_CASES = 1_000_000
+_REASONS_SHOWN = 3
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Case | Iterable[Case] | None
 
@@ -53,6 +54,14 @@ class Sweep:
     """Why some combinations of keys are no cases, and how many."""
     keys: dict[str, Any]
     """What `make_sweep` needs to make this sweep again."""
+
+    @property
+    def notes(self) -> list[str]:
+        if not self.left_out:
+            return []
+        reasons = "; ".join(reason for reason, _ in self.left_out.most_common(_REASONS_SHOWN))
+        more = "; …" if len(self.left_out) > _REASONS_SHOWN else "."
+        return [f"Left out {self.left_out.total():,} impossible combination(s): {reasons}{more}"]
 
     @property
     def user_folds(self) -> list[str]:

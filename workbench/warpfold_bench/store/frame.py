@@ -14,7 +14,7 @@ from warpfold_bench.store.runfile import read_records
 from warpfold_bench.store.schema import Header, Row
 
 _RESULT_COLUMNS = [item.name for item in fields(Row) if item.name != "case"]
-_FLAGS = ["waits", "repeatable"]
+_FLAGS = ["planned", "waits", "repeatable"]
 _OPTIONAL_TEXT = ["reason", "kernel_sku", "variant", "stop", "throttle"]
 _TEXT = ["impl", "status", "device_sku", *_OPTIONAL_TEXT]
 _NUMBERS = [name for name in _RESULT_COLUMNS if name not in (*_FLAGS, *_TEXT, "samples_us")]

@@ -99,6 +99,8 @@ class Row:
     kernel_sku: str | None = None
     variant: str | None = None
     """The `variant=` that pins this kernel in a plan."""
+    planned: bool | None = None
+    """Of a pinned variant: whether it is the planner's own choice."""
     bytes: int | None = None
     """The least that the op must read and write."""
     ceiling_us: float | None = None

@@ -1,0 +1,1 @@
+"""The oracle, which shares no code with the library, and the checks that are built on it."""

@@ -1,0 +1,86 @@
+"""What a result should be, and how far one is from it."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import ml_dtypes
+import numpy as np
+
+from warpfold_bench.arrays import Array, bits, module_of, narrow, numpy_dtype, to_host, widen
+from warpfold_bench.check.arithmetic import finite_or
+from warpfold_bench.spec.case import Shape
+from warpfold_bench.spec.dtypes import DTYPES, is_float
+
+
+@dataclass(frozen=True)
+class Verdict:
+    error_ratio: float
+    """The largest error over its bound; infinite where no error at all is allowed."""
+    fault: str | None = None
+
+    def because(self, cause: str) -> "Verdict":
+        return Verdict(self.error_ratio, f"{cause}: {self.fault}")
+
+
+@dataclass(frozen=True)
+class Expected:
+    shape: Shape
+    dtype: str
+    value: Array
+    """Flat. With a bound, float64; without, in `dtype`, and a result must have the very same bits."""
+    bound: Array = None
+    """The error allowed before the one rounding to `dtype`; where it is 0, not even that."""
+    dtype_is_fixed: bool = True
+    """False for a user's instruction, whose result has whatever type its struct gives."""
+
+    @cached_property
+    def poison(self) -> Array:
+        """Wrong in every item, so that an output which is filled with it cannot pass unwritten."""
+        if self.bound is None:
+            return (bits(self.value) ^ (1 if self.dtype == "bool" else 0x55)).view(self.value.dtype)
+        xp = module_of(self.value)
+        return narrow(xp.where(xp.isnan(self.value), 0.0, math.nan), self.dtype)
+
+    def judge(self, result: Array) -> Verdict:
+        dtype = result.dtype.name
+        if result.shape != self.shape:
+            return Verdict(math.inf, f"the result has shape {result.shape}, not {self.shape}")
+        if dtype not in DTYPES or (self.dtype_is_fixed and dtype != self.dtype):
+            return Verdict(math.inf, f"the result has dtype {dtype}, not {self.dtype}")
+        if result.size == 0:
+            return Verdict(0.0)
+        xp, flat = module_of(result), result.reshape(-1)
+        if self.bound is not None:
+            ratios = self._ratios(widen(flat), dtype)
+        else:
+            differs = bits(flat) != bits(self.value) if dtype == self.dtype else flat != self.value
+            if not differs.any():
+                return Verdict(0.0)
+            ratios = xp.where(differs, math.inf, 0.0)
+        worst = float(ratios.max())
+        return Verdict(worst, self._describe(flat, ratios) if worst > 1 else None)
+
+    def _ratios(self, actual: Array, dtype: str) -> Array:
+        xp, value, allowed = module_of(actual), self.value, finite_or(self.bound, 0.0)
+        error = xp.abs(actual - value)
+        if is_float(dtype):
+            limits = ml_dtypes.finfo(numpy_dtype(dtype))
+            rounding = float(limits.eps) / 2 * (xp.abs(finite_or(value, 0.0)) + allowed)
+            allowed = xp.where(self.bound > 0, allowed + rounding + float(limits.smallest_subnormal), 0.0)
+            # An infinity is right where the true value lies beyond the type's range.
+            short_of_overflow = xp.maximum(float(limits.max) - xp.sign(actual) * value, 0.0)
+            error = xp.where(xp.isinf(actual) & xp.isfinite(value), short_of_overflow, error)
+        exact = (actual == value) | (xp.isnan(actual) & xp.isnan(value)) | (error == 0)
+        return xp.where(exact, 0.0, finite_or(error / allowed, math.inf))
+
+    def _describe(self, flat: Array, ratios: Array) -> str:
+        wrong = ratios > 1
+        at = int(ratios.argmax())
+        got, wanted = (to_host(array[at : at + 1])[0] for array in (flat, self.value))
+        allowed = "" if self.bound is None else f" ± {float(self.bound[at]):.2g}"
+        place = [int(coordinate) for coordinate in np.unravel_index(at, self.shape)]
+        poisoned = flat.dtype == self.poison.dtype and not (wrong & (bits(flat) != bits(self.poison))).any()
+        state = "wrong or unwritten (they hold the poison put there)" if poisoned else "wrong"
+        count = f"{int(wrong.sum()):,} of {flat.size:,} outputs"
+        return f"{count} are {state}; at {place} it gave {got!s}, not {wanted!s}{allowed}"

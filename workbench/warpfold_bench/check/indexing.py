@@ -1,0 +1,108 @@
+"""The true result of each indexing op.
+
+Every op is brought to one form: a table of rows, and for each row of values moved, the number of its table row.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from warpfold_bench.arrays import Array, bits, module_of, widen
+from warpfold_bench.check import arithmetic
+from warpfold_bench.check.arithmetic import accumulator_eps, each, fold_runs, settle
+from warpfold_bench.check.expected import Expected
+from warpfold_bench.inputs import Operands
+from warpfold_bench.spec.case import Case, Shape
+from warpfold_bench.spec.dtypes import is_float
+from warpfold_bench.spec.ops import UFUNC_OF_FOLD
+from warpfold_bench.spec.traffic import moved_shape, output_shape
+
+
+def expect_indexing(case: Case, operands: Operands) -> list[Expected]:
+    """`operands` are as the op sees them."""
+    xp, op, dtype = module_of(operands.x), case.operation, operands.x.dtype
+    by_slices = op.function in ("index_select", "index_add")
+    width = 1
+    if not op.is_along_axis and case.axes:
+        width = math.prod(extent for axis, extent in enumerate(case.shape) if axis not in case.axes)
+
+    def as_rows(array: Array) -> Array:
+        return (xp.moveaxis(bits(array), case.axes[0], 0) if by_slices else bits(array)).reshape(-1, width)
+
+    def flat(rows: Array, shape: Shape) -> Array:
+        if by_slices:
+            (axis,) = case.axes
+            rows = xp.moveaxis(rows.reshape(shape[axis], *shape[:axis], *shape[axis + 1 :]), 0, axis)
+        return rows.reshape(-1)
+
+    table = as_rows(operands.x)
+    cells, in_range = _cells(case, operands.indices, xp)
+    if op.family == "read":
+        picked = table[cells] * in_range[:, None].astype(table.dtype)
+        return [Expected(moved_shape(case), case.dtype, flat(picked, moved_shape(case)).view(dtype))]
+
+    # The destination's own values come first, and the sort is stable, so the last writer is last in its run.
+    updates = xp.flatnonzero(in_range)
+    keys = xp.concatenate([xp.arange(len(table)), cells[updates]])
+    order = np.argsort(keys, kind="stable") if xp is np else xp.argsort(keys)
+    values = xp.concatenate([table, as_rows(operands.src)[updates]])[order].view(dtype)
+    value, bound = _combine(case, keys[order], values)
+    value = flat(value, case.shape) if bound is not None else flat(bits(value), case.shape).view(dtype)
+    return [Expected(output_shape(case), case.dtype, value, None if bound is None else flat(bound, case.shape))]
+
+
+def _cells(case: Case, indices: tuple[Array, ...], xp: Any) -> tuple[Array, Array]:
+    """Flat: the table row of each row of values, and whether it takes part."""
+    index_shape = case.index_shape or ()
+    extents = [case.shape[axis] for axis in case.axes] or [math.prod(case.shape)]
+    in_range = xp.ones(index_shape, "bool")
+    coordinates = []
+    for index, extent in zip(indices, extents, strict=True):
+        position = index.astype("int64")
+        position = xp.where(position < 0, position + extent, position)
+        if case.mode == "drop":
+            in_range &= (position >= 0) & (position < extent)
+        coordinates.append(position % extent if case.mode == "wrap" else xp.clip(position, 0, extent - 1))
+    if case.operation.is_along_axis:
+        along = coordinates[0]
+        coordinates = [
+            along if axis in case.axes else xp.arange(extent).reshape(extent, *[1] * (len(index_shape) - axis - 1))
+            for axis, extent in enumerate(index_shape)
+        ]
+        extents = list(case.shape)
+    cells = xp.zeros(index_shape, "int64")
+    for coordinate, extent in zip(coordinates, extents, strict=True):
+        cells = cells * extent + coordinate
+    return cells.reshape(-1), in_range.reshape(-1)
+
+
+def _combine(case: Case, keys: Array, values: Array) -> tuple[Array, Array | None]:
+    """One row for each distinct key, and its bound if it need not be exact."""
+    xp = module_of(keys)
+
+    def folded(combine: arithmetic.Combine, *parts: Array) -> arithmetic.Parts:
+        return fold_runs(combine, keys, parts)[1]
+
+    if not case.operation.folds:
+        return folded(lambda earlier, later: later, bits(values))[0], None
+    (name,) = case.operation.folds
+    ufunc = getattr(xp, UFUNC_OF_FOLD[name])
+    if not is_float(case.dtype):
+        wraps = name in ("sum", "prod") and case.dtype != "bool"
+        return folded(each(ufunc), bits(values) if wraps else values)[0], None
+    wide = widen(values)
+    if name in ("max", "min"):
+        (value,) = folded(each(ufunc), wide)
+        return value, xp.zeros_like(value)
+    if name == "prod":
+        (roundings,) = folded(each(xp.add), (xp.abs(wide) != 1).astype("float64"))
+        value = settle(*folded(arithmetic.multiply_compensated, wide, xp.zeros_like(wide)))
+        # An atomic product rounds to the element type at every factor.
+        return value, xp.abs(value) * xp.maximum(roundings - 1, 0.0) * arithmetic.eps(case.dtype)
+    (counts,), (magnitude,) = folded(each(xp.add), xp.ones((len(keys), 1))), folded(each(xp.add), xp.abs(wide))
+    if case.dtype == "float64":
+        value = settle(*folded(arithmetic.add_compensated, wide, xp.zeros_like(wide)))
+    else:
+        (value,) = folded(each(xp.add), wide)
+    return value, xp.where(counts > 1, xp.log2(counts) + 16, 0.0) * accumulator_eps(case.dtype) * magnitude

@@ -1,0 +1,73 @@
+"""`warpfold sweep`."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from warpfold_bench.commands.options import CaseFlags, MeasureFlags, flag_groups
+from warpfold_bench.spec.impls import IMPL_GROUPS, IMPLS
+
+if TYPE_CHECKING:
+    from warpfold_bench.store import Row
+
+_INTERRUPTED = 130
+
+
+@dataclass(frozen=True)
+class RunFlags:
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Runs land in DIR/<device SKU>/.")] = Path("results")
+    resume: Annotated[
+        Path | None, typer.Option(metavar="RUN", help="Do what this run, or a folder's latest, still lacks.")
+    ] = None
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on a Dask cluster that has one worker a GPU.")
+    ] = None
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the cases and their memory; run nothing.")] = False
+
+
+@flag_groups
+def sweep(
+    cases: CaseFlags,
+    measure: MeasureFlags,
+    run: RunFlags,
+    impl: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help=f"{', '.join(IMPLS)}, FILE.py:FUNCTION; or a group: {', '.join(IMPL_GROUPS)}."
+        ),
+    ] = None,
+) -> None:
+    """Check and time kernels over ops, dtypes, shapes and axes."""
+    exit_on_failure(run_from_flags(cases, measure, run, impl))
+
+
+def run_from_flags(cases: CaseFlags, measure: MeasureFlags, run: RunFlags, impl: list[str] | None) -> list[list["Row"]]:
+    """The rows of each run that was made."""
+    from warpfold_bench.api import run_to_resume, source_or_resumed
+    from warpfold_bench.engine.runner import run_sweep
+    from warpfold_bench.spec.sweep import make_sweep
+    from warpfold_bench.store import read_run
+
+    keys, resume = asdict(cases) | asdict(measure), run_to_resume(run.resume)
+    planned = make_sweep(source_or_resumed(keys.pop("preset"), resume), **keys, impl=impl)
+    if run.dry_run:
+        from warpfold_bench.spec.listing import list_cases
+
+        for line in list_cases(planned):
+            typer.echo(line)
+        return []
+    from warpfold_bench.views.dashboard import make_progress
+
+    try:
+        paths = run_sweep(planned, out=run.out, resume=resume, scheduler=run.scheduler, progress=make_progress())
+    except KeyboardInterrupt as interrupt:
+        typer.echo(" ".join(["Interrupted.", *getattr(interrupt, "__notes__", [])]), err=True)
+        raise typer.Exit(_INTERRUPTED) from None
+    return [read_run(path)[1] for path in paths]
+
+
+def exit_on_failure(runs: list[list["Row"]]) -> None:
+    if any(row.fails_run for rows in runs for row in rows):
+        raise typer.Exit(1)

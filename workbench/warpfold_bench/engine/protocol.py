@@ -1,0 +1,77 @@
+"""What the runner and a worker say to each other.
+
+The runner sends a request; the worker answers with any number of `Running` and `Row`, and then `Done`, `Refused` or
+`Lost`. Silence for longer than the timeout is a hang.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+from warpfold_bench.spec.case import Case
+from warpfold_bench.spec.sweep import Settings
+from warpfold_bench.store.schema import Ceilings, DeviceInfo
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The first request, answered by a `Station`."""
+
+    settings: Settings
+    impls: tuple[str, ...]
+    user_folds: tuple[str, ...]
+    directory: str
+    """Where relative paths start, if the worker's machine has it."""
+    functions: bytes | None = None
+    """Implementations that are Python objects, pickled by value."""
+    ceilings: Ceilings | None = None
+    """Measured by the worker, unless the run has them already."""
+
+
+@dataclass(frozen=True)
+class Station:
+    """What a worker has to work with."""
+
+    device: DeviceInfo
+    identity: str
+    impls: list[str]
+    timer: str
+    ceilings: Ceilings
+    versions: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Job:
+    case: Case
+    impls: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Compile:
+    jobs: list[Job]
+
+
+@dataclass(frozen=True)
+class ListVariants:
+    cases: tuple[Case, ...]
+
+
+@dataclass(frozen=True)
+class Running:
+    impl: str | None
+
+
+@dataclass(frozen=True)
+class Done:
+    value: Any = None
+
+
+@dataclass(frozen=True)
+class Refused:
+    reason: str
+
+
+@dataclass(frozen=True)
+class Lost:
+    """The worker cannot go on."""
+
+    reason: str

@@ -1,0 +1,1 @@
+"""Timers, the sampling loop over them, and the device's ceilings."""

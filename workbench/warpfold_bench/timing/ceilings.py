@@ -1,0 +1,27 @@
+"""How fast the device can move bytes at all, by the timer that the cases will have."""
+
+from dataclasses import replace
+from functools import partial
+
+from warpfold_bench.devices import Device
+from warpfold_bench.spec.sweep import Settings
+from warpfold_bench.store.schema import Ceilings
+from warpfold_bench.timing.sampling import sample
+from warpfold_bench.timing.subject import Subject
+from warpfold_bench.timing.timers import Timer
+
+_SECONDS_A_SIZE = 0.02
+
+
+def measure_ceilings(device: Device, timer: Timer) -> Ceilings:
+    sizes = device.ceiling_sizes
+    buffer = device.xp.arange(sizes[-1] // 4, dtype="uint32").view("uint8")  # not zeros, which can move faster
+    subjects = {
+        "read": [Subject(partial(device.read, buffer[:size])) for size in sizes],
+        "copy": [Subject(partial(device.copy, buffer[size // 2 : size], buffer[: size // 2])) for size in sizes],
+    }
+    sample(timer, [*subjects["read"], *subjects["copy"]], replace(Settings(), max_time=_SECONDS_A_SIZE))
+    return {
+        kind: [[size, round(subject.median_us, 3)] for size, subject in zip(sizes, each, strict=True)]
+        for kind, each in subjects.items()
+    }
