@@ -6,7 +6,7 @@ from typing import Any
 
 import typer
 
-from warpfold_bench.commands import doctor, explore, export, listing, report, show, sweep, tune
+from warpfold_bench.commands import doctor, explain, explore, export, listing, profile, report, show, sweep, tune
 from warpfold_bench.errors import UsageError
 
 app = typer.Typer(
@@ -39,6 +39,8 @@ register("show", show.show)
 register("explore", explore.explore)
 register("report", report.report)
 register("export", export.export)
+register("explain", explain.explain)
+register("profile", profile.profile)
 register("list", listing.list_names)
 register("doctor", doctor.doctor)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from warpfold_bench.profiling.counters import metric_names, parse_counters
+from warpfold_bench.profiling.counters import parse_counters
 from warpfold_bench.profiling.diagnosis import causes, diagnose
 
 # Real output on an H100: a plain read, CuPy's sum(axis=0) and the two kernels of its sum(), on float32 16384×4096.
@@ -40,9 +40,9 @@ def test_messages_alone_hold_no_kernel():
     assert parse_counters("==PROF== Connected to process 1\n==WARNING== No kernels were profiled.\n") == []
 
 
-def test_dram_counters_follow_the_chip():
-    assert "dram__bytes_read.sum" in metric_names(90)
-    assert "dram__bytes_op_read.sum" in set(metric_names(120)) - set(metric_names(100))
+def test_dram_bytes_may_come_as_one_total():
+    (kernel,) = parse_counters('"ID","Kernel Name","dram__bytes.sum"\n"","","byte"\n"0","k","1,024"\n')
+    assert kernel.dram_bytes == 1024
 
 
 def test_cupy_column_sum_has_too_few_blocks_and_narrow_loads():

@@ -31,4 +31,4 @@ def shared_rows(summaries: Sequence[Summary]) -> pd.DataFrame:
 def device_means(shared: pd.DataFrame, by: str) -> pd.DataFrame:
     """Geometric means of `gbps`, `share` and `speed` for each device and each value of a column."""
     means = geometric_means(shared[["gbps", "share", "speed"]], [shared[by], shared["device"]])
-    return means.loc[shared[by].unique()].reset_index()
+    return means.reindex(shared[by].unique(), level=by).reset_index()

@@ -36,9 +36,13 @@ class Summary:
 
     @cached_property
     def ranked_rows(self) -> pd.DataFrame:
-        """Without the candidates of a tuning run, which `tuning` sums up."""
-        planned = self.rows[~self.rows["impl"].str.startswith(VARIANT_PREFIX)]
-        return planned if (planned["role"] != "peer").any() else self.rows
+        """Of a tuning run's candidates only the planner's choice, which is what an unpinned plan runs."""
+        rows = self.rows
+        is_candidate, is_planned = rows["impl"].str.startswith(VARIANT_PREFIX), rows["planned"].fillna(False)
+        if not is_planned.any():
+            return rows
+        renamed = rows.assign(impl=rows["impl"].mask(is_planned, "warpfold-plan"))
+        return renamed[is_planned | ~is_candidate].drop_duplicates(["key", "impl"])
 
     @cached_property
     def subjects(self) -> pd.DataFrame:
@@ -97,11 +101,17 @@ class Summary:
 
     @cached_property
     def tuning(self) -> pd.DataFrame:
-        """Each tuned case's fastest correct candidate, with `planned_us` and its `gain` over the planner's choice."""
-        candidates = self.rows[self.rows["impl"].str.startswith(VARIANT_PREFIX) & self.rows["counted_us"].notna()]
-        best = candidates.sort_values("counted_us").drop_duplicates("key")
+        """Each tuned case's fastest correct candidate, with `planned_us` and its `gain` over the planner's choice.
+
+        The gain `is_clear` if the confidence intervals of the two times do not meet.
+        """
         frame = self.results.frame
-        planned = frame[(frame["role"] == "ours") & ~frame["impl"].str.startswith(VARIANT_PREFIX)]
-        planned_us = planned.groupby("key")["counted_us"].min().reindex(best["key"]).array
-        best = best.assign(planned_us=planned_us, variant=best["impl"].str.removeprefix(VARIANT_PREFIX))
-        return best.assign(gain=best["planned_us"] / best["counted_us"]).sort_values("gain", ascending=False)
+        planned = frame[frame["planned"].fillna(False)].drop_duplicates("key").set_index("key")
+        candidates = self.rows[self.rows["impl"].str.startswith(VARIANT_PREFIX) & self.rows["key"].isin(planned.index)]
+        best = candidates.dropna(subset="counted_us").sort_values("counted_us").drop_duplicates("key")
+        choice = planned.loc[best["key"]].set_axis(best.index)
+        return best.assign(
+            planned_us=choice["counted_us"],
+            gain=choice["counted_us"] / best["counted_us"],
+            is_clear=best["time_high_us"] < choice["time_low_us"],
+        ).sort_values("gain", ascending=False)

@@ -1,12 +1,15 @@
-"""What the commands that read runs share."""
+"""What the commands that read runs or look at a case share."""
 
+import shlex
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from warpfold_bench.commands.options import Texts
+from warpfold_bench.commands.options import CaseFlags, Texts
+from warpfold_bench.errors import UsageError
+from warpfold_bench.spec.case import Case
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,3 +43,16 @@ class RowFilters:
 
         summaries = [Summary(results, self.select(results.frame)) for results in group_runs(load_runs(runs))]
         return [each for each in summaries if len(each.rows) or each.results.frame.empty] or summaries
+
+
+def named_cases(flags: CaseFlags, most: int) -> tuple[Case, ...]:
+    """For the commands that look at cases one by one, and so have no default preset."""
+    if flags == CaseFlags():
+        raise UsageError("name a case as to `sweep`, such as: --op sum --shape 16384x4096 --axes 0")
+    cases = flags.cases()
+    if len(cases) > most:
+        raise UsageError(
+            f"these flags name {len(cases):,} cases, and this command takes at most {most}; "
+            f"narrow them, as with --only {shlex.quote(cases[0].label)}"
+        )
+    return cases

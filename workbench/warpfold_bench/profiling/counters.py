@@ -46,15 +46,11 @@ _METRIC_OF_FIELD = {
     "blocks_by_shared": "launch__occupancy_limit_shared_mem",
     "blocks_by_warps": "launch__occupancy_limit_warps",
 }
-_DRAM_METRICS = ["dram__bytes_read.sum", "dram__bytes_write.sum"]
-_DRAM_METRICS_SM120 = ["dram__bytes_op_read.sum", "dram__bytes_op_write.sum"]
+# Only the total has one name on every chip, and naming a metric that a chip lacks is an error.
+_DRAM_TOTAL, _DRAM_PARTS = "dram__bytes.sum", ["dram__bytes_read.sum", "dram__bytes_write.sum"]
 _ATOMIC_METRICS = [f"l1tex__t_sectors_pipe_lsu_mem_global_op_{op}.sum" for op in ("atom", "red")]
 
-
-def metric_names(compute_capability: int) -> list[str]:
-    """What to collect on a chip such as 90. Naming a metric that the chip lacks is an error in `ncu`."""
-    dram = _DRAM_METRICS_SM120 if compute_capability >= 120 else _DRAM_METRICS
-    return [*_METRIC_OF_FIELD.values(), *dram, *_ATOMIC_METRICS, *map(_STALL_METRIC.format, STALLS)]
+METRICS = (*_METRIC_OF_FIELD.values(), _DRAM_TOTAL, *_ATOMIC_METRICS, *map(_STALL_METRIC.format, STALLS))
 
 
 @dataclass(frozen=True)
@@ -113,16 +109,12 @@ def _kernel(record: Mapping[str, str]) -> KernelCounters:
         cell = record.get(metric, "").replace(",", "")
         return math.nan if cell in ("", "n/a") else float(cell)
 
-    def total(metrics: list[str]) -> float:
-        collected = [number(metric) for metric in metrics if metric in record]
-        return sum(collected) if collected else math.nan
-
     stalled = {reason: cycles for reason in STALLS if (cycles := number(_STALL_METRIC.format(reason))) > 0}
     ranked = sorted(stalled, key=stalled.__getitem__, reverse=True)
     return KernelCounters(
         name=record["Kernel Name"],
-        dram_bytes=total(_DRAM_METRICS + _DRAM_METRICS_SM120),
-        atomic_sectors=total(_ATOMIC_METRICS),
+        dram_bytes=number(_DRAM_TOTAL) if _DRAM_TOTAL in record else sum(map(number, _DRAM_PARTS)),
+        atomic_sectors=sum(map(number, _ATOMIC_METRICS)),
         stalls=tuple((reason, stalled[reason] / sum(stalled.values())) for reason in ranked),
         **{field: number(metric) for field, metric in _METRIC_OF_FIELD.items()},
     )

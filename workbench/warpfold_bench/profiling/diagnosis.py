@@ -11,7 +11,7 @@ UNIT_SATURATED_PERCENT = 70
 # A launch costs a few microseconds whatever it does; under this, that cost hides every other.
 SHORT_KERNEL_US = 6
 # With half of the warp slots empty, too few loads are in flight to cover the latency of DRAM.
-LOW_OCCUPANCY_PERCENT = 50
+LOW_OCCUPANCY_PERCENT, FEW_WAVES = 50, 0.5
 # A warp of coalesced 4-byte loads touches 4 sectors, one of 16-byte loads 16.
 NARROW_SECTORS, WIDEST_SECTORS = 4.5, 16
 EXCESS_TRAFFIC = 1.5
@@ -62,7 +62,7 @@ def _saturated_units(kernel: KernelCounters) -> Iterator[Cause]:
 
 
 def _idle_slots(kernel: KernelCounters) -> Iterator[Cause]:
-    if kernel.waves * kernel.occupancy_limit_percent < LOW_OCCUPANCY_PERCENT and kernel.waves < 1:
+    if kernel.waves < FEW_WAVES:
         evidence = f"{kernel.blocks:,.0f} on {kernel.sm_count:.0f} SMs, {kernel.waves:.2f} of a wave"
         yield Cause("too few blocks", evidence, "split the work over more blocks")
     if kernel.occupancy_limit_percent < LOW_OCCUPANCY_PERCENT:

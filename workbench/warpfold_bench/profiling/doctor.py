@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from warpfold_bench.devices.detect import has_nvidia_gpu
 from warpfold_bench.profiling import ncu
 
 DRIVER_PARAMETERS = Path("/proc/driver/nvidia/params")
@@ -63,9 +64,9 @@ print(jax.__version__)
 def examine() -> Iterator[Finding]:
     finding, driver = _driver()
     yield finding
-    gpu = driver is not None
+    gpu = driver is not None and has_nvidia_gpu()  # CUDA_VISIBLE_DEVICES may hide it
     cuda = min(driver.cuda_major, 13) if driver else 12
-    install_cuda = f"pip install 'warpfold[cuda{cuda}]'"
+    install_cuda = f"pip install 'cupy-cuda{cuda}x[ctk]' 'cuda-bindings=={cuda}.*'"
     yield _cupy(gpu, install_cuda)
     yield _probed("NVRTC", "cuda-bindings", _NVRTC_PROBE, install_cuda, needed=gpu)
     yield _compiler()

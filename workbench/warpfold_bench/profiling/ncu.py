@@ -3,11 +3,11 @@
 import os
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 
-from warpfold_bench.profiling.counters import KernelCounters, metric_names, parse_counters
+from warpfold_bench.profiling.counters import METRICS, KernelCounters, parse_counters
 
 INSTALL_REMEDY = (
     "Install Nsight Compute, which comes with the CUDA toolkit or alone from "
@@ -18,6 +18,15 @@ PERMISSION_REMEDY = (
     "`options nvidia NVreg_RestrictProfilingToAdminUsers=0` in a file under /etc/modprobe.d and reboot. "
     "See https://developer.nvidia.com/ERR_NVGPUCTRPERM."
 )
+_OPTIONS = {
+    "--config-file": "off",  # a config.ncu-cfg in the user's folders could lock clocks or filter kernels
+    "--page": "raw",
+    "--print-units": "base",
+    "--profile-from-start": "off",
+    "--cache-control": "all",
+    "--clock-control": "none",
+    "--metrics": ",".join(METRICS),
+}
 
 
 class CountersUnavailable(Exception):
@@ -34,39 +43,27 @@ def find_ncu() -> str | None:
     return shutil.which("ncu") or shutil.which("ncu", path=toolkit)
 
 
-def collect_counters(program: Sequence[str], compute_capability: int) -> list[KernelCounters]:
-    """The counters of every kernel that `program` launches between starting and stopping the CUDA profiler."""
+def collect_counters(program: Sequence[str]) -> list[KernelCounters]:
+    """The counters of every kernel that `program` launches between starting and stopping the CUDA profiler.
+
+    The counters come on standard output, so `program` must write only to standard error.
+    """
     ncu = find_ncu()
     if ncu is None:
         raise CountersUnavailable(f"Nsight Compute was not found. {INSTALL_REMEDY}")
-    with tempfile.TemporaryDirectory(prefix="warpfold-ncu-") as folder:
-        log = Path(folder, "counters.csv")  # apart from stdout, where a user's kernel may print
-        log.touch()
-        options = {
-            "--config-file": "off",  # a config.ncu-cfg in the user's folders could lock clocks or filter kernels
-            "--log-file": str(log),
-            "--page": "raw",
-            "--print-units": "base",
-            "--profile-from-start": "off",
-            "--cache-control": "all",
-            "--clock-control": "none",
-            "--metrics": ",".join(metric_names(compute_capability)),
-        }
-        finished = subprocess.run(
-            [ncu, "--csv", *(word for option in options.items() for word in option), *program],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            env={**os.environ, "LC_NUMERIC": "C"},  # ncu groups digits as the locale does
-            encoding="utf-8",
-            errors="replace",
-        )
-        report = log.read_text(encoding="utf-8", errors="replace")
-    if "ERR_NVGPUCTRPERM" in report + finished.stdout:
+    finished = subprocess.run(
+        [ncu, "--csv", *chain.from_iterable(_OPTIONS.items()), *program],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        env={**os.environ, "LC_ALL": "C.UTF-8"},  # so that no locale turns the decimal point into a comma
+        encoding="utf-8",
+        errors="replace",
+    )
+    if "ERR_NVGPUCTRPERM" in finished.stdout + finished.stderr:
         raise CountersUnavailable(f"The driver denies access to the counters (ERR_NVGPUCTRPERM). {PERMISSION_REMEDY}")
-    kernels = parse_counters(report)
+    kernels = parse_counters(finished.stdout)
     if finished.returncode or not kernels:
-        messages = [line for line in report.splitlines() if line.startswith(("==ERROR==", "==WARNING== No kernels"))]
         outcome = f"exited with status {finished.returncode}" if finished.returncode else "saw no kernel"
-        raise ProfileFailed("\n".join([f"Nsight Compute {outcome}.", *finished.stdout.splitlines()[-15:], *messages]))
+        errors = [line for line in finished.stdout.splitlines() if line.startswith("==ERROR==")]
+        raise ProfileFailed("\n".join([f"Nsight Compute {outcome}.", *finished.stderr.splitlines()[-15:], *errors]))
     return kernels

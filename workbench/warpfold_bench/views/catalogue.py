@@ -85,7 +85,9 @@ def _gpus() -> Iterator[Sheet]:
 
 
 def _runs(directory: Path) -> Iterator[Sheet]:
-    records = [{"Run": str(path), "Rows": run_progress(path)} for path in find_runs(directory)]
+    records: list[dict[str, str | Cell]] = [
+        {"Run": str(path), "Rows": run_progress(path)} for path in find_runs(directory)
+    ]
     remark = "oldest first" if records else f"none under {directory}/; `warpfold sweep` makes one"
     yield Sheet.of("Runs", records, ("Run",), remark)
 

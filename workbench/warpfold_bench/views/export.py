@@ -16,8 +16,9 @@ _MARKDOWN_NUMBERS = ("time_us", "gbps", "ceiling_fraction", "error_ratio")
 
 def to_csv(frame: pd.DataFrame) -> bytes:
     """With a byte-order mark, without which Excel misreads every character outside ASCII."""
-    texts = {name: frame[name].str.replace(_FORMULA_START, r"'\1", regex=True) for name in frame.select_dtypes("str")}
-    safe = frame.assign(**{str(name): column for name, column in texts.items()})
+    safe = frame.copy()
+    for name in frame.columns[frame.dtypes == "str"]:
+        safe[name] = frame[name].str.replace(_FORMULA_START, r"'\1", regex=True)
     safe["samples_us"] = [json.dumps(samples) for samples in frame["samples_us"]]
     return safe[["run", *frame.columns.drop("run")]].to_csv(index=False, lineterminator="\r\n").encode("utf-8-sig")
 

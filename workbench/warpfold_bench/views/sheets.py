@@ -7,6 +7,7 @@ import pandas as pd
 from warpfold_bench.analysis.devices import device_means
 from warpfold_bench.analysis.results import Results
 from warpfold_bench.analysis.summary import Summary
+from warpfold_bench.spec.impls import VARIANT_PREFIX
 from warpfold_bench.views import formats
 from warpfold_bench.views.formats import MISSING, Record
 from warpfold_bench.views.sheet import Cell, Sheet, Tone
@@ -176,8 +177,8 @@ def tuning(summary: Summary, count: int) -> Sheet:
             "Case": row["title"],
             "Planner": formats.duration(row["planned_us"]),
             "Best": formats.duration(row["counted_us"]),
-            "Gain": speedup_cell(row["gain"]),
-            "variant=": row["variant"],
+            "Gain": speedup_cell(row["gain"]) if row["is_clear"] else Cell("within noise", "quiet"),
+            "variant=": row["impl"].removeprefix(VARIANT_PREFIX),
         }
         for row in summary.tuning.head(count).to_dict("records")
     ]

@@ -13,21 +13,24 @@ from rich.console import Group
 from rich.text import Text
 from textual import work
 from textual.app import ComposeResult
-from textual.binding import BindingType
+from textual.binding import Binding, BindingType
 from textual.containers import VerticalScroll
 from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Footer, Input, Static
 
+from warpfold.architectures import ARCHITECTURES
 from warpfold_bench.analysis.results import Results
 from warpfold_bench.analysis.summary import subject_rows
 from warpfold_bench.spec.case import Case
+from warpfold_bench.spec.impls import EMULATOR_IMPL, VARIANT_PREFIX
 from warpfold_bench.spec.ops import is_user_fold
-from warpfold_bench.views import formats
+from warpfold_bench.store import Header
+from warpfold_bench.views import formats, sheets
 from warpfold_bench.views.dashboard import SAVED_TO
-from warpfold_bench.views.explorer.details import details_view, explain_flags
+from warpfold_bench.views.details import row_facts
 from warpfold_bench.views.formats import Record
-from warpfold_bench.views.terminal import STYLES, heading, text
+from warpfold_bench.views.terminal import STYLES, heading, sheet_view, text
 
 FirstAction = Literal["edit", "measure", "profile"] | None
 
@@ -52,11 +55,23 @@ async def command_lines(arguments: list[str], width: int) -> AsyncIterator[Text]
             process.send_signal(signal.SIGINT)  # as Ctrl-C, so that a sweep stops its worker
 
 
+def explain_flags(header: Header, row: Record) -> list[str]:
+    """Plan for the GPU that the run was made on, whatever this machine has."""
+    device = "emulator" if row["impl"] == EMULATOR_IMPL else header.device.kind
+    alike = {name: spec for name, spec in ARCHITECTURES.items() if spec.arch == header.device.architecture}
+    if device == "cuda" and alike:
+        device = min(
+            alike, key=lambda name: (alike[name].sm_count != header.device.processors, name not in header.device.sku)
+        )
+    variant = ["--variant", row["impl"].removeprefix(VARIANT_PREFIX)] if row["impl"].startswith(VARIANT_PREFIX) else []
+    return [*Case.from_row(row).flags, "--device", device, *variant]
+
+
 class CaseScreen(Screen[None]):
     AUTO_FOCUS = "VerticalScroll"
     BINDINGS: ClassVar[list[BindingType]] = [
         ("m", "measure", "Measure again"),
-        ("e", "edit", "Edit"),
+        Binding("e", "edit", "Edit", priority=True),
         ("p", "profile", "Profile"),
         ("x", "explain", "Explain"),
         ("escape", "back", "Back"),
@@ -84,7 +99,8 @@ class CaseScreen(Screen[None]):
         editor.display = False
         yield editor
         with VerticalScroll():
-            yield Static(details_view(self.results, self.row), id="details")
+            yield Static(row_facts(self.results.header, self.row), id="details")
+            yield Static(sheet_view(sheets.rivals(self.results, self.row["key"])), id="rivals")
             yield Static(id="output")
         yield Footer()
 
@@ -109,7 +125,8 @@ class CaseScreen(Screen[None]):
     def action_edit(self) -> None:
         editor = self.query_one(Input)
         editor.display = True
-        editor.focus().cursor_position = 0
+        editor.cursor_position = 0
+        self.set_focus(editor)
 
     def action_back(self) -> None:
         if self.query_one(Input).display:

@@ -61,7 +61,7 @@ FIELDS = (
 class RowsScreen(Screen[None]):
     AUTO_FOCUS = "DataTable"
     BINDINGS: ClassVar[list[BindingType]] = [
-        ("slash", "focus_filter", "Filter"),
+        Binding("slash", "focus_filter", "Filter", priority=True),  # else keys typed at once would act as commands
         ("s", "sort(1)", "Sort"),
         Binding("S", "sort(-1)", show=False),
         ("r", "reverse", "Reverse"),
@@ -120,7 +120,7 @@ class RowsScreen(Screen[None]):
         self.action_open(None)
 
     def action_focus_filter(self) -> None:
-        self.query_one(Input).focus()
+        self.set_focus(self.query_one(Input))
 
     def action_back(self) -> None:
         if self.query_one(Input).has_focus:

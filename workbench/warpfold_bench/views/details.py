@@ -7,22 +7,20 @@ import numpy as np
 import pandas as pd
 from rich.console import Group
 
-from warpfold_bench.analysis.results import Results
-from warpfold_bench.spec.case import Case
-from warpfold_bench.spec.impls import EMULATOR_IMPL, VARIANT_PREFIX
-from warpfold_bench.store import Header
-from warpfold_bench.views import formats, sheets
+from warpfold_bench.store import FAILURES, Header
+from warpfold_bench.views import formats
 from warpfold_bench.views.formats import Record
-from warpfold_bench.views.terminal import cell_text, facts, sheet_view, text
+from warpfold_bench.views.sheet import Tone
+from warpfold_bench.views.terminal import STYLES, facts, text
 
 _BARS = "_▁▂▃▄▅▆▇█"
 _BINS = 32
 
 
-def details_view(results: Results, row: Record) -> Group:
-    status = cell_text(sheets.status_cell(row)) + text(f": {row['reason']}" if row["reason"] else "")
-    known = [(name, value) for name, value in _facts(results.header, row) if value]
-    return Group(status, facts(known), "", sheet_view(sheets.rivals(results, row["key"])))
+def row_facts(header: Header, row: Record) -> Group:
+    tone: Tone = "good" if row["status"] == "ok" else "bad" if row["status"] in FAILURES else "warning"
+    status = text(row["status"], STYLES[tone]) + text(f": {row['reason']}" if row["reason"] else "")
+    return Group(status, facts((name, value) for name, value in _facts(header, row) if value))
 
 
 def histogram(samples: Sequence[float]) -> str:
@@ -41,7 +39,8 @@ def _facts(header: Header, row: Record) -> Iterator[tuple[str, str]]:
     yield "Device", "; ".join(filter(None, [header.device.sku, formats.timing(header), formats.device_mark(header)]))
     if has("time_us"):
         interval = f" (95%: {time('time_low_us')} to {time('time_high_us')})" if has("time_low_us") else ""
-        yield "Time", f"{time('time_us')}{interval}, {formats.figure(row['gbps'])} GB/s"
+        yield "Time", time("time_us") + interval
+        yield "Speed", f"{formats.figure(row['gbps'])} GB/s, {formats.percent(row['ceiling_fraction'])} of the ceiling"
     if samples := row["samples_us"]:
         yield "Samples", f"{histogram(samples)}, {len(samples):,} in all"
     if has("bytes"):
@@ -54,7 +53,7 @@ def _facts(header: Header, row: Record) -> Iterator[tuple[str, str]]:
         yield "Error", f"{formats.error(row['error_ratio'])} of its bound{repeats}"
     if has("latency_us"):
         waits = "; waits for the stream" if has("waits") and row["waits"] else ""
-        yield "Call", f"{time('latency_us')} to completion{waits}"
+        yield "Call", f"returns in {time('host_us')}, done in {time('latency_us')}{waits}"
     if has("scratch_bytes"):
         yield "Scratch", formats.size(row["scratch_bytes"])
     if has("sm_clock_mhz"):
@@ -65,17 +64,3 @@ def _facts(header: Header, row: Record) -> Iterator[tuple[str, str]]:
         )
     yield "Kernel", row["kernel_sku"]
     yield "Repeat", formats.repeat_command(row)
-
-
-def explain_flags(header: Header, row: Record) -> list[str]:
-    """Plan for the GPU that the run was made on, whatever this machine has."""
-    from warpfold.architectures import ARCHITECTURES
-
-    device = "emulator" if row["impl"] == EMULATOR_IMPL else header.device.kind
-    alike = {name: spec for name, spec in ARCHITECTURES.items() if spec.arch == header.device.architecture}
-    if device == "cuda" and alike:
-        device = min(
-            alike, key=lambda name: (alike[name].sm_count != header.device.processors, name not in header.device.sku)
-        )
-    variant = ["--variant", row["impl"].removeprefix(VARIANT_PREFIX)] if row["impl"].startswith(VARIANT_PREFIX) else []
-    return [*Case.from_row(row).flags, "--device", device, *variant]
