@@ -6,7 +6,19 @@ from typing import Any
 
 import typer
 
-from warpfold_bench.commands import doctor, explain, explore, export, listing, profile, report, show, sweep, tune
+from warpfold_bench.commands import (
+    compare,
+    doctor,
+    explain,
+    explore,
+    export,
+    listing,
+    profile,
+    report,
+    show,
+    sweep,
+    tune,
+)
 from warpfold_bench.errors import UsageError
 
 app = typer.Typer(
@@ -39,6 +51,7 @@ register("show", show.show)
 register("explore", explore.explore)
 register("report", report.report)
 register("export", export.export)
+register("compare", compare.compare)
 register("explain", explain.explain)
 register("profile", profile.profile)
 register("list", listing.list_names)

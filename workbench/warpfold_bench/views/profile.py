@@ -8,12 +8,11 @@ from rich.console import Console, RenderableType
 
 from warpfold_bench.devices.detect import has_nvidia_gpu
 from warpfold_bench.engine.runner import run_sweep
-from warpfold_bench.impls.ours import variant_of
 from warpfold_bench.profiling.attributes import Kernel, plan_case, read_timing
 from warpfold_bench.profiling.ncu import CountersUnavailable, ProfileFailed, collect_counters
 from warpfold_bench.profiling.target import target_command
 from warpfold_bench.spec.case import Case
-from warpfold_bench.spec.impls import IMPLS, role_of
+from warpfold_bench.spec.impls import IMPLS, role_of, variant_of
 from warpfold_bench.spec.sweep import Settings, make_sweep
 from warpfold_bench.store import Header, Row, read_run
 from warpfold_bench.store.frame import to_frame

@@ -23,7 +23,7 @@ from warpfold.architectures import ARCHITECTURES
 from warpfold_bench.analysis.results import Results
 from warpfold_bench.analysis.summary import subject_rows
 from warpfold_bench.spec.case import Case
-from warpfold_bench.spec.impls import EMULATOR_IMPL, VARIANT_PREFIX
+from warpfold_bench.spec.impls import EMULATOR_IMPL, variant_of
 from warpfold_bench.spec.ops import is_user_fold
 from warpfold_bench.store import Header
 from warpfold_bench.views import formats, sheets
@@ -63,8 +63,8 @@ def explain_flags(header: Header, row: Record) -> list[str]:
         device = min(
             alike, key=lambda name: (alike[name].sm_count != header.device.processors, name not in header.device.sku)
         )
-    variant = ["--variant", row["impl"].removeprefix(VARIANT_PREFIX)] if row["impl"].startswith(VARIANT_PREFIX) else []
-    return [*Case.from_row(row).flags, "--device", device, *variant]
+    variant = variant_of(row["impl"])
+    return [*Case.from_row(row).flags, "--device", device, *(["--variant", variant] if variant else [])]
 
 
 class CaseScreen(Screen[None]):
