@@ -35,7 +35,8 @@ def sweep(
 
     run = run_to_resume(resume)
     if isinstance(source, Sweep):
-        source, keys = source.keys, {"impl": [source.functions.get(name, name) for name in source.impls], **keys}
+        keys.setdefault("impl", [source.functions.get(name, name) for name in source.impls])
+        source = source.keys
     planned = make_sweep(source_or_resumed(source, run), **keys)
     return load(run_sweep(planned, out=Path(out), resume=run, scheduler=scheduler, progress=progress))
 

@@ -34,8 +34,13 @@ def assign(destination: Array, source: Array) -> None:
     module_of(destination).copyto(bits(destination), bits(source))
 
 
+def any_set(mask: Array) -> bool:
+    """CuPy ships a compiled `max`, but takes seconds to compile `any`."""
+    return bool(mask.size and mask.view("uint8").max())
+
+
 def same_bits(left: Array, right: Array) -> bool:
-    return left.shape == right.shape and left.dtype == right.dtype and not (bits(left) != bits(right)).any()
+    return left.shape == right.shape and left.dtype == right.dtype and not any_set(bits(left) != bits(right))
 
 
 def to_host(array: Array) -> np.ndarray[Any, Any]:
@@ -54,7 +59,7 @@ def widen(array: Array) -> Array:
     if array.dtype.name == "float32":
         magnitude = bits(array) & 0x7FFFFFFF
         subnormal = (magnitude > 0) & (magnitude < 0x00800000)
-        if subnormal.any():
+        if any_set(subnormal):
             xp = module_of(array)
             sign = xp.where(bits(array) != magnitude, -1.0, 1.0)
             return xp.where(subnormal, sign * magnitude * 2.0**-149, wide)

@@ -7,10 +7,9 @@ from functools import cached_property
 import ml_dtypes
 import numpy as np
 
-from warpfold_bench.arrays import Array, bits, module_of, narrow, numpy_dtype, to_host, widen
+from warpfold_bench.arrays import Array, any_set, bits, module_of, narrow, numpy_dtype, to_host, widen
 from warpfold_bench.check.arithmetic import finite_or
 from warpfold_bench.spec.case import Shape
-from warpfold_bench.spec.dtypes import DTYPES, is_float
 
 
 @dataclass(frozen=True)
@@ -31,8 +30,6 @@ class Expected:
     """Flat. With a bound, float64; without, in `dtype`, and a result must have the very same bits."""
     bound: Array = None
     """The error allowed before the one rounding to `dtype`; where it is 0, not even that."""
-    dtype_is_fixed: bool = True
-    """False for a user's instruction, whose result has whatever type its struct gives."""
 
     @cached_property
     def poison(self) -> Array:
@@ -46,31 +43,31 @@ class Expected:
         dtype = result.dtype.name
         if result.shape != self.shape:
             return Verdict(math.inf, f"the result has shape {result.shape}, not {self.shape}")
-        if dtype not in DTYPES or (self.dtype_is_fixed and dtype != self.dtype):
+        if dtype != self.dtype:
             return Verdict(math.inf, f"the result has dtype {dtype}, not {self.dtype}")
         if result.size == 0:
             return Verdict(0.0)
         xp, flat = module_of(result), result.reshape(-1)
         if self.bound is not None:
-            ratios = self._ratios(widen(flat), dtype)
+            with np.errstate(all="ignore"):
+                ratios = self._ratios(widen(flat))
         else:
-            differs = bits(flat) != bits(self.value) if dtype == self.dtype else flat != self.value
-            if not differs.any():
+            differs = bits(flat) != bits(self.value)
+            if not any_set(differs):
                 return Verdict(0.0)
             ratios = xp.where(differs, math.inf, 0.0)
         worst = float(ratios.max())
         return Verdict(worst, self._describe(flat, ratios) if worst > 1 else None)
 
-    def _ratios(self, actual: Array, dtype: str) -> Array:
-        xp, value, allowed = module_of(actual), self.value, finite_or(self.bound, 0.0)
-        error = xp.abs(actual - value)
-        if is_float(dtype):
-            limits = ml_dtypes.finfo(numpy_dtype(dtype))
-            rounding = float(limits.eps) / 2 * (xp.abs(finite_or(value, 0.0)) + allowed)
-            allowed = xp.where(self.bound > 0, allowed + rounding + float(limits.smallest_subnormal), 0.0)
-            # An infinity is right where the true value lies beyond the type's range.
-            short_of_overflow = xp.maximum(float(limits.max) - xp.sign(actual) * value, 0.0)
-            error = xp.where(xp.isinf(actual) & xp.isfinite(value), short_of_overflow, error)
+    def _ratios(self, actual: Array) -> Array:
+        xp, value, limits = module_of(actual), self.value, ml_dtypes.finfo(numpy_dtype(self.dtype))
+        bound = finite_or(self.bound, 0.0)
+        rounding = float(limits.eps) / 2 * (xp.abs(finite_or(value, 0.0)) + bound) + float(limits.smallest_subnormal)
+        allowed = xp.where(self.bound > 0, bound + rounding, 0.0)
+        # An infinity is right where a rounded value lies beyond the type's range.
+        overflowed = xp.isinf(actual) & xp.isfinite(value) & (allowed > 0)
+        short_of_overflow = xp.maximum(float(limits.max) - xp.sign(actual) * value, 0.0)
+        error = xp.where(overflowed, short_of_overflow, xp.abs(actual - value))
         exact = (actual == value) | (xp.isnan(actual) & xp.isnan(value)) | (error == 0)
         return xp.where(exact, 0.0, finite_or(error / allowed, math.inf))
 
@@ -80,7 +77,7 @@ class Expected:
         got, wanted = (to_host(array[at : at + 1])[0] for array in (flat, self.value))
         allowed = "" if self.bound is None else f" ± {float(self.bound[at]):.2g}"
         place = [int(coordinate) for coordinate in np.unravel_index(at, self.shape)]
-        poisoned = flat.dtype == self.poison.dtype and not (wrong & (bits(flat) != bits(self.poison))).any()
+        poisoned = not any_set(wrong & (bits(flat) != bits(self.poison)))
         state = "wrong or unwritten (they hold the poison put there)" if poisoned else "wrong"
         count = f"{int(wrong.sum()):,} of {flat.size:,} outputs"
         return f"{count} are {state}; at {place} it gave {got!s}, not {wanted!s}{allowed}"

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from warpfold_bench.arrays import Array, bits, copy_of, from_host, module_of, to_host, widen
+from warpfold_bench.arrays import Array, bits, copy_of, from_host, module_of, numpy_dtype, to_host, widen
 from warpfold_bench.check import arithmetic
 from warpfold_bench.check.arithmetic import accumulator_eps, finite_or, fold, fold_rows, settle
 from warpfold_bench.check.expected import Expected
+from warpfold_bench.errors import Unsupported
 from warpfold_bench.impls.user import load_instruction
 from warpfold_bench.spec.case import Case
 from warpfold_bench.spec.dtypes import is_float
@@ -28,6 +29,7 @@ def expect_reduction(case: Case, x: Array, block_items: int) -> list[Expected]:
         arranged = bits(x).transpose(*(axis for axis in range(x.ndim) if axis not in case.axes), *case.axes)
     matrix = arranged.reshape(math.prod(shape), length).view(x.dtype)
 
+    dtypes = {name: _result_dtype(name, case.dtype) for name in case.operation.folds}
     step = max(1, block_items // max(1, length))
     answers: dict[str, list[Answer]] = {name: [] for name in case.operation.folds}
     for start in range(0, max(1, len(matrix)), step):
@@ -39,13 +41,18 @@ def expect_reduction(case: Case, x: Array, block_items: int) -> list[Expected]:
     for name in case.operation.folds:
         values, bounds = zip(*answers[name], strict=True)
         value, bound = xp.concatenate(values), None if bounds[0] is None else xp.concatenate(bounds)
-        dtype = value.dtype.name if is_user_fold(name) and bound is None else result_dtype(name, case.dtype)
-        if bound is None:
-            value = value.astype(dtype)
-        elif not is_float(dtype):
-            dtype = "float64"
-        expected.append(Expected(shape, dtype, value, bound, dtype_is_fixed=not is_user_fold(name)))
+        dtype = dtypes[name]
+        expected.append(Expected(shape, dtype, value.astype(dtype) if bound is None else value, bound))
     return expected
+
+
+def _result_dtype(name: str, dtype: str) -> str:
+    if not is_user_fold(name):
+        return result_dtype(name, dtype)
+    instruction = load_instruction(name)
+    if numpy_dtype(dtype) not in instruction.dtypes:
+        raise Unsupported(f"{instruction.name} does not take {dtype}")
+    return str(instruction.output_type(numpy_dtype(dtype)).name)
 
 
 def _of_nothing(name: str, case: Case, rows: "_Rows") -> Answer:
@@ -53,15 +60,20 @@ def _of_nothing(name: str, case: Case, rows: "_Rows") -> Answer:
     empty: dict[str, float] = {"prod": 1, "all": 1, "bitwise_and": -1, "logsumexp": -math.inf}
     empty |= dict.fromkeys(("mean", "var", "std"), math.nan)
     if name in ("max", "min"):  # only reduce_to has these
-        limits: Any = (
-            None if dtype in ("float16", "bfloat16", "bool") else (np.finfo if is_float(dtype) else np.iinfo)(dtype)
-        )
-        bottom, top = (limits.min, limits.max) if limits else (0, 1) if dtype == "bool" else (-math.inf, math.inf)
-        empty |= {"max": bottom, "min": top}
+        empty["max"], empty["min"] = _empty_extremes(dtype)
     value = np.full(len(rows.native), empty.get(name, 0))
     if is_float(dtype):
         return rows.xp.asarray(value.astype("float64")), rows.xp.zeros(len(value))
     return rows.xp.asarray(value.astype(dtype)), None
+
+
+def _empty_extremes(dtype: str) -> tuple[Any, Any]:
+    if dtype in ("float16", "bfloat16"):
+        return -math.inf, math.inf
+    if dtype == "bool":
+        return False, True
+    limits = np.finfo(dtype) if is_float(dtype) else np.iinfo(dtype)
+    return limits.min, limits.max
 
 
 class _Rows:
@@ -163,7 +175,7 @@ class _Rows:
         value = np.ascontiguousarray(reference(values))
         if value.shape != (len(values),):
             raise ValueError(f"the reference of {name} gave shape {value.shape} for {len(values)} rows")
-        if not is_float(value.dtype.name):
+        if not is_float(_result_dtype(name, self.dtype)):
             return from_host(self.xp, value), None
         # The reference of the magnitudes stands in for the conditioning: it is Σ|x| for a sum, and max |x| for a max.
         value = value.astype("float64")

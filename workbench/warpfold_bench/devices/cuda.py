@@ -104,7 +104,7 @@ class CudaDevice:
     def peak_bytes(self, call: Callable[[], object]) -> int:
         with _PeakHook() as hook:
             call()
-        return hook.peak
+        return int(hook.peak)
 
     def clocks(self) -> dict[str, Any]:
         found: dict[str, Any] = {}

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 
 from warpfold_bench.devices.device import Device
 from warpfold_bench.errors import UsageError
@@ -31,14 +30,16 @@ def has_nvidia_gpu() -> bool:
 
 def has_compiler() -> bool:
     """Whether the emulator has a C++ compiler to use."""
-    names = os.environ.get("CXX", "").split()[:1] or ["c++", "g++", "clang++"]
-    return any(map(shutil.which, names))
+    from warpfold.emulator import find_compiler
+
+    return find_compiler() is not None
 
 
 def open_device(name: str = "auto") -> Device:
     """`auto`, `cuda`, `cuda:N`, `cpu` or `emulator`. Raises `UsageError`, with the remedy, where it cannot be had."""
     if name == "auto":
-        name = "cuda" if has_nvidia_gpu() else "emulator" if os.environ.get(EMULATE_VARIABLE) == "1" else "cpu"
+        emulate = os.environ.get(EMULATE_VARIABLE, "") not in ("", "0")
+        name = "emulator" if emulate else "cuda" if has_nvidia_gpu() else "cpu"
     if name.startswith("cuda"):
         return _open_gpu(int(name.partition(":")[2] or 0))
     if name == "emulator" and not has_compiler():

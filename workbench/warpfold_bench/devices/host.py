@@ -17,7 +17,7 @@ import psutil
 from warpfold_bench.devices.device import Generator, sku_of
 from warpfold_bench.store import DeviceInfo
 
-_FLUSH_BYTES = 32 * 2**20  # clears a core's own caches; a server's shared last level may be larger
+_FLUSH_BYTES = 64 * 2**20  # twice a usual last-level cache; a large server's is only partly cleared
 
 
 class HostDevice:

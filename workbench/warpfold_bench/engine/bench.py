@@ -15,10 +15,11 @@ from warpfold_bench.check.checker import Checker, Outcome
 from warpfold_bench.devices import Device
 from warpfold_bench.engine.protocol import Job
 from warpfold_bench.impls.call import Call
+from warpfold_bench.impls.plans import plan_for
 from warpfold_bench.impls.registry import bind, is_refusal
 from warpfold_bench.impls.user import describe
 from warpfold_bench.spec.case import Case
-from warpfold_bench.spec.impls import VARIANT_PREFIX, role_of
+from warpfold_bench.spec.impls import VARIANT_PREFIX, role_of, variant_of
 from warpfold_bench.spec.sweep import Settings
 from warpfold_bench.spec.traffic import memory_bytes, needed_bytes, sector_bytes
 from warpfold_bench.store.schema import Ceilings, Row, Status, ceiling_us
@@ -63,7 +64,8 @@ class Bench:
                     checker = self._checker(case)
             except Exception as error:
                 status, reason = self._failure("", error)
-                yield from (self._row(case, impl, status, f"no inputs or reference: {reason}") for impl in job.impls)
+                reason = f"while making the inputs or the reference: {reason}" if status == "error" else reason
+                yield from (self._row(case, impl, status, reason) for impl in job.impls)
                 return
             entries = []
             for impl in job.impls:
@@ -81,22 +83,14 @@ class Bench:
 
     def compile(self, jobs: Sequence[Job]) -> None:
         """Fills the kernel cache, on every core, while nothing is being timed."""
-        if not any(role_of(impl) == "ours" for job in jobs for impl in job.impls):
+        if self.device.info.kind != "cuda":
             return
-        from warpfold_bench.impls.ours import backend_of, variant_of
-        from warpfold_bench.impls.plans import plan_for
-
-        wanted = {
-            (job.case, backend, variant_of(impl))
-            for job in jobs
-            for impl in job.impls
-            if role_of(impl) == "ours" and (backend := backend_of(impl, self.device)) != "cpu"
-        }
+        wanted = {(job.case, variant_of(impl)) for job in jobs for impl in job.impls if role_of(impl) == "ours"}
         # Whatever fails here fails again when its case is measured, and is reported there.
         plans = {}
-        for arguments in wanted:
+        for case, variant in wanted:
             with contextlib.suppress(Exception):
-                plan = plan_for(*arguments)
+                plan = plan_for(case, "cuda", variant)
                 plans[plan.source] = plan
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             for compiled in [pool.submit(plan.compile) for plan in plans.values()]:
@@ -105,8 +99,6 @@ class Bench:
 
     def variants(self, cases: Sequence[Case]) -> list[list[str]]:
         """For each case, an implementation for each of the planner's candidates, its own choice first."""
-        from warpfold_bench.impls.plans import plan_for
-
         found = []
         for case in cases:
             self.announce(None)
@@ -134,7 +126,7 @@ class Bench:
             self._row(case, impl, "wrong" if fault else "ok", fault),
             kernel_sku=call.plan and str(call.plan.sku),
             variant=call.plan and call.plan.variant,
-            planned=call.plan.variant == call.plan.variants[0] if impl.startswith(VARIANT_PREFIX) else None,
+            planned=call.plan.variant == call.plan.variants[0] if call.plan and variant_of(impl) else None,
             error_ratio=_rounded(ratio) if math.isfinite(ratio) else None,
             repeatable=outcome.repeatable,
             first_call_ms=_rounded(outcome.first_call_ms, 3) if call.timed else None,
@@ -152,7 +144,8 @@ class Bench:
                 # The others start afresh, so that they are still sampled side by side.
                 failed = [entry for entry in entries if self._running in (entry.row.impl, None)]
                 status, reason = self._failure("", error)
-                yield from (replace(entry.row, status=status, reason=f"while timed: {reason}") for entry in failed)
+                for row in (entry.row for entry in failed):
+                    yield row if row.status == "wrong" else replace(row, status=status, reason=f"while timed: {reason}")
                 entries = [entry for entry in entries if entry not in failed]
                 for entry in entries:
                     entry.subject.forget_samples()
@@ -162,7 +155,7 @@ class Bench:
 
     def _confirm_winner(self, entries: list[_Entry]) -> None:
         """The fastest of many candidates owes part of its lead to luck, so it is measured anew beside the first."""
-        variants = [e.subject for e in entries if e.row.impl.startswith(VARIANT_PREFIX) and e.row.status == "ok"]
+        variants = [e.subject for e in entries if variant_of(e.row.impl) and e.row.status == "ok"]
         confirmed = variants[:1]
         while variants and (winner := min(variants, key=lambda subject: subject.median_us)) not in confirmed:
             confirmed.append(winner)

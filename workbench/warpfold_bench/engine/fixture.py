@@ -42,7 +42,7 @@ class KernelBenchmark:
     """Like pytest-benchmark's own fixture, it measures one thing a test."""
 
     def __init__(self, benchmark: Any, clock: VirtualClock, bench: Bench) -> None:
-        self._benchmark, self._clock, self._bench = benchmark, clock, bench
+        self.benchmark, self._clock, self._bench = benchmark, clock, bench
         self.device = bench.device.info
         self.xp = bench.device.xp
         """CuPy or NumPy, for making inputs."""
@@ -54,7 +54,7 @@ class KernelBenchmark:
         subject = Subject(partial(function, *args, **kwargs))
         result = subject.run()
         self._name_kernel(function, args, kwargs)
-        if self._benchmark.enabled:
+        if self.benchmark.enabled:
             sample(self._bench.timer, [subject], self._bench.settings)
             self.record(subject.samples_us)
         return result
@@ -97,7 +97,7 @@ class KernelBenchmark:
         def advance() -> None:
             self._clock.seconds += next(remaining, 0.0) / 1e6
 
-        self._benchmark.pedantic(advance, rounds=len(samples_us))
+        self.benchmark.pedantic(advance, rounds=len(samples_us))
 
     def _name_kernel(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if (getattr(function, "__module__", None) or "").partition(".")[0] != "warpfold":

@@ -14,7 +14,7 @@ from warpfold_bench.spec.case import Case
 from warpfold_bench.store import Row
 
 _CONNECT_TIMEOUT_S = 15
-_POLL_S = 0.2
+_POLL_S = 1  # a task that is tied to a dead worker never ends, so the workers are counted too
 _MAX_SHARD = 8  # enough kernels to compile in parallel, and few enough to lose with a worker
 _SHARDS_A_WORKER = 4
 
@@ -42,6 +42,7 @@ class _Fleet:
     def __init__(self, client: Any, setup: Setup) -> None:
         self._client, self._setup, self._token = client, setup, uuid.uuid4().hex
         self._running: dict[str, Any] = {}
+        self._something_ended = threading.Event()
 
     def addresses(self) -> list[str]:
         return sorted(self._client.nthreads())
@@ -49,14 +50,13 @@ class _Fleet:
     def start(self, address: str, action: Callable[[Supervisor], Any]) -> None:
         arguments = (self._token, self._setup, action)
         self._running[address] = self._client.submit(_on_worker, *arguments, workers=[address], pure=False)
+        self._running[address].add_done_callback(lambda _: self._something_ended.set())
 
     def outcomes(self) -> Iterator[tuple[str, Any]]:
         """Each started worker's address and result as it ends, until none is running; None if the worker is gone."""
-        from distributed import wait
-
         while self._running:
-            with contextlib.suppress(TimeoutError):
-                wait(list(self._running.values()), timeout=_POLL_S, return_when="FIRST_COMPLETED")
+            self._something_ended.wait(_POLL_S)
+            self._something_ended.clear()
             alive = self.addresses()
             for address, future in list(self._running.items()):
                 if address in alive and not future.done():

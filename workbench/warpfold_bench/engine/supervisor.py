@@ -17,6 +17,7 @@ from warpfold_bench.spec.traffic import needed_bytes
 from warpfold_bench.store import Row, Status
 
 _START_TIMEOUT_S = 600  # imports, a CUDA context and the ceilings, perhaps from a cold network disk
+_EXIT_TIMEOUT_S = 10
 _COMPILE_AHEAD = 64
 
 
@@ -28,6 +29,7 @@ class WorkerDied(Exception):
 
 class _Process:
     def __init__(self) -> None:
+        self._busy = False
         self.connection, theirs = Pipe()
         with theirs:
             self.popen = subprocess.Popen(
@@ -41,6 +43,7 @@ class _Process:
 
     def ask(self, request: object, timeout: float) -> Iterator[Any]:
         """The worker's messages, up to and with `Done`."""
+        self._busy = True
         try:
             self.connection.send(request)
             while self.connection.poll(timeout):
@@ -49,22 +52,26 @@ class _Process:
                     raise UsageError(message.reason)
                 if isinstance(message, Lost):
                     raise WorkerDied("crashed", message.reason)
+                self._busy = not isinstance(message, Done)
                 yield message
-                if isinstance(message, Done):
+                if not self._busy:
                     return
         except (EOFError, ConnectionError):
             raise WorkerDied("crashed", self._cause_of_death()) from None
         raise WorkerDied("timeout", f"no answer in {timeout:g} s; --timeout allows more")
 
-    def kill(self) -> None:
+    def end(self) -> None:
+        """An idle worker is given a moment to exit by itself, so that a profiler round it can write its trace."""
+        self.connection.close()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.popen.wait(0 if self._busy else _EXIT_TIMEOUT_S)
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.popen.pid, signal.SIGKILL)
         self.popen.communicate()
-        self.connection.close()
 
     def _cause_of_death(self) -> str:
         try:
-            code = self.popen.wait(5)
+            code = self.popen.wait(_EXIT_TIMEOUT_S)
         except subprocess.TimeoutExpired:
             return "the worker stopped answering"
         return (
@@ -96,7 +103,7 @@ class Supervisor:
 
     def close(self) -> None:
         if self._process:
-            self._process.kill()
+            self._process.end()
             self._process = None
 
     def _measure(self, job: Job) -> Iterator[Row]:

@@ -98,7 +98,7 @@ def _versions(impls: list[str], xp: Any) -> dict[str, str]:
 def _end_with_runner() -> None:
     """The runner holds our standard input open, so it closes however the runner ends, even while a kernel hangs."""
     os.read(sys.stdin.fileno(), 1)
-    os.killpg(0, signal.SIGKILL)  # our own process group, with any compiler that we started
+    os.killpg(os.getpgrp(), signal.SIGKILL)  # our own process group, with any compiler that we started
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 from unittest.mock import patch
 
 import warpfold as wf
@@ -16,27 +16,20 @@ from warpfold_bench.impls.functions import arrays_for, index_argument, plain_cal
 from warpfold_bench.impls.plans import plan_for
 from warpfold_bench.inputs import Operands
 from warpfold_bench.spec.case import Case
-from warpfold_bench.spec.impls import EMULATOR_IMPL, VARIANT_PREFIX
+from warpfold_bench.spec.impls import EMULATOR_IMPL, variant_of
 from warpfold_bench.spec.traffic import output_shape
 
-
-def backend_of(impl: str, device: Device) -> str:
-    """The `device=` of the plans behind an implementation."""
-    return "emulator" if impl == EMULATOR_IMPL else device.info.kind
-
-
-def variant_of(impl: str) -> str | None:
-    return impl.removeprefix(VARIANT_PREFIX) if impl.startswith(VARIANT_PREFIX) else None
+Result = TypeVar("Result")
 
 
 def bind(impl: str, case: Case, stored: Operands, device: Device) -> Call:
-    if backend_of(impl, device) != "emulator":
+    if impl != EMULATOR_IMPL and device.info.kind != "emulator":
         return _bind(impl, case, stored, device)
     call = _emulated(partial(_bind, impl, case, stored, device))
     return replace(call, run=partial(_emulated, call.run), timed=False)
 
 
-def _emulated(action: Callable[[], Any]) -> Any:
+def _emulated(action: Callable[[], Result]) -> Result:
     with patch.dict(os.environ, {EMULATE_VARIABLE: "1"}):
         return action()
 

@@ -23,7 +23,7 @@ def plan_for(case: Case, device: str | None = None, variant: str | None = None) 
             index_shape = (index_shape,) * len(case.axes)
         options |= {"mode": case.mode, "deterministic": case.deterministic}
         return wf.IndexingPlan(_descriptor(case), case.shape, dtype, index_shape, np.dtype(case.index_dtype), **options)
-    options["strides"] = _strides(case)
+    options["strides"], options["offset"] = _placement(case)
     if op.family == "trace":
         return wf.TracePlan(case.shape, dtype, **options)
     if op.family == "reduce_to":
@@ -42,9 +42,10 @@ def _descriptor(case: Case) -> Any:
     return wf.Scatter(case.axes[0], scatter_reduction(case))
 
 
-def _strides(case: Case) -> tuple[int, ...]:
-    """Of the case's view, taken from an array that claims the storage's shape and is never read."""
+def _placement(case: Case) -> tuple[tuple[int, ...], int]:
+    """The view's strides and offset in bytes, taken from an array that claims the storage's shape and is never read."""
     shape, dtype = storage_shape(case), np.dtype(f"uint{8 * numpy_dtype(case.dtype).itemsize}")
     strides = [dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
     stored = np.lib.stride_tricks.as_strided(np.empty(1, dtype), shape, strides, writeable=False)
-    return tuple(view_of(stored, case, np).strides)
+    view = view_of(stored, case, np)
+    return view.strides, view.ctypes.data - stored.ctypes.data

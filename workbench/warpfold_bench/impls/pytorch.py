@@ -1,6 +1,7 @@
 """PyTorch, eager and compiled, as its users write it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -63,10 +64,11 @@ def _reduction(case: Case, fold: str) -> Reduction:
     if case.operation.family == "trace":
         return lambda x: _as(x.diagonal(0, -2, -1).sum(-1), dtype)
     match fold:
+        case "argmax" | "argmin" if case.dtype == "bool":
+            of_bytes = _reduction(replace(case, dtype="uint8"), fold)
+            return lambda x: of_bytes(x.view(torch.uint8))
         case "prod" | "argmax" | "argmin" if isinstance(dim, tuple):
             return lambda x: _as(getattr(flatten_reduced(torch, case, x), fold)(-1), dtype)
-        case "argmax" | "argmin" if case.dtype == "bool":
-            return lambda x: getattr(x.view(torch.uint8), fold)(dim)
         case "max" | "min":
             return partial(getattr(torch, f"a{fold}"), dim=case.axes)
         case "max_abs" if is_float(case.dtype):
@@ -107,6 +109,8 @@ def _indexing(case: Case, table: Any) -> Callable[..., Any]:
         case "index_add", _:
             return lambda x, index, src: x.index_add_(dim, usable(index), src)
         case "index_put", _ if not case.axes and not table.is_contiguous():
+            if case.deterministic:
+                raise Unsupported("put_ has no deterministic mode")
             return lambda x, index, src: x.put_(usable(index), src, accumulate=bool(fold))
         case "index_put", _:
             return lambda x, *rest: (x if case.axes else x.view(-1)).index_put_(

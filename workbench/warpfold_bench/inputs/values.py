@@ -8,7 +8,6 @@ from warpfold_bench.arrays import Array, assign, narrow, numpy_dtype
 from warpfold_bench.devices.device import Device, Generator
 from warpfold_bench.spec.case import Case
 from warpfold_bench.spec.dtypes import DTYPES, is_float
-from warpfold_bench.spec.expand import describe_npy
 from warpfold_bench.spec.traffic import fold_length
 
 # Large enough that E[x²] − E[x]² loses most of its digits, and small enough that the type still resolves the spread.
@@ -18,7 +17,7 @@ _FACTORS_A_PRODUCT = 32
 
 def load_values(case: Case) -> np.ndarray[Any, Any]:
     data: np.ndarray[Any, Any] = np.load(case.values)
-    if describe_npy(case.values)[0] == "bfloat16":
+    if data.dtype == "V2":  # .npy has no name for bfloat16
         data = data.view(numpy_dtype("bfloat16"))
     return data.astype(numpy_dtype(case.dtype), order="C").reshape(case.shape)
 

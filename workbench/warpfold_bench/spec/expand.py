@@ -4,7 +4,6 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 from warpfold_bench.errors import UsageError
@@ -81,7 +80,6 @@ def _by_op(table: Mapping[str, Any]) -> Iterator[tuple[Op, dict[str, list[Any]]]
             yield op, {"shape": [shapes], "dtype": [dtype], **keys, "values": [values]}
 
 
-@cache
 def describe_npy(path: str) -> tuple[str, Shape]:
     import numpy as np
 

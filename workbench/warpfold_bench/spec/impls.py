@@ -6,6 +6,8 @@ from typing import Literal
 Role = Literal["ours", "user", "peer"]
 
 EMULATOR_IMPL = "warpfold-emulator"
+FUNCTION_PREFIX = "python:"
+"""`python:NAME` is a function that was handed to the Python API."""
 VARIANT_PREFIX = "warpfold@"
 """`warpfold@VARIANT` is a plan pinned to one of the planner's candidates."""
 
@@ -41,8 +43,12 @@ IMPL_GROUPS = {
 }
 
 
+def variant_of(impl: str) -> str | None:
+    return impl.removeprefix(VARIANT_PREFIX) if impl.startswith(VARIANT_PREFIX) else None
+
+
 def role_of(impl: str) -> Role:
-    if impl.startswith(VARIANT_PREFIX):
+    if variant_of(impl):
         return "ours"
     if ":" in impl:
         return "user"

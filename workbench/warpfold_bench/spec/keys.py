@@ -10,7 +10,7 @@ from warpfold_bench.errors import UsageError
 from warpfold_bench.spec import spellings
 from warpfold_bench.spec.case import DRAWS, INDEX_VIEWS, MODES, VALUES, VIEWS
 from warpfold_bench.spec.dtypes import DTYPE_ALIASES, DTYPES, INDEX_DTYPES
-from warpfold_bench.spec.impls import IMPL_GROUPS, IMPLS, VARIANT_PREFIX
+from warpfold_bench.spec.impls import FUNCTION_PREFIX, IMPL_GROUPS, IMPLS, VARIANT_PREFIX
 from warpfold_bench.spec.ops import OP_ALIASES, OPS
 from warpfold_bench.spec.spellings import parse_name
 
@@ -53,7 +53,7 @@ def _values(value: Any, folder: Path) -> str:
 
 
 def _impl(value: Any, folder: Path) -> Any:
-    if callable(value) or str(value).startswith(VARIANT_PREFIX):
+    if callable(value) or str(value).startswith((VARIANT_PREFIX, FUNCTION_PREFIX)):
         return value
     if _names_a_file(str(value)):
         return _reference(str(value), folder)

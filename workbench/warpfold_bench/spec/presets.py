@@ -2,10 +2,9 @@
 
 import os
 import tomllib
+from importlib.resources import files
 from pathlib import Path
 from typing import Any
-
-import warpfold_sweeps
 
 from warpfold_bench.errors import UsageError, unknown
 
@@ -42,4 +41,4 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def _preset_files() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(Path(warpfold_sweeps.__file__).parent.glob("*.toml"))}
+    return {path.stem: path for path in sorted(Path(str(files("warpfold_sweeps"))).glob("*.toml"))}

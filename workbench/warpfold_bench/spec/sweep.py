@@ -13,7 +13,7 @@ from typing import Any
 from warpfold_bench.errors import UsageError
 from warpfold_bench.spec.case import Case
 from warpfold_bench.spec.expand import Impossible, count_cases, expand, keys_of
-from warpfold_bench.spec.impls import role_of
+from warpfold_bench.spec.impls import FUNCTION_PREFIX, role_of
 from warpfold_bench.spec.keys import CASE_KEYS, TABLE_KEYS, TABLE_LISTS, TOP_KEYS, tidy
 from warpfold_bench.spec.ops import is_user_fold, op_named
 from warpfold_bench.spec.presets import DEFAULT_PRESET, find_sweep_file, read_toml
@@ -100,6 +100,9 @@ def make_sweep(source: Source = None, /, **overrides: Any) -> Sweep:
     if len(functions) < len(set(filter(callable, keys.get("impl", [])))):
         raise UsageError("impl: two functions have the same name; give each its own __name__")
     keys["impl"] = [_function_name(impl) if callable(impl) else impl for impl in keys.get("impl", ["default"])]
+    for impl in keys["impl"]:
+        if impl.startswith(FUNCTION_PREFIX) and impl not in functions:
+            raise UsageError(f"impl: {impl} was a function in a Python session; pass it to warpfold_bench.sweep again")
     cases, left_out = _cases(keys)
     return Sweep(
         name=keys.get("name", "custom"),
@@ -182,4 +185,4 @@ def _words_of(case: Case) -> set[str]:
 
 
 def _function_name(function: Callable[..., Any]) -> str:
-    return f"python:{getattr(function, '__name__', type(function).__name__)}"
+    return f"{FUNCTION_PREFIX}{getattr(function, '__name__', type(function).__name__)}"

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from warpfold_bench.devices import Device
@@ -39,12 +39,14 @@ def choose_timer(requested: str, kind: str, impls: Sequence[str]) -> str:
 
 
 def make_timer(name: str, device: Device, cache: str) -> Timer:
-    return {"events": EventTimer, "cupti": CuptiTimer}.get(name, WallTimer)(device, cold=cache == "cold")
+    timers: dict[str, Callable[..., Timer]] = {"events": EventTimer, "cupti": CuptiTimer}
+    return timers.get(name, WallTimer)(device, cold=cache == "cold")
 
 
 def host_samples(subject: Subject, device: Device, at_least: int = 1) -> tuple[list[float], list[float]]:
     """Microseconds until calls return, and until their work is done, each call from an idle device."""
-    returned, completed = [], []
+    returned: list[float] = []
+    completed: list[float] = []
     deadline = time.perf_counter() + _HOST_BUDGET_S
     device.synchronize()
     while len(returned) < at_least or (len(returned) < _HOST_SAMPLES and time.perf_counter() < deadline):

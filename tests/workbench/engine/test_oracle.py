@@ -1,0 +1,150 @@
+"""The oracle against exact arithmetic and plain loops."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from warpfold_bench import Case, make_sweep
+from warpfold_bench.arrays import numpy_dtype, widen
+from warpfold_bench.check.checker import expect
+from warpfold_bench.devices import open_device
+from warpfold_bench.inputs import Operands, make_operands
+from warpfold_bench.spec.ops import OPS, UFUNC_OF_FOLD
+
+CPU = open_device("cpu")
+INF, NAN = math.inf, math.nan
+
+
+def expected_of(op, values, dtype="float32"):
+    x = np.array(values, numpy_dtype(dtype))
+    (expected,) = expect(Case(op, dtype, x.shape, (x.ndim - 1,)), Operands(x), CPU)
+    return expected
+
+
+@pytest.mark.parametrize(
+    ("op", "values", "dtype", "right"),
+    [
+        ("argmax", [-INF], "float32", 0),
+        ("argmax", [0, NAN, NAN], "float32", 1),
+        ("argmin", [3, 1, 1], "int8", 1),
+        ("max", [5, NAN, 1], "float32", NAN),
+        ("max_abs", [-128, 5], "int8", 128),
+        ("logsumexp", [-INF] * 5, "float32", -INF),
+        ("logsumexp", [INF, 0], "float32", INF),
+        ("mean", [40000] * 3, "float16", 40000),
+        ("mean", [1.5e308] * 4, "float64", 1.5e308),
+        ("norm2", [3e200, 4e200], "float64", 5e200),
+        ("norm2", [3e-200, 4e-200], "float64", 5e-200),
+        ("sum", [1e100, 1, -1e100], "float64", 1),
+        ("sum", [2**62] * 5, "int64", 2**62),
+        ("count_nonzero", [1e-40, 0], "float32", 1),
+        ("var", [2281.5, 2281.25], "float32", 0.03125),
+        ("var", [1], "float32", NAN),
+        ("prod", [], "float32", 1),
+        ("mean", [], "float32", NAN),
+        ("bitwise_and", [], "uint8", 255),
+    ],
+)
+def test_hard_inputs(op, values, dtype, right):
+    np.testing.assert_allclose(expected_of(op, values, dtype).value, [right], rtol=1e-15)
+
+
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@given(st.lists(st.floats(0.01, 100) | st.floats(-100, -0.01), min_size=2, max_size=40))
+def test_float64_results_are_within_a_few_ulp_of_exact(values):
+    exact = list(map(Fraction, values))
+    mean = sum(exact) / len(exact)
+    assert expected_of("sum", values, "float64").value[0] == pytest.approx(float(sum(exact)), rel=3e-16, abs=1e-27)
+    assert expected_of("prod", values, "float64").value[0] == pytest.approx(float(math.prod(exact)), rel=3e-16, abs=0)
+    variance = float(sum((value - mean) ** 2 for value in exact) / (len(exact) - 1))
+    assert expected_of("var", values, "float64").value[0] == pytest.approx(variance, rel=1e-15, abs=1e-26)
+
+
+class Flushing(np.ndarray):
+    """Converts as CuPy does, with subnormals lost."""
+
+    def astype(self, dtype, **options):
+        flushed = np.where(np.abs(self) < 2.0**-126, 0, self) if self.dtype == "float32" else self
+        return np.ndarray.astype(flushed, dtype, **options)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_widening_keeps_subnormals_that_a_conversion_would_flush(dtype):
+    values = [2.0**-130, -(2.0**-133), 0.0, 1.5]
+    assert widen(np.array(values, numpy_dtype(dtype)).view(Flushing)).tolist() == values
+
+
+@pytest.mark.parametrize("op", ["sum", "mean", "var", "std", "norm2", "logsumexp"])
+def test_the_bound_catches_one_dropped_item_and_passes_a_rounded_result(op):
+    x = np.random.default_rng(0).standard_normal(2000).astype("float32")
+    x[-1] = 0.5
+    expected = expected_of(op, x)
+    assert expected.judge(expected.value.astype("float32").reshape(())).fault is None
+    assert expected.judge(expected_of(op, x[:-1]).value.astype("float32").reshape(())).error_ratio > 1
+
+
+@pytest.mark.parametrize(
+    ("op", "values", "result", "passes"),
+    [
+        ("sum", [60000, 60000], INF, True),
+        ("sum", [60000, 60000], -INF, False),
+        ("sum", [60000, 60000], 65504, False),
+        ("sum", [1, 2], INF, False),
+        ("sum", [1, 2], NAN, False),
+        ("sum", [INF, 2], 65504, False),
+        ("sum", [INF, -INF], NAN, True),
+        ("sum", [INF, -INF], INF, False),
+        ("max", [65504, 2], INF, False),
+        ("max", [4, 3.998], 3.998, False),
+    ],
+)
+def test_nan_and_infinity_must_be_in_their_places(op, values, result, passes):
+    assert (expected_of(op, values, "float16").judge(np.array(result, "float16")).fault is None) == passes
+
+
+def by_loop(case, operands):
+    """The op as its definition reads, an item at a time."""
+    op, x = case.operation, operands.x.copy()
+    indices = [index.astype(int) for index in operands.indices]
+    if not case.axes:
+        x = x.reshape(-1)
+    axes = case.axes or (0,)
+    moved = case.index_shape if op.is_along_axis else (*x.shape[: axes[0]], *case.index_shape, *x.shape[axes[-1] + 1 :])
+    picked = np.zeros(moved, x.dtype)
+    for at in np.ndindex(moved):
+        in_index = at if op.is_along_axis else at[axes[0] : axes[0] + len(case.index_shape)]
+        after = at[axes[0] + (1 if op.is_along_axis else len(case.index_shape)) :]
+        named = [(int(index[in_index]), x.shape[axis]) for index, axis in zip(indices, axes, strict=True)]
+        named = [(i + extent if i < 0 else i, extent) for i, extent in named]
+        if case.mode == "drop" and not all(0 <= i < extent for i, extent in named):
+            continue
+        named = [i % extent if case.mode == "wrap" else min(max(i, 0), extent - 1) for i, extent in named]
+        cell = (*at[: axes[0]], *named, *after)
+        if op.family == "read":
+            picked[at] = x[cell]
+        else:
+            x[cell] = (
+                getattr(np, UFUNC_OF_FOLD[op.folds[0]])(x[cell], operands.src[at]) if op.folds else operands.src[at]
+            )
+    return picked if op.family == "read" else x.reshape(case.shape)
+
+
+@pytest.mark.parametrize("op", [name for name, op in OPS.items() if op.is_indexing])
+def test_indexing_against_a_loop(op):
+    keys = {"dtype": ["int16", "bool", "float64"], "draw": ["stray", "stray", "zipf", "same"], "max_bytes": "4KB"}
+    for case in make_sweep(op=op, random=12, **keys).cases:
+        stored = make_operands(case, CPU)
+        (expected,) = expect(case, stored, CPU)
+        with np.errstate(all="ignore"):
+            assert expected.judge(by_loop(case, stored.viewed(case, np))).fault is None, case.label
+
+
+def test_a_cell_that_no_index_names_must_keep_its_value_exactly():
+    case = Case("scatter_add", "float32", (3,), (0,), index_shape=(2,))
+    (expected,) = expect(case, Operands(np.full(3, 1.5, "f4"), (np.array([0, 0]),), np.ones(2, "f4")), CPU)
+    assert expected.judge(np.array([3.5, 1.5, 1.5], "f4")).fault is None
+    assert "at [2]" in expected.judge(np.array([3.5, 1.5, 1.5000001], "f4")).fault

@@ -1,0 +1,94 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from warpfold_bench import Case, UsageError, load
+from warpfold_bench.store import DeviceInfo, Header, Row, RunWriter, read_run, resolve_runs
+
+VERSION_1 = Path(__file__).parent / "data" / "version-1.jsonl"
+HEADER = Header("a/b c", "2030-01-02T03:04:05+00:00", DeviceInfo("cpu", "A CPU", "a-cpu"), "wall")
+ROW = Row(Case("sum", "float32", (4, 8), (1,)), "warpfold", "ok", "a-cpu", bytes=2000, time_us=2.0, ceiling_us=1.0)
+
+
+def written(*rows, header=HEADER):
+    writer = RunWriter.create(Path("results"), header)
+    for row in rows:
+        writer.write(row)
+    writer.close()
+    return writer.path
+
+
+def test_rows_come_back_as_they_were_written():
+    path = written(ROW)
+    assert path == Path("results/a-cpu/20300102-030405-a-b-c.jsonl")
+    assert read_run(path) == (HEADER, [ROW])
+    row = load(path).iloc[0]
+    assert (row["shape"], row["axes"], row["gbps"], row["ceiling_fraction"]) == ("4x8", "1", 1.0, 0.5)
+    assert Case.from_row(row) == ROW.case
+
+
+def test_a_version_1_file_stays_readable():
+    frame = load(VERSION_1)
+    assert frame[["op", "impl", "status"]].to_numpy().tolist() == [
+        ["sum", "warpfold", "ok"],
+        ["sum", "numpy", "wrong"],
+        ["scatter_add", "warpfold", "ok"],
+        ["scatter_add", "numpy", "ok"],
+    ]
+    assert frame["label"][2] == "scatter_add float32 16 axes 0 index 1000 zipf"
+    assert frame["time_us"].tolist() == [row.time_us for row in read_run(VERSION_1)[1]]
+    assert frame["gbps"].gt(0).all()
+
+
+def test_a_run_without_rows_has_the_same_columns():
+    assert load(written()).dtypes.equals(load(written(ROW)).dtypes)
+
+
+def test_fields_from_a_later_release_are_ignored_and_a_later_format_is_refused():
+    path = written(ROW)
+    header, row = map(json.loads, path.read_text().splitlines())
+    path.write_text(f"{json.dumps(header | {'new': 1})}\r\n\r\n{json.dumps(row | {'new': 1})}\r\n", "utf-8-sig")
+    assert read_run(path) == (HEADER, [ROW])
+    path.write_text(json.dumps(header | {"version": 2}))
+    with pytest.raises(UsageError, match="format version 2.*upgrade"):
+        load(path)
+
+
+@pytest.mark.parametrize(("cut", "rows_left"), [(1, 2), (20, 1)])
+def test_a_last_line_cut_short_loses_no_whole_row(cut, rows_left):
+    path = written(ROW, ROW)
+    path.write_bytes(path.read_bytes()[:-cut])
+    assert len(load(path)) == rows_left
+    writer = RunWriter.reopen(path)
+    writer.write(ROW)
+    writer.close()
+    assert read_run(path)[1] == [ROW] * (rows_left + 1)
+
+
+def test_damage_elsewhere_is_reported_with_its_line():
+    path = written(ROW, ROW)
+    path.write_text(path.read_text().replace('"impl":', "", 1))
+    with pytest.raises(UsageError, match="line 2"):
+        load(path)
+
+
+def test_two_sweeps_never_share_a_file():
+    first, second = (RunWriter.create(Path("results"), HEADER) for _ in range(2))
+    assert first.path != second.path
+    with pytest.raises(UsageError, match="another sweep is writing"):
+        RunWriter.reopen(first.path)
+    first.close()
+    second.close()
+
+
+def test_a_run_is_a_file_a_folder_or_the_latest():
+    with pytest.raises(UsageError, match="no runs in results"):
+        resolve_runs()
+    later = written(header=replace(HEADER, started="2031-01-01T00:00:00+00:00"))
+    earlier = written()
+    assert resolve_runs() == [later]
+    assert resolve_runs("results") == [earlier, later]
+    with pytest.raises(UsageError, match="no such run"):
+        resolve_runs("absent.jsonl")

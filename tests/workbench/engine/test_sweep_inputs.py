@@ -1,0 +1,76 @@
+import ml_dtypes
+import numpy as np
+import pytest
+
+from warpfold_bench import make_sweep
+from warpfold_bench.devices import open_device
+from warpfold_bench.impls.plans import _placement
+from warpfold_bench.inputs import make_operands
+from warpfold_bench.spec.case import VIEWS
+
+
+def operands(seed=0, **keys):
+    (case,) = make_sweep(**keys).cases
+    return make_operands(case, open_device("cpu"), seed).viewed(case, np)
+
+
+@pytest.mark.parametrize(
+    ("view", "strides", "offset"),
+    [
+        ("contiguous", (12, 4, 1), 0),
+        ("transposed", (1, 2, 6), 0),
+        ("channels-last", (12, 1, 3), 0),
+        ("sliced", (24, 8, 2), 0),
+        ("offset", (15, 5, 1), 1),
+        ("reversed", (-12, 4, 1), 12),
+        ("broadcast", (0, 4, 1), 0),
+    ],
+)
+def test_views_and_the_plans_idea_of_them(view, strides, offset):
+    keys = {"shape": "2x3x4", "dtype": "int8", "view": view}
+    x = operands(**keys).x
+    assert (x.shape, x.strides) == ((2, 3, 4), strides)
+    assert _placement(make_sweep(**keys).cases[0]) == (strides, offset)
+
+
+def test_values_follow_the_seed():
+    assert (operands(shape=9).x == operands(shape=9).x).all()
+    assert (operands(shape=9).x != operands(shape=9, seed=1).x).all()
+
+
+def test_value_draws():
+    def draw(values, **keys):
+        return operands(shape="200x500", axes=1, values=values, **keys).x
+
+    assert abs(draw("normal").mean()) < 0.02 < 0.98 < draw("normal", dtype="bf16").astype(float).std() < 1.02
+    assert draw("large-mean").mean() > 500 * draw("large-mean").std()
+    assert 40 < np.isfinite(draw("nan-inf")).all(axis=1).sum() < 160
+    assert set(draw("ties").flat) == {-1, 0, 1, 2}
+    assert np.abs(draw("near-one").prod(axis=1)).min() > 1e-2
+    assert 40 < draw("sparse", op="any").any(axis=1).sum() < 160
+    assert not draw("undecided", op="any").any()
+    assert draw("undecided", op="all").all()
+    assert len(set(np.bitwise_and.reduce(draw("sparse", op="bitwise_and"), axis=1))) > 150
+
+
+def test_index_draws():
+    def draw(name, **keys):
+        return operands(op="gather", shape="4x1000", axes=1, draw=name, **keys).indices[0]
+
+    assert 550 < len(set(draw("uniform")[0])) < 700
+    assert np.bincount(draw("zipf").ravel()).max() > 300
+    assert (np.diff(draw("sorted")) >= 0).all()
+    assert (np.sort(draw("permutation")) == np.arange(1000)).all()
+    assert len(set(draw("same").flat)) == 1
+    assert draw("stray", mode="drop").min() < -1000 < 1000 < draw("stray", mode="drop").max()
+    assert draw("uniform", index_dtype="int8").min() == 0
+    assert draw("uniform", index_view="broadcast").strides[0] == 0
+
+
+@pytest.mark.parametrize("view", [view for view in VIEWS if view != "broadcast"])
+@pytest.mark.parametrize("dtype", [">f4", ml_dtypes.bfloat16])
+def test_a_file_is_what_the_op_sees_under_any_view(view, dtype):
+    data = np.asfortranarray(np.arange(12).reshape(3, 4).astype(dtype))
+    np.save("x.npy", data)
+    assert operands(values="x.npy", view=view).x.tolist() == data.tolist()
+    assert operands(values="x.npy", view=view, dtype="int8", shape="2x6").x.tolist() == data.reshape(2, 6).tolist()

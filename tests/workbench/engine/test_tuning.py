@@ -1,0 +1,83 @@
+import io
+from dataclasses import replace
+
+import pytest
+from rich.console import Console
+
+from warpfold_bench import make_sweep
+from warpfold_bench.devices import open_device
+from warpfold_bench.engine import bench
+from warpfold_bench.engine.protocol import Job
+from warpfold_bench.engine.tuning import tuning_report
+from warpfold_bench.impls.plans import plan_for
+from warpfold_bench.store import Row
+
+SWEEP = make_sweep(shape="2x3", axes=1)
+(CASE,) = SWEEP.cases
+
+
+def candidate(name, time_us, status="ok"):
+    interval = {"time_low_us": time_us - 1, "time_high_us": time_us + 1}
+    return Row(
+        CASE, f"warpfold@{name}", status, "gpu", variant=name, planned=name == "own", time_us=time_us, **interval
+    )
+
+
+def report(*rows):
+    console = Console(file=io.StringIO(), width=100)
+    console.print(tuning_report(rows))
+    return console.file.getvalue()
+
+
+def test_the_gain_and_the_argument_that_pins_it():
+    text = report(candidate("own", 30), candidate("wide[4]", 20), candidate("broken", 5, "wrong"))
+    assert "For 1.50×, pass variant='wide[4]'" in text
+    assert "6.00×" not in text
+
+
+def test_a_lead_within_noise_is_no_advice():
+    assert "No candidate is clearly faster" in report(candidate("own", 30), candidate("other", 29))
+
+
+def test_a_lucky_winner_is_measured_again(monkeypatch):
+    times = {"own": [30, 30, 30], "lucky": [10, 40, 40], "good": [20, 20], "slow": [90]}
+    bind = bench.bind
+
+    def as_numpy(impl, *arguments):
+        call = bind("numpy", *arguments)
+        call.run.variant = impl.removeprefix("warpfold@")
+        return call
+
+    def scripted(timer, subjects, settings):
+        for subject in subjects:
+            subject.samples_us.append(times[subject.run.variant].pop(0))
+
+    monkeypatch.setattr(bench, "bind", as_numpy)
+    monkeypatch.setattr(bench, "sample", scripted)
+    job = Job(CASE, tuple(f"warpfold@{name}" for name in times))
+    rows = bench.Bench(open_device("cpu"), None, SWEEP.settings, {}, {}).measure(job)
+    assert [row.time_us for row in rows] == [30, 40, 20, 90]
+    assert not any(times.values())
+
+
+@pytest.mark.usefixtures("needs_compiler")
+def test_tune_checks_every_candidate_and_stores_an_ordinary_run(warpfold):
+    result = warpfold("tune", *CASE.flags, "--device", "emulator")
+    assert result.returncode == 0, result.stdout + result.stderr
+    variants = plan_for(CASE, "emulator").variants
+    assert len(variants) > 1
+    assert [(row["variant"], row["status"], row["planned"]) for row in warpfold.rows()] == [
+        (variant, "ok", variant == variants[0]) for variant in variants
+    ]
+    assert "the planner's choice" in result.stdout
+
+
+def test_kernels_are_compiled_ahead_once_each(monkeypatch, tmp_path):
+    pytest.importorskip("cuda.bindings.nvrtc")
+    monkeypatch.setenv("WARPFOLD_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(bench, "plan_for", lambda case, device, variant: plan_for(case, "h100", variant))
+    device = open_device("cpu")
+    device.info = replace(device.info, kind="cuda")
+    cases = make_sweep(op=["sum", "max"], shape=["4096x4096", "8192x4096"], axes=1).cases
+    bench.Bench(device, None, SWEEP.settings, {}, {}).compile([Job(case, ("warpfold", "cupy")) for case in cases])
+    assert len(list(tmp_path.rglob("*.cubin"))) == 2
