@@ -1,6 +1,17 @@
 """GPU reductions, gathers and scatters for CuPy and PyTorch arrays, with a NumPy path of the same semantics."""
 
 from warpfold.architectures import ARCHITECTURES, DeviceSpec
+from warpfold.disk_cache import CompileError
+from warpfold.indexing.descriptors import (
+    Gather,
+    IndexingPrimsDescriptor,
+    IndexPut,
+    IndexSelect,
+    Scatter,
+    ScatterReduction,
+)
+from warpfold.indexing.functions import gather, index_add, index_put, index_select, scatter
+from warpfold.indexing.plans import IndexingPlan
 from warpfold.introspect import plan_of
 from warpfold.ops import ReduceKind, ReduceToOp, ReductionOp
 from warpfold.program import KernelResources
@@ -37,7 +48,13 @@ from warpfold.sku import KernelSku, Precision
 __all__ = [
     "ARCHITECTURES",
     "OP_NAMES",
+    "CompileError",
     "DeviceSpec",
+    "Gather",
+    "IndexPut",
+    "IndexSelect",
+    "IndexingPlan",
+    "IndexingPrimsDescriptor",
     "Instruction",
     "KernelResources",
     "KernelSku",
@@ -47,6 +64,8 @@ __all__ = [
     "ReduceToOp",
     "ReduceToPlan",
     "ReductionOp",
+    "Scatter",
+    "ScatterReduction",
     "TracePlan",
     "all",
     "any",
@@ -56,6 +75,10 @@ __all__ = [
     "bitwise_or",
     "bitwise_xor",
     "count_nonzero",
+    "gather",
+    "index_add",
+    "index_put",
+    "index_select",
     "logsumexp",
     "max",
     "max_abs",
@@ -67,6 +90,7 @@ __all__ = [
     "prod",
     "reduce",
     "reduce_to",
+    "scatter",
     "std",
     "sum",
     "trace",

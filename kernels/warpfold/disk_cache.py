@@ -1,8 +1,6 @@
 """Compiled kernels on disk, named by a hash of all that went into them."""
 
-import hashlib
 import os
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -18,6 +16,9 @@ def cache_folder() -> Path:
 
 def cached_file(key: str, suffix: str, build: Callable[[Path], None]) -> Path:
     """The file for `key`. If it is missing, `build` writes it, and any side files, at the path that it is given."""
+    import hashlib  # not at the top, to keep `import warpfold` quick
+    import tempfile
+
     path = cache_folder() / (hashlib.sha256(key.encode()).hexdigest()[:32] + suffix)
     if not path.exists():
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -8,6 +8,10 @@ from warpfold.backends.base import Array, View
 from warpfold.backends.guests import adopt_all
 from warpfold.backends.locate import LOCATORS
 from warpfold.dtypes import checked_dtype
+from warpfold.indexing import functions as indexing_functions
+from warpfold.indexing.call import NUMBERS, named_arrays, number_as
+from warpfold.indexing.plans import IndexingPlan
+from warpfold.indexing.problem import Request, pose
 from warpfold.ops import ReductionOp
 from warpfold.plan import Plan
 from warpfold.reductions import catalog, functions
@@ -18,11 +22,13 @@ _GROUPS = {"var_mean": ("var", "mean"), "min_max": ("min", "max")}
 
 def plan_of(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
     """The plan that `function(*args, **kwargs)` would use. Nothing is run."""
-    if getattr(function, "__module__", None) != functions.__name__:
+    module = getattr(function, "__module__", None)
+    if module not in (functions.__name__, indexing_functions.__name__):
         raise TypeError(f"function must be one of warpfold's, not {function!r}")
     bound = inspect.signature(function).bind(*args, **kwargs)
     bound.apply_defaults()
-    return _reduction_plan(function.__name__, bound.arguments)
+    make_plan = _reduction_plan if module == functions.__name__ else _indexing_plan
+    return make_plan(function.__name__, bound.arguments)
 
 
 def _view_and_device(array: Array, name: str) -> tuple[View, str]:
@@ -45,3 +51,20 @@ def _reduction_plan(name: str, arguments: dict[str, Any]) -> Plan:
         operator = ReductionOp.SUM if name == "sum" else ReductionOp.PRODUCT
         op = catalog.arithmetic(operator, checked_dtype(arguments["dtype"], "dtype"))
     return ReducePlan(op, x.shape, x.dtype, arguments["axis"], correction=arguments.get("correction", 1), **options)
+
+
+def _indexing_plan(name: str, arguments: dict[str, Any]) -> Plan:
+    table, index = list(arguments.values())[:2]
+    per_axis = name == "index_put" and isinstance(index, tuple)
+    reduction = arguments.get("reduction", arguments.get("accumulate", "add"))
+    promises = (arguments.get("unique_indices", False), arguments.get("deterministic", False))
+    request = Request(name, arguments.get("axis"), reduction, per_axis, arguments["mode"], *promises)
+    indices = index if per_axis else (index,)
+    table_name, index_names, values_name = request.argument_names(len(indices))
+    table_view, device = _view_and_device(table, table_name)
+    values = arguments[values_name]
+    if isinstance(values, NUMBERS):
+        values = number_as(values, table_view.dtype, values_name)
+    views = {key: _view_and_device(one, key)[0] for key, one in named_arrays(request, table, indices, values).items()}
+    index_views = tuple(views[key] for key in index_names)
+    return IndexingPlan._of(pose(request, table_view, index_views, views.get(values_name)), index_views, device)

@@ -2,15 +2,17 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from warpfold.backends.base import Shape, Target
+from warpfold.backends.base import Shape, Target, View
 from warpfold.backends.locate import check_device, target_of
+from warpfold.dtypes import checked_dtype
 from warpfold.program import KernelResources, Program
 from warpfold.sku import KernelSku, Precision
+from warpfold.space import row_major_strides
 from warpfold.variant import DoesNotFit, Variant
 
 
@@ -107,6 +109,18 @@ class Plan(ABC):
         lines += [("scratch", f"{self.workspace_size:,} B"), ("sku", str(self.sku))]
         return "\n".join(f"{label:<9}{text}" for label, text in lines)
 
+    def _sku(self, family: str, op: str, op_code: int, element: str, output: str) -> KernelSku:
+        dtypes = (element, self.precision.accumulator_dtype.name, output)
+        launch = (self._choice.variant.traversal, self.variant)
+        return KernelSku(family, op, op_code, *dtypes, *launch, self._target.architecture, self._target.backend)
+
+    @staticmethod
+    def _check_matches(name: str, given: View, planned: View) -> None:
+        if given.dtype != planned.dtype:
+            raise TypeError(f"{name} has dtype {given.dtype}, but the plan is for {planned.dtype}")
+        if given.shape != planned.shape:
+            raise ValueError(f"{name} has shape {given.shape}, but the plan is for {planned.shape}")
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.sku}>"
 
@@ -119,3 +133,11 @@ def checked_shape(shape: Any, argument: str) -> Shape:
     if any(size < 0 for size in sizes):
         raise ValueError(f"{argument}: negative dimensions are not allowed, as in {sizes}")
     return sizes
+
+
+def planned_view(shape: Any, dtype: Any, strides: Sequence[int] | None, offset: int = 0) -> View:
+    shape, dtype = checked_shape(shape, "shape"), checked_dtype(dtype, "dtype")
+    strides = row_major_strides(shape, dtype.itemsize) if strides is None else tuple(map(operator.index, strides))
+    if len(strides) != len(shape):
+        raise ValueError(f"strides: {strides} does not give one stride for each axis of shape {shape}")
+    return View(shape, strides, dtype, operator.index(offset) % 16)

@@ -4,7 +4,7 @@ A caller may pin any of the knobs; the planner chooses the rest.
 """
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 # For each traversal, the values that each of its knobs may take.
@@ -49,3 +49,13 @@ def parse_variant(text: str, grammar: Grammar) -> Variant:
             raise ValueError(f"variant: {setting!r} is out of range; {match[1]} takes {shown}")
         knobs[match[1]] = int(match[2])
     return Variant.of(traversal, **knobs)
+
+
+def neighbours(chosen: Variant, grammar: Grammar) -> Iterator[Variant]:
+    """`chosen` with one knob halved, doubled or at 1. The knobs that follow from that one are left to the planner."""
+    for letter, value in chosen.knobs:
+        followers = {"s", {"x": "y", "y": "x"}.get(letter, "s")}
+        kept = {other: setting for other, setting in chosen.knobs if other not in followers}
+        for setting in sorted({value // 2, value * 2, 1 if letter in "sw" else value} - {value}):
+            if setting in grammar[chosen.traversal][letter]:
+                yield Variant.of(chosen.traversal, **{**kept, letter: setting})

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from math import prod
+from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,6 +18,8 @@ Shape: TypeAlias = tuple[int, ...]
 # (backend, shape, strides, dtype, address % 16, writable) in the array library's own terms. It keys the cache
 # of prepared calls, so it is a plain tuple, and is checked and normalised only on a miss.
 Signature: TypeAlias = tuple[Any, ...]
+# A caller's scratch memory, as (address, bytes).
+Workspace: TypeAlias = tuple[int, int] | None
 
 
 class View(NamedTuple):
@@ -126,14 +129,22 @@ class KernelBackend(Backend):
         self._functions: dict[Kernel, Callable[..., None]] = {}
         self.idle_fault_words: list[FaultWords] = []
 
-    def function(self, kernel: Kernel) -> Callable[..., None]:
-        """The loaded kernel, called as (grid, block, arguments, shared bytes, stream)."""
-        if kernel not in self._functions:
-            self._functions[kernel] = self.load(kernel)
-        return self._functions[kernel]
+    def functions(self, kernels: list[Kernel]) -> list[Callable[..., None]]:
+        """The loaded kernels, each called as (grid, block, arguments, shared bytes, stream)."""
+        missing = [kernel for kernel in dict.fromkeys(kernels) if kernel not in self._functions]
+        if missing:
+            from concurrent.futures import ThreadPoolExecutor
+
+            with ThreadPoolExecutor(len(missing)) as pool:
+                binaries = list(pool.map(self.compile, missing))
+            self._functions.update(zip(missing, map(self.load, missing, binaries), strict=True))
+        return [self._functions[kernel] for kernel in kernels]
 
     @abstractmethod
-    def load(self, kernel: Kernel) -> Callable[..., None]: ...
+    def compile(self, kernel: Kernel) -> Path: ...
+
+    @abstractmethod
+    def load(self, kernel: Kernel, binary: Path) -> Callable[..., None]: ...
 
     @abstractmethod
     def counters(self, words: int) -> Array:
@@ -155,14 +166,15 @@ class Executable:
     def __init__(self, backend: KernelBackend, program: Program) -> None:
         self.backend = backend
         self.scratch_bytes, self.counter_words = program.scratch_bytes, program.counter_words
+        functions = backend.functions([launch.kernel for launch in program.launches])
         # CuPy passes an np.void by value in 0.1 µs; a one-element structured array takes several.
         self.steps = [
-            (backend.function(step.kernel), step.grid, (step.threads,), np.void(step.parameters), step.shared_bytes)
-            for step in program.launches
+            (function, launch.grid, (launch.threads,), np.void(launch.parameters), launch.shared_bytes)
+            for function, launch in zip(functions, program.launches, strict=True)
         ]
 
-    def run(self, pointers: tuple[int, ...], workspace: tuple[int, int] | None) -> None:
-        """`workspace` is an address and a size. Arrays made here live until every launch is queued."""
+    def run(self, pointers: tuple[int, ...], workspace: Workspace) -> None:
+        """Arrays made here live until every launch is queued."""
         backend = self.backend
         scratch = counters = 0
         if self.scratch_bytes:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache, lru_cache, partial
 from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
 import cupy
@@ -107,10 +108,12 @@ class CupyBackend(KernelBackend):
     def to_numpy(self, array: Array) -> np.ndarray:
         return np.asarray(array.get())
 
-    def load(self, kernel: Kernel) -> Callable[..., None]:
-        cubin = nvrtc.compile_cubin(kernel.source, self.spec.arch)
+    def compile(self, kernel: Kernel) -> Path:
+        return nvrtc.compile_cubin(kernel.source, self.spec.arch)
+
+    def load(self, kernel: Kernel, binary: Path) -> Callable[..., None]:
         with self.activate():
-            loaded = cupy.RawModule(path=str(cubin)).get_function(kernel.name)
+            loaded = cupy.RawModule(path=str(binary)).get_function(kernel.name)
             loaded.max_dynamic_shared_size_bytes = self.spec.shared_bytes - loaded.shared_size_bytes
             function: Callable[..., None] = loaded.kernel
         return function

@@ -88,7 +88,7 @@ def _adopt(array: Array, name: str, written: bool) -> Array:
         return _from_interface(array, name, written)
     if written:
         raise TypeError(f"{name} must be an array, not {type(array).__name__}")
-    return np.asarray(array)
+    return np.asarray(array, np.int64 if isinstance(array, range) else None)
 
 
 def _adopt_tensor(tensor: Array, name: str, written: bool) -> Array:

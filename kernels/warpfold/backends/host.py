@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from math import prod
 from operator import attrgetter
+from pathlib import Path
 
 import numpy as np
 
@@ -43,10 +44,15 @@ class EmulatorBackend(NumpyBackend, KernelBackend):
         """Fresh memory is poisoned, so that what a kernel leaves unwritten cannot pass for a result."""
         return lambda: np.full(prod(shape) * dtype.itemsize, 0xA5, np.uint8).view(dtype).reshape(shape)
 
-    def load(self, kernel: Kernel) -> Callable[..., None]:
+    def compile(self, kernel: Kernel) -> Path:
         from warpfold import emulator
 
-        return emulator.load(kernel)
+        return emulator.compile_kernel(kernel)
+
+    def load(self, kernel: Kernel, binary: Path) -> Callable[..., None]:
+        from warpfold import emulator
+
+        return emulator.load(kernel, binary)
 
     def counters(self, words: int) -> Array:
         return self._counters

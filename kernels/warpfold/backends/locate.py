@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from warpfold.architectures import ARCHITECTURES
-from warpfold.backends.base import Array, Backend, Signature, Target, View
+from warpfold.backends.base import Array, Backend, Signature, Target, View, Workspace
 from warpfold.backends.host import EMULATOR, NUMPY, is_emulating, locate_ndarray
 from warpfold.space import row_major_strides
 
@@ -85,7 +85,7 @@ def backend_for(device: str | None, backend: Backend) -> Backend:
     raise ValueError(f"this plan is for device={device!r}, but the arrays are on {backend.location}")
 
 
-def checked_workspace(workspace: Array, needed: int, arrays: dict[str, Array]) -> tuple[int, int] | None:
+def checked_workspace(workspace: Array, needed: int, arrays: dict[str, Array]) -> Workspace:
     """A caller's workspace as (address, bytes), once it is known to be fit for use beside `arrays`."""
     pointer, signature = LOCATORS[type(workspace)](workspace)
     if signature is None:
@@ -101,7 +101,7 @@ def checked_workspace(workspace: Array, needed: int, arrays: dict[str, Array]) -
     for name, array in arrays.items():
         other_pointer, other = LOCATORS[type(array)](array)
         if other is None:
-            return None  # a guest's stream is not the workspace's, so its call takes scratch of its own
+            continue  # a call with guests takes scratch of its own, on their stream
         if other[0].location != signature[0].location:
             raise ValueError(f"workspace is on {signature[0].location}, but {name} is on {other[0].location}")
         low, high = view.overlap_range(other[0].view(other, name))

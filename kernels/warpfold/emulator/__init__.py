@@ -31,14 +31,17 @@ def find_compiler() -> str | None:
     return next(filter(None, map(shutil.which, names)), None)
 
 
-def load(kernel: Kernel) -> Callable[..., None]:
-    """The kernel as a function that is called like CuPy's: (grid, block, arguments, shared bytes, stream)."""
-    entry = _build(
+def compile_kernel(kernel: Kernel) -> Path:
+    return _build(
         f'#include "cuda.h"\n{kernel.source}\n'
         'extern "C" __attribute__((visibility("default"))) void entry(Machine* given, void** arguments) {\n'
         f"    machine = given;\n    call_kernel(warpfold::{kernel.name}, arguments);\n}}"
-    ).entry
-    launch = _scheduler()
+    )
+
+
+def load(kernel: Kernel, library: Path) -> Callable[..., None]:
+    """The kernel as a function that is called like CuPy's: (grid, block, arguments, shared bytes, stream)."""
+    entry, launch = ctypes.CDLL(library).entry, _scheduler()
 
     def run(grid: tuple[int, int], block: tuple[int], arguments: tuple[Any, ...], shared_bytes: int, _: None) -> None:
         *words, parameters = arguments
@@ -54,13 +57,13 @@ def load(kernel: Kernel) -> Callable[..., None]:
 
 @cache
 def _scheduler() -> Any:
-    launch = _build('#pragma GCC visibility push(default)\n#include "scheduler.cpp"').launch
+    launch = ctypes.CDLL(_build('#pragma GCC visibility push(default)\n#include "scheduler.cpp"')).launch
     launch.argtypes = (ctypes.c_void_p, *[ctypes.c_uint] * 3, ctypes.c_size_t, ctypes.c_void_p)
     launch.restype = ctypes.c_char_p
     return launch
 
 
-def _build(outline: str) -> ctypes.CDLL:
+def _build(outline: str) -> Path:
     compiler = find_compiler()
     if compiler is None:
         raise RuntimeError("the emulator needs a C++17 compiler: install g++ or clang++, or name one in $CXX")
@@ -72,4 +75,4 @@ def _build(outline: str) -> ctypes.CDLL:
         if result.returncode:
             raise CompileError(result.stderr)
 
-    return ctypes.CDLL(str(cached_file(f"{platform.machine()} {command} {source}", ".so", compile_to)))
+    return cached_file(f"{platform.machine()} {command} {source}", ".so", compile_to)

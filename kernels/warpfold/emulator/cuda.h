@@ -9,6 +9,7 @@ static Machine* machine;
 #define __global__
 #define __grid_constant__
 #define __forceinline__ inline
+#define __noinline__ static
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __shared__ static  // blocks run one after another
@@ -66,6 +67,18 @@ inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }
+
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
+    unsigned result = 0;
+    for (int i = 0; i < 4; ++i) result |= (((unsigned long long)high << 32 | low) >> (selectors >> 4 * i & 7) * 8 & 255) << 8 * i;
+    return result;
+}
+
+template <class Word> Word __dp4a(Word a, Word b, Word sum) {
+    for (int shift = 0; shift < 32; shift += 8) sum += (a << shift >> 24) * (b << shift >> 24);
+    return sum;
+}
+
 inline float __fdividef(float a, float b) { return a / b; }
 
 // Namespaced, so that they do not collide with the C library's symbols.

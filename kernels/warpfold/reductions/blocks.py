@@ -128,8 +128,7 @@ def _fold_level(ufunc: np.ufunc, block: np.ndarray, axis: int, is_innermost: boo
             ufunc(folded, block[*before, i : i + 1], out=folded)
         return folded
     if size < 2 * CHAIN:
-        folded = ufunc.reduce(block, axis, block.dtype, keepdims=True)
-        return folded
+        return np.asarray(ufunc.reduce(block, axis, block.dtype, keepdims=True))
     length, loose = divmod(size, CHAIN)
     layers = block[*before, loose:].reshape(*block.shape[:axis], CHAIN, length, *block.shape[axis + 1 :])
     folded = ufunc.reduce(layers, axis, block.dtype)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from warpfold.backends.base import Array, Backend, Executable, KernelBackend, Signature, Target, View
+from warpfold.backends.base import Array, Backend, Executable, KernelBackend, Signature, Target, View, Workspace
 from warpfold.backends.guests import with_guests
 from warpfold.backends.locate import LOCATORS, backend_for, common_backend
 from warpfold.dtypes import converted
@@ -19,7 +19,6 @@ from warpfold.reductions.problem import Problem
 
 # (pose, *arguments): pose(x's View, *arguments) checks a call and gives its Problem.
 Request: TypeAlias = tuple[Any, ...]
-Workspace: TypeAlias = tuple[int, int] | None
 # (x, its address, the results, their addresses, workspace)
 Compute: TypeAlias = Callable[[Array, int, Any, Any, Workspace], None]
 

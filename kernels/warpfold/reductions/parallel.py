@@ -106,7 +106,7 @@ def _lanes(layout: Layout, spec: DeviceSpec, vectors: Space, loads: int, vector_
 
 def _widen_block(outputs: int, lane_batches: int, spec: DeviceSpec) -> int:
     """Unsplit rows take larger blocks when SMs would be short of threads, or a last wave would run long."""
-    wanted = spec.sm_count * spec.threads_per_sm // outputs
+    wanted = spec.sm_count * tuning.BLOCKS_PER_SM * THREADS // outputs
     if lane_batches >= 8 * THREADS:
         wanted = max(wanted, 2 * THREADS)
     return clamp(floor_power_of_two(min(wanted, lane_batches)), THREADS, 1024)

@@ -85,11 +85,13 @@ def _plan(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], folding: F
     per_sm = tuning.blocks_per_sm(state_bytes)
     # Fewer blocks an SM must each have more in flight.
     in_flight = tuning.BYTES_IN_FLIGHT * (1 if per_sm == tuning.BLOCKS_PER_SM else 2)
-    loads = knobs.get("u", clamp(in_flight // (width * spread * layout.itemsize), 4, 16 if width * spread == 1 else 8))
+    # A load takes a register however few bytes it brings.
+    loads = knobs.get("u", clamp(in_flight // (spread * max(width * layout.itemsize, 2)), 4, 16))
 
     part_bytes = columns.size * layout.accumulator_bytes
     limit = 1 if needs_wide_indices(2 * columns.size) else layout.scratch_limit // part_bytes
-    shape = _block_shape(spec, knobs, ceil_div(vectors.size, spread), rows.size, loads, per_sm, limit, width * spread)
+    line_lanes = max(8, tuning.LINE_BYTES // (width * spread * layout.itemsize))
+    shape = _block_shape(spec, knobs, ceil_div(vectors.size, spread), rows.size, loads, per_sm, limit, line_lanes)
     leaves_parts = folding is not None or shape.splits > 1
     if leaves_parts and shape.splits > limit:
         raise DoesNotFit(f"variant: the parts of {columns.size} columns would pass the limit on scratch memory")
@@ -154,9 +156,16 @@ def _folded_columns(kept: Space, folding: Folding) -> Space:
 
 
 def _block_shape(
-    spec: DeviceSpec, knobs: Mapping[str, int], lanes: int, rows: int, loads: int, per_sm: int, limit: int, owned: int
+    spec: DeviceSpec,
+    knobs: Mapping[str, int],
+    lanes: int,
+    rows: int,
+    loads: int,
+    per_sm: int,
+    limit: int,
+    line_lanes: int,
 ) -> BlockShape:
-    """`lanes` is how many lanes one row needs."""
+    """`lanes` is how many lanes one row needs, and `line_lanes` how many read one cache line."""
     resident = tuning.resident_blocks(spec, per_sm)
 
     def shape(across: int, down: int, penalty: float = 1.0) -> BlockShape:
@@ -179,8 +188,8 @@ def _block_shape(
     if across > WARP and lanes < THREADS * 4:
         across = ceil_div(lanes, ceil_div(lanes, across))  # equal blocks, not full ones and a sliver
     options = [shape(across, min(deepest, THREADS // across))]
-    if options[0].splits > 1 and across > 8 and owned >= 2:  # narrower blocks may spare the second launch
-        options.append(shape(8, min(deepest, THREADS // 8), NARROW_BLOCK_PENALTY))
+    if options[0].splits > 1 and across > line_lanes:  # narrower blocks may spare the second launch
+        options.append(shape(line_lanes, min(deepest, THREADS // line_lanes), NARROW_BLOCK_PENALTY))
     return min(options, key=lambda option: option.cost)
 
 

@@ -56,17 +56,8 @@ def choose(layout: Layout, spec: DeviceSpec, pinned: Variant | None = None) -> C
     return plain
 
 
-def alternatives(chosen: Variant) -> Iterator[Variant]:
-    """Each knob of the choice halved and doubled, the choice split and unsplit, and every other traversal."""
-    knobs = dict(chosen.knobs)
-    for letter, value in chosen.knobs:
-        others = {1, value // 2, value * 2} if letter == "s" else {value // 2, value * 2}
-        for other in sorted(others.intersection(GRAMMAR[chosen.traversal][letter])):
-            # Splits follow the other knobs, as a block's depth and width follow each other.
-            follows = {"s", {"x": "y", "y": "x"}.get(letter, "s")}
-            kept = {key: knob for key, knob in knobs.items() if key not in follows}
-            yield Variant.of(chosen.traversal, **{**kept, letter: other})
-    yield from map(Variant, _TRAVERSALS)
+def traversals() -> Iterator[Variant]:
+    return map(Variant, _TRAVERSALS)
 
 
 def _inner_axis_is_reduced(layout: Layout) -> bool:

@@ -1,29 +1,19 @@
 """Reduction plans: a call checked and planned once, which can say what it will run."""
 
-import operator
 from collections.abc import Iterable, Sequence
 from math import prod
 from typing import Any
 
 from warpfold.backends.base import Array, Shape, View
 from warpfold.backends.locate import checked_workspace
-from warpfold.dtypes import DType, checked_dtype
-from warpfold.plan import Choice, Plan, checked_shape
+from warpfold.dtypes import DType
+from warpfold.plan import Choice, Plan, checked_shape, planned_view
 from warpfold.reductions import planner
 from warpfold.reductions.call import choose_for, run
 from warpfold.reductions.layout import INPUT, layout_of, without_repeated_outputs
 from warpfold.reductions.problem import Problem, pose_reduce, pose_reduce_to, pose_trace
 from warpfold.sku import KernelSku, Precision
-from warpfold.space import row_major_strides
-from warpfold.variant import Variant, parse_variant
-
-
-def _input_view(shape: Any, dtype: Any, strides: Sequence[int] | None, offset: int) -> View:
-    shape, dtype = checked_shape(shape, "shape"), checked_dtype(dtype, "dtype")
-    strides = row_major_strides(shape, dtype.itemsize) if strides is None else tuple(map(operator.index, strides))
-    if len(strides) != len(shape):
-        raise ValueError(f"strides: {strides} does not give one stride for each axis of shape {shape}")
-    return View(shape, strides, dtype, operator.index(offset) % 16)
+from warpfold.variant import Variant, neighbours, parse_variant
 
 
 class ReductionPlan(Plan):
@@ -59,24 +49,12 @@ class ReductionPlan(Plan):
     @property
     def sku(self) -> KernelSku:
         operation = self._problem.operation
-        return KernelSku(
-            self._problem.family,
-            *self._problem.op,
-            operation.dtype.name,
-            operation.accumulator_dtype.name,
-            "+".join(dtype.name for dtype in operation.output_dtypes),
-            self._choice.variant.traversal,
-            self.variant,
-            self._target.architecture,
-            self._target.backend,
-        )
+        outputs = "+".join(dtype.name for dtype in operation.output_dtypes)
+        return self._sku(self._problem.family, *self._problem.op, operation.dtype.name, outputs)
 
     def _pose_for_run(self, x: View) -> Problem:
         planned = self._input
-        if x.dtype != planned.dtype:
-            raise TypeError(f"x has dtype {x.dtype}, but the plan is for {planned.dtype}")
-        if x.shape != planned.shape:
-            raise ValueError(f"x has shape {x.shape}, but the plan is for {planned.shape}")
+        self._check_matches("x", x, planned)
         if x.size and any(size > 1 and a != b for size, a, b in zip(x.shape, x.strides, planned.strides, strict=True)):
             raise ValueError(f"x has strides {x.strides}, but the plan is for {planned.strides}; pass it strides=")
         problem: Problem = self._pose(x, *self._arguments)
@@ -86,7 +64,7 @@ class ReductionPlan(Plan):
         return choose_for(without_repeated_outputs(self._problem._replace(pinned=pinned)), self._target)
 
     def _alternatives(self, chosen: Variant) -> Iterable[Variant]:
-        return planner.alternatives(chosen)
+        return (*neighbours(chosen, planner.GRAMMAR), *planner.traversals())
 
     def _describe(self) -> dict[str, str]:
         problem, x = self._problem, self._problem.input
@@ -98,7 +76,7 @@ class ReductionPlan(Plan):
             lines |= {
                 "kept": layout.kept.describe(INPUT),
                 "reduced": layout.reduced.describe(INPUT) + repeats,
-                "bytes": f"{layout.input_bytes:,} read, {written:,} written, with {64 if layout.wide else 32}-bit offsets",
+                "bytes": f"{layout.input_bytes:,} read, {written:,} written; {64 if layout.wide else 32}-bit offsets",
             }
         return lines
 
@@ -123,7 +101,7 @@ class ReducePlan(ReductionPlan):
         device: str | None = None,
         variant: str | None = None,
     ) -> None:
-        x = _input_view(shape, dtype, strides, offset)
+        x = planned_view(shape, dtype, strides, offset)
         super().__init__(x, (pose_reduce, op, axis, True, correction), device, variant)
 
 
@@ -142,7 +120,7 @@ class ReduceToPlan(ReductionPlan):
         device: str | None = None,
         variant: str | None = None,
     ) -> None:
-        x = _input_view(shape, dtype, strides, offset)
+        x = planned_view(shape, dtype, strides, offset)
         super().__init__(x, (pose_reduce_to, op, checked_shape(target_shape, "target_shape")), device, variant)
 
 
@@ -159,4 +137,4 @@ class TracePlan(ReductionPlan):
         device: str | None = None,
         variant: str | None = None,
     ) -> None:
-        super().__init__(_input_view(shape, dtype, strides, offset), (pose_trace, True), device, variant)
+        super().__init__(planned_view(shape, dtype, strides, offset), (pose_trace, True), device, variant)

@@ -1,6 +1,7 @@
 """Tuning policy that the traversals share. The figures come from experiments on an H100."""
 
 from collections.abc import Mapping
+from math import cbrt
 
 from warpfold.architectures import DeviceSpec
 from warpfold.program import Field, Launch, make_launch
@@ -16,7 +17,7 @@ SECTOR_BYTES, LINE_BYTES = 32, 128
 MAX_SPLITS = 65535
 
 # Costs in rounds: a round is every resident block reading one batch, about 2.7 µs.
-LONE_BATCH = 0.25  # a batch that has the memory system to itself still waits out its latency
+LONE_BATCH = 0.22  # a batch that has the memory system to itself still waits out its latency
 BLOCK_OVERHEAD = 0.1  # starting a wave of blocks, and fusing within them
 SPLIT_OVERHEAD = 0.6  # storing the parts and fusing them
 
@@ -33,7 +34,8 @@ def resident_blocks(spec: DeviceSpec, per_sm: int) -> int:
 def rounds(blocks: int, batches: int, splits: int, resident: int) -> float:
     """The modelled time of `blocks` blocks of `batches` batches, each split `splits` ways."""
     full_waves, rest = divmod(blocks * splits, resident)
-    waves = full_waves + (max(rest / resident, LONE_BATCH) if rest else 0)
+    # A smooth maximum: half a wave reaches about 97% of the bandwidth, and a quarter about 80%.
+    waves = full_waves + (cbrt((rest / resident) ** 3 + LONE_BATCH**3) if rest else 0)
     return waves * (ceil_div(batches, splits) + BLOCK_OVERHEAD) + (SPLIT_OVERHEAD if splits > 1 else 0)
 
 
@@ -42,8 +44,8 @@ def best_splits(blocks: int, batches: int, resident: int, limit: int) -> int:
     options = sorted({1, resident // blocks, 2 * resident // blocks, 2, 4, 8} - {0})
     allowed = [max(1, min(splits, batches, limit, MAX_SPLITS)) for splits in options]
     costs = [rounds(blocks, batches, splits, resident) for splits in allowed]
-    # The model is not good to 3%, and fewer splits mean less scratch.
-    return next(splits for splits, cost in zip(allowed, costs, strict=True) if cost <= 1.03 * min(costs))
+    # The model is not good to 2%, and fewer splits mean less scratch.
+    return next(splits for splits, cost in zip(allowed, costs, strict=True) if cost <= 1.02 * min(costs))
 
 
 def reduction_launch(

@@ -24,6 +24,12 @@ template <class T, int N> struct Vector {
     }
 };
 
+// Column `column` of four words of four bytes. All four columns take eight instructions between them.
+INLINE u32 byte_column(u32 a, u32 b, u32 c, u32 d, int column) {
+    const u32 pairs = column < 2 ? 0x5140 : 0x7362;
+    return __byte_perm(__byte_perm(a, b, pairs), __byte_perm(c, d, pairs), column % 2 ? 0x7632 : 0x5410);
+}
+
 #ifdef __CUDA_ARCH__
 INLINE void expect_aligned(const void*, int) {}
 

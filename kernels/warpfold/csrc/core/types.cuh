@@ -39,6 +39,15 @@ template <class T> using Wide = If<sizeof(T) >= 4, T, If<is_half<T>, float, If<i
 // The floating-point type in which statistics of T are worked out.
 template <class T> using Real = If<is_float<T>, Wide<T>, double>;
 
+// body(Constant<0>) … body(Constant<N − 1>): a loop that is sure to unroll, however large its body.
+template <int Value> struct Constant { static constexpr int VALUE = Value; };
+template <int N, class Body> INLINE void for_each_constant(Body body) {
+    if constexpr (N > 0) {
+        for_each_constant<N - 1>(body);
+        body(Constant<N - 1>{});
+    }
+}
+
 template <class To, class From> INLINE To bit_cast(From from) {
     static_assert(sizeof(To) == sizeof(From));
     To to;

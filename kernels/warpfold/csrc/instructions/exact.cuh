@@ -1,5 +1,6 @@
 // Reductions without rounding. An Operator is generated from a ReductionOp: Value, identity() and apply().
 #pragma once
+#include "instructions/batch.cuh"
 #include "instructions/protocol.cuh"
 
 template <class Operator, class Out> struct Combining {
@@ -43,17 +44,6 @@ template <class T, class Operator, class Out> struct MaxAbs : Combining<Operator
         peak = Operator::apply(peak, MaxAbs::template combine<N>([&](int k) { return magnitude(widen(batch[k])); }));
     }
 };
-
-// A batch of small integers is summed in 32 bits, which takes half the instructions of 64.
-template <class Total, class T, int N> INLINE Total batch_sum(const T (&batch)[N]) {
-    if constexpr (is_small_integer<T>) return Total(tree_sum<N>([&](int k) { return widen(batch[k]); }));
-    else return tree_sum<N>([&](int k) { return convert<Total>(batch[k]); });
-}
-
-template <class T, int N> INLINE u64 batch_sum_of_squares(const T (&batch)[N]) {
-    static_assert(is_small_integer<T>);
-    return tree_sum<N>([&](int k) { return If<sizeof(T) == 1, u32, u64>(u32(widen(batch[k]) * widen(batch[k]))); });
-}
 
 template <class T, class Operator, class Out> struct IntegerSum : Combining<Operator, Out> {
     using Value = typename Operator::Value;

@@ -16,13 +16,16 @@ struct Context {
     double parameter;  // the instruction's run-time setting, such as var's correction
 };
 
-// Row-major positions among the reduced axes. If Ascending, they rise through the batch and exceed all
-// that this accumulator has taken in.
-template <bool Ascending, class Locate> struct Positions {
+// Row-major positions among the reduced axes, and promises that an instruction may use to do less.
+template <bool Ascending, bool OnlyBatch, class Locate> struct Positions {
+    // They rise through the batch, and exceed all that this accumulator has taken in.
     static constexpr bool ASCENDING = Ascending;
+    // The accumulator is still null.
+    static constexpr bool ONLY_BATCH = OnlyBatch;
     Locate locate;
 
     INLINE Index operator()(int k) const { return locate(k); }
 };
 
-template <bool Ascending, class Locate> INLINE Positions<Ascending, Locate> positions(Locate locate) { return {locate}; }
+template <bool Ascending, bool OnlyBatch, class Locate>
+INLINE Positions<Ascending, OnlyBatch, Locate> positions(Locate locate) { return {locate}; }

@@ -17,20 +17,17 @@ template <class T> struct FloatMoments {
         return {count, mean * ratio, squares * (ratio * ratio), larger};
     }
 
-    // Both are in the same unit.
-    static INLINE FloatMoments merge(FloatMoments a, FloatMoments b) {
-        const F count = a.count + b.count;
-        const F gap = (b.mean.high - a.mean.high) + (b.mean.low - a.mean.low);
-        // Moving the heavier side's mean keeps a light outlier's rounding error light.
-        const bool b_heavier = b.count > a.count;
-        const F shift = gap * quick_divide(b_heavier ? -a.count : b.count, fmax(count, F(1)));
-        const Compensated<F> moved = (b_heavier ? b.mean : a.mean) + shift;
-        const F between = fabs(gap * shift) * (b_heavier ? b.count : a.count);
-        return {count, is_finite(gap) ? moved : Compensated<F>{a.mean.high + b.mean.high, 0},
-                a.squares + Compensated<F>{b.squares.high + between, b.squares.low}, a.unit};
+    // Both are in the same unit. Moving the heavier side's mean keeps a light outlier's rounding error light.
+    static INLINE FloatMoments merge(FloatMoments heavy, FloatMoments light, F share_of_light) {
+        const F gap = (light.mean.high - heavy.mean.high) + (light.mean.low - heavy.mean.low);
+        const F shift = gap * share_of_light;
+        Compensated<F> mean = heavy.mean + shift;
+        if (!is_finite(gap)) mean.high = heavy.mean.high + light.mean.high;
+        const Compensated<F> added = {fma(gap * shift, heavy.count, light.squares.high), light.squares.low};
+        return {heavy.count + light.count, mean, heavy.squares + added, heavy.unit};
     }
 
-    template <int N> INLINE void take(const T (&batch)[N]) {
+    template <bool OnlyBatch, int N> INLINE void take(const T (&batch)[N]) {
         const Unit<T> larger = unit.covering(batch);
         const F scale = larger.inverse();
         F sum = convert<F>(batch[0]) * scale;
@@ -40,12 +37,15 @@ template <class T> struct FloatMoments {
         const F residue = tree_sum<N>(deviation), offset = residue * (F(1) / N);
         const F spread = max(fma(-residue, offset, tree_sum_of_squares<N>(deviation)), F(0));
         const FloatMoments part = {N, {centre, offset}, {spread, -F(0)}, larger};
-        *this = count == 0 ? part : merge(in(larger), part);
+        FloatMoments before = in(larger);
+        if (count == 0) before.mean.high = centre;  // so that the first mean is taken over exactly
+        *this = OnlyBatch ? part : merge(before, part, quick_divide(F(N), count + N));
     }
 
     INLINE FloatMoments operator+(FloatMoments other) const {
         const Unit<T> larger = unit.covering(other.unit);
-        return merge(in(larger), other.in(larger));
+        const FloatMoments heavy = other.count > count ? other : *this, light = other.count > count ? *this : other;
+        return merge(heavy.in(larger), light.in(larger), quick_divide(light.count, fmax(count + other.count, F(1))));
     }
 
     INLINE F average(Context context) const { return context.count ? mean.value() * unit.size() : Format<F>::infinity() * 0; }
@@ -59,7 +59,9 @@ template <class T> struct IntegerMoments {
     u64 squares;
 
     static INLINE IntegerMoments none() { return {0, 0}; }
-    template <int N> INLINE void take(const T (&batch)[N]) { *this = *this + IntegerMoments{batch_sum<i64>(batch), batch_sum_of_squares(batch)}; }
+    template <bool, int N> INLINE void take(const T (&batch)[N]) {
+        *this = *this + IntegerMoments{batch_sum<i64>(batch), batch_sum_of_squares(batch)};
+    }
     INLINE IntegerMoments operator+(IntegerMoments other) const { return {sum + other.sum, squares + other.squares}; }
 
     INLINE double average(Context context) const { return double(sum) / double(context.count); }
@@ -79,7 +81,9 @@ template <class T, bool TakesRoot> struct Variance {
     using Output = Statistic<T>;
 
     static INLINE Accumulator null_accumulator() { return Accumulator::none(); }
-    template <int N, class At> static INLINE void reduce(Accumulator& moments, const T (&batch)[N], At) { moments.take(batch); }
+    template <int N, class At> static INLINE void reduce(Accumulator& moments, const T (&batch)[N], At) {
+        moments.template take<At::ONLY_BATCH>(batch);
+    }
     static INLINE Accumulator fuse_accumulators(Accumulator a, Accumulator b) { return a + b; }
 
     static INLINE Output to_output(Accumulator moments, Context context) {

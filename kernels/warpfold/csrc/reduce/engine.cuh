@@ -106,12 +106,16 @@ template <int Width, int Loads, bool Ascending, bool Exact = false, class Locate
 INLINE void reduce_vectors(Accumulator& accumulator, Share share, Index position_step, Locate place_of, Stop stop = {}) {
     const auto fetch = [&](Index number) { return load<Width>(place_of(number).address); };
     const auto consume = [&](const auto& batch) {
-        constexpr int N = sizeof(batch.items) / sizeof(T);
-        T values[N];
-        UNROLL for (int k = 0; k < N; ++k) values[k] = batch.items[k / Width][k % Width];
-        Op::reduce(accumulator, values, positions<Ascending>([&](u32 k) {
-            return place_of(batch.number(k / Width)).position + k % Width * position_step;
-        }));
+        // Widened, more than 32 values at once would not fit in registers.
+        constexpr int FETCHED = sizeof(batch.items) / sizeof(T), N = FETCHED < 32 ? FETCHED : 32;
+        for_each_constant<FETCHED / N>([&](auto piece) {
+            constexpr int first = decltype(piece)::VALUE * N;
+            T values[N];
+            UNROLL for (int k = 0; k < N; ++k) values[k] = batch.items[(first + k) / Width][k % Width];
+            Op::reduce(accumulator, values, positions<Ascending, Exact>([&](u32 k) {
+                return place_of(batch.number((first + k) / Width)).position + k % Width * position_step;
+            }));
+        });
     };
     walk<Loads, Exact>(share, fetch, consume, stop);
 }

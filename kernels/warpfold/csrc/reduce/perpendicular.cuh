@@ -41,8 +41,15 @@ INLINE void reduce_rows(Columns& columns, const T* input, Index first_vector, Sh
         UNROLL for (int i = 0; i < SPREAD * WIDTH; ++i) {
             const int s = i / WIDTH, e = i % WIDTH;
             T values[N];
-            UNROLL for (int k = 0; k < N; ++k) values[k] = batch.items[k].vectors[s][e];
-            Op::reduce(columns[s][e], values, positions<ASCENDING>([&](int k) {
+            UNROLL for (int k = 0; k < N; ++k) {
+                if constexpr (sizeof(T) == 1 && WIDTH >= 4 && N % 4 == 0) {  // instructions take bytes best in words
+                    const auto row = [&](int r) { return batch.items[k / 4 * 4 + r].vectors[s].words[e / 4]; };
+                    values[k] = Vector<T, 4>{{byte_column(row(0), row(1), row(2), row(3), e % 4)}}[k % 4];
+                } else {
+                    values[k] = batch.items[k].vectors[s][e];
+                }
+            }
+            Op::reduce(columns[s][e], values, positions<ASCENDING, EXACT>([&](int k) {
                 return p.rows(batch.number(k))[POSITION] + fold_positions[s][e];
             }));
         }

@@ -6,7 +6,6 @@
 struct Share { Index first, step, leap, count; };
 
 template <class Item, int N> struct Batch {
-    static constexpr int SIZE = N;
     Item items[N];
     Index first, step;
 

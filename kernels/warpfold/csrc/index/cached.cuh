@@ -1,0 +1,49 @@
+// A write to a table of any size, by global atomics. A small cache in shared memory stands in front: the
+// first cell to come to each of its entries keeps it, and busy cells come early.
+#include "index/runs.cuh"
+#include "index/store.cuh"
+
+INDEXING_KERNEL {
+    const Indexer indexer = INDEXER;
+    if (IN_PLACE && indexer.faults.seen_before_launch()) return;
+    const auto send = [&](Index cell, Accumulator amount) {
+        // Integers lose nothing on the way, so they can skip the store.
+        Accumulator* to = IN_PLACE ? reinterpret_cast<Accumulator*>(table) + p.cells(cell)[TABLE] : Store(scratch, p).claim(cell, p.hash_bits);
+        Operator::apply_atomically(to, amount);
+    };
+
+    const u32 cache_size = 1u << p.cache_bits;
+    Accumulator* cached = shared_memory<Accumulator>();
+    Index* owners = reinterpret_cast<Index*>(cached + cache_size);
+    for (u32 entry = threadIdx.x; entry < cache_size; entry += blockDim.x) {
+        cached[entry] = Operator::identity();
+        owners[entry] = NOWHERE;
+    }
+    __syncthreads();
+
+    NO_UNROLL for (Index first = Index(blockIdx.x) * blockDim.x * LOADS; first < p.items.count; first += Index(gridDim.x) * blockDim.x * LOADS) {
+        const BatchNumbers numbers(first);
+        Update updates[LOADS];
+        Index cells[LOADS];
+        UNROLL for (int i = 0; i < LOADS; ++i) {
+            const auto at = p.items(within(numbers[i], p.items.count));
+            updates[i] = Update::fetch(indexer, values, at);
+            cells[i] = at[CELL];
+        }
+        Accumulator amounts[LOADS];
+        UNROLL for (int i = 0; i < LOADS; ++i) {
+            const Index slot = indexer.slot(updates[i].fetched);
+            cells[i] = numbers[i] >= p.items.count || slot == NOWHERE ? NOWHERE : cells[i] + slot * p.slot_cell_step;
+            amounts[i] = updates[i].amount();
+        }
+        merge_runs(cells, amounts, [&](Index cell, Accumulator amount) {
+            const u32 entry = hash(cell, p.cache_bits);
+            const Index owner = atomicCAS(owners + entry, NOWHERE, cell);
+            if (owner == NOWHERE || owner == cell) Operator::apply_atomically(cached + entry, amount);
+            else send(cell, amount);
+        });
+    }
+    __syncthreads();
+    for (u32 entry = threadIdx.x; entry < cache_size; entry += blockDim.x)
+        if (owners[entry] != NOWHERE) send(owners[entry], cached[entry]);
+}

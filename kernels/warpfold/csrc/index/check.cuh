@@ -1,0 +1,10 @@
+// Looks for a bad index, ahead of a kernel that writes straight to the caller's array.
+#include "index/indices.cuh"
+
+INDEXING_KERNEL {
+    const Indexer indexer = INDEXER;
+    const BatchNumbers numbers(Index(blockIdx.x) * blockDim.x * LOADS);
+    Indexer::Fetched fetched[LOADS];
+    UNROLL for (int i = 0; i < LOADS; ++i) fetched[i] = indexer.fetch(p.items(within(numbers[i], p.items.count)));
+    UNROLL for (int i = 0; i < LOADS; ++i) indexer.slot(fetched[i]);
+}

@@ -1,0 +1,41 @@
+// Every item goes straight between the table and the values, in vectors of WIDTH along a row: all reads,
+// and writes whose indices are promised to be unique.
+#include "index/update.cuh"
+
+INDEXING_KERNEL {
+    const Indexer indexer = INDEXER;
+    const bool refused = p.checked_before && indexer.faults.seen_before_launch();
+    const BatchNumbers numbers(Index(blockIdx.x) * blockDim.x * LOADS);
+
+    Offset in_values[LOADS], in_table[LOADS];
+    Indexer::Fetched fetched[LOADS];
+    Vector<Value, WIDTH> given[LOADS];
+    UNROLL for (int i = 0; i < LOADS; ++i) {
+        const auto at = p.items(within(numbers[i], p.items.count));
+        in_values[i] = at[VALUES];
+        in_table[i] = at[TABLE];
+        fetched[i] = indexer.fetch(at);
+        if constexpr (!READS) given[i] = load<WIDTH>(values + at[VALUES]);
+    }
+    if (refused) return;
+
+    bool found[LOADS];
+    UNROLL for (int i = 0; i < LOADS; ++i) {
+        const Index slot = indexer.slot(fetched[i]);
+        found[i] = slot != NOWHERE && numbers[i] < p.items.count;
+        in_table[i] += p.slots(slot)[0];
+    }
+    Vector<T, WIDTH> held[LOADS] = {};
+    if constexpr (READS || !OVERWRITES) {
+        UNROLL for (int i = 0; i < LOADS; ++i) if (found[i]) held[i] = load<WIDTH>(table + in_table[i]);
+    }
+    UNROLL for (int i = 0; i < LOADS; ++i) {
+        if constexpr (READS) {
+            if (numbers[i] < p.items.count) store(reinterpret_cast<T*>(values) + in_values[i], held[i]);
+        } else if (found[i]) {
+            store(table + in_table[i], Vector<T, WIDTH>::of([&](int e) {
+                return OVERWRITES ? convert<T>(given[i][e]) : updated(held[i][e], widen_update(given[i][e]));
+            }));
+        }
+    }
+}

@@ -1,0 +1,12 @@
+// Empties the store.
+#include "index/store.cuh"
+
+INDEXING_KERNEL {
+    const Store store(scratch, p);
+    const BatchNumbers numbers(Index(blockIdx.x) * blockDim.x * LOADS);
+    UNROLL for (int i = 0; i < LOADS; ++i) {
+        if (numbers[i] >= store.size) return;
+        store.totals[numbers[i]] = Operator::identity();
+        if (HASHED) store.keys[numbers[i]] = NOWHERE;
+    }
+}

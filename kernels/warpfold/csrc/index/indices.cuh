@@ -1,0 +1,91 @@
+// What all indexing kernels share: their parameters, and turning indices into slots.
+//
+// A table is lines of slots. An index picks a slot; its line follows from its own coordinates. A cell is a
+// slot of a line, numbered as scratch memory lays them out. `values` is the source of a write, or the
+// result of a read.
+#pragma once
+#include "core/memory.cuh"
+
+// The operands of every Space here. TABLE and CELL locate the line; index array k is INDICES + k.
+constexpr int VALUES = 0, TABLE = 1, CELL = 2, UPDATE = 3, INDICES = 4;
+constexpr Index NOWHERE = ~Index(0);
+enum Mode { RAISE, CLIP, WRAP, DROP };
+
+// A call in mode "raise" has a token that no other call had, so the words that report a bad index never
+// need clearing: they hold the token, or they do not.
+struct Faults {
+    u64* on_device;
+    u64* on_host;
+    u64 token;  // 0 in the other modes
+
+    INLINE bool seen() const { return token && *const_cast<volatile u64*>(on_device) == token; }
+    INLINE bool seen_before_launch() const { return token && *on_device == token; }
+
+    INLINE void report() const {
+        if (token && !seen() && atomicExch(on_device, token) != token) *on_host = token;
+    }
+};
+
+#define INDEX_PARAMETER(k, I) const I* __restrict__ index##k,
+#define INDEX_ARGUMENT(k, I) index##k,
+#define INDEXING_KERNEL                                                                              \
+    extern "C" __global__ void __launch_bounds__(MAX_THREADS, MIN_BLOCKS) KERNEL_NAME(               \
+        T* __restrict__ table, Value* __restrict__ values, FOR_EACH_INDEX(INDEX_PARAMETER)           \
+        u64* fault_on_device, u64* fault_on_host, u64 token, u8* __restrict__ scratch, u32*,         \
+        const __grid_constant__ Params p)
+#define FAULTS Faults{fault_on_device, fault_on_host, token}
+#define INDEXER Indexer{FOR_EACH_INDEX(INDEX_ARGUMENT) FAULTS, p}
+
+// Out of line, because it is rare and holds a 64-bit division.
+__device__ __noinline__ Index out_of_range(u64 index, bool negative, Index bound, Index mode) {
+    if (mode == CLIP) return negative ? 0 : bound - 1;
+    if (mode == WRAP) return negative ? bound - 1 - ~index % bound : index % bound;
+    return NOWHERE;
+}
+
+struct Indexer {
+#define INDEX_POINTER(k, I) const I* index##k;
+    FOR_EACH_INDEX(INDEX_POINTER)
+    Faults faults;
+    const Params& p;
+
+#define INDEX_VALUE(k, I) I index##k;
+    struct Fetched { FOR_EACH_INDEX(INDEX_VALUE) };
+
+    template <class At> INLINE Fetched fetch(const At& at) const {
+#define INDEX_FETCH(k, I) index##k[at[INDICES + k]],
+        return {FOR_EACH_INDEX(INDEX_FETCH)};
+    }
+
+    // NOWHERE if the item is to be left out.
+    INLINE Index slot(Fetched fetched) const {
+        Index slot = 0;
+        bool found = true;
+#define INDEX_RESOLVE(k, I) slot = slot * p.bound##k + resolve(fetched.index##k, p.bound##k, found);
+        FOR_EACH_INDEX(INDEX_RESOLVE)
+        return found ? slot : NOWHERE;
+    }
+
+    template <class I> INLINE Index resolve(I given, Index bound, bool& found) const {
+        using Bits = If<(sizeof(I) > sizeof(Index)), u64, Index>;
+        const bool negative = is_signed_integer<I> && i64(given) < 0;
+        const Bits index = Bits(given) + (negative ? bound : 0);
+        if (index < bound) return index;
+        const Index moved = out_of_range(u64(given), negative, bound, p.mode);
+        if (moved != NOWHERE) return moved;
+        faults.report();
+        found = false;
+        return 0;
+    }
+};
+
+// The numbers of a thread's batch of items. Lanes take neighbours, so that each load of a warp is contiguous.
+struct BatchNumbers {
+    Index first;
+
+    INLINE BatchNumbers(Index block_first) : first(block_first + threadIdx.x / WARP * (WARP * LOADS) + threadIdx.x % WARP) {}
+    INLINE Index operator[](int i) const { return first + i * WARP; }
+};
+
+// Items past the end are given the last one's number, so that only their effects need a mask, not their loads.
+INLINE Index within(Index number, Index count) { return min(number, count - 1); }

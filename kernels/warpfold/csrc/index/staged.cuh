@@ -1,0 +1,37 @@
+// A read that stages its lines in shared memory, so that the table is fetched once, in wide pieces, however
+// the indices jump about. Lines too long for that are read in place, still a strip at a time, from L2.
+#include "index/tile.cuh"
+
+INLINE const T* stage(const T* table, const Tile& tile, const Params& p) {
+    if constexpr (CONTIGUOUS) return start_staging(table + p.lines(tile.first_line)[TABLE], tile.lines * p.slots.count);
+    T* staged = shared_memory<T>();
+    _Pragma("unroll 4") for (u32 cell = threadIdx.x * WIDTH; cell < tile.cell_count(); cell += blockDim.x * WIDTH) {
+        const auto [line, slot] = tile.place_of(cell);
+        if (line < tile.lines) start_copy<WIDTH>(staged + cell, table + (p.lines(tile.first_line + line)[TABLE] + p.slots(slot)[0]));
+    }
+    return staged;
+}
+
+INDEXING_KERNEL {
+    const Indexer indexer = INDEXER;
+    if (p.checked_before && indexer.faults.seen_before_launch()) return;
+    const Tile tile(p);
+    const T* staged = STAGES ? stage(table, tile, p) : nullptr;
+
+    NO_UNROLL for (Index first = 0; first < tile.item_count(); first += blockDim.x * LOADS) {
+        const BatchNumbers numbers(first);
+        Tile::Item items[LOADS];
+        Indexer::Fetched fetched[LOADS];
+        UNROLL for (int i = 0; i < LOADS; ++i) {
+            items[i] = tile.item(numbers[i]);
+            fetched[i] = indexer.fetch(items[i].at);
+        }
+        if (STAGES && first == 0) finish_copies();  // the first indices travel along with the lines
+        T picked[LOADS] = {};
+        UNROLL for (int i = 0; i < LOADS; ++i) {
+            const Index slot = indexer.slot(fetched[i]);
+            if (slot != NOWHERE) picked[i] = STAGES ? staged[tile.cell(items[i].line, slot)] : table[items[i].at[TABLE] + p.slots(slot)[0]];
+        }
+        UNROLL for (int i = 0; i < LOADS; ++i) if (items[i].exists) values[items[i].at[VALUES]] = picked[i];
+    }
+}

@@ -1,0 +1,1 @@
+"""Gathers and scatters: checked arguments -> lines, slots and rows -> strategy -> launches."""

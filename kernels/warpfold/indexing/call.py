@@ -1,0 +1,192 @@
+"""Runs an indexing call. All that follows from shapes, strides and dtypes is worked out once, in a cached Call."""
+
+import itertools
+import os
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from warpfold.backends.base import Array, Backend, Executable, KernelBackend, Signature, Target, View, Workspace
+from warpfold.backends.guests import with_guests
+from warpfold.backends.locate import LOCATORS, backend_for, common_backend
+from warpfold.dtypes import BOOL, FLOAT64, INT64, DType, checked_dtype, converted
+from warpfold.indexing import numpy_path, planner
+from warpfold.indexing.problem import Problem, Request, check_cast, pose
+from warpfold.plan import ON_THE_CPU, Choice
+
+# A Request's fields, then the type of its axis (or the cache would take 1.0 for 1), then its pose function.
+RawRequest: TypeAlias = tuple[Any, ...]
+NUMBERS = (bool, int, float, np.generic)
+# The words that report a bad index start out as whatever their memory held; a random start cannot match that.
+_tokens = itertools.count(int.from_bytes(os.urandom(7)) + 1)
+
+
+def run(request: RawRequest, table: Array, indices: tuple[Array, ...], values: Any, workspace: Workspace = None) -> Any:
+    """For a read, `values` is `out` or None, and the result is returned."""
+    arrays = (table, *indices) if values is None else (table, values, *indices)
+    pointers, signatures = zip(*[LOCATORS[type(array)](array) for array in arrays], strict=True)
+    try:
+        call = _cached_prepare(request, signatures, values is None)
+    except TypeError:  # an argument that cannot be hashed, or a bad one: the uncached checks name it
+        call = None
+    call = call or _prepare(request, signatures, values is None)
+    return call(request, table, indices, values, pointers, workspace)
+
+
+def choose_for(problem: Problem, target: Target) -> Choice:
+    return ON_THE_CPU if target.spec is None else planner.choose(problem, target.spec)
+
+
+def _pose_located(raw: RawRequest, backend: Backend, signatures: tuple[Signature, ...], allocates: bool) -> Problem:
+    request = Request(*raw[:-2])
+    table, *indices = signatures
+    values = None if allocates else indices.pop(0)
+    table_name, index_names, values_name = request.argument_names(len(indices))
+    if values is None and not request.reads:
+        raise TypeError(f"{values_name} must be an array or a number, not None")
+    view_table, view_values = (backend.view, backend.writable_view)[:: 1 if request.reads else -1]
+    views = tuple(backend.view(index, name) for index, name in zip(indices, index_names, strict=True))
+    problem: Problem = (raw[-1] or pose)(
+        request, view_table(table, table_name), views, values and view_values(values, values_name)
+    )
+    return problem
+
+
+def _prepare(request: RawRequest, signatures: tuple[Any, ...], allocates: bool) -> Callable[..., Any]:
+    backend = common_backend(signatures)
+    if backend is None:
+        return _run_with_guests
+    problem = _pose_located(request, backend, signatures, allocates)
+    # Overlap is a matter of each array's own extent, which broadcasting does not change.
+    views = [backend.view(signature, "") for signature in signatures]
+    return Call(problem, backend_for(problem.device, backend), views).run
+
+
+_cached_prepare = lru_cache(maxsize=4096)(_prepare)
+
+
+def named_arrays(request: Request, table: Array, indices: tuple[Array, ...], values: Any) -> dict[str, Array]:
+    table_name, index_names, values_name = request.argument_names(len(indices))
+    named = {table_name: table, values_name: values, **dict(zip(index_names, indices, strict=True))}
+    for name in index_names:
+        if isinstance(named[name], list):
+            named[name] = _checked_index_list(named[name], name)
+    return {name: array for name, array in named.items() if array is not None or name != values_name}
+
+
+def _checked_index_list(index: list[Any], name: str) -> Any:
+    if any(getattr(item, "ndim", 0) for item in index):
+        raise TypeError(f"{name} is a list of arrays; pass one array, or to index_put a tuple with one for each axis")
+    return index or range(0)
+
+
+def number_as(number: Any, dtype: DType, name: str) -> np.ndarray:
+    """A Python number takes the table's dtype, as in NumPy; a NumPy scalar keeps its own."""
+    if isinstance(number, np.generic):
+        return np.asarray(number)
+    check_cast(BOOL if isinstance(number, bool) else INT64 if isinstance(number, int) else FLOAT64, dtype, name)
+    with np.errstate(over="ignore"):
+        return converted(number, dtype) if isinstance(number, float) else np.asarray(number, dtype)
+
+
+def _run_with_guests(raw: RawRequest, table: Array, indices: tuple[Array, ...], values: Any, *_: Any) -> Any:
+    request = Request(*raw[:-2])
+    values_name = request.argument_names(len(indices))[2]
+    signature = LOCATORS[type(table)](table)[1]
+    is_number = isinstance(values, NUMBERS) and not request.reads
+    if is_number and signature:
+        number = number_as(values, checked_dtype(signature[3], "out"), values_name)
+        checked_dtype(number.dtype, values_name)
+        with signature[0].activate():
+            return run(raw, table, indices, signature[0].scalar(number))
+    arrays = named_arrays(request, table, indices, None if is_number else values)
+
+    def on_natives(table: Array, *others: Array) -> Any:
+        has_values = values_name in arrays
+        return run(raw, table, others[has_values:], others[0] if has_values else values)
+
+    result = with_guests(on_natives, arrays, ("out",) if "out" in arrays else ())
+    return arrays.get("out", result)
+
+
+class Call:
+    def __init__(self, problem: Problem, backend: Backend, views: list[View]) -> None:
+        self.problem, self.backend, self.views = problem, backend, views
+        self.reads, self.raises = problem.request.reads, problem.raises
+        self.allocate = backend.allocator(problem.values.shape, problem.table.dtype)
+        # Positions are those of `pointers`: the table, the values if they were given, then the indices.
+        self.written = int(self.reads)
+        others = [i for i in range(len(views)) if i != self.written] if problem.writes_callers_array else []
+        self.overlap_ranges = [(i, *views[self.written].overlap_range(views[i])) for i in others]
+        self.execute = None
+        if isinstance(backend, KernelBackend):
+            self.execute = Executable(backend, choose_for(problem, backend.target).program).run
+
+    def run(
+        self,
+        request: RawRequest,
+        table: Array,
+        indices: tuple[Array, ...],
+        values: Any,
+        pointers: tuple[int, ...],
+        workspace: Workspace,
+    ) -> Any:
+        backend = self.backend
+        if backend.current_ordinal() != backend.ordinal:
+            with backend.activate():
+                return self.run(request, table, indices, values, pointers, workspace)
+        if values is None:
+            values = self.allocate()
+            pointers = (pointers[0], backend.pointer_of(values), *pointers[1:])
+        overlapping = [i for i, low, high in self.overlap_ranges if low < pointers[i] - pointers[self.written] < high]
+        if overlapping:
+            return self._run_apart(request, [table, values, *indices], overlapping, workspace)
+
+        if self.execute is None:
+            numpy_path.compute(self.problem, table, indices, values)
+        elif self.raises:
+            self._execute_and_check(self.execute, indices, pointers, workspace)
+        else:
+            self.execute((*pointers, 0, 0, 0), workspace)
+        written = values if self.reads else table
+        if self.overlap_ranges:
+            backend.mark_written(written)
+        return written
+
+    def _execute_and_check(
+        self, execute: Callable[..., None], indices: tuple[Array, ...], pointers: tuple[int, ...], workspace: Workspace
+    ) -> None:
+        backend: Any = self.backend
+        if backend.is_capturing():
+            raise RuntimeError(
+                'mode="raise" waits for the stream, so it cannot be captured; use "clip", "wrap" or "drop"'
+            )
+        try:
+            words = backend.idle_fault_words.pop()
+        except IndexError:
+            words = backend.new_fault_words()
+        token = next(_tokens)
+        try:
+            execute((*pointers, words.device_pointer, words.host_pointer, token), workspace)
+        finally:
+            backend.wait()
+        failed = int(words.host_word[0]) == token
+        backend.idle_fault_words.append(words)
+        if failed:
+            numpy_path.check_indices(self.problem, [backend.to_numpy(index) for index in indices])
+            raise IndexError("an index was out of bounds, and has since been changed by other work")
+
+    def _run_apart(self, request: RawRequest, arrays: list[Array], overlapping: list[int], workspace: Workspace) -> Any:
+        """Gives the result that separate arrays would, by copying what is no larger than the updates."""
+        backend, written = self.backend, arrays[self.written]
+        for i in [self.written] if self.reads else overlapping:
+            original, arrays[i] = arrays[i], backend.temporary(self.views[i].shape, self.views[i].dtype)
+            if not self.reads:
+                backend.copy(arrays[i], original)
+        run(request, arrays[0], tuple(arrays[2:]), arrays[1], workspace)
+        if self.reads:
+            backend.copy(written, arrays[1])
+            backend.mark_written(written)
+        return written

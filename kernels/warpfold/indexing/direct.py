@@ -1,0 +1,92 @@
+"""Plans the strategies that need no scratch: items straight to or from the table, and reads of staged lines."""
+
+from collections.abc import Mapping
+
+from warpfold.architectures import DeviceSpec
+from warpfold.indexing.layout import INDICES, TABLE, THREADS, UPDATE, VALUES, VECTOR_BYTES, Layout
+from warpfold.indexing.tiling import tiling_for
+from warpfold.plan import Choice
+from warpfold.program import Launch, Program
+from warpfold.space import common_width, floor_power_of_two
+from warpfold.variant import DoesNotFit, Variant
+
+
+def batch_size(count: int, spec: DeviceSpec, most: int) -> int:
+    """Small problems are bound by latency, and are best spread over as many threads as there are."""
+    return most if count >= spec.sm_count * spec.threads_per_sm * most // 2 else 1
+
+
+def check_launch(layout: Layout, spec: DeviceSpec) -> Launch:
+    axes = [axis for axis in (*layout.batch, *layout.updates) if any(axis.strides[INDICES:])]
+    items = layout.space(axes, ignoring=range(INDICES), order_by=INDICES)
+    return layout.flat_launch("check", items.size, batch_size(items.size, spec, 8), {}, items=items)
+
+
+def checks_before(layout: Layout, spec: DeviceSpec) -> tuple[Launch, ...]:
+    """What must run before a kernel that writes as it goes. A result of our own can simply be thrown away."""
+    needed = layout.problem.raises and layout.problem.writes_callers_array
+    return (check_launch(layout, spec),) if needed else ()
+
+
+def plan_direct(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
+    request = layout.problem.request
+    if not request.reads and not request.unique_indices:
+        raise DoesNotFit("variant: a direct write needs unique_indices=True")
+    row = layout.space(layout.row, order_by=VALUES)
+    width = layout.row_width(row, knobs.get("v", VECTOR_BYTES))
+    items = layout.space(
+        [*layout.batch, *layout.updates, *row.in_vectors(width).axes], ignoring=[UPDATE], order_by=VALUES
+    )
+    vector_bytes = width * layout.table_dtype.itemsize
+    loads = knobs.get("u", batch_size(items.size, spec, 8 if vector_bytes <= 4 and request.reads else 4))
+    checks = checks_before(layout, spec)
+    constants = {"WIDTH": width, "READS": request.reads}
+    launch = layout.flat_launch(
+        "direct", items.size, loads, constants, items=items, slots=layout.slots, checked_before=len(checks)
+    )
+    reason = f"each item goes straight {'from' if request.reads else 'to'} the table, {loads} a thread"
+    reasons = (reason + (f", in row pieces of {vector_bytes} bytes" if width > 1 else ""),)
+    return Choice(Variant.of("direct", v=width, u=loads), Program((*checks, launch)), reasons)
+
+
+def plan_staged(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
+    return _plan_tiled_read(layout, spec, knobs, stages=True)
+
+
+def plan_strips(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
+    return _plan_tiled_read(layout, spec, knobs, stages=False)
+
+
+def _plan_tiled_read(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], stages: bool) -> Choice:
+    itemsize, slots = layout.table_dtype.itemsize, layout.slots
+    lines = layout.space([*layout.batch, *layout.row], order_by=VALUES)
+    if not stages:
+        # Strips are as wide as lets the few that are in flight stay in L2.
+        strip = floor_power_of_two(spec.l2_bytes // (8 * max(slots.size, 1) * itemsize))
+        knobs = {"c": min(strip, THREADS), **knobs}
+    tiling = tiling_for(layout, spec, knobs, lines, itemsize if stages else 0)
+    line_stride = lines.inner.strides[TABLE]
+    is_packed = tiling.lines_per_tile == 1 or (len(lines.axes) == 1 and line_stride == slots.size)
+    contiguous = stages and tiling.slots_inner and slots.strides_of(0) == [1] and is_packed
+
+    inner, inner_stride = (slots.inner, slots.inner.strides[0]) if tiling.slots_inner else (lines.inner, line_stride)
+    strides = [*slots.strides_of(0), *lines.strides_of(TABLE)]
+    width = 1
+    if stages and not contiguous and inner_stride == 1:
+        strides.remove(1)
+        sizes = (inner.size, slots.size if tiling.slots_inner else tiling.lines_per_tile)
+        width = common_width(VECTOR_BYTES // itemsize, layout.problem.table.offset // itemsize, *sizes, *strides)
+
+    checks = checks_before(layout, spec)
+    launch = tiling.launch(
+        "staged",
+        {"STAGES": stages, "CONTIGUOUS": contiguous, "WIDTH": width},
+        {"checked_before": len(checks)},
+        tiling.cells * itemsize + VECTOR_BYTES if stages else 0,
+    )
+    reason = (
+        f"a block copies {tiling.lines_per_tile} lines of {slots.size} slots to shared memory, and picks from there"
+        if stages
+        else f"lines are too long for shared memory: blocks in flight share strips of {tiling.lines_per_tile} in L2"
+    )
+    return Choice(tiling.variant("staged" if stages else "strips"), Program((*checks, launch)), (reason,))

@@ -1,0 +1,190 @@
+"""An indexing problem as index spaces, and the launches that are made from them."""
+
+from collections.abc import Mapping, Sequence
+from math import prod
+from typing import NamedTuple
+
+from warpfold.dtypes import CUDA_NAMES, DType, unsigned
+from warpfold.indexing.problem import MODES, Problem
+from warpfold.ops import ReductionOp, operator_struct
+from warpfold.program import Field, Launch, make_launch, needs_wide_indices
+from warpfold.space import Axis, Space, ceil_div, common_width, row_major_strides
+
+# The operands of every space, as in indices.cuh. TABLE and CELL locate the line; index array k is INDICES + k.
+VALUES, TABLE, CELL, UPDATE, INDICES = range(5)
+THREADS = 256
+VECTOR_BYTES = 16
+
+
+class Cells(NamedTuple):
+    """A numbering of the slots of some lines, in the order of the table's memory."""
+
+    lines: tuple[Axis, ...]  # with their CELL strides filled in
+    slot_step: int
+    space: Space  # from a cell's number to its TABLE offset, and its line's VALUES offset
+
+
+class Layout:
+    """Item axes in three groups: `batch` and `row` are line axes along which indices do and do not vary."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        table_name, index_names, values_name = problem.request.argument_names(len(problem.indices))
+        table, values = problem.table.element_strides(table_name), problem.values.element_strides(values_name)
+        indices = [index.element_strides(name) for index, name in zip(problem.indices, index_names, strict=True)]
+        shape, line_axes, row_axes = problem.values.shape, problem.line_axes, problem.row_axes
+        update_axes = [axis for axis in range(len(shape)) if axis not in line_axes]
+        numbers = dict(zip(update_axes, row_major_strides([shape[axis] for axis in update_axes]), strict=True))
+
+        def axes(chosen: Sequence[int]) -> tuple[Axis, ...]:
+            return tuple(
+                Axis(
+                    shape[axis],
+                    (
+                        values[axis],
+                        table[line_axes[axis]] if axis in line_axes else 0,
+                        0,
+                        numbers.get(axis, 0) if problem.overwrites else 0,
+                        *(strides[axis] for strides in indices),
+                    ),
+                )
+                for axis in chosen
+                if shape[axis] != 1
+            )
+
+        self.operands = INDICES + len(indices)
+        self.batch = axes([axis for axis in line_axes if axis not in row_axes])
+        self.row, self.updates = axes(row_axes), axes(update_axes)
+        self.slots = Space.of((Axis(problem.table.shape[a], (table[a],)) for a in problem.slot_axes), 1).merged()
+        self.item_count, self.row_size = prod(shape), prod(axis.size for axis in self.row)
+
+        everything = Space.of((*self.batch, *self.row, *self.updates), self.operands)
+        line_count = prod(axis.size for axis in (*self.batch, *self.row))
+        self.wide = needs_wide_indices(
+            # A hash table has up to four entries an item, and a dense store at most eight.
+            min(8 * self.item_count, max(4 * self.item_count, line_count * self.slots.size)),
+            line_count * self.slots.size,
+            everything.reach(TABLE) + self.slots.reach(0),
+            *(everything.reach(operand) for operand in range(self.operands)),
+        )
+        self.index_bytes = 8 if self.wide else 4
+
+    @property
+    def table_dtype(self) -> DType:
+        return self.problem.table.dtype
+
+    @property
+    def accumulator_dtype(self) -> DType:
+        """To overwrite, what accumulates is the number of the last update."""
+        return self.problem.accumulator_dtype if self.problem.op else unsigned(self.index_bytes)
+
+    def space(self, axes: Sequence[Axis], *, ignoring: Sequence[int] = (), order_by: int | None = None) -> Space:
+        """A merged space, in the memory order of the operand `order_by`. Ignored operands do not hinder merging."""
+        kept = [Axis(a.size, tuple(0 if k in ignoring else by for k, by in enumerate(a.strides))) for a in axes]
+        if order_by is not None:
+            kept.sort(key=lambda axis: -pace(axis, order_by))
+        return Space.of(kept, self.operands).merged()
+
+    def cells(self, lines: Sequence[Axis]) -> Cells:
+        slot_axes = [self._table_axis(axis.size, axis.strides[0]) for axis in self.slots.axes]
+        slot_pace = abs(self.slots.inner.strides[0])
+        ordered = sorted(lines, key=lambda axis: -abs(axis.strides[TABLE]))
+        outer = sum(abs(axis.strides[TABLE]) > slot_pace for axis in ordered)
+        steps = row_major_strides(
+            [*(a.size for a in ordered[:outer]), self.slots.size, *(a.size for a in ordered[outer:])]
+        )
+        numbered = (
+            Axis(axis.size, (*axis.strides[:CELL], step, *axis.strides[CELL + 1 :]))
+            for axis, step in zip(ordered, steps[:outer] + steps[outer + 1 :], strict=True)
+        )
+        ignoring = [*range(CELL, self.operands), *([] if self.problem.overwrites else [VALUES])]
+        return Cells(
+            tuple(numbered),
+            steps[outer],
+            self.space([*ordered[:outer], *slot_axes, *ordered[outer:]], ignoring=ignoring),
+        )
+
+    def _table_axis(self, size: int, stride: int) -> Axis:
+        return Axis(size, tuple(stride * (operand == TABLE) for operand in range(self.operands)))
+
+    def row_width(self, row: Space, limit: int = VECTOR_BYTES) -> int:
+        """The widest vector, of at most `limit` elements, in which `row` can be moved."""
+        problem, inner = self.problem, row.inner
+        if (inner.strides[VALUES], inner.strides[TABLE]) != (1, 1) or any(inner.strides[UPDATE:]):
+            return 1
+        others = (*row.axes[:-1], *self.batch, *self.updates)
+        return common_width(
+            min(limit, VECTOR_BYTES // max(self.table_dtype.itemsize, problem.values.dtype.itemsize)),
+            inner.size,
+            problem.table.offset // self.table_dtype.itemsize,
+            problem.values.offset // problem.values.dtype.itemsize,
+            *self.slots.strides_of(0),
+            *(axis.strides[operand] for axis in others for operand in (VALUES, TABLE)),
+        )
+
+    @property
+    def contiguous_row_bytes(self) -> int:
+        """How much of the table one index addresses in a single piece."""
+        inner = self.space(self.row, ignoring=[VALUES], order_by=TABLE).inner
+        return self.table_dtype.itemsize * (inner.size if abs(inner.strides[TABLE]) == 1 else 1)
+
+    def launch(
+        self,
+        kernel: str,
+        constants: Mapping[str, int],
+        fields: Mapping[str, Field],
+        *,
+        blocks: int,
+        threads: int = THREADS,
+        shared_bytes: int = 0,
+        uses_values: bool = True,
+    ) -> Launch:
+        """Kernels that never touch the table or the values are compiled once for all dtypes."""
+        problem = self.problem
+        bounds = {f"bound{k}": bound for k, bound in enumerate(problem.bounds)}
+        max_threads = THREADS if threads <= THREADS else 1024
+        return make_launch(
+            f"warpfold_index_{kernel}",
+            f"index/{kernel}.cuh",
+            self._definitions(uses_values),
+            {
+                "MAX_THREADS": max_threads,
+                "MIN_BLOCKS": max(1, constants.get("BLOCKS_PER_SM", 4) * THREADS // max_threads),
+                "OVERWRITES": problem.overwrites and uses_values,
+                **constants,
+            },
+            {"mode": MODES.index(problem.request.mode), **bounds, **fields},
+            wide=self.wide,
+            grid=(blocks, 1),
+            threads=threads,
+            shared_bytes=shared_bytes,
+        )
+
+    def flat_launch(self, kernel: str, count: int, loads: int, constants: Mapping[str, int], **fields: Field) -> Launch:
+        """A launch with one batch of `loads` items a thread."""
+        blocks = ceil_div(count, THREADS * loads)
+        return self.launch(kernel, {"LOADS": loads, **constants}, fields, blocks=blocks, uses_values=kernel != "check")
+
+    def _definitions(self, uses_values: bool) -> str:
+        problem = self.problem
+        indices = " ".join(f"X({k}, {CUDA_NAMES[index.dtype]})" for k, index in enumerate(problem.indices))
+        lines = [f"#define FOR_EACH_INDEX(X) {indices}"]
+        if not uses_values:
+            return "\n".join([*lines, "using T = u8;", "using Value = u8;"])
+        table, values = self.table_dtype, problem.values.dtype
+        if problem.op is None and table == values:  # moving bits takes one kernel for each size
+            table = values = unsigned(table.itemsize)
+        accumulator = self.accumulator_dtype
+        if problem.op is None:
+            name, source = operator_struct(ReductionOp.MAX, accumulator, 0)
+        else:
+            identity = -0.0 if problem.rounds and problem.op is ReductionOp.SUM else problem.op.identity(table)
+            name, source = operator_struct(problem.op, accumulator, identity)
+        types = [f"using T = {CUDA_NAMES[table]};", f"using Value = {CUDA_NAMES[values]};"]
+        return "\n".join([*lines, *types, source, f"using Operator = {name};"])
+
+
+def pace(axis: Axis, operand: int) -> float:
+    """How far a step along `axis` moves in an operand's memory. If that is broadcast, the index or table decides."""
+    strides = (axis.strides[operand], *axis.strides[INDICES:], axis.strides[TABLE])
+    return next((abs(stride) for stride in strides if stride), float("inf"))

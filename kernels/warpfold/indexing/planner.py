@@ -1,0 +1,95 @@
+"""Chooses an indexing strategy from shapes and strides alone: the indices' values are never looked at."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+
+from warpfold.architectures import DeviceSpec
+from warpfold.indexing import accumulation, direct, sorting
+from warpfold.indexing.layout import VALUES, Layout
+from warpfold.indexing.problem import Problem
+from warpfold.indexing.tiling import SECTOR_BYTES, lines_are_inner
+from warpfold.plan import NOTHING_TO_DO, Choice
+from warpfold.program import Program
+from warpfold.variant import DoesNotFit, Grammar, Variant, powers_of_two
+
+_WIDTHS, _LOADS, _COUNTS = powers_of_two(1, 16), powers_of_two(1, 8), range(1, 1 << 16)
+GRAMMAR: Grammar = {
+    "direct": {"v": _WIDTHS, "u": _LOADS},
+    "staged": {"c": _COUNTS, "s": _COUNTS},
+    "strips": {"c": _COUNTS, "s": _COUNTS},
+    "private": {"c": _COUNTS, "s": _COUNTS, "w": (0, 1)},
+    "cached": {"u": _LOADS},
+    "hashed": {"u": _LOADS},
+    "inplace": {"u": _LOADS},
+    "sorted": {"v": _WIDTHS, "r": powers_of_two(8, 1024)},
+    "check": {},
+    "numpy": {},
+    "none": {},
+}
+_Strategies = dict[str, Callable[[Layout, DeviceSpec, Mapping[str, int]], Choice]]
+_READS: _Strategies = {"direct": direct.plan_direct, "staged": direct.plan_staged, "strips": direct.plan_strips}
+_WRITES: _Strategies = {
+    "direct": direct.plan_direct,
+    "private": accumulation.plan_private,
+    "cached": accumulation.plan_cached,
+    "hashed": accumulation.plan_hashed,
+    "inplace": accumulation.plan_in_place,
+    "sorted": sorting.plan_sorted,
+}
+
+# A sort is about ten launches. From this many items on, its wide row loads repay them.
+SORT_FROM_ITEMS, SORT_FROM_SPARSE_ITEMS = 1 << 21, 1 << 18
+STAGE_FROM_ITEMS = 1 << 18  # with fewer, a read is over before staging could help
+
+
+def choose(problem: Problem, spec: DeviceSpec) -> Choice:
+    layout, reads = Layout(problem), problem.request.reads
+    if layout.item_count == 0 or (layout.slots.size == 0 and not reads):
+        if not problem.raises or problem.index_count == 0:
+            return NOTHING_TO_DO
+        return Choice(Variant("check"), Program((direct.check_launch(layout, spec),)), ("only the indices are read",))
+    strategies = _READS if reads else _WRITES
+    if problem.pinned:
+        if problem.pinned.traversal not in strategies:
+            raise DoesNotFit(f"variant: this problem takes one of {', '.join(strategies)}")
+        return strategies[problem.pinned.traversal](layout, spec, dict(problem.pinned.knobs))
+    *preferred, last = _reading_order(layout, spec) if reads else _writing_order(layout)
+    for strategy in preferred:
+        with suppress(DoesNotFit):
+            return strategies[strategy](layout, spec, {})
+    return strategies[last](layout, spec, {})
+
+
+def _reading_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
+    slots, itemsize = layout.slots.size, layout.table_dtype.itemsize
+    lines = layout.space([*layout.batch, *layout.row], order_by=VALUES)
+    updates = layout.item_count // lines.size
+    # Rows of a sector waste nothing in place; nor do lines so short that a warp's picks share cache lines.
+    is_scattered = layout.contiguous_row_bytes < SECTOR_BYTES and slots * itemsize > 8 * SECTOR_BYTES
+    if is_scattered and layout.item_count >= STAGE_FROM_ITEMS and 4 * updates >= slots:
+        if layout.item_count >= spec.sm_count * slots:  # else there would be too few blocks
+            yield "staged"
+        if lines_are_inner(layout, lines) and layout.batch and 2 * lines.size * slots * itemsize > spec.l2_bytes:
+            yield "strips"
+    yield "direct"
+
+
+def _writing_order(layout: Layout) -> Iterator[str]:
+    problem = layout.problem
+    has_rows = layout.contiguous_row_bytes >= SECTOR_BYTES
+    if problem.request.unique_indices:
+        yield "direct"
+    if problem.rounds and problem.request.deterministic:
+        yield "sorted"
+    is_dense = accumulation.is_dense_enough(layout)
+    if problem.op and has_rows and layout.item_count >= (SORT_FROM_ITEMS if is_dense else SORT_FROM_SPARSE_ITEMS):
+        yield "sorted"
+    if is_dense:
+        yield "private"
+    if accumulation.can_work_in_place(layout) and not accumulation.store_beats_check(layout):
+        yield "inplace"
+    yield "cached" if is_dense else "hashed"
+
+
+def strategies() -> Iterator[Variant]:
+    return map(Variant, _READS | _WRITES)

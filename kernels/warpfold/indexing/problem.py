@@ -1,0 +1,201 @@
+"""An indexing call with its arguments checked, in the one form that all five functions share.
+
+The values (a write's source, or a read's result) have one element an *item*. Each item axis is either a line
+axis, which the table has too, or an update axis, along which the indices choose among the table's slots.
+"""
+
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from warpfold.backends.base import Shape, View
+from warpfold.dtypes import BOOL, FLOAT64, INTEGERS, DType, is_float, widened
+from warpfold.indexing.descriptors import ScatterReduction, checked_reduction
+from warpfold.ops import ReductionOp
+from warpfold.reductions.problem import checked_axis
+from warpfold.space import row_major_strides
+from warpfold.variant import Variant
+
+MODES = ("raise", "clip", "wrap", "drop")  # in the order of Mode, in indices.cuh
+MAX_INDEX_ARRAYS = 8  # each is a kernel parameter, and an operand of every axis
+OP_CODES = {"index_select": 32, "gather": 33, "scatter": 34, "index_add": 35, "index_put": 36}
+
+
+class Request(NamedTuple):
+    """A call's arguments other than its arrays."""
+
+    function: str
+    axis: Any
+    reduction: Any  # for index_put, `accumulate`
+    per_axis: bool  # whether index_put got a tuple
+    mode: Any
+    unique_indices: Any = False
+    deterministic: Any = False
+
+    @property
+    def reads(self) -> bool:
+        return self.function in ("index_select", "gather")
+
+    def argument_names(self, index_count: int) -> tuple[str, list[str], str]:
+        """What the caller knows the table, the indices and the values as."""
+        if self.function != "index_put":
+            return ("x", ["index"], "out") if self.reads else ("out", ["index"], "src")
+        return "out", [f"indices[{k}]" for k in range(index_count)] if self.per_axis else ["indices"], "values"
+
+
+class Problem(NamedTuple):
+    request: Request
+    table: View
+    indices: tuple[View, ...]  # broadcast to the items' shape
+    values: View  # likewise
+    line_axes: dict[int, int]  # from an item axis to the table's axis
+    slot_axes: tuple[int, ...]  # the table's other axes
+    bounds: tuple[int, ...]  # one an index array; a flat index has one for all the slot axes
+    op: ReductionOp | None = None  # None to read or to overwrite
+    writes_callers_array: bool = True
+    device: str | None = None
+    pinned: Variant | None = None
+
+    @property
+    def overwrites(self) -> bool:
+        return self.op is None and not self.request.reads
+
+    @property
+    def raises(self) -> bool:
+        return bool(self.request.mode == "raise")
+
+    @property
+    def rounds(self) -> bool:
+        """Whether the order of the updates can change the result."""
+        return is_float(self.table.dtype) and self.op in (ReductionOp.SUM, ReductionOp.PRODUCT)
+
+    @property
+    def accumulator_dtype(self) -> DType:
+        return FLOAT64 if self.rounds else widened(self.table.dtype) if self.op else self.table.dtype
+
+    @property
+    def row_axes(self) -> list[int]:
+        """Line axes along which no index varies, so that one index moves a whole row."""
+        shape = self.values.shape
+        return [axis for axis in self.line_axes if shape[axis] == 1 or not any(i.strides[axis] for i in self.indices)]
+
+    @property
+    def index_count(self) -> int:
+        """How many items differ in their indices."""
+        rows = self.row_axes
+        return prod(size for axis, size in enumerate(self.values.shape) if axis not in rows)
+
+
+def pose(request: Request, table: View, indices: tuple[View, ...], values: View | None) -> Problem:
+    """`values` is None for a read that allocates its result, and for a plan, which assumes a C-ordered array."""
+    table_name, index_names, values_name = request.argument_names(len(indices))
+    if not isinstance(request.mode, str) or request.mode not in MODES:
+        raise ValueError(f"mode: {request.mode!r} is not one of {', '.join(MODES)}")
+    for index, name in zip(indices, index_names, strict=True):
+        if index.dtype not in INTEGERS:
+            raise TypeError(f"{name} must have an integer dtype, not {index.dtype}")
+
+    if request.function == "index_put":
+        shape, indices, line_axes, bounds = _put_items(request, table, indices)
+    else:
+        axis = checked_axis(request.axis, len(table.shape))
+        line_axes, bounds = {a: a for a in range(len(table.shape)) if a != axis}, (table.shape[axis],)
+        shape, index = _axis_items(request.function, table, indices[0], axis, table_name)
+        indices = (index,)
+    slot_axes = tuple(axis for axis in range(len(table.shape)) if axis not in line_axes.values())
+
+    if values is None:
+        item_values = View(shape, row_major_strides(shape, table.dtype.itemsize), table.dtype)
+    elif request.reads:
+        item_values = _checked_result(values, shape, table.dtype)
+    else:
+        item_values = _checked_source(values, shape, table.dtype, values_name)
+    op = None if request.reads else _operator(request, table.dtype)
+    in_place = values is not None or not request.reads
+    problem = Problem(request, table, indices, item_values, line_axes, slot_axes, bounds, op, in_place)
+    if request.mode in ("clip", "wrap") and problem.index_count and 0 in bounds:
+        raise IndexError(f"{index_names[0]}: there is nothing to {request.mode} to in an axis of size 0")
+    return problem
+
+
+def _axis_items(function: str, table: View, index: View, axis: int, table_name: str) -> tuple[Shape, View]:
+    if function in ("gather", "scatter"):
+        if len(index.shape) != len(table.shape):
+            raise ValueError(f"index must have as many axes as {table_name}, {len(table.shape)}, not {index.shape}")
+        if any(a != axis and size > table.shape[a] for a, size in enumerate(index.shape)):
+            raise ValueError(
+                f"index of shape {index.shape} is larger than {table_name}'s {table.shape} off axis {axis}"
+            )
+        return index.shape, index
+    if len(index.shape) != 1:
+        raise ValueError(f"index must be 1-D, but has shape {index.shape}")
+    shape = (*table.shape[:axis], *index.shape, *table.shape[axis + 1 :])
+    return shape, index._replace(shape=shape, strides=tuple(index.strides[0] * (a == axis) for a in range(len(shape))))
+
+
+def _put_items(
+    request: Request, table: View, indices: tuple[View, ...]
+) -> tuple[Shape, tuple[View, ...], dict[int, int], tuple[int, ...]]:
+    if not request.per_axis:
+        return indices[0].shape, indices, {}, (table.size,)
+    count = len(indices)
+    if not 0 < count <= len(table.shape):
+        raise IndexError(f"indices: out has {len(table.shape)} axes, but {count} index arrays were given")
+    if count > MAX_INDEX_ARRAYS:
+        raise ValueError(f"indices: at most {MAX_INDEX_ARRAYS} index arrays are supported; use flat positions")
+    try:
+        common = np.broadcast_shapes(*(index.shape for index in indices))
+    except ValueError:
+        shapes = ", ".join(str(index.shape) for index in indices)
+        raise IndexError(f"indices of shapes {shapes} cannot be broadcast together") from None
+    row = table.shape[count:]
+    strides = [(*_broadcast_strides(index, common), *(0,) * len(row)) for index in indices]
+    spread = tuple(index._replace(shape=common + row, strides=by) for index, by in zip(indices, strides, strict=True))
+    return common + row, spread, {len(common) + i: count + i for i in range(len(row))}, table.shape[:count]
+
+
+def _broadcast_strides(view: View, shape: Shape) -> tuple[int, ...]:
+    strides = [stride if size != 1 else 0 for size, stride in zip(view.shape, view.strides, strict=True)]
+    padded = [0] * len(shape) + strides
+    return tuple(padded[len(padded) - len(shape) :])
+
+
+def _checked_result(out: View, shape: Shape, dtype: DType) -> View:
+    if out.shape != shape:
+        raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
+    if out.dtype != dtype:
+        raise TypeError(f"out has dtype {out.dtype}, but the result has dtype {dtype}")
+    return out
+
+
+def check_cast(source: DType, target: DType, name: str) -> None:
+    """NumPy's same_kind rule, with signed and unsigned integers as one kind."""
+    if is_float(source) > is_float(target) or (target == BOOL and source != BOOL):
+        raise TypeError(f"{name} of dtype {source} cannot be written to out of dtype {target} without a cast")
+
+
+def _checked_source(source: View, shape: Shape, dtype: DType, name: str) -> View:
+    check_cast(source.dtype, dtype, name)
+    wanted = (1,) * len(source.shape) + shape
+    if any(size not in (1, want) for size, want in zip(source.shape[::-1], wanted[::-1], strict=False)):
+        raise ValueError(f"{name} of shape {source.shape} cannot be broadcast to the indexed shape {shape}")
+    return source._replace(shape=shape, strides=_broadcast_strides(source, shape))
+
+
+def reduction_of(request: Request) -> ReductionOp | None:
+    if request.function == "index_put":
+        return ReductionOp.SUM if request.reduction else None
+    reduction = checked_reduction(request.reduction)
+    if isinstance(reduction, ScatterReduction):
+        return ReductionOp.SUM if reduction is ScatterReduction.ADD else None
+    return reduction
+
+
+def _operator(request: Request, dtype: DType) -> ReductionOp | None:
+    op = reduction_of(request)
+    if op and op.is_bitwise and is_float(dtype):
+        raise TypeError(f"reduction: bitwise {op} is not defined for {dtype}")
+    if dtype == BOOL and op in (ReductionOp.SUM, ReductionOp.PRODUCT):  # as in NumPy
+        return ReductionOp.OR if op is ReductionOp.SUM else ReductionOp.AND
+    return op

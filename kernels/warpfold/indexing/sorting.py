@@ -1,0 +1,138 @@
+"""Plans the write that sorts its updates by cell and then reduces each segment."""
+
+from collections.abc import Iterator, Mapping
+
+from warpfold.architectures import DeviceSpec
+from warpfold.indexing.layout import INDICES, TABLE, THREADS, VALUES, Cells, Layout
+from warpfold.plan import Choice
+from warpfold.program import Divisor, Field, Launch, Program
+from warpfold.space import Space, ceil_div, clamp, floor_power_of_two, round_up
+from warpfold.variant import DoesNotFit, Variant
+
+SORT_LOADS = 8
+SORT_TILE = THREADS * SORT_LOADS
+MAX_DIGIT_BITS = 9  # MAX_DIGITS, in sort.cuh
+MIN_CHUNK, MAX_CHUNK = 16, 256
+PARTS_CHUNK = 32  # each further launch has a sixteenth of the entries
+
+
+class Arena:
+    """Hands out pieces of the scratch memory."""
+
+    def __init__(self) -> None:
+        self.size = 0
+
+    def take(self, count: int, unit: int) -> int:
+        """Where `count` things of `unit` bytes start, in those units."""
+        start, self.size = self.size, self.size + round_up(count * unit, 16)
+        return start // unit
+
+
+def plan_sorted(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
+    if layout.problem.op is None:
+        raise DoesNotFit("variant: sorted serves reductions; an overwrite has no use for it")
+    cells, arena = layout.cells(layout.batch), Arena()
+    items = layout.space([*cells.lines, *layout.updates], ignoring=[TABLE], order_by=INDICES)
+    row = layout.space(layout.row, order_by=VALUES)
+    width = layout.row_width(row, knobs.get("v", 8))
+    vectors = row.in_vectors(width)
+    # A lone value travels with its entry, which spares a random read after the sort.
+    carries = layout.row_size == 1 and layout.problem.values.dtype.itemsize <= layout.index_bytes
+
+    buffers = [arena.take(items.size, 2 * layout.index_bytes) for _ in range(2)]
+    sort, passes = _sort_launches(layout, spec, cells, items, carries, buffers, arena)
+    # Long chunks leave few parts, but there must be threads enough. A lone value's thread reads its own entries.
+    filling = floor_power_of_two(items.size * vectors.size // (spec.sm_count * 4 * THREADS))
+    chunk = knobs.get("r", clamp(filling, MIN_CHUNK, MAX_CHUNK if vectors.size >= 4 else PARTS_CHUNK))
+    segments = list(
+        _segment_launches(layout, cells, vectors, width, carries, items.size, chunk, buffers[passes % 2], arena)
+    )
+    reasons = (
+        f"{items.size} indices are sorted by cell in {passes} radix passes",
+        f"each thread then sums {chunk} of them, {width * layout.table_dtype.itemsize} bytes of the row wide, with no atomics",
+    )
+    return Choice(Variant.of("sorted", v=width, r=chunk), Program((*sort, *segments), arena.size), reasons)
+
+
+def _sort_launches(
+    layout: Layout, spec: DeviceSpec, cells: Cells, items: Space, carries: bool, buffers: list[int], arena: Arena
+) -> tuple[list[Launch], int]:
+    bits = max(cells.space.size.bit_length(), 1)
+    passes = ceil_div(bits, MAX_DIGIT_BITS)
+    digit_bits = ceil_div(bits, passes)
+    per_block = round_up(ceil_div(items.size, 4 * spec.sm_count), SORT_TILE)
+    blocks = ceil_div(items.size, per_block)
+    counts = arena.take((blocks + 1) << digit_bits, layout.index_bytes)
+
+    launches = []
+    for number in range(passes):
+        fields: dict[str, Field] = {
+            "from": buffers[number % 2],
+            "to": buffers[1 - number % 2],
+            "counts": counts,
+            "count": items.size,
+            "blocks": blocks,
+            "per_block": per_block,
+            "shift": number * digit_bits,
+            "digits": 1 << digit_bits,
+        }
+        constants = {"LOADS": SORT_LOADS}
+        is_first, has_many_tiles = number == 0, items.size > SORT_TILE
+        if is_first or has_many_tiles:
+            making = {"FIRST_PASS": is_first, "CARRIES_VALUES": carries and is_first}
+            keys: dict[str, Field] = {"items": items, "dropped": cells.space.size, "slot_cell_step": cells.slot_step}
+            uses_values = making["CARRIES_VALUES"]
+            launches.append(
+                layout.launch("sort_count", constants | making, fields | keys, blocks=blocks, uses_values=uses_values)
+            )
+        if has_many_tiles:
+            launches.append(layout.launch("sort_scan", constants, fields, blocks=1 << digit_bits, uses_values=False))
+        launches.append(layout.launch("sort_place", constants, fields, blocks=blocks, uses_values=False))
+    return launches, passes
+
+
+def _segment_launches(
+    layout: Layout,
+    cells: Cells,
+    vectors: Space,
+    width: int,
+    carries: bool,
+    count: int,
+    chunk: int,
+    entries: int,
+    arena: Arena,
+) -> Iterator[Launch]:
+    parts: int | None = None
+    while True:
+        chunks = ceil_div(count, chunk)
+        left = 2 * chunks if chunks > 1 else 0
+        next_entries = arena.take(left, 2 * layout.index_bytes)
+        next_parts = arena.take(ceil_div(left * layout.row_size * layout.accumulator_dtype.itemsize, 16), 16)
+        yield layout.launch(
+            "segments",
+            {
+                "LOADS": 8 if width == 1 else 4,
+                "WIDTH": width,
+                "FROM_PARTS": parts is not None,
+                "CARRIES_VALUES": carries,
+                # The values, the table's rows and the wide totals are all in registers at once.
+                "BLOCKS_PER_SM": 3 if parts is None and width <= 4 else 2,
+            },
+            {
+                "cells": cells.space,
+                "row": vectors,
+                "vectors": Divisor(vectors.size),
+                "dropped": cells.space.size,
+                "count": count,
+                "chunks": chunks,
+                "per_chunk": chunk,
+                "from": entries,
+                "to": next_entries,
+                "parts_from": parts or 0,
+                "parts_to": next_parts,
+            },
+            blocks=ceil_div(chunks * vectors.size, THREADS),
+        )
+        if not left:
+            return
+        count, chunk, entries, parts = left, PARTS_CHUNK, next_entries, next_parts
