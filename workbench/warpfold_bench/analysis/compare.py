@@ -63,7 +63,7 @@ def compare(
     if judged.empty or base.empty:
         raise UsageError("there is nothing to compare: BASE has no rows, or none that ran passes the filters")
 
-    rows = _side(base).join(_side(new), how="outer", lsuffix="_base")
+    rows = _side(base).add_suffix("_base").join(_side(new), how="outer")
     rows["change"] = rows["log_time"] - rows["log_time_base"]
     rows["error"] = np.hypot(rows["error"], rows["error_base"])
     rows = rows.join(judged.set_index(_IDENTITY)[["label"]]).reset_index()

@@ -1,0 +1,140 @@
+import math
+
+import pytest
+from made_up_runs import OTHER_GPU, case, contest, row, run, summary
+
+from warpfold_bench.analysis.devices import device_means, shared_rows
+from warpfold_bench.analysis.grids import aspect_scans, heat_map, pivot
+from warpfold_bench.analysis.results import group_runs
+from warpfold_bench.analysis.selection import search, select
+from warpfold_bench.errors import UsageError
+
+
+def test_means_are_geometric_and_leave_out_our_wrong_result():
+    contested = summary(contest())
+    assert contested.speedups.loc["warpfold"].to_dict() == pytest.approx({"cupy": 4, "torch": 1, "fastest peer": 1})
+    assert contested.standings.loc["warpfold", "share"] == pytest.approx(0.4)
+
+
+def test_our_wrong_result_is_a_contest_lost():
+    ours = summary(contest()).standings.loc["warpfold"]
+    assert (ours["wins"], ours["contests"], ours["failed"]) == (1, 3, 1)
+
+
+def test_a_peers_wrong_result_is_flagged_and_still_the_time_to_beat():
+    contested = summary(contest())
+    (worst,) = contested.worst(1).to_dict("records")
+    assert (worst["op"], worst["fastest_peer"], worst["speedup"]) == ("max", "torch", 0.5)
+    assert list(contested.failures["impl"]) == ["warpfold", "torch"]
+
+
+def test_a_users_kernel_is_a_contender_and_no_yardstick():
+    rows = [row(case(), "warpfold", 200), row(case(), "mine.py:f", 100), row(case(), "cupy", 400)]
+    assert summary(rows).speedups["cupy"].to_dict() == pytest.approx({"warpfold": 2, "mine.py:f": 4, "cupy": 1})
+    assert summary([row(case(), "mine.py:f", 1, "wrong"), rows[2]]).standings.loc["mine.py:f", "wins"] == 0
+
+
+def test_the_worst_are_ranked_by_time_lost_not_by_ratio():
+    rows = [row(case(1), "warpfold", 10, ceiling_us=1.0), row(case(2), "warpfold", 150), row(case(3), "warpfold", 90)]
+    assert list(summary(rows).worst(5)["lost_us"]) == [50, 9]
+
+
+def test_without_contenders_the_peers_are_the_subject():
+    assert list(summary([row(case(), "cupy", 900), row(case(), "torch", 200)]).worst(1)["impl"]) == ["cupy"]
+
+
+def test_tuning_picks_the_fastest_right_candidate():
+    tuned = summary(
+        [
+            row(case(), "warpfold@a", 300, planned=True),
+            row(case(), "warpfold@b", 200, planned=False),
+            row(case(), "warpfold@c", 100, "wrong", planned=False),
+        ]
+    )
+    assert tuned.tuning[["impl", "gain", "is_clear"]].to_numpy().tolist() == [["warpfold@b", 1.5, True]]
+    assert list(tuned.standings.index) == ["warpfold-plan"]
+
+
+def test_only_comparable_runs_are_pooled_and_a_flaky_failure_stays():
+    flaky = run([row(case(1), "warpfold", 200, "wrong"), row(case(2), "warpfold", 200)])
+    later = run([row(case(n), "warpfold", 300) for n in (1, 2)], started="2026-01-02T00:00:00+00:00")
+    others = [run([], timer="cupti"), run([], device=OTHER_GPU), run([], commit="abc")]
+    pooled, *apart = group_runs([later, flaky, *others])
+    assert pooled.frame[["status", "time_us"]].to_numpy().tolist() == [["wrong", 200], ["ok", 300]]
+    assert len(apart) == 3
+
+
+def test_devices_are_compared_on_the_cases_that_all_timed():
+    first = summary([row(case(1), "warpfold", 200), row(case(2), "warpfold", 9000)])
+    second = summary([row(case(1), "warpfold", 400)], device=OTHER_GPU)
+    means = device_means(shared_rows([first, second]), "impl")
+    assert list(means["speed"]) == pytest.approx([1, 0.5])
+    assert list(means["share"]) == pytest.approx([0.5, 0.25])
+
+
+def test_a_name_stands_for_a_layout_only_if_it_tells_cases_apart():
+    rows = [row(case(n, name=name), "warpfold", 200) for n, name in ((1, "one"), (2, "range"), (3, "range"))]
+    assert list(summary(rows).rows["place"]) == ["one", "1024x2 axes 1", "1024x3 axes 1"]
+
+
+def test_a_crowded_heat_map_keeps_the_worst():
+    dtypes = ("float16", "float32", "float64")
+    rows = [row(case(n, dtype=dtype), "warpfold", 200) for n in range(1, 9) for dtype in dtypes]
+    rows[7], rows[15] = row(rows[7].case, "warpfold", 1000), row(rows[15].case, "warpfold", 1, "wrong")
+    grid = heat_map(summary(rows).rows, most_rows=2, most_columns=2)
+    assert list(grid.values.index) == ["1024x3 axes 1", "1024x6 axes 1"]
+    assert grid.values.iloc[0, 0] == 0.1
+    assert math.isnan(grid.values.iloc[1, 0]) and grid.failed.iloc[1, 0]
+    assert grid.caption == "worst dtype, worst 2 of 8 layouts"
+
+
+def test_unrelated_layouts_are_pooled_by_size():
+    rows = [row(case(n), "warpfold", 100 * n, bytes=2**n) for n in range(10, 30)]
+    grid = heat_map(summary(rows).rows, most_rows=8, most_columns=8)
+    assert len(grid.values) == 5
+    assert grid.values.loc["1 to 16 MiB"].item() == pytest.approx(1 / 23)
+
+
+def test_pivot_agrees_with_the_standings():
+    contested = summary(contest())
+    grid = pivot(contested.rows, "view", "impl", "share")
+    assert grid.values.loc["contiguous"].to_dict() == pytest.approx(contested.standings["share"].to_dict())
+    assert grid.failed.loc["contiguous"].to_dict() == {"warpfold": True, "cupy": False, "torch": False}
+
+
+def test_aspect_scans_hold_the_item_count_fixed():
+    scan = [row(case(shape=(rows, 10**6 // rows)), "warpfold", 200) for rows in (1, 32, 1024, 4096)]
+    growing = [row(case(2**n, "max"), "warpfold", 200) for n in range(8)]
+    (found,) = aspect_scans(summary(scan + growing).rows).values()
+    assert list(found["row_length"]) == [244, 976, 31250, 10**6]
+
+
+@pytest.mark.parametrize(
+    ("filters", "count"),
+    [
+        ({"dtype": ["half"]}, 3),
+        ({"op": ["amax", "Mean+Var"], "impl": ["pytorch"]}, 2),
+        ({"shape": ["[1024, 64]"]}, 3),
+        ({"shape": ["1024x128..4096"]}, 6),
+        ({"axes": ["-1"]}, 6),
+        ({"axes": ["all"]}, 0),
+        ({"status": ["failed"]}, 2),
+        ({"impl": ["peers"]}, 6),
+        ({"only": ["max float16"]}, 3),
+        ({"op": ["prod"], "shape": ["4"], "only": ["x"]}, 0),
+    ],
+)
+def test_filters_take_the_spellings_of_sweep(filters, count):
+    assert len(select(summary(contest()).rows, filters)) == count
+
+
+def test_a_users_file_is_matched_without_its_folder_or_its_presence():
+    rows = summary([row(case(), "gone/mine.py:f", 200), row(case(), "gone/not_mine.py:f", 200)]).rows
+    assert list(select(rows, {"impl": ["mine.py:f"]})["impl"]) == ["gone/mine.py:f"]
+
+
+def test_search_joins_words_and_filters():
+    rows = summary(contest()).rows
+    assert list(search(rows, "WARP dtype=f32 status=")["op"]) == ["sum", "mean+var"]
+    with pytest.raises(UsageError, match="did you mean 'dtype'"):
+        search(rows, "dtpe=f32")
