@@ -44,6 +44,8 @@ def expected_of(op, values, dtype="float32"):
         ("count_nonzero", [1e-40, 0], "float32", 1),
         ("var", [2281.5, 2281.25], "float32", 0.03125),
         ("var", [1], "float32", NAN),
+        ("prod", [2.0**-900, 2.0**900] * 8 + [3], "float64", 3),
+        ("prod", [1e-30] * 99 + [INF], "float32", INF),
         ("prod", [], "float32", 1),
         ("mean", [], "float32", NAN),
         ("bitwise_and", [], "uint8", 255),

@@ -52,7 +52,7 @@ def test_fields_from_a_later_release_are_ignored_and_a_later_format_is_refused()
     path.write_text(f"{json.dumps(header | {'new': 1})}\r\n\r\n{json.dumps(row | {'new': 1})}\r\n", "utf-8-sig")
     assert read_run(path) == (HEADER, [ROW])
     path.write_text(json.dumps(header | {"version": 2}))
-    with pytest.raises(UsageError, match="format version 2.*upgrade"):
+    with pytest.raises(UsageError, match=r"format version 2.*upgrade"):
         load(path)
 
 

@@ -48,3 +48,8 @@ def test_each_sku_gets_the_whole_sweep(cluster):
     frame = warpfold_bench.sweep(scheduler=cluster.scheduler_address, **keys)
     assert frame.groupby(["device_kind", "run"])["shape"].agg(sorted).tolist() == [["3", "4"], ["3", "4"]]
     assert set(frame["device_kind"]) == {"cpu", "emulator"}
+
+
+def test_a_malformed_address_is_refused():
+    with pytest.raises(warpfold_bench.UsageError, match="no Dask scheduler at nonsense"):
+        warpfold_bench.sweep(scheduler="nonsense://")

@@ -18,7 +18,7 @@ from warpfold_bench.timing.timers import CuptiTimer, EventTimer, choose_timer
 
 
 class ModelGpu:
-    """A launch costs the host 5 µs. Work starts when it has been queued and the stream is free. Reads run at 1 GB/ms."""
+    """A launch costs the host 5 µs. Work starts once it is queued and the stream is free. Reads run at 1 TB/s."""
 
     xp = None
     ceiling_sizes = (10**6, 10**7)

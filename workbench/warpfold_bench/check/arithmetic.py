@@ -14,8 +14,11 @@ from warpfold_bench.arrays import Array, module_of, numpy_dtype
 Parts = tuple[Array, ...]
 """One number an item, perhaps in several arrays: a float64 and its rounding error, say."""
 Combine = Callable[[Parts, Parts], Parts]
+Folding = Callable[[Combine, Parts], Parts]
+"""`fold_rows`, or `fold_runs` for some keys."""
 
 _SPLITTER = 2.0**27 + 1
+_OUT_OF_RANGE = 4096  # as an exponent of float64
 
 
 def fold_rows(combine: Combine, parts: Parts) -> Parts:
@@ -34,25 +37,25 @@ def fold(ufunc: Any, matrix: Array) -> Array:
     return fold_rows(each(ufunc), (matrix,))[0]
 
 
-def fold_runs(combine: Combine, keys: Array, parts: Parts) -> tuple[Array, Parts]:
+def fold_runs(keys: Array, combine: Combine, parts: Parts) -> Parts:
     """Folds, in order, each run of rows that have the same key. `keys` is sorted; gives one row a distinct key."""
     xp = module_of(keys)
     place = xp.arange(keys.size) - xp.searchsorted(keys, keys)
     while (later := xp.flatnonzero(place & 1)).size:
         earlier = later - 1
         merged = combine(tuple(part[earlier] for part in parts), tuple(part[later] for part in parts))
-        for part, values in zip(parts, merged, strict=True):
-            part[earlier] = values
         kept = xp.flatnonzero((place & 1) == 0)
-        keys, place, parts = keys[kept], place[kept] >> 1, tuple(part[kept] for part in parts)
-    return keys, parts
+        place, parts = place[kept] >> 1, tuple(part[kept] for part in parts)
+        for part, values in zip(parts, merged, strict=True):
+            part[earlier - xp.arange(earlier.size)] = values  # each pair before it has left one row fewer
+    return parts
 
 
 def each(ufunc: Any) -> Combine:
     return lambda left, right: tuple(map(ufunc, left, right))
 
 
-def add_compensated(left: Parts, right: Parts) -> Parts:
+def _add_compensated(left: Parts, right: Parts) -> Parts:
     """Of (value, error) pairs, by Knuth's two-sum."""
     total = left[0] + right[0]
     from_right = total - left[0]
@@ -60,12 +63,28 @@ def add_compensated(left: Parts, right: Parts) -> Parts:
     return total, lost + left[1] + right[1]
 
 
-def multiply_compensated(left: Parts, right: Parts) -> Parts:
-    """Of (value, error) pairs, by Dekker's two-product."""
-    product = left[0] * right[0]
+def total_of(terms: Array, folded: Folding, *, compensated: bool) -> Array:
+    xp = module_of(terms)
+    if not compensated:
+        return folded(each(xp.add), (terms,))[0]
+    return _settle(*folded(_add_compensated, (terms, xp.zeros_like(terms))))
+
+
+def product_of(factors: Array, folded: Folding) -> Array:
+    """Compensated, and with the exponent kept apart, so that no partial product overflows or vanishes."""
+    xp = module_of(factors)
+    fraction, exponent = xp.frexp(factors)
+    fraction, error, exponent = folded(_multiply, (fraction, xp.zeros_like(fraction), exponent.astype("int64")))
+    return xp.ldexp(_settle(fraction, error), xp.clip(exponent, -_OUT_OF_RANGE, _OUT_OF_RANGE).astype("int32"))
+
+
+def _multiply(left: Parts, right: Parts) -> Parts:
+    """Of (fraction, error, exponent), by Dekker's two-product."""
+    xp, product = module_of(left[0]), left[0] * right[0]
     (left_high, left_low), (right_high, right_low) = _split(left[0]), _split(right[0])
     lost = left_high * right_high - product + left_high * right_low + left_low * right_high + left_low * right_low
-    return product, lost + left[0] * right[1] + left[1] * right[0]
+    fraction, shift = xp.frexp(product)
+    return fraction, xp.ldexp(lost + left[0] * right[1] + left[1] * right[0], -shift), left[2] + right[2] + shift
 
 
 def _split(value: Array) -> tuple[Array, Array]:
@@ -74,7 +93,7 @@ def _split(value: Array) -> tuple[Array, Array]:
     return high, value - high
 
 
-def settle(value: Array, error: Array) -> Array:
+def _settle(value: Array, error: Array) -> Array:
     """A (value, error) pair as one float64. Beside an infinity the error is NaN, and means nothing."""
     return value + finite_or(error, 0.0)
 

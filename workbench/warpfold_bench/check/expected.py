@@ -75,7 +75,8 @@ class Expected:
         wrong = ratios > 1
         at = int(ratios.argmax())
         got, wanted = (to_host(array[at : at + 1])[0] for array in (flat, self.value))
-        allowed = "" if self.bound is None else f" ± {float(self.bound[at]):.2g}"
+        bound = 0.0 if self.bound is None else float(self.bound[at])
+        allowed = f" ± {bound:.2g}" if 0 < bound < math.inf else ""
         place = [int(coordinate) for coordinate in np.unravel_index(at, self.shape)]
         poisoned = not any_set(wrong & (bits(flat) != bits(self.poison)))
         state = "wrong or unwritten (they hold the poison put there)" if poisoned else "wrong"

@@ -4,13 +4,13 @@ Every op is brought to one form: a table of rows, and for each row of values mov
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from warpfold_bench.arrays import Array, bits, module_of, widen
-from warpfold_bench.check import arithmetic
-from warpfold_bench.check.arithmetic import accumulator_eps, each, fold_runs, settle
+from warpfold_bench.check.arithmetic import accumulator_eps, each, eps, fold_runs, product_of, total_of
 from warpfold_bench.check.expected import Expected
 from warpfold_bench.inputs import Operands
 from warpfold_bench.spec.case import Case, Shape
@@ -79,30 +79,23 @@ def _cells(case: Case, indices: tuple[Array, ...], xp: Any) -> tuple[Array, Arra
 
 def _combine(case: Case, keys: Array, values: Array) -> tuple[Array, Array | None]:
     """One row for each distinct key, and its bound if it need not be exact."""
-    xp = module_of(keys)
-
-    def folded(combine: arithmetic.Combine, *parts: Array) -> arithmetic.Parts:
-        return fold_runs(combine, keys, parts)[1]
-
+    xp, folded = module_of(keys), partial(fold_runs, keys)
     if not case.operation.folds:
-        return folded(lambda earlier, later: later, bits(values))[0], None
+        return folded(lambda earlier, later: later, (bits(values),))[0], None
     (name,) = case.operation.folds
     ufunc = getattr(xp, UFUNC_OF_FOLD[name])
     if not is_float(case.dtype):
         wraps = name in ("sum", "prod") and case.dtype != "bool"
-        return folded(each(ufunc), bits(values) if wraps else values)[0], None
+        return folded(each(ufunc), (bits(values) if wraps else values,))[0], None
     wide = widen(values)
     if name in ("max", "min"):
-        (value,) = folded(each(ufunc), wide)
+        (value,) = folded(each(ufunc), (wide,))
         return value, xp.zeros_like(value)
     if name == "prod":
-        (roundings,) = folded(each(xp.add), (xp.abs(wide) != 1).astype("float64"))
-        value = settle(*folded(arithmetic.multiply_compensated, wide, xp.zeros_like(wide)))
+        (factors,) = folded(each(xp.add), ((xp.abs(wide) != 1).astype("float64"),))
+        value = product_of(wide, folded)
         # An atomic product rounds to the element type at every factor.
-        return value, xp.abs(value) * xp.maximum(roundings - 1, 0.0) * arithmetic.eps(case.dtype)
-    (counts,), (magnitude,) = folded(each(xp.add), xp.ones((len(keys), 1))), folded(each(xp.add), xp.abs(wide))
-    if case.dtype == "float64":
-        value = settle(*folded(arithmetic.add_compensated, wide, xp.zeros_like(wide)))
-    else:
-        (value,) = folded(each(xp.add), wide)
+        return value, xp.abs(value) * xp.maximum(factors - 1, 0.0) * eps(case.dtype)
+    counts, magnitude = folded(each(xp.add), (xp.ones((len(keys), 1)), xp.abs(wide)))
+    value = total_of(wide, folded, compensated=case.dtype == "float64")
     return value, xp.where(counts > 1, xp.log2(counts) + 16, 0.0) * accumulator_eps(case.dtype) * magnitude

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from warpfold_bench.arrays import Array, bits, copy_of, from_host, module_of, numpy_dtype, to_host, widen
-from warpfold_bench.check import arithmetic
-from warpfold_bench.check.arithmetic import accumulator_eps, finite_or, fold, fold_rows, settle
+from warpfold_bench.check.arithmetic import accumulator_eps, finite_or, fold, fold_rows, product_of, total_of
 from warpfold_bench.check.expected import Expected
 from warpfold_bench.errors import Unsupported
 from warpfold_bench.impls.user import load_instruction
@@ -97,7 +96,7 @@ class _Rows:
                 bound = self.gamma * fold(xp.add, xp.abs(self.scaled))
                 return self._unscale(self._total(self.scaled) / count, bound / count)
             case "prod":
-                value = settle(*fold_rows(arithmetic.multiply_compensated, (self.exact, xp.zeros_like(self.exact))))
+                value = product_of(self.exact, fold_rows)
                 roundings = fold(xp.add, (xp.abs(self.exact) != 1).astype("int64"))
                 return value, xp.abs(value) * roundings * self.eps
             case "max" | "min":
@@ -149,9 +148,7 @@ class _Rows:
         return self.xp.ldexp(value, self.exponent * power), self.xp.ldexp(bound, self.exponent * power)
 
     def _total(self, terms: Array) -> Array:
-        if self.eps > arithmetic.eps("float64"):
-            return fold(self.xp.add, terms)
-        return settle(*fold_rows(arithmetic.add_compensated, (terms, self.xp.zeros_like(terms))))
+        return total_of(terms, fold_rows, compensated=result_dtype("mean", self.dtype) == "float64")
 
     def _selected(self, value: Array) -> Answer:
         return value, self.xp.zeros_like(value) if self.is_float else None

@@ -18,7 +18,7 @@ Texts = list[str] | None
 
 Runs = Annotated[
     list[Path] | None,
-    typer.Argument(metavar="[RUN]...", help="Run files or folders of them; the latest run if left out."),
+    typer.Argument(metavar="RUN", help="Run files or folders of them; the latest run if left out."),
 ]
 
 
@@ -32,7 +32,7 @@ class CaseFlags:
 
     preset: Annotated[
         str | None,
-        typer.Argument(metavar="[PRESET|FILE.toml]", help="A flag replaces its key of the same name."),
+        typer.Argument(metavar="PRESET|FILE.toml", help="A flag replaces its key of the same name."),
     ] = None
     op: Annotated[Texts, _option("OP", "sum, mean+var, FILE.py:INSTRUCTION, … Repeat any flag to sweep it.")] = None
     dtype: Annotated[Texts, _option("DTYPE", "float32, bf16, half, …")] = None

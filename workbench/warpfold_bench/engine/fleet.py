@@ -126,9 +126,11 @@ def _measuring(jobs: Sequence[Job]) -> Callable[[Supervisor], list[Row]]:
 def open_fleet(scheduler: str, setup: Setup) -> Iterator[list[_Crew]]:
     try:
         from distributed import Client
+        from distributed.comm import resolve_address
     except ImportError:
         raise UsageError("--scheduler needs Dask; install warpfold's extra `cluster`") from None
     try:
+        resolve_address(scheduler)  # a client with a malformed address takes half a minute to give up
         client = Client(scheduler, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
     except (OSError, ValueError) as error:
         raise UsageError(f"no Dask scheduler at {scheduler}: {error}") from None
