@@ -16,6 +16,7 @@ from warpfold_bench.timing.timers import choose_timer, make_timer
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("WARPFOLD_EMULATE", raising=False)
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # it turns pytest-benchmark off in a child process too
 
 
 @pytest.fixture

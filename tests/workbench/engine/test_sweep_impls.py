@@ -7,9 +7,12 @@ import pytest
 
 import warpfold as wf
 from warpfold_bench import Unsupported, UsageError, make_sweep, takes_tensors
+from warpfold_bench.devices import open_device
 from warpfold_bench.engine.prepare import prepare_call
 from warpfold_bench.impls import registry
+from warpfold_bench.impls.functions import with_arguments
 from warpfold_bench.impls.plans import plan_for
+from warpfold_bench.inputs import make_operands
 from warpfold_bench.spec.ops import OPS
 
 EVERY_OP = [*OPS, "mean+var", "max+min", "sum+argmax+any"]
@@ -142,3 +145,11 @@ def test_prepare_call(kernels):
     np.testing.assert_allclose(prepare_call(case, device="cpu")(), prepare_call(case, "numpy", device="cpu")(), 1e-5)
     with pytest.raises(Unsupported, match="rows only"):
         prepare_call(case, f"{kernels}:rows_only", device="cpu")
+
+
+def test_a_plan_made_without_arrays_is_the_one_that_the_function_uses(monkeypatch):
+    monkeypatch.setenv("WARPFOLD_EMULATE", "1")
+    for case in make_sweep(random=3 * len(OPS), max_bytes="200KB").cases:
+        operands = make_operands(case, open_device("cpu")).viewed(case, np)
+        call = with_arguments(getattr(wf, case.operation.function), case, operands)
+        assert plan_for(case, "emulator").sku == wf.plan_of(call.func, *call.args, **call.keywords).sku, case.label

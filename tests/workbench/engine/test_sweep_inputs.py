@@ -4,7 +4,7 @@ import pytest
 
 from warpfold_bench import make_sweep
 from warpfold_bench.devices import open_device
-from warpfold_bench.impls.plans import _placement
+from warpfold_bench.impls.plans import placement
 from warpfold_bench.inputs import make_operands
 from warpfold_bench.spec.case import VIEWS
 
@@ -30,7 +30,7 @@ def test_views_and_the_plans_idea_of_them(view, strides, offset):
     keys = {"shape": "2x3x4", "dtype": "int8", "view": view}
     x = operands(**keys).x
     assert (x.shape, x.strides) == ((2, 3, 4), strides)
-    assert _placement(make_sweep(**keys).cases[0]) == (strides, offset)
+    assert placement(make_sweep(**keys).cases[0]) == (strides, offset)
 
 
 def test_values_follow_the_seed():

@@ -21,7 +21,8 @@ def measure_ceilings(device: Device, timer: Timer) -> Ceilings:
         "copy": [Subject(partial(device.copy, buffer[size // 2 : size], buffer[: size // 2])) for size in sizes],
     }
     sample(timer, [*subjects["read"], *subjects["copy"]], replace(Settings(), max_time=_SECONDS_A_SIZE))
+    # Fewer bytes never need longer, so where noise says that they do, a larger size's time stands.
     return {
-        kind: [[size, round(subject.median_us, 3)] for size, subject in zip(sizes, each, strict=True)]
+        kind: [[size, round(min(subject.median_us for subject in each[at:]), 3)] for at, size in enumerate(sizes)]
         for kind, each in subjects.items()
     }
