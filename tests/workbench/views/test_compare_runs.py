@@ -100,6 +100,15 @@ def test_a_change_of_status_outranks_a_faster_time(before, after, verdict, fails
     assert bool(comparison.regressions()) == fails
 
 
+def test_a_users_kernel_is_matched_across_checkouts():
+    base = [row(case(), "../base/mine.py:f", 200)]
+    assert verdicts(compared(base, [row(case(), "mine.py:f", 300)])) == {"slower": 1}
+    assert verdicts(compared(base, [row(case(), f"{folder}/mine.py:f", 300) for folder in "ab"])) == {
+        "missing": 1,
+        "added": 2,
+    }
+
+
 def test_untimed_rows_are_compared_for_being_right():
     rows = [row(case(), "warpfold-emulator", None)]
     assert verdicts(compared(rows, rows)) == {"right, untimed": 1}

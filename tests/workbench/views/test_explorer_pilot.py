@@ -106,7 +106,7 @@ def test_a_case_shows_its_details_and_is_planned_for_its_own_gpu(tmp_path, comma
     assert commands == [
         f"explain {flags} --device h100",
         f"profile {flags} --impl warpfold --seed 0",
-        f"sweep {flags} --impl warpfold --impl cupy --impl torch --device cuda --timer events",
+        f"sweep --out results {flags} --impl warpfold --impl cupy --impl torch --device cuda --timer events",
     ]
 
 

@@ -26,6 +26,13 @@ def test_show_gives_the_means_and_the_failures(tmp_path):
     assert "the reason for wrong" in shown and "the reason for unsupported" in shown
 
 
+def test_show_writes_a_file_but_never_over_a_run(tmp_path):
+    path = write(tmp_path, contest())
+    before = path.read_bytes()
+    assert warpfold("show", path, "--out", tmp_path / "shown.txt").output == (tmp_path / "shown.txt").read_text("utf-8")
+    assert warpfold("show", path, "--out", path).exit_code == 2 and path.read_bytes() == before
+
+
 def test_filters_keep_the_peers_as_the_yardstick(tmp_path):
     shown = warpfold("show", write(tmp_path, contest()), "--impl", "warpfold", "--dtype", "f16").output
     assert re.search(r"^cupy +2\.00×", shown, re.MULTILINE)
@@ -63,6 +70,14 @@ def test_a_large_run_fits_eighty_columns(tmp_path):
     assert max(map(len, lines)) <= 80 and len(lines) < 60
     assert any(line.split() == ["1024x1", "axes", "1", *["80"] * 14] for line in lines)
     assert any(line.split() == ["torch-compile", "560/560", "40%", "2.00×"] for line in lines)
+
+
+def test_a_peers_many_failures_do_not_crowd_out_ours(tmp_path):
+    path = write(
+        tmp_path, [*(row(case(n), "cupy", 200, "wrong") for n in range(1, 30)), row(case(), "warpfold", 1, "wrong")]
+    )
+    assert re.findall(r"^wrong +(\w+)", warpfold("show", path).output, re.MULTILINE) == ["warpfold", *["cupy"] * 3]
+    assert warpfold("show", path, "--all").output.count("the reason for wrong") == 30
 
 
 def test_users_text_stays_text(tmp_path):

@@ -88,6 +88,11 @@ def test_a_crowded_heat_map_keeps_the_worst():
     assert grid.caption == "worst dtype, worst 2 of 8 layouts"
 
 
+def test_a_peers_wrong_cell_keeps_its_share_and_is_marked():
+    grid = heat_map(summary([row(case(), "cupy", 200, "wrong")]).rows, most_rows=2, most_columns=2)
+    assert (grid.values.iloc[0, 0], grid.failed.iloc[0, 0]) == (0.5, True)
+
+
 def test_unrelated_layouts_are_pooled_by_size():
     rows = [row(case(n), "warpfold", 100 * n, bytes=2**n) for n in range(10, 30)]
     grid = heat_map(summary(rows).rows, most_rows=8, most_columns=8)
@@ -99,7 +104,7 @@ def test_pivot_agrees_with_the_standings():
     contested = summary(contest())
     grid = pivot(contested.rows, "view", "impl", "share")
     assert grid.values.loc["contiguous"].to_dict() == pytest.approx(contested.standings["share"].to_dict())
-    assert grid.failed.loc["contiguous"].to_dict() == {"warpfold": True, "cupy": False, "torch": False}
+    assert grid.failed.loc["contiguous"].to_dict() == {"warpfold": True, "cupy": False, "torch": True}
 
 
 def test_aspect_scans_hold_the_item_count_fixed():
@@ -136,5 +141,6 @@ def test_a_users_file_is_matched_without_its_folder_or_its_presence():
 def test_search_joins_words_and_filters():
     rows = summary(contest()).rows
     assert list(search(rows, "WARP dtype=f32 status=")["op"]) == ["sum", "mean+var"]
+    assert list(search(rows, "f16 cu")["op"]) == ["max"]
     with pytest.raises(UsageError, match="did you mean 'dtype'"):
         search(rows, "dtpe=f32")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import PurePath
 
 import numpy as np
 import pandas as pd
@@ -59,6 +60,8 @@ def compare(
         if len(devices := frame["device_sku"].unique()) > 1:
             raise UsageError(f"{name} has runs of several devices ({', '.join(devices)}); name those of one")
     judged = subject_rows(pd.concat([select(base), select(new)]))
+    renamed = _moved_files(base, new)
+    new, judged = (frame.assign(impl=frame["impl"].replace(renamed)) for frame in (new, judged))
     judged = judged[judged["status"].isin(["ok", *FAILURES])].drop_duplicates(_IDENTITY)
     if judged.empty or base.empty:
         raise UsageError("there is nothing to compare: BASE has no rows, or none that ran passes the filters")
@@ -86,6 +89,17 @@ def compare(
         _judged(noise.of_means(tested), threshold),
         float(np.exp(timed.loc[witnesses, "change"].mean())),
     )
+
+
+def _moved_files(base: pd.DataFrame, new: pd.DataFrame) -> dict[str, str]:
+    """NEW's names for a user's kernels that BASE has in another folder, as two checkouts do, each with BASE's name."""
+    old, now = set(base["impl"].unique()), set(new["impl"].unique())
+    matches = {name: [each for each in old - now if PurePath(each).name == PurePath(name).name] for name in now - old}
+    return {
+        name: found[0]
+        for name, found in matches.items()
+        if len(found) == 1 and list(matches.values()).count(found) == 1
+    }
 
 
 def _side(frame: pd.DataFrame) -> pd.DataFrame:

@@ -18,7 +18,7 @@ _LEAST_SCAN_POINTS = 4
 class Grid:
     values: pd.DataFrame
     failed: pd.DataFrame
-    """True where a contender failed on a case of that cell."""
+    """True where a case of that cell failed."""
     caption: str
 
     @property
@@ -46,20 +46,22 @@ def heat_map(rows: pd.DataFrame, most_rows: int, most_columns: int, *, latest: b
         down = pd.cut(rows["bytes"].fillna(0), [0, *_SIZE_BANDS, math.inf], right=False, labels=bands).astype("str")
         remarks.append("worst case of each size")
 
+    by = [down.rename("down"), rows["op"], dtype.rename("dtype")]
     ranked = rows["share"].mask(rows["failed"] & (rows["role"] != "peer"), -1.0)
-    cells = ranked.groupby([down.rename("down"), rows["op"], dtype.rename("dtype")], sort=False).min()
-    across = cells.index.to_frame()[["op", "dtype"]].drop_duplicates()
-    table = cells.unstack(["op", "dtype"]).reindex(index=down.unique(), columns=pd.MultiIndex.from_frame(across))
+    cells = rows[["failed"]].assign(ranked=ranked).groupby(by, sort=False).agg({"ranked": "min", "failed": "max"})
+    across = pd.MultiIndex.from_frame(cells.index.to_frame()[["op", "dtype"]].drop_duplicates())
+    table = cells["ranked"].unstack(["op", "dtype"]).reindex(index=down.unique(), columns=across)
     table = table.tail(most_rows) if latest else _keep_worst(table, most_rows, "layouts", remarks)
     table = _keep_worst(table.T, most_columns, "ops", remarks).T
-    return Grid(table.where(table >= 0), table < 0, ", ".join(remarks))
+    failed = cells["failed"].unstack(["op", "dtype"]).reindex(index=table.index, columns=table.columns).eq(True)
+    return Grid(table.where(table >= 0), failed, ", ".join(remarks))
 
 
 def _keep_worst(table: pd.DataFrame, count: int, what: str, remarks: list[str]) -> pd.DataFrame:
     if len(table) <= count:
         return table
     remarks.append(f"worst {count} of {len(table):,} {what}")
-    return table[table.min(axis="columns").rank(method="first") <= count]
+    return table[table.min(axis="columns").rank(method="first", na_option="top") <= count]
 
 
 def pivot(rows: pd.DataFrame, down: str, across: str, value: str) -> Grid:
@@ -67,7 +69,7 @@ def pivot(rows: pd.DataFrame, down: str, across: str, value: str) -> Grid:
     by = [rows[down].rename("down"), rows[across].rename("across")]
     order = {"index": rows[down].unique(), "columns": rows[across].unique()}
     values = geometric_means(rows[[value]], by)[value].unstack().reindex(**order)
-    failed = (rows["failed"] & (rows["role"] != "peer")).groupby(by).any().unstack(fill_value=False)
+    failed = rows["failed"].groupby(by).any().unstack(fill_value=False)
     return Grid(values, failed.reindex(**order), "geometric means")
 
 

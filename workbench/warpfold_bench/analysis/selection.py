@@ -8,6 +8,7 @@ import pandas as pd
 from warpfold_bench.errors import UsageError
 from warpfold_bench.spec import spellings
 from warpfold_bench.spec.case import Case
+from warpfold_bench.spec.dtypes import DTYPE_ALIASES, DTYPES
 from warpfold_bench.spec.keys import tidy
 from warpfold_bench.store import FAILURES, STATUSES
 
@@ -25,13 +26,15 @@ def select(frame: pd.DataFrame, filters: Filters) -> pd.DataFrame:
 
 
 def search(frame: pd.DataFrame, query: str) -> pd.DataFrame:
-    """`KEY=VALUE` words are filters; every other word must occur in the row's case, implementation or status."""
+    """`KEY=VALUE` words and dtypes are filters; any other must occur in the row's case, implementation or status."""
     filters: dict[str, list[str]] = {}
     described = (frame["name"] + " " + frame["label"] + " " + frame["impl"] + " " + frame["status"]).str.lower()
     for word in query.split():
         key, equals, value = word.partition("=")
         if equals:
             filters.setdefault(key, []).extend([value] if value else [])
+        elif word[-1].isdigit() and DTYPE_ALIASES.get(word, word) in DTYPES:  # float16 must not find bfloat16
+            filters.setdefault("dtype", []).append(word)
         else:
             described = described[described.str.contains(word.lower(), regex=False)]
     return select(frame.loc[described.index], filters)

@@ -4,8 +4,7 @@ from typing import Annotated
 import typer
 
 from warpfold_bench.commands.options import Runs, flag_groups
-from warpfold_bench.commands.viewing import RowFilters
-from warpfold_bench.errors import UsageError
+from warpfold_bench.commands.viewing import RowFilters, write_output
 
 
 @flag_groups
@@ -28,8 +27,6 @@ def export(
     from warpfold_bench.views.export import ENCODERS
 
     paths = resolve_runs(runs)
-    if out and (out.suffix == ".jsonl" or (out.exists() and any(map(out.samefile, paths)))):
-        raise UsageError(f"{out} is the name of a run file, which an export never replaces; choose another")
     named = file_format or (out and out.suffix.removeprefix(".")) or "csv"
     encode = ENCODERS[parse_name("format", named, ENCODERS, {"markdown": "md"})]
     rows = filters.select(load(paths))
@@ -37,6 +34,5 @@ def export(
     if out is None:
         typer.echo(content, nl=False)
         return
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_bytes(content)
+    write_output(out, content, paths)
     typer.echo(f"Wrote {len(rows):,} rows to {out}")

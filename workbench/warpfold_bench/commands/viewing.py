@@ -1,6 +1,7 @@
 """What the commands that read runs or look at a case share."""
 
 import shlex
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -43,6 +44,13 @@ class RowFilters:
 
         summaries = [Summary(results, self.select(results.frame)) for results in group_runs(load_runs(runs))]
         return [each for each in summaries if len(each.rows) or each.results.frame.empty] or summaries
+
+
+def write_output(out: Path, content: bytes, runs: Iterable[Path]) -> None:
+    if out.suffix == ".jsonl" or (out.exists() and any(map(out.samefile, runs))):
+        raise UsageError(f"{out} is the name of a run file, which is never replaced; choose another")
+    out.parent.mkdir(parents=True, exist_ok=True)
+    out.write_bytes(content)
 
 
 def named_cases(flags: CaseFlags, most: int) -> tuple[Case, ...]:

@@ -57,7 +57,7 @@ class PlainLines:
 
     def row(self, row: Row) -> None:
         self.rows.append(row)
-        self.print_row(row)
+        self.console.print(self.row_line(row), soft_wrap=True)
 
     def finished(self, path: Path) -> None:
         self.console.line()
@@ -67,18 +67,17 @@ class PlainLines:
     def summary(self) -> Summary:
         return Summary.of(Results.of(Run(Path(), self.header, to_frame(self.header, self.rows))))
 
-    def print_row(self, row: Row) -> None:
+    def row_line(self, row: Row) -> Text:
         outcome = formats.one_line(row.reason or "")
         if row.status == "ok" and row.time_us:
             share = formats.percent(row.ceiling_fraction or math.nan)
             outcome = f"{formats.duration(row.time_us)}, {share} of the ceiling"
         tone = STYLES["bad" if row.fails_run else "warning" if row.status in FAILURES else ""]
-        line = Text.assemble(
+        return Text.assemble(
             f"[{len(self.rows):>{len(str(self.total))}}/{self.total}] ",
             (row.status, tone),
             text(f"  {row.impl}  {row.case.label}  {outcome}".rstrip()),
         )
-        self.console.print(line, soft_wrap=True)
 
 
 class Dashboard(PlainLines):
@@ -92,7 +91,7 @@ class Dashboard(PlainLines):
         super().started(header, total, done)
         self._began, self._resumed_rows = self._clock(), len(done)
         self._next_frame = self._next_summary = -math.inf
-        self._current = ""
+        self._current = "getting ready"
         self._body: list[list[Segment]] = []
         self._live = Live(self, console=self.console, auto_refresh=False, transient=True, vertical_overflow="crop")
         self._live.start(refresh=True)
@@ -111,7 +110,10 @@ class Dashboard(PlainLines):
     def row(self, row: Row) -> None:
         self.rows.append(row)
         if row.status in FAILURES:
-            self.print_row(row)  # above the dashboard, where it stays
+            # Above the dashboard, where it stays. A peer's keeps to one line, since they can be many.
+            self.console.print(
+                self.row_line(row), no_wrap=not row.fails_run, overflow="fold" if row.fails_run else "ellipsis"
+            )
 
     def finished(self, path: Path) -> None:
         self._live.stop()

@@ -71,7 +71,7 @@ def times(ratio: float) -> str:
 
 def error(ratio: float) -> str:
     """An error over its bound."""
-    return MISSING if math.isnan(ratio) else f"{ratio:.2g}"
+    return MISSING if math.isnan(ratio) else f"{ratio:,.0f}" if 10 <= ratio < 1e6 else f"{ratio:.2g}"
 
 
 def change(ratio: float) -> str:

@@ -35,17 +35,18 @@ def heat_map_view(impl: str, rows: pd.DataFrame, width: int, most_rows: int, *, 
         return line("", [text(_abbreviated(name, cell_width - 1).rjust(cell_width), "dim") for name in names])
 
     def cell(share: float, failed: bool) -> Text:
-        if failed:
-            return Text("✗ ".rjust(cell_width), STYLES["bad"])
         if math.isnan(share):
-            return Text("· ".rjust(cell_width), "dim")
-        return Text(f"{formats.heat_label(share)} ".rjust(cell_width), share_style(share))
+            return Text(("✗ " if failed else "· ").rjust(cell_width), STYLES["bad" if failed else "quiet"])
+        return Text(f"{formats.heat_label(share)}{'✗' if failed else ' '}".rjust(cell_width), share_style(share))
 
+    shortened = {_abbreviated(op, cell_width - 1): op for op in ops if len(op) >= cell_width}
+    key = text(", ".join(f"{short}: {op}" for short, op in shortened.items()), "dim")
     cells = zip(labels, grid.values.to_numpy(), grid.failed.to_numpy(), strict=True)
     return Group(
         heading(f"{formats.short_impl(impl)}: % of the ceiling", grid.caption),
         *(header(names) for names in (ops, dtypes) if any(names)),
         *(line(label, list(map(cell, shares, failed))) for label, shares, failed in cells),
+        *([key] if shortened and not latest else []),
     )
 
 
@@ -56,4 +57,4 @@ def _abbreviated(name: str, width: int) -> str:
     if "_" in name or "+" in name:
         *leading, last = name.replace("+", "_").split("_")
         return ("".join(word[:1] for word in leading) + ("_" if width > 4 else "") + last)[:width]
-    return name[0] + name[1 - width :] if name.startswith("arg") else name[:width]
+    return name.replace("arg", "i", 1)[:width]  # as BLAS names the index of an extreme

@@ -47,7 +47,7 @@ def kernel_facts(kernels: list[Kernel]) -> Iterator[tuple[str, str]]:
         yield "kernel", used.name
         yield "", f"{used.registers} registers, {formats.size(used.shared_bytes)} of shared memory, {spills}"
         fit = f"{formats.count(kernel.resident_blocks, 'block')} an SM ({kernel.occupancy_limit:.0%} occupancy)"
-        yield "", f"room for {fit}; {used.blocks:,} make {kernel.waves:.2f} waves"
+        yield "", f"room for {fit}; {used.blocks:,} make {_waves(kernel.waves)} waves"
 
 
 def counters_report(kernels: list[KernelCounters], case: Case) -> Iterator[RenderableType]:
@@ -62,6 +62,10 @@ def counters_report(kernels: list[KernelCounters], case: Case) -> Iterator[Rende
         longest = max(kernels, key=lambda kernel: kernel.duration_us)
         summary = [("Duration", formats.duration(total_us)), ("Bytes moved", moved), ("Longest", longest.short_name)]
         yield Group(heading(f"All {len(kernels)} kernels"), facts(summary))
+
+
+def _waves(waves: float) -> str:
+    return "under 0.01" if waves < 0.005 else f"{waves:.2f}"
 
 
 def _against(moved: float, needed: int) -> str:
@@ -80,7 +84,7 @@ def _counter_facts(kernel: KernelCounters, needed: int) -> Iterator[tuple[str, s
     yield "Sectors a request", formats.figure(kernel.sectors_per_request)
     limit = f"{percent(kernel.occupancy_limit_percent)} possible with {kernel.registers:.0f} registers"
     yield "Occupancy", f"{percent(kernel.occupancy_percent)}; {limit}, {formats.size(kernel.shared_bytes)} shared"
-    yield "Waves", f"{kernel.waves:.2f}, from {kernel.blocks:,.0f} × {kernel.threads:.0f} threads"
+    yield "Waves", f"{_waves(kernel.waves)}, from {kernel.blocks:,.0f} × {kernel.threads:.0f} threads"
     stalls = [(reason, share) for reason, share in kernel.stalls[:_TOP_STALLS] if share >= _LEAST_STALL_SHARE]
     for place, (reason, share) in enumerate(stalls):
         yield "" if place else "Top stalls", f"{share:.0%} {reason}: waits for {STALLS[reason]}"

@@ -60,6 +60,8 @@ def _cases(width: int, summary: Summary, top: int, everything: bool) -> Iterator
         for impl, rows in summary.subjects.groupby("impl", sort=False):
             sheet = sheets.cases(summary.results, str(impl), rows, each_peer=each_peer)
             yield sheet_view(sheet if each_peer else sheet.without("GB/s"))
+    if everything and len(summary.ranked_rows) < len(summary.rows):  # a tuning run's other candidates
+        yield sheet_view(sheets.all_rows(summary.rows).without("GB/s", "vs best"))
     for impl, rows in summary.timed_subjects.items():
         if not listed or 1 < rows["place"].nunique() <= len(rows) / 2:  # else it would only repeat the list
             yield heat_map_view(impl, rows, width, _MOST_LAYOUTS)

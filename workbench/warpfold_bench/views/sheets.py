@@ -13,11 +13,12 @@ from warpfold_bench.views.formats import MISSING, Record
 from warpfold_bench.views.sheet import Cell, Sheet, Tone
 
 DETAILS = ("Kernel", "Command")
+_FAILURES_A_PEER = 3
 _LEVEL = 1.05  # a smaller difference from a peer gets no colour
 
 
 def first_of(shown: int, total: int) -> str:
-    return f"first {shown:,} of {total:,}" if shown < total else ""
+    return f"{shown:,} of {total:,}" if shown < total else ""
 
 
 def speedup_cell(ratio: float) -> Cell:
@@ -143,7 +144,10 @@ def all_rows(rows: pd.DataFrame, *, details: bool = False) -> Sheet:
 
 
 def failures(summary: Summary, count: int, *, details: bool = False) -> Sheet:
-    rows = summary.failures
+    """A peer can be wrong on a whole dtype, so unless `count` admits every row, each gets only a few."""
+    rows = shown = summary.failures
+    if len(rows) > count:
+        shown = rows[(rows["role"] != "peer") | (rows.groupby("impl").cumcount() < _FAILURES_A_PEER)].head(count)
     records = [
         {
             "Status": status_cell(row),
@@ -152,10 +156,10 @@ def failures(summary: Summary, count: int, *, details: bool = False) -> Sheet:
             "Reason": formats.one_line(row["reason"]),
             **(_details(row) if details else {}),
         }
-        for row in rows.head(count).to_dict("records")
+        for row in shown.to_dict("records")
     ]
     return Sheet.of(
-        "Wrong or failed", records, ("Status", "Impl", "Case", "Reason", *DETAILS), first_of(count, len(rows))
+        "Wrong or failed", records, ("Status", "Impl", "Case", "Reason", *DETAILS), first_of(len(shown), len(rows))
     )
 
 

@@ -12,7 +12,7 @@ from textual.widgets import DataTable, Footer, Static
 
 from warpfold_bench.analysis.results import Results
 from warpfold_bench.errors import UsageError
-from warpfold_bench.store import read_header
+from warpfold_bench.store import DEFAULT_DIRECTORY, read_header
 from warpfold_bench.store.frame import load_runs
 from warpfold_bench.views import formats
 from warpfold_bench.views.catalogue import run_progress
@@ -62,10 +62,11 @@ class Explorer(App[None]):
     ENABLE_COMMAND_PALETTE = False
     BINDINGS: ClassVar[list[BindingType]] = [("q", "quit", "Quit")]
 
-    def __init__(self, paths: Sequence[Path], first: Path | None = None) -> None:
-        """Lists `paths`, oldest first, and opens `first` at once."""
+    def __init__(self, paths: Sequence[Path], first: Path | None = None, out: Path = DEFAULT_DIRECTORY) -> None:
+        """Lists `paths`, oldest first, and opens `first` at once. New runs land in `out`."""
         super().__init__()
         self._runs, self._first = RunsScreen(list(paths)), first
+        self.out = out
 
     def on_mount(self) -> None:
         self.push_screen(self._runs)

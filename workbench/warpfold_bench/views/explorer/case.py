@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import ClassVar, Literal, Self
+from typing import TYPE_CHECKING, ClassVar, Literal, Self, cast
 
 from rich.console import Group
 from rich.text import Text
@@ -31,6 +31,9 @@ from warpfold_bench.views.dashboard import SAVED_TO
 from warpfold_bench.views.details import row_facts
 from warpfold_bench.views.formats import Record
 from warpfold_bench.views.terminal import STYLES, heading, sheet_view, text
+
+if TYPE_CHECKING:
+    from warpfold_bench.views.explorer.app import Explorer
 
 FirstAction = Literal["edit", "measure", "profile"] | None
 
@@ -117,7 +120,7 @@ class CaseScreen(Screen[None]):
         self._run(["explain", *explain_flags(self.results.header, self.row)])
 
     def action_measure(self) -> None:
-        self._run(["sweep", *self._sweep_flags])
+        self._measure(self._sweep_flags)
 
     def action_profile(self) -> None:
         self._run(["profile", *self._case.flags, "--impl", self.row["impl"], "--seed", str(self.row["seed"])])
@@ -141,7 +144,10 @@ class CaseScreen(Screen[None]):
             self.notify(str(error), severity="error", markup=False)
             return
         self._close_editor()
-        self._run(["sweep", *flags])
+        self._measure(flags)
+
+    def _measure(self, flags: list[str]) -> None:
+        self._run(["sweep", "--out", str(cast("Explorer", self.app).out), *flags])
 
     def _close_editor(self) -> None:
         self.query_one(Input).display = False

@@ -42,7 +42,7 @@ class PivotScreen(Screen[None]):
     def compose(self) -> ComposeResult:
         yield Static(classes="title")
         yield Static(id="status")
-        yield DataTable(fixed_columns=1)
+        yield DataTable(fixed_columns=1, cursor_background_priority="css")
         yield Footer()
 
     def on_mount(self) -> None:

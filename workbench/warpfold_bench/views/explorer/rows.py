@@ -86,7 +86,7 @@ class RowsScreen(Screen[None]):
         yield Static(title_line(self.results.header), classes="title")
         yield Static(id="status")
         yield Input(placeholder="/ filters: words, or op=sum dtype=bf16 shape=4096x1024 axes=0 impl=cupy", compact=True)
-        yield DataTable(cursor_type="row", cursor_foreground_priority="css")
+        yield DataTable(cursor_type="row", cursor_background_priority="css")
         yield Footer()
 
     @property

@@ -92,8 +92,9 @@ def _heat_map(header: Header, impl: str, rows: pd.DataFrame) -> Plot:
     for row, column in np.argwhere(failed | ~np.isnan(shares)):
         share = shares[row, column]
         label, ink = (
-            ("✗", "black") if failed[row, column] else (formats.heat_label(share), palette.share_colours(share)[0])
+            ("", "black") if math.isnan(share) else (formats.heat_label(share), palette.share_colours(share)[0])
         )
+        label += "✗" if failed[row, column] else ""
         axes.text(column + 0.5, row + 0.5, label, color=ink, ha="center", va="center_baseline", size=8)
     axes.set_axis_off()  # plain text draws several times faster than tick labels
     axes.invert_yaxis()
@@ -133,7 +134,10 @@ def aspect_curves(summary: Summary) -> Iterator[Plot]:
             axes.plot(own["row_length"], own["share"], lw=1.3, ms=3.5, zorder=3 - number / 100, **series_style(number))
         axes.set(xscale="log", ylim=(0, highest), title=fill(formats.one_line(name), 130 // across - 5))
         axes.set(xlabel="items in a row", ylabel="" if place % across else _SHARE_LABEL)
-        log_ticks(axes.xaxis, _power_of_two, base=2, most=7)
+        octaves = np.log2(scan["row_length"].clip(lower=1).agg(["min", "max"]).to_numpy())
+        ticks = 2.0 ** np.arange(math.ceil(octaves[0]), octaves[1] + 0.01, math.ceil(np.ptp(octaves) / 6) or 1)
+        axes.set_xticks(ticks, map(_power_of_two, ticks))
+        axes.minorticks_off()
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         axes.tick_params(labelleft=not place % across)
     yield canvas.finish([Line2D([], [], **series_style(number)) for number in series.values()])
