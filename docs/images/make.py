@@ -1,0 +1,67 @@
+"""Remakes the README's pictures from real runs.
+
+    warpfold sweep reductions --max-bytes 16MiB --max-time 0.05
+    warpfold sweep cliffs --dtype float32 --shape 'aspect:2^22*4' --max-time 0.05
+    python docs/images/make.py REDUCTIONS_RUN CLIFFS_RUN
+
+On a GPU, leave the flags out. With one run, both pictures come from it.
+"""
+
+import io
+import re
+from datetime import datetime
+from pathlib import Path
+
+import typer
+from rich.console import Console
+from rich.terminal_theme import MONOKAI
+
+from warpfold_bench.analysis.results import Results
+from warpfold_bench.analysis.summary import Summary
+from warpfold_bench.store import read_run
+from warpfold_bench.store.frame import load_runs
+from warpfold_bench.views.dashboard import Dashboard
+from warpfold_bench.views.report import figures
+from warpfold_bench.views.report.canvas import figure_style
+
+FOLDER = Path(__file__).parent
+SHARE_DONE = 0.72
+
+
+def terminal() -> Console:
+    return Console(file=io.StringIO(), width=96, height=28, record=True, color_system="truecolor", markup=False)
+
+
+def draw_dashboard(run: Path) -> None:
+    """Replays the first rows. Rows carry no clock, so the time shown is that share of the file's whole writing."""
+    header, rows = read_run(run)
+    done = int(SHARE_DONE * len(rows))
+    seconds = run.stat().st_mtime - datetime.fromisoformat(header.started).timestamp()
+    now = 0.0
+    dashboard = Dashboard(terminal(), clock=lambda: now)
+    dashboard.started(header, len(rows))
+    for row in rows[:done]:
+        dashboard.row(row)
+    now = SHARE_DONE * seconds
+    dashboard.case_started(rows[done].case)
+    screen = terminal()
+    screen.print(dashboard)
+    svg = screen.export_svg(title="warpfold sweep", theme=MONOKAI, unique_id="dashboard")
+    without_web_fonts = re.sub(r"@font-face \{.*?\}", "", svg, flags=re.DOTALL)
+    (FOLDER / "dashboard.svg").write_text(without_web_fonts, encoding="utf-8")
+
+
+def draw_figure(run: Path) -> None:
+    summary = Summary.of(Results.of(*load_runs(run)))
+    with figure_style():
+        plot = next(figures.aspect_curves(summary), None) or next(figures.bandwidth(summary))
+        (FOLDER / "report-figure.png").write_bytes(plot.image("png"))
+
+
+def main(runs: list[Path]) -> None:
+    draw_dashboard(runs[0])
+    draw_figure(runs[-1])
+
+
+if __name__ == "__main__":
+    typer.run(main)
