@@ -100,6 +100,18 @@ def test_results_that_vary_within_the_bound_are_right_but_not_repeatable(measure
     assert (shuffled.status, shuffled.repeatable, steady.repeatable) == ("ok", False, True)
 
 
+def test_a_deterministic_case_must_repeat(measure):
+    random = np.random.default_rng(0)
+
+    def in_any_order(out, index, src, axis, deterministic=False):
+        order = random.permutation(len(index))
+        np.add.at(out, index[order], src[order])
+
+    free, bound = measure(in_any_order, op="index_add", shape=9, index_shape=300, deterministic=[False, True])
+    assert (free.status, bound.status) == ("ok", "wrong")
+    assert "different bits" in bound.reason
+
+
 def test_a_wrong_peer_is_flagged_and_timed_but_fails_no_run(measure):
     (row,) = measure("numpy", dtype="bfloat16", shape="4096x2", axes=0, values="large-mean")
     assert (row.status, row.fails_run) == ("wrong", False)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from warpfold_bench import Case, UsageError, load
+from warpfold_bench import Case, UsageError, load, make_sweep
 from warpfold_bench.store import DeviceInfo, Header, Row, RunWriter, read_run, resolve_runs
 
 VERSION_1 = Path(__file__).parent / "data" / "version-1.jsonl"
@@ -92,3 +92,19 @@ def test_a_run_is_a_file_a_folder_or_the_latest():
     assert resolve_runs("results") == [earlier, later]
     with pytest.raises(UsageError, match="no such run"):
         resolve_runs("absent.jsonl")
+
+
+def test_the_frames_names_are_those_of_the_cases():
+    cases = make_sweep(random=100, values=["normal", "ties"]).cases
+    frame = load(written(*(replace(ROW, case=case, impl=impl) for impl in ("a", "b") for case in cases)))
+    assert frame[["key", "label", "layout"]].to_numpy().tolist() == [[c.key, c.label, c.layout] for c in cases] * 2
+    assert [Case.from_row(row) for _, row in frame.iterrows()] == [*cases, *cases]
+
+
+def test_samples_stay_with_their_rows():
+    samples = [[1.0, 2.0], None, [3.5]]
+    assert load(written(*(replace(ROW, samples_us=each) for each in samples)))["samples_us"].tolist() == [
+        [1.0, 2.0],
+        [],
+        [3.5],
+    ]

@@ -74,6 +74,9 @@ class Checker:
 
         repeatable = _all_same(first, second)
         verdict = self._diagnose(on_decoy, first, None if repeatable else second)
+        promised = self._case.deterministic or (call.plan and call.plan.precision.deterministic)
+        if promised and not repeatable and not verdict.fault:
+            verdict = replace(verdict, fault="it is meant to be deterministic, but two calls gave different bits")
         allocated = 0 if call.reuses_output else sum(result.nbytes for result in first)
         for results in (first, second):  # or the next implementation could find them in its fresh output
             self._poison(results)

@@ -3,7 +3,8 @@
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, Self
+from functools import cache
+from typing import Any, NamedTuple, Self
 
 from warpfold_bench.spec.ops import Op, op_named
 
@@ -47,6 +48,7 @@ _USUAL_VALUES = {
 }
 
 
+@cache
 def usual_values(op: str) -> str:
     """The draw that tells most about an op: on normal values `any` stops at once and `prod` underflows."""
     return next((_USUAL_VALUES[fold] for fold in op_named(op).folds if fold in _USUAL_VALUES), "normal")
@@ -111,35 +113,23 @@ class Case:
     @property
     def key(self) -> str:
         """Equal for equal cases, in every run and release."""
-        row = self.to_row()
-        row.pop("name", None)
-        return " ".join(f"{name}={value}" for name, value in row.items())
-
-    @property
-    def layout(self) -> str:
-        """Everything but op and dtype, briefly: `4096x1024 axes 0 transposed`."""
-        words = [shape_text(self.shape)]
-        if self.target is not None:
-            words.append(f"to {shape_text(self.target)}")
-        elif self.operation.family != "trace":
-            words.append(f"axes {axes_text(self.axes)}")
-        if self.index_shape is not None:
-            words.append(f"index {shape_text(self.index_shape)}")
-        for name, value in self._options().items():
-            if name not in ("op", "dtype", *_TO_TEXT):
-                words.append({"deterministic": name, "index_view": f"{value}-index"}.get(name, value))
-        return " ".join(words)
+        return names_of(self.to_row()).key
 
     @property
     def label(self) -> str:
         """Short, and different for different cases: `sum float32 4096x1024 axes 0`."""
-        return f"{self.op} {self.dtype} {self.layout}"
+        return names_of(self.to_row()).label
+
+    @property
+    def layout(self) -> str:
+        """The label without op and dtype."""
+        return names_of(self.to_row()).layout
 
     @property
     def flags(self) -> list[str]:
         """The arguments that name this case to `sweep`, `explain`, `profile` or `tune`."""
         flags = []
-        for name, value in self._options().items():
+        for name, value in _options(self.to_row()).items():
             flags += [f"--{name.replace('_', '-')}", *([] if value is True else [value])]
         return flags
 
@@ -148,16 +138,39 @@ class Case:
         extra = (["--impl", impl] if impl else []) + (["--seed", str(seed)] if seed else [])
         return shlex.join(["warpfold", "sweep", *self.flags, *extra])
 
-    def _options(self) -> dict[str, Any]:
-        """What a user would have to say to get this case."""
-        options = {**self.to_row(), "values": self.values}
-        options.pop("name", None)
-        if self.values == usual_values(self.op):
-            del options["values"]
-        if self.operation.family in ("trace", "reduce_to"):
-            del options["axes"]
-        return options
-
 
 CASE_DEFAULTS: dict[str, Any] = {item.name: item.default for item in fields(Case)}
 _TO_TEXT = {"shape": shape_text, "axes": axes_text, "target": shape_text, "index_shape": shape_text}
+_IN_LAYOUT = {
+    "axes": "axes {}",
+    "target": "to {}",
+    "index_shape": "index {}",
+    "index_view": "{}-index",
+    "deterministic": "deterministic",
+}
+
+
+class Names(NamedTuple):
+    key: str
+    label: str
+    layout: str
+
+
+def names_of(row: Mapping[str, Any]) -> Names:
+    """From what `Case.to_row` gives, so that a long run can be named without parsing its cases."""
+    options = _options(row)
+    op, dtype = options.pop("op"), options.pop("dtype")
+    layout = " ".join([_IN_LAYOUT[name].format(text) if name in _IN_LAYOUT else text for name, text in options.items()])
+    key = " ".join([f"{name}={value}" for name, value in row.items() if name != "name"])
+    return Names(key, f"{op} {dtype} {layout}", layout)
+
+
+def _options(row: Mapping[str, Any]) -> dict[str, Any]:
+    """What a user would have to say to get the case."""
+    options = dict(row)
+    options.pop("name", None)
+    if options.setdefault("values", "normal") == usual_values(row["op"]):
+        del options["values"]
+    if op_named(row["op"]).family in ("trace", "reduce_to"):
+        del options["axes"]
+    return options

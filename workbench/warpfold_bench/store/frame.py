@@ -1,24 +1,35 @@
 """Runs as DataFrames."""
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.json
 
-from warpfold_bench.spec.case import CASE_DEFAULTS, Case
+from warpfold_bench.errors import UsageError
+from warpfold_bench.spec.case import CASE_DEFAULTS, Names, names_of
 from warpfold_bench.spec.impls import role_of
 from warpfold_bench.store.locate import PathLike, resolve_runs
-from warpfold_bench.store.runfile import read_records
+from warpfold_bench.store.runfile import REQUIRED_FIELDS, read_lines, read_run
 from warpfold_bench.store.schema import Header, Row
 
-_RESULT_COLUMNS = [item.name for item in fields(Row) if item.name != "case"]
-_FLAGS = ["planned", "waits", "repeatable"]
-_OPTIONAL_TEXT = ["reason", "kernel_sku", "variant", "stop", "throttle"]
-_TEXT = ["impl", "status", "device_sku", *_OPTIONAL_TEXT]
-_NUMBERS = [name for name in _RESULT_COLUMNS if name not in (*_FLAGS, *_TEXT, "samples_us")]
-_CASE_FILL = {name: "" if not isinstance(default, str | bool) else default for name, default in CASE_DEFAULTS.items()}
+_TEXT = ("impl", "status", "device_sku", "reason", "kernel_sku", "variant", "stop", "throttle")
+_TYPES = {
+    **dict.fromkeys((*CASE_DEFAULTS, *_TEXT), pa.string()),
+    **dict.fromkeys(("deterministic", "planned", "waits", "repeatable"), pa.bool_()),
+    "samples_us": pa.list_(pa.float64()),
+}
+_COLUMNS = [*CASE_DEFAULTS, *(item.name for item in fields(Row) if item.name != "case")]
+_SCHEMA = pa.schema([(name, _TYPES.get(name, pa.float64())) for name in _COLUMNS])
+_PARSING = pyarrow.json.ParseOptions(explicit_schema=_SCHEMA, unexpected_field_behavior="ignore")
+_FILL = {
+    **dict.fromkeys(_TEXT, ""),
+    **{name: default if isinstance(default, str | bool) else "" for name, default in CASE_DEFAULTS.items()},
+}
 
 
 @dataclass(frozen=True)
@@ -42,29 +53,36 @@ def load_runs(runs: PathLike | Iterable[PathLike] | None = None) -> list[Run]:
     """As `load`, but each run apart and with its header."""
     loaded = []
     for path in resolve_runs(runs):
-        header, records = read_records(path)
-        loaded.append(Run(path, header, _frame(header, records, str(path))))
+        header, text = read_lines(path)
+        loaded.append(Run(path, header, _frame(header, _table(path, text), str(path))))
     return loaded
 
 
 def to_frame(header: Header, rows: Sequence[Row], run: str = "") -> pd.DataFrame:
     """The DataFrame that `load` would give for these rows."""
-    return _frame(header, [row.to_json() for row in rows], run)
+    return _frame(header, pa.Table.from_pylist([row.to_json() for row in rows], _SCHEMA), run)
 
 
-def _frame(header: Header, records: list[dict[str, Any]], run: str) -> pd.DataFrame:
-    frame = pd.DataFrame(records, columns=[*CASE_DEFAULTS, *_RESULT_COLUMNS], dtype=object)
-    frame = frame.fillna({**_CASE_FILL, **dict.fromkeys(_OPTIONAL_TEXT, "")}).astype(
-        {
-            **dict.fromkeys([*CASE_DEFAULTS, *_TEXT], "str"),
-            **dict.fromkeys(_NUMBERS, "float64"),
-            **dict.fromkeys(_FLAGS, "boolean"),
-            "deterministic": "bool",
-        }
-    )
-    frame["samples_us"] = pd.Series([record.get("samples_us", []) for record in records], dtype=object)
+def _table(path: Path, text: bytes) -> Any:
+    if not text or text.isspace():
+        return _SCHEMA.empty_table()
+    try:
+        table = pyarrow.json.read_json(pa.BufferReader(text), parse_options=_PARSING)
+        if any(table[name].null_count for name in REQUIRED_FIELDS):
+            raise ValueError("a row is incomplete")
+    except ValueError as error:
+        read_run(path)  # is slower, but can name the line
+        raise UsageError(f"{path}: {error}") from None
+    return table
+
+
+def _frame(header: Header, table: Any, run: str) -> pd.DataFrame:
+    flat = table.drop_columns("samples_us").to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get)
+    frame: pd.DataFrame = flat.fillna(_FILL).astype({"deterministic": "bool"})
     time = frame["time_us"].where(frame["time_us"] > 0)
-    return pd.concat([frame, _case_names(records)], axis="columns").assign(
+    return frame.assign(
+        samples_us=_lists(table["samples_us"].combine_chunks()),
+        **_names(frame, table),
         role=frame["impl"].map({impl: role_of(impl) for impl in frame["impl"].unique()}).astype("str"),
         gbps=frame["bytes"] / time / 1e3,
         ceiling_fraction=frame["ceiling_us"] / time,
@@ -76,14 +94,19 @@ def _frame(header: Header, records: list[dict[str, Any]], run: str) -> pd.DataFr
     )
 
 
-def _case_names(records: list[dict[str, Any]]) -> pd.DataFrame:
+def _lists(column: Any) -> "pd.Series[Any]":
+    values, offsets = column.values.to_numpy(zero_copy_only=False).tolist(), column.offsets.to_numpy().tolist()
+    return pd.Series([values[start:end] for start, end in itertools.pairwise(offsets)], dtype=object)
+
+
+def _names(frame: pd.DataFrame, table: Any) -> dict[str, Any]:
     """Worked out once a case, not once a row."""
-    known: dict[tuple[Any, ...], tuple[str, str, str]] = {}
-    names = []
-    for record in records:
-        identity = tuple(map(record.get, CASE_DEFAULTS))
-        if identity not in known:
-            case = Case.from_row(record)
-            known[identity] = (case.key, case.label, case.layout)
-        names.append(known[identity])
-    return pd.DataFrame(names, columns=["key", "label", "layout"], dtype="str")
+    given = [name for name in CASE_DEFAULTS if name in REQUIRED_FIELDS or table[name].null_count < len(table)]
+    numbers = frame.groupby(given, sort=False).ngroup()
+    cases = frame.loc[~numbers.duplicated(), given]
+    named = [
+        names_of({name: value for name, value in zip(given, values, strict=True) if value != _FILL[name]})
+        for values in zip(*(cases[name].tolist() for name in given), strict=True)
+    ]
+    names = pd.DataFrame(named, columns=Names._fields, dtype="str").take(numbers.to_numpy()).reset_index(drop=True)
+    return {name: names[name] for name in Names._fields}

@@ -11,7 +11,7 @@ from typing import Any, BinaryIO, Self
 from warpfold_bench.errors import UsageError
 from warpfold_bench.store.schema import FORMAT_NAME, FORMAT_VERSION, Header, Row
 
-_REQUIRED = frozenset(("op", "dtype", "shape", "axes", "impl", "status"))
+REQUIRED_FIELDS = ("op", "dtype", "shape", "axes", "impl", "status", "device_sku")
 
 
 class RunWriter:
@@ -47,11 +47,9 @@ class RunWriter:
         """Goes on after the last whole row."""
         file = path.open("r+b", buffering=0)
         writer = cls(path, file)
-        whole, _, tail = file.read().rpartition(b"\n")
-        if _parse(tail) is not None:
-            file.write(b"\n")
-        else:
-            file.truncate(file.seek(len(whole) + 1))
+        end = len(_whole_lines(file.read()))
+        file.truncate(file.seek(end - 1))
+        file.write(b"\n")
         return writer
 
     def write(self, row: Row) -> None:
@@ -71,23 +69,26 @@ def read_header(path: Path) -> Header:
         return _header(path, file.readline())
 
 
-def read_records(path: Path) -> tuple[Header, list[dict[str, Any]]]:
-    """The header and the rows' JSON. A last line that a crash cut short is left out."""
+def read_lines(path: Path) -> tuple[Header, bytes]:
+    """The header, and the text of the rows. A last line that a crash cut short is left out."""
     with path.open("rb") as file:
-        header = _header(path, file.readline())
-        records = []
-        for number, line in enumerate(file, start=2):
-            record = _parse(line)
-            if record is not None and record.keys() >= _REQUIRED:
-                records.append(record)
-            elif line.strip() and line.endswith(b"\n"):
-                raise UsageError(f"{path}, line {number}: not a result row; mend or delete that line")
-    return header, records
+        return _header(path, file.readline()), _whole_lines(file.read())
 
 
 def read_run(path: Path) -> tuple[Header, list[Row]]:
-    header, records = read_records(path)
-    return header, [Row.from_json(record) for record in records]
+    header, text = read_lines(path)
+    rows = []
+    for number, line in enumerate(text.splitlines(), start=2):
+        if (record := _parse(line)) is not None and record.keys() >= set(REQUIRED_FIELDS):
+            rows.append(Row.from_json(record))
+        elif line.strip():
+            raise UsageError(f"{path}, line {number}: not a result row; mend or delete that line")
+    return header, rows
+
+
+def _whole_lines(text: bytes) -> bytes:
+    end = text.rfind(b"\n") + 1
+    return text[:end] if _parse(text[end:]) is None else text + b"\n"
 
 
 def _parse(line: bytes) -> dict[str, Any] | None:
