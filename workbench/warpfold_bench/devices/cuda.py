@@ -15,6 +15,7 @@ from cupy_backends.cuda.libs import curand
 from warpfold.nvrtc import compile_cubin
 from warpfold_bench.devices.device import Generator, sku_of
 from warpfold_bench.errors import UsageError
+from warpfold_bench.spec.traffic import ORACLE_BLOCK_ITEMS
 from warpfold_bench.store import DeviceInfo
 
 _THREADS = 256
@@ -38,7 +39,7 @@ def probe_source() -> str:
 
 class CudaDevice:
     xp: Any = cupy
-    block_items = 2**26
+    block_items = ORACLE_BLOCK_ITEMS
 
     def __init__(self, ordinal: int = 0) -> None:
         count = cupy.cuda.runtime.getDeviceCount()

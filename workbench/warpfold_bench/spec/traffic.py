@@ -11,7 +11,6 @@ from warpfold_bench.spec.ops import result_dtype
 SECTOR_BYTES = 32
 ORACLE_BLOCK_ITEMS = 2**26
 """The oracle widens at most this many items at once, or one output's if those are more."""
-_ORACLE_BYTES_AN_ITEM = 48  # six float64 temporaries
 
 
 def storage_shape(case: Case) -> Shape:
@@ -93,9 +92,11 @@ def memory_bytes(case: Case) -> int:
     if op.is_indexing:
         widened = math.prod(moved_shape(case)) + (math.prod(case.shape) if op.folds else 0)
     else:
-        block = max(fold_length(case), min(_items_touched(case), ORACLE_BLOCK_ITEMS))
+        block = max(fold_length(case), min(math.prod(case.shape), ORACLE_BLOCK_ITEMS))
         widened = block + math.prod(output_shape(case)) * len(op.folds)
-    return 4 * array_bytes(case) + _ORACLE_BYTES_AN_ITEM * widened
+    # float64 temporaries an item: a scatter's oracle sorts, and a product's keeps an error and an exponent.
+    temporaries = 15 if "prod" in op.folds else 10 if op.family == "write" else 6
+    return 4 * array_bytes(case) + 8 * temporaries * widened
 
 
 def shrink(case: Case, limit: int) -> Case:
