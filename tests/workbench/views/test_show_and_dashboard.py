@@ -157,6 +157,8 @@ def test_no_color_is_respected(tmp_path, monkeypatch, no_color, coloured):
         (formats.size, 0, "0 B"),
         (formats.percent, 0.004, "0.4%"),
         (formats.times, 9.999, "10.0×"),
+        (formats.error, 0.9998, "<1"),
+        (formats.error, 1.02, "1.02"),
         (formats.heat_label, 0.001, "<1"),
     ],
 )

@@ -22,14 +22,18 @@ if TYPE_CHECKING:
 class RowFilters:
     """Picks rows of stored runs. Take it as one parameter of a command that is decorated with `flag_groups`."""
 
-    op: Annotated[Texts, typer.Option(help="Keep only these rows. Repeat a flag to keep several values.")] = None
-    dtype: Annotated[Texts, typer.Option(help="float32, bf16, half, …")] = None
-    shape: Annotated[Texts, typer.Option(help="4096x1024, or a range such as 4096x64..1024.")] = None
-    axes: Annotated[Texts, typer.Option(help="One axis set: 0,2 or -1; all; none; each.")] = None
-    view: Annotated[Texts, typer.Option(help="contiguous, transposed, …")] = None
-    impl: Annotated[Texts, typer.Option(help="warpfold, cupy, peers, FILE.py:FUNCTION, …")] = None
-    status: Annotated[Texts, typer.Option(help="ok, wrong, crashed, …; failed is every kind of failure.")] = None
-    only: Annotated[Texts, typer.Option(help="Keep the cases whose name and label have all these words.")] = None
+    op: Annotated[Texts, typer.Option(metavar="NAME", help="Keep only these rows; repeat to keep several.")] = None
+    dtype: Annotated[Texts, typer.Option(metavar="NAME", help="float32, bf16, half, …")] = None
+    shape: Annotated[Texts, typer.Option(metavar="SIZES", help="4096x1024, or a range such as 4096x64..1024.")] = None
+    axes: Annotated[Texts, typer.Option(metavar="SET", help="One axis set: 0,2 or -1; all; none; each.")] = None
+    view: Annotated[Texts, typer.Option(metavar="NAME", help="contiguous, transposed, …")] = None
+    impl: Annotated[Texts, typer.Option(metavar="NAME", help="warpfold, cupy, peers, FILE.py:FUNCTION, …")] = None
+    status: Annotated[
+        Texts, typer.Option(metavar="NAME", help="ok, wrong, crashed, …; or failed, for any failure.")
+    ] = None
+    only: Annotated[Texts, typer.Option(metavar="WORDS", help="Cases whose name and label have all these words.")] = (
+        None
+    )
 
     def select(self, frame: "pd.DataFrame") -> "pd.DataFrame":
         from warpfold_bench.analysis.selection import select

@@ -71,7 +71,9 @@ def times(ratio: float) -> str:
 
 def error(ratio: float) -> str:
     """An error over its bound."""
-    return MISSING if math.isnan(ratio) else f"{ratio:,.0f}" if 10 <= ratio < 1e6 else f"{ratio:.2g}"
+    if 0.995 <= ratio < 1:
+        return "<1"  # rounding a result takes nearly all of its bound, and must not look like a miss
+    return figure(ratio) if math.isnan(ratio) or 1 < ratio < 1e6 else f"{ratio:.2g}"
 
 
 def change(ratio: float) -> str:

@@ -63,7 +63,7 @@ def standings(summary: Summary) -> Sheet:
     contenders = [str(impl) for impl, row in table.items() if not row["is_peer"] and row["timed"]]
     shortened = len(set(map(formats.short_impl, contenders))) == len(contenders)
     records = []
-    for impl in dict.fromkeys([*table, *speedups.columns]):
+    for impl in dict.fromkeys([*table, *(speedups.columns if contenders else ())]):
         record: dict[str, str | Cell] = {"Impl": str(impl), "Right": "", "Ceiling": ""}
         if row := table.get(impl):
             tone: Tone = "" if not row["failed"] else "warning" if row["is_peer"] else "bad"
