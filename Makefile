@@ -12,7 +12,7 @@ sweep: .venv/has-warpfold $(CUDA:%=.venv/has-%)
 	$(BIN)/warpfold sweep $(ARGS)
 
 test: .venv/has-test $(TEST_CUDA:%=.venv/has-%)
-	$(BIN)/pytest -n auto --maxprocesses 8 $(ARGS)
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadgroup $(ARGS)
 
 lint: .venv/has-lint .venv/has-test
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """GPU reductions, gathers and scatters for CuPy and PyTorch arrays, with a NumPy path of the same semantics."""
 
+from warpfold import testing
 from warpfold.architectures import ARCHITECTURES, DeviceSpec
 from warpfold.disk_cache import CompileError
 from warpfold.indexing.descriptors import (
@@ -93,6 +94,7 @@ __all__ = [
     "scatter",
     "std",
     "sum",
+    "testing",
     "trace",
     "var",
     "var_mean",

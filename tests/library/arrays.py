@@ -11,7 +11,7 @@ DTYPES = [*FLOATS, *INTEGERS, np.dtype(bool)]
 
 def values(rng, shape, dtype, kind="plain"):
     dtype = np.dtype(dtype)
-    if dtype == bool:
+    if dtype.kind == "b":
         return np.asarray(rng.random(shape) < {"plain": 0.5, "ties": 0.995, "extreme": 0.005}[kind])
     if kind == "ties":
         return np.asarray(rng.integers(-2, 3, shape)).astype(dtype)

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import pytest
 from devices import ALL_DEVICES, KERNEL_DEVICES, Device
 from hypothesis import HealthCheck, settings
@@ -28,3 +30,18 @@ def kernel_device(request, monkeypatch):
 @pytest.fixture
 def cpu(monkeypatch):
     yield from _use("cpu", monkeypatch)
+
+
+@pytest.fixture
+def peak_memory():
+    """Gives the most bytes that a call had allocated at once."""
+
+    def measure(call):
+        tracemalloc.start()
+        try:
+            call()
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    return measure

@@ -36,9 +36,10 @@ class Device:
         memory = padded[-padded.ctypes.data % 16 :]
         start = GUARD_BYTES + low % 16 + array.ctypes.data - low
         copy = np.ndarray(array.shape, array.dtype, memory, start, array.strides)
-        copy[...] = array
+        once = (*(slice(None if stride else 1) for stride in array.strides), ...)
+        copy[once] = array[once]
         outside = np.ones(memory.shape, bool)
-        np.ndarray((*array.shape, array.itemsize), bool, outside, start, (*array.strides, 1))[...] = False
+        np.ndarray((*array.shape, array.itemsize), bool, outside, start, (*array.strides, 1))[once] = False
         if self.name == "cuda":
             import cupy
 

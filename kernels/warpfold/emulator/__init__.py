@@ -41,7 +41,7 @@ def compile_kernel(kernel: Kernel) -> Path:
 
 def load(kernel: Kernel, library: Path) -> Callable[..., None]:
     """The kernel as a function that is called like CuPy's: (grid, block, arguments, shared bytes, stream)."""
-    entry, launch = ctypes.CDLL(library).entry, _scheduler()
+    entry, launch = ctypes.CDLL(str(library)).entry, _scheduler()
 
     def run(grid: tuple[int, int], block: tuple[int], arguments: tuple[Any, ...], shared_bytes: int, _: None) -> None:
         *words, parameters = arguments
@@ -57,7 +57,8 @@ def load(kernel: Kernel, library: Path) -> Callable[..., None]:
 
 @cache
 def _scheduler() -> Any:
-    launch = ctypes.CDLL(_build('#pragma GCC visibility push(default)\n#include "scheduler.cpp"')).launch
+    library = _build('#pragma GCC visibility push(default)\n#include "scheduler.cpp"')
+    launch = ctypes.CDLL(str(library)).launch
     launch.argtypes = (ctypes.c_void_p, *[ctypes.c_uint] * 3, ctypes.c_size_t, ctypes.c_void_p)
     launch.restype = ctypes.c_char_p
     return launch

@@ -99,7 +99,7 @@ def _plan_atomics(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], st
     hashed = strategy == "hashed"
     entries = 2 * ceil_power_of_two(items.size) if hashed else cells.space.size
 
-    loads = knobs.get("u", tiling.LOADS if items.size >= spec.sm_count * THREADS * tiling.LOADS else 1)
+    loads = knobs.get("u", batch_size(2 * items.size, spec, tiling.LOADS if len(layout.problem.indices) == 1 else 4))
     blocks = min(ceil_div(items.size, THREADS * loads), 4 * spec.sm_count)
     entry_bytes = layout.accumulator_dtype.itemsize + layout.index_bytes
     largest_cache = floor_power_of_two(min(CACHE_BYTES, spec.shared_bytes // 4) // entry_bytes)

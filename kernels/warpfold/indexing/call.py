@@ -48,8 +48,9 @@ def _pose_located(raw: RawRequest, backend: Backend, signatures: tuple[Signature
         raise TypeError(f"{values_name} must be an array or a number, not None")
     view_table, view_values = (backend.view, backend.writable_view)[:: 1 if request.reads else -1]
     views = tuple(backend.view(index, name) for index, name in zip(indices, index_names, strict=True))
+    table_view = view_table(table, table_name)
     problem: Problem = (raw[-1] or pose)(
-        request, view_table(table, table_name), views, values and view_values(values, values_name)
+        request, table_view, views, view_values(values, values_name) if values else None
     )
     return problem
 

@@ -31,7 +31,7 @@ def scatter(
     unique_indices: bool = False,
     deterministic: bool = False,
 ) -> Array:
-    """For axis 1: out[i, index[i, j]] = src[i, j], in place. The last duplicate wins, unless `reduction` combines them."""
+    """For axis 1: out[i, index[i, j]] = src[i, j], in place. Duplicates combine by `reduction`, or the last wins."""
     request = ("scatter", axis, reduction, False, mode, unique_indices, deterministic, type(axis), None)
     return run(request, out, (index,), src)
 

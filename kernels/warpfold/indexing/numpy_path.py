@@ -4,13 +4,11 @@ from collections.abc import Iterator, Sequence
 from math import prod
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
-from warpfold.backends.base import View
-from warpfold.dtypes import FLOAT64, converted, unsigned
+from warpfold.dtypes import FLOAT64, converted
 from warpfold.indexing.problem import Problem
 from warpfold.ops import ReductionOp
-from warpfold.reductions.blocks import BLOCK_ELEMENTS, Box, block_shape, boxes
+from warpfold.reductions.blocks import BLOCK_ELEMENTS, Box, block_shape, boxes, restrided
 
 MAX_CELLS_PER_INDEX = 8  # beyond this, only the cells that are named get an accumulator
 
@@ -49,11 +47,6 @@ def compute(problem: Problem, table: np.ndarray, indices: Sequence[np.ndarray], 
             arranged.accumulate(problem.op)
 
 
-def _as(array: np.ndarray, view: View) -> np.ndarray:
-    """`array` with the shape and strides of `view`. It goes as bits, because as_strided knows no bfloat16."""
-    return as_strided(array.view(unsigned(array.itemsize)), view.shape, view.strides).view(array.dtype)
-
-
 class Arranged:
     """The table as (batch…, slots…, row…), the values as (batch…, updates…, row…), the indices without the row."""
 
@@ -63,12 +56,12 @@ class Arranged:
         batch = [axis for axis in lines if axis not in row]
         order = [*batch, *(axis for axis in range(len(shape)) if axis not in lines), *row]
         reached = {table_axis: slice(shape[axis]) for axis, table_axis in lines.items()}
-        table = table[*(reached.get(axis, slice(None)) for axis in range(table.ndim)), ...]
+        table = table[tuple(reached.get(axis, slice(None)) for axis in range(table.ndim))] if lines else table
         table = table.transpose([*map(lines.get, batch), *problem.slot_axes, *map(lines.get, row)])  # type: ignore[list-item]
         # A leading batch axis of size 1 spares every later step the case of having none.
-        self.table, self.values = table[None], _as(values, problem.values).transpose(order)[None]
+        self.table, self.values = table[None], restrided(values, *problem.values[:2]).transpose(order)[None]
         self.indices = [
-            _as(index, view).transpose(order)[None, ..., *(0,) * len(row)]
+            restrided(index, *view[:2]).transpose(order)[None, ..., *(0,) * len(row)]
             for index, view in zip(indices, problem.indices, strict=True)
         ]
         self.batch_rank, self.row_shape = len(batch) + 1, tuple(shape[axis] for axis in row)

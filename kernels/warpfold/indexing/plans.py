@@ -146,7 +146,8 @@ class IndexingPlan(Plan):
         index_bytes = problem.index_count * sum(index.dtype.itemsize for index in problem.indices)
         value_bytes = layout.item_count * problem.values.dtype.itemsize
         return {
-            "problem": f"{self._op_name} on {problem.table.dtype} {problem.table.shape} at {indices}, mode {problem.request.mode}",
+            "problem": f"{self._op_name} on {problem.table.dtype} {problem.table.shape} at {indices}",
+            "mode": problem.request.mode,
             "batch": layout.space(layout.batch, order_by=TABLE).describe(TABLE),
             "slots": layout.slots.describe(0),
             "row": layout.space(layout.row, order_by=TABLE).describe(TABLE),

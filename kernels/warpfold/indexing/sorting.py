@@ -49,7 +49,7 @@ def plan_sorted(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
     )
     reasons = (
         f"{items.size} indices are sorted by cell in {passes} radix passes",
-        f"each thread then sums {chunk} of them, {width * layout.table_dtype.itemsize} bytes of the row wide, with no atomics",
+        f"each thread then sums {chunk} of them, {width} elements of the row wide, with no atomics",
     )
     return Choice(Variant.of("sorted", v=width, r=chunk), Program((*sort, *segments), arena.size), reasons)
 

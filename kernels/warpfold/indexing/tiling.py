@@ -6,7 +6,7 @@ from typing import NamedTuple
 from warpfold.architectures import KIB, DeviceSpec
 from warpfold.indexing.layout import TABLE, THREADS, VALUES, Layout, pace
 from warpfold.program import WARP, Divisor, Field, Launch
-from warpfold.space import Space, ceil_div, clamp, floor_power_of_two, round_up
+from warpfold.space import Space, ceil_div, ceil_power_of_two, clamp, floor_power_of_two, round_up
 from warpfold.variant import DoesNotFit, Variant
 
 LOADS = 8  # about 96 bytes of indices and values in flight for each thread
@@ -44,9 +44,17 @@ class Tiling(NamedTuple):
         self, kernel: str, constants: Mapping[str, int], fields: Mapping[str, Field], shared_bytes: int
     ) -> Launch:
         slots = self.layout.slots
+        if self.lines_inner:
+            line_lanes = min(self.lines_per_tile, self.threads)
+            update_lanes = self.threads // line_lanes
+        else:  # at least a sector of indices side by side
+            wanted = ceil_power_of_two(max(ceil_div(self.updates_per_tile, LOADS), min(self.updates_per_tile, 4)))
+            update_lanes = min(wanted, floor_power_of_two(self.threads))
+            line_lanes = self.threads // update_lanes
+        loads = min(LOADS, ceil_power_of_two(ceil_div(self.updates_per_tile, update_lanes)))
         return self.layout.launch(
             kernel,
-            {"LOADS": LOADS, "LINES_INNER": self.lines_inner, "SLOTS_INNER": self.slots_inner, **constants},
+            {"LOADS": loads, "LINES_INNER": self.lines_inner, "SLOTS_INNER": self.slots_inner, **constants},
             {
                 "lines": self.lines,
                 "updates": self.updates,
@@ -54,7 +62,9 @@ class Tiling(NamedTuple):
                 "lines_per_tile": self.lines_per_tile,
                 "updates_per_tile": self.updates_per_tile,
                 "splits": Divisor(self.splits),
-                "inner_items": Divisor(self.lines_per_tile if self.lines_inner else self.updates_per_tile),
+                "line_lanes": line_lanes,
+                "update_lanes": update_lanes,
+                "inner_lanes": Divisor(line_lanes if self.lines_inner else update_lanes),
                 "inner_cells": Divisor(slots.size if self.slots_inner else self.lines_per_tile),
                 **fields,
             },
@@ -99,7 +109,5 @@ def tiling_for(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], lines
     wanted_splits = spec.sm_count * floor_power_of_two(per_sm) // tiles if cell_bytes else worthwhile // 2
     per_split = ceil_div(updates.size, knobs.get("s", clamp(wanted_splits, 1, worthwhile)))
     per_split = min(updates.size, round_up(per_split, WARP) if per_split > 4 * WARP else per_split)
-    if per_tile * max(per_split // LOADS, slots.size // LOADS) < threads:
-        threads = round_up(max(per_tile * ceil_div(max(per_split, slots.size), LOADS), 2 * WARP), WARP)
-        threads = min(threads, 4 * THREADS // floor_power_of_two(per_sm))
+    threads = clamp(ceil_power_of_two(per_tile * max(per_split, slots.size) // LOADS), 2 * WARP, threads)
     return Tiling(layout, lines, updates, per_tile, per_split, threads, lines_inner, slots_inner)

@@ -1,29 +1,36 @@
 """The NumPy path's traversal: an array as tiles of outputs, each read in cache-sized blocks."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from math import prod
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
-from warpfold.dtypes import DType
+from warpfold.dtypes import DType, unsigned
 
 # A block and two temporaries of its size stay in a core's L2, and Python's overhead is a few percent.
 BLOCK_ELEMENTS = 1 << 17
 # NumPy adds along an outer axis one row at a time, so rows are summed this many at a time, in levels.
 CHAIN = 16
 # Below this length, NumPy's cost of starting a loop outweighs the loop.
-SHORT_RUN = 12
+SHORT_RUN = 2 * CHAIN
 
 Box: TypeAlias = tuple[slice, ...]
 Part = TypeVar("Part")
 Transform: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
 
-def memory_order(array: np.ndarray) -> list[int]:
-    """Axes from innermost to outermost."""
-    return sorted(range(array.ndim), key=lambda axis: (array.strides[axis] == 0, abs(array.strides[axis]), -axis))
+def memory_order(array: np.ndarray) -> tuple[int, ...]:
+    """Axes from innermost to outermost, with those of size 1 last."""
+    return _memory_order(array.shape, array.strides)
+
+
+@lru_cache(maxsize=1024)
+def _memory_order(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(shape)), key=lambda a: (shape[a] == 1, strides[a] == 0, abs(strides[a]), -a)))
 
 
 def block_shape(shape: tuple[int, ...], inner_first: Iterable[int], budget: int = BLOCK_ELEMENTS) -> list[int]:
@@ -61,7 +68,8 @@ class Tile:
     def __init__(self, values: np.ndarray, axes: tuple[int, ...], extents: list[int], parameter: float) -> None:
         self.values, self.axes, self.extents, self.parameter = values, axes, extents, parameter
         self.dtype: DType = values.dtype
-        self.count = prod(values.shape[axis] for axis in axes)
+        self.count = prod([values.shape[axis] for axis in axes])
+        self.result_shape = tuple([1 if axis in axes else size for axis, size in enumerate(values.shape)])
 
     def blocks(self) -> Iterator[tuple[Box, np.ndarray]]:
         if self.values.size <= BLOCK_ELEMENTS:
@@ -72,9 +80,8 @@ class Tile:
         """Reduces transform(block) by `ufunc`. After a block's first level, the work is done in `wider`."""
         if self.count == 0:
             return ufunc.reduce(transform(self.values), self.axes, wider, keepdims=True, initial=initial)
-        return fuse_pairwise(
-            (fold_block(ufunc, transform(block), self.axes, wider) for _, block in self.blocks()), ufunc
-        )
+        parts = (fold_block(ufunc, transform(block), self.axes, wider) for _, block in self.blocks())
+        return fuse_pairwise(parts, lambda a, b: ufunc(a, b, dtype=wider))
 
     def rows(self, block: np.ndarray) -> np.ndarray:
         """`block` with one row an output, and each row in row-major order."""
@@ -83,14 +90,13 @@ class Tile:
             prod(block.shape[axis] for axis in kept), -1 if block.size else 0
         )
 
-    @property
-    def result_shape(self) -> tuple[int, ...]:
-        return tuple(1 if axis in self.axes else size for axis, size in enumerate(self.values.shape))
-
 
 def tiles(x: np.ndarray, axes: tuple[int, ...], parameter: float, whole_rows: bool) -> Iterator[tuple[Box, Tile]]:
     """With `whole_rows`, each tile is as small as it can be while it holds whole outputs."""
-    order = memory_order(x)
+    if x.size <= BLOCK_ELEMENTS:
+        yield (), Tile(x, axes, [], parameter)
+        return
+    order = list(memory_order(x))
     if whole_rows:
         order.sort(key=lambda axis: axis not in axes)
     extents = block_shape(x.shape, order)
@@ -104,31 +110,45 @@ def tiles(x: np.ndarray, axes: tuple[int, ...], parameter: float, whole_rows: bo
         yield box, Tile(x[box], axes, extents, parameter)
 
 
+def joined(x: np.ndarray, axes: tuple[int, ...], keeps_order: bool) -> np.ndarray:
+    """`x` with each run of reduced axes that step as one joined into one of them, and the others left at size 1."""
+    shape, strides = list(x.shape), list(x.strides)
+    inner_first = [
+        axis for axis in (axes[::-1] if keeps_order else memory_order(x)) if axis in axes and shape[axis] > 1
+    ]
+    for place, outer in enumerate(inner_first[1:]):
+        inner = inner_first[place]
+        if strides[outer] == strides[inner] * shape[inner]:
+            shape[outer], strides[outer], shape[inner] = shape[outer] * shape[inner], strides[inner], 1
+    return x if shape == list(x.shape) else restrided(x, shape, strides)
+
+
+def restrided(array: np.ndarray, shape: Sequence[int], strides: Sequence[int]) -> np.ndarray:
+    """`as_strided`, by way of bits, since it knows no bfloat16."""
+    return as_strided(array.view(unsigned(array.itemsize)), shape, strides).view(array.dtype)
+
+
 def fold_block(ufunc: np.ufunc, block: np.ndarray, axes: tuple[int, ...], wider: DType | None) -> np.ndarray:
     """Reduces a block without long chains of roundings, and without NumPy's slow short loops."""
-    order = [axis for axis in memory_order(block) if block.shape[axis] > 1]
+    order, dtype = memory_order(block), block.dtype
     # Outer axes go first: they shrink the block with long contiguous loops.
     for axis in reversed(order):
-        if axis not in axes:
-            continue
-        if axis == order[0] and block.shape[axis] >= SHORT_RUN:
-            block = ufunc.reduce(block, axis, block.dtype, keepdims=True)  # pairwise
-        while block.shape[axis] > 1:
-            block = _fold_level(ufunc, block, axis, is_innermost=axis == order[0])
-            block = block if wider is None else block.astype(wider, copy=False)
-    return block if wider is None else block.astype(wider, copy=False)
+        while axis in axes and block.shape[axis] > 1:
+            block, dtype = fold_level(ufunc, block.astype(dtype, copy=False), axis), wider or dtype
+    return block
 
 
-def _fold_level(ufunc: np.ufunc, block: np.ndarray, axis: int, is_innermost: bool) -> np.ndarray:
-    """Shortens `axis` by a factor of up to CHAIN."""
+def fold_level(ufunc: np.ufunc, block: np.ndarray, axis: int) -> Any:
+    """Shortens `axis`, with no chain of roundings longer than twice CHAIN."""
     size, before = block.shape[axis], (slice(None),) * axis
-    if size <= CHAIN and (is_innermost or abs(block.strides[axis]) < SHORT_RUN * block.itemsize) and block.size > 2048:
-        folded: np.ndarray = ufunc(block[*before, 0:1], block[*before, 1:2])
+    if size < SHORT_RUN and abs(block.strides[axis]) < CHAIN * block.itemsize and block.size > 128 * size:
+        folded = ufunc(block[*before, 0:1], block[*before, 1:2])
         for i in range(2, size):
             ufunc(folded, block[*before, i : i + 1], out=folded)
         return folded
-    if size < 2 * CHAIN:
-        return np.asarray(ufunc.reduce(block, axis, block.dtype, keepdims=True))
+    adds_pairwise = axis == memory_order(block)[0] and ufunc is not np.multiply
+    if size < 2 * CHAIN or adds_pairwise:
+        return ufunc.reduce(block, axis, block.dtype, keepdims=True)
     length, loose = divmod(size, CHAIN)
     layers = block[*before, loose:].reshape(*block.shape[:axis], CHAIN, length, *block.shape[axis + 1 :])
     folded = ufunc.reduce(layers, axis, block.dtype)

@@ -12,7 +12,7 @@ from warpfold.backends.guests import with_guests
 from warpfold.backends.locate import LOCATORS, backend_for, common_backend
 from warpfold.dtypes import converted
 from warpfold.plan import NOTHING_TO_DO, ON_THE_CPU, Choice
-from warpfold.reductions.blocks import tiles
+from warpfold.reductions.blocks import joined, tiles
 from warpfold.reductions.layout import layout_of, without_repeated_outputs
 from warpfold.reductions.planner import choose
 from warpfold.reductions.problem import Problem
@@ -159,9 +159,10 @@ def _compute_with_numpy(problem: Problem, x: np.ndarray, results: Any) -> None:
     x = np.atleast_1d(x)
     shape = [1 if axis in problem.axes else size for axis, size in enumerate(x.shape)]
     outputs = [result.reshape(shape) for result in results]  # only axes of size 1 differ, so these are views
-    instructions = problem.operation.instructions
+    if len(problem.axes) > 1:
+        x = joined(x, problem.axes, keeps_order=problem.operation.needs_coordinates)
     with np.errstate(all="ignore"):
-        for instruction, output in zip(instructions, outputs, strict=True):
+        for instruction, output in zip(problem.operation.instructions, outputs, strict=True):
             for box, tile in tiles(x, problem.axes, instruction.parameter, whole_rows=not instruction.blockwise):
                 if instruction.blockwise:
                     values = instruction.blockwise(tile)

@@ -62,6 +62,7 @@ def _built_in(
             results = blockwise(Tile(rows, (1,), [max(size, 1) for size in rows.shape], instruction.parameter))
             return converted(results, instruction.output_type(rows.dtype)).reshape(len(rows))
 
+    settings.setdefault("defined_when_empty", True)
     instruction = Instruction(
         name,
         struct=full_struct,
@@ -118,7 +119,7 @@ def arithmetic(op: ReductionOp, requested: DType | None = None) -> Instruction:
     def blockwise(tile: Tile) -> Any:
         if not is_float(output(tile.dtype)):
             return numpy_ops.integer_fold(tile, op, output(tile.dtype))
-        return numpy_ops.float_sum(tile, accumulator(tile.dtype)) if is_sum else numpy_ops.float_product(tile)
+        return (numpy_ops.float_sum if is_sum else numpy_ops.float_product)(tile, accumulator(tile.dtype))
 
     name = "sum" if is_sum else "prod"
     if requested == BOOL:  # NumPy's booleans add by OR and multiply by AND

@@ -38,7 +38,7 @@ class Instruction:
     dtypes: Collection[Any] = DTYPES
     needs_coordinates: bool = False  # whether `reduce` asks for positions
     stops_early: bool = False  # whether it has `decided`
-    defined_when_empty: bool = True
+    defined_when_empty: bool = False  # whether an empty set gives to_output of the null, or a ValueError
     parameter: float = 0.0  # reaches `to_output` as context.parameter, and costs no compile
     op_code: int = -1  # by default, a hash of the name
     # A NumPy form that never holds a whole row, used in place of `reference`.

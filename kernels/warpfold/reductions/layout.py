@@ -7,7 +7,7 @@ from warpfold.architectures import MIB
 from warpfold.program import needs_wide_indices
 from warpfold.reductions.operation import Operation
 from warpfold.reductions.problem import Problem
-from warpfold.space import Axis, Space, row_major_strides
+from warpfold.space import Axis, Space, clamp, row_major_strides
 
 # Operands: kept axes step through the input and the output, reduced axes through the input and the positions.
 INPUT, OUTPUT, POSITION = 0, 1, 1
@@ -44,7 +44,8 @@ class Layout(NamedTuple):
 
 
 def scratch_limit(input_bytes: int) -> int:
-    return max(input_bytes // 100, 8 * MIB)
+    """A hundredth of the input. The cap keeps offsets into scratch within 32 bits."""
+    return clamp(input_bytes // 100, 8 * MIB, 1024 * MIB)
 
 
 def without_repeated_outputs(problem: Problem) -> Problem:

@@ -4,14 +4,19 @@ Each first tries the quick way, in the input's own precision. Where a result sho
 the tile is done again, scaled by a power of two.
 """
 
+import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from warpfold.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64, DType, is_float, real, unsigned, widened
 from warpfold.ops import ReductionOp
-from warpfold.reductions.blocks import Box, Tile, Transform, fuse_pairwise
+from warpfold.reductions.blocks import Box, Tile, Transform, fold_block, fold_level, fuse_pairwise, memory_order
+from warpfold.space import row_major_strides
+
+DOT_LENGTH = 512  # BLAS spreads a dot product over many accumulators, so this is a short chain of roundings
 
 
 def _as(dtype: DType) -> Transform:
@@ -47,24 +52,29 @@ def float_sum(tile: Tile, accumulator: DType) -> Any:
     return _sum(tile, _as(accumulator))
 
 
-def float_product(tile: Tile) -> Any:
-    """Fractions and exponents are kept apart, as in the kernel."""
+def float_product(tile: Tile, accumulator: DType) -> Any:
+    """Fractions and exponents are kept apart, as in the kernel, from the first level at which that is needed."""
 
     def of_block(block: np.ndarray) -> tuple[Any, Any]:
-        fractions, exponents = np.frexp(tile.rows(block).astype(FLOAT64, copy=False))
-        exponent = exponents.sum(axis=1, dtype=INT64)
-        while fractions.shape[1] > 1:  # 1000 fractions of at least a half cannot underflow
-            groups = np.multiply.reduceat(fractions, np.arange(0, fractions.shape[1], 1000), axis=1)
-            fractions, exponents = np.frexp(groups)
-            exponent += exponents.sum(axis=1)
-        return fractions.prod(axis=1), exponent
+        fractions, exponent = block.astype(accumulator, copy=False), np.zeros((), INT64)
+        for axis in reversed(memory_order(block)):
+            while axis in tile.axes and fractions.shape[axis] > 1:
+                try:
+                    with np.errstate(over="raise", under="raise"):
+                        fractions = fold_level(np.multiply, fractions, axis)
+                except FloatingPointError:
+                    fractions, exponents = np.frexp(fractions)
+                    exponent = exponent + fold_block(np.add, exponents, tile.axes, None)
+        return fractions, exponent
 
     def fuse(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any]:
-        fraction, exponent = np.frexp(a[0] * b[0])
-        return fraction, a[1] + b[1] + exponent
+        (a_fraction, a_exponent), (b_fraction, b_exponent) = np.frexp(a[0]), np.frexp(b[0])
+        return a_fraction * b_fraction, a[1] + b[1] + a_exponent + b_exponent
 
+    if tile.count == 0:
+        return np.ones(tile.result_shape)
     fraction, exponent = fuse_pairwise((of_block(block) for _, block in tile.blocks()), fuse)
-    return np.ldexp(fraction, exponent.clip(-4096, 4096).astype(np.int32))
+    return np.ldexp(fraction, exponent.clip(-4096, 4096).astype(np.int32)) if exponent.ndim else fraction
 
 
 def max_abs(tile: Tile) -> Any:
@@ -100,18 +110,28 @@ def count_nonzero(tile: Tile) -> Any:
 
 def arg_extreme(tile: Tile, op: ReductionOp) -> Any:
     extents = [tile.values.shape[axis] for axis in tile.axes]
-    search = np.argmax if op is ReductionOp.MAX else np.argmin
+    steps = row_major_strides(extents)
+    search = np.ndarray.argmax if op is ReductionOp.MAX else np.ndarray.argmin
 
     def of_block(box: Box, block: np.ndarray) -> tuple[Any, Any]:
         rows = tile.rows(block.astype(FLOAT32) if is_float(tile.dtype) and block.itemsize == 2 else block)
         found = search(rows, axis=1)
         if rows.shape[1] == tile.count:
             return None, found
-        local = np.unravel_index(found, [block.shape[axis] for axis in tile.axes])
-        coordinates = [at + box[axis].start for at, axis in zip(local, tile.axes, strict=True)]
-        return rows[np.arange(len(rows)), found], np.ravel_multi_index(coordinates, extents)
+        starts, sizes = [box[axis].start for axis in tile.axes], [block.shape[axis] for axis in tile.axes]
+        if sizes[1:] == extents[1:]:  # the block is one stretch of the row
+            places = found + sum(map(operator.mul, starts, steps))
+        else:
+            places = sum(
+                (at + start) * step
+                for at, start, step in zip(np.unravel_index(found, sizes), starts, steps, strict=True)
+            )
+        return rows[np.arange(len(rows)), found], places
 
     def fuse(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any]:
+        if len(a[0]) == 1:  # a quarter of the calls below, whose overhead would show on one long row
+            first, last = (a, b) if a[1][0] < b[1][0] else (b, a)
+            return last if search(np.concatenate((first[0], last[0]))) else first
         best = op.ufunc(a[0], b[0])
         places = (np.where((value == best) | (value != value), place, tile.count) for value, place in (a, b))
         return best, np.minimum(*places)
@@ -122,7 +142,7 @@ def arg_extreme(tile: Tile, op: ReductionOp) -> Any:
 def _within_range(tile: Tile, statistic: Callable[[Transform, DType], Any], tiny: float) -> tuple[Any, Any]:
     """(statistic of the values in some unit, that unit). Results below `tiny` may have lost bits to underflow."""
     plain = statistic(_as(real(tile.dtype)), real(tile.dtype))
-    trusted = np.isfinite(plain) & (np.abs(plain) >= tiny)
+    trusted = np.isfinite(plain) & (plain >= tiny) if tiny else np.isfinite(plain)
     if not is_float(tile.dtype) or trusted.all():
         return plain, 1.0
     peak = max_abs(tile).astype(FLOAT64)
@@ -135,18 +155,33 @@ def _within_range(tile: Tile, statistic: Callable[[Transform, DType], Any], tiny
 
 def _tiny_squares(tile: Tile) -> float:
     """Beside a sum of squares this large, squares that underflowed are less than a rounding."""
-    limits = np.finfo(real(tile.dtype))
-    return float(limits.smallest_normal) * tile.count
+    return tile.count * (2.0**-126 if real(tile.dtype) == FLOAT32 else 2.0**-1022)
+
+
+def _squares(block: np.ndarray, axes: tuple[int, ...]) -> Any:
+    """The block's squares, partly summed where dot products can do so in the same pass."""
+    axis = memory_order(block)[0]
+    size, before = block.shape[axis], (slice(None),) * axis
+    if axis not in axes or size < DOT_LENGTH // 8:
+        return np.square(block)
+    if size <= DOT_LENGTH:
+        return np.vecdot(block, block, axis=axis, keepdims=True)
+    count, loose = divmod(size, DOT_LENGTH)
+    pieces = block[*before, loose:].reshape(*block.shape[:axis], count, DOT_LENGTH, *block.shape[axis + 1 :])
+    sums = np.vecdot(pieces, pieces, axis=axis + 1)
+    if loose:
+        sums[*before, :1] += np.vecdot(block[*before, :loose], block[*before, :loose], axis=axis, keepdims=True)
+    return sums
 
 
 def mean(tile: Tile) -> Any:
     total, unit = _within_range(tile, lambda scaled, _: _sum(tile, scaled), 0)
-    return total / tile.count * unit
+    return total / tile.count if isinstance(unit, float) else total / tile.count * unit
 
 
 def norm2(tile: Tile) -> Any:
     def sum_of_squares(scaled: Transform, working: DType) -> Any:
-        return _sum(tile, lambda block: np.square(scaled(block)))
+        return _sum(tile, lambda block: _squares(scaled(block), tile.axes))
 
     squares, unit = _within_range(tile, sum_of_squares, _tiny_squares(tile))
     return np.sqrt(squares) * unit
@@ -158,10 +193,17 @@ def variance(tile: Tile, takes_root: bool) -> Any:
         centre = (_sum(tile, scaled) / tile.count).astype(working)
 
         def of_block(block: np.ndarray) -> np.ndarray:
-            deviations = Tile(scaled(block) - centre, tile.axes, tile.extents, 0)
-            return np.stack([_sum(deviations, np.asarray), _sum(deviations, np.square)])
+            deviations = scaled(block) - centre
+            return np.array(
+                [
+                    fold_block(np.add, terms, tile.axes, FLOAT64)
+                    for terms in (deviations, _squares(deviations, tile.axes))
+                ]
+            )
 
-        residue, squares = fuse_pairwise((of_block(block) for _, block in tile.blocks()), np.add)
+        residue, squares = fuse_pairwise(
+            (of_block(block) for _, block in tile.blocks()), partial(np.add, dtype=FLOAT64)
+        )
         return np.maximum(squares - residue * (residue / tile.count), 0)
 
     if tile.count == 0 or tile.count <= tile.parameter:
@@ -178,6 +220,7 @@ def logsumexp(tile: Tile) -> Any:
 
     def terms(block: np.ndarray) -> np.ndarray:
         shifted: np.ndarray = np.subtract(block, shift, dtype=working)
-        return np.exp(shifted, out=shifted)
+        np.exp(shifted, out=shifted)
+        return shifted
 
     return shift + np.log(_sum(tile, terms))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from warpfold.architectures import KIB, DeviceSpec
 from warpfold.plan import Choice
-from warpfold.program import WARP, Divisor, Launch, Program, needs_wide_indices
+from warpfold.program import WARP, Divisor, Launch, Program
 from warpfold.reductions import tuning
 from warpfold.reductions.folding import Folding, folding_of
 from warpfold.reductions.layout import INPUT, OUTPUT, POSITION, Layout, positions_ascend
@@ -89,7 +89,7 @@ def _plan(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], folding: F
     loads = knobs.get("u", clamp(in_flight // (spread * max(width * layout.itemsize, 2)), 4, 16))
 
     part_bytes = columns.size * layout.accumulator_bytes
-    limit = 1 if needs_wide_indices(2 * columns.size) else layout.scratch_limit // part_bytes
+    limit = layout.scratch_limit // part_bytes
     line_lanes = max(8, tuning.LINE_BYTES // (width * spread * layout.itemsize))
     shape = _block_shape(spec, knobs, ceil_div(vectors.size, spread), rows.size, loads, per_sm, limit, line_lanes)
     leaves_parts = folding is not None or shape.splits > 1

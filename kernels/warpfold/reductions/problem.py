@@ -68,7 +68,7 @@ def _problem(x: View, instructions: tuple[Instruction, ...], axis: Any, keepdims
     axes = _checked_axes(axis, len(x.shape))
     problem = Problem("reduce", operation, x, axes, _result_shape(x.shape, axes, keepdims))
     for instruction in instructions:
-        if problem.count == 0 and prod(problem.result_shape) and not instruction.defined_when_empty:
+        if problem.count == 0 and 0 not in problem.result_shape and not instruction.defined_when_empty:
             raise ValueError(f"x: {instruction.name} has no value over the empty axes {axes} of shape {x.shape}")
     return problem
 

@@ -22,21 +22,15 @@ INDEXING_KERNEL {
     __syncthreads();
 
     NO_UNROLL for (Index first = Index(blockIdx.x) * blockDim.x * LOADS; first < p.items.count; first += Index(gridDim.x) * blockDim.x * LOADS) {
-        const BatchNumbers numbers(first);
-        Update updates[LOADS];
+        const BatchNumbers numbers = batch_at(first);
+        const auto at = [&](int i) { return p.items(within(numbers[i], p.items.count)); };
+        Updates updates;
+        UNROLL for (int i = 0; i < LOADS; ++i) updates.fetch(i, indexer, values, at(i));
         Index cells[LOADS];
-        UNROLL for (int i = 0; i < LOADS; ++i) {
-            const auto at = p.items(within(numbers[i], p.items.count));
-            updates[i] = Update::fetch(indexer, values, at);
-            cells[i] = at[CELL];
-        }
-        Accumulator amounts[LOADS];
-        UNROLL for (int i = 0; i < LOADS; ++i) {
-            const Index slot = indexer.slot(updates[i].fetched);
-            cells[i] = numbers[i] >= p.items.count || slot == NOWHERE ? NOWHERE : cells[i] + slot * p.slot_cell_step;
-            amounts[i] = updates[i].amount();
-        }
-        merge_runs(cells, amounts, [&](Index cell, Accumulator amount) {
+        indexer.resolve(updates.fetched, cells);
+        UNROLL for (int i = 0; i < LOADS; ++i)
+            cells[i] = numbers[i] < p.items.count && cells[i] != NOWHERE ? at(i)[CELL] + cells[i] * p.slot_cell_step : NOWHERE;
+        deposit_all(cells, updates, [&](Index cell, Accumulator amount) {
             const u32 entry = hash(cell, p.cache_bits);
             const Index owner = atomicCAS(owners + entry, NOWHERE, cell);
             if (owner == NOWHERE || owner == cell) Operator::apply_atomically(cached + entry, amount);

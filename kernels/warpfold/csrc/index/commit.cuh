@@ -4,7 +4,7 @@
 INDEXING_KERNEL {
     if (FAULTS.seen_before_launch()) return;
     const Store kept(scratch, p);
-    const BatchNumbers numbers(Index(blockIdx.x) * blockDim.x * LOADS);
+    const BatchNumbers numbers = batch_at(Index(blockIdx.x) * blockDim.x * LOADS);
     const Index count = kept.size * p.row.count;
 
     Accumulator totals[LOADS];

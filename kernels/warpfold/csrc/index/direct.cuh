@@ -5,7 +5,7 @@
 INDEXING_KERNEL {
     const Indexer indexer = INDEXER;
     const bool refused = p.checked_before && indexer.faults.seen_before_launch();
-    const BatchNumbers numbers(Index(blockIdx.x) * blockDim.x * LOADS);
+    const BatchNumbers numbers = batch_at(Index(blockIdx.x) * blockDim.x * LOADS);
 
     Offset in_values[LOADS], in_table[LOADS];
     Indexer::Fetched fetched[LOADS];
@@ -19,11 +19,12 @@ INDEXING_KERNEL {
     }
     if (refused) return;
 
+    Index slots[LOADS];
+    indexer.resolve(fetched, slots);
     bool found[LOADS];
     UNROLL for (int i = 0; i < LOADS; ++i) {
-        const Index slot = indexer.slot(fetched[i]);
-        found[i] = slot != NOWHERE && numbers[i] < p.items.count;
-        in_table[i] += p.slots(slot)[0];
+        found[i] = slots[i] != NOWHERE && numbers[i] < p.items.count;
+        in_table[i] += p.slots(slots[i])[0];
     }
     Vector<T, WIDTH> held[LOADS] = {};
     if constexpr (READS || !OVERWRITES) {

@@ -3,7 +3,7 @@
 
 INDEXING_KERNEL {
     const Store store(scratch, p);
-    const BatchNumbers numbers(Index(blockIdx.x) * blockDim.x * LOADS);
+    const BatchNumbers numbers = batch_at(Index(blockIdx.x) * blockDim.x * LOADS);
     UNROLL for (int i = 0; i < LOADS; ++i) {
         if (numbers[i] >= store.size) return;
         store.totals[numbers[i]] = Operator::identity();

@@ -36,12 +36,15 @@ struct Faults {
 #define FAULTS Faults{fault_on_device, fault_on_host, token}
 #define INDEXER Indexer{FOR_EACH_INDEX(INDEX_ARGUMENT) FAULTS, p}
 
-// Out of line, because it is rare and holds a 64-bit division.
+// The slot for an index that is out of range, or NOWHERE. Out of line: it is rare, and holds a 64-bit division.
 __device__ __noinline__ Index out_of_range(u64 index, bool negative, Index bound, Index mode) {
     if (mode == CLIP) return negative ? 0 : bound - 1;
     if (mode == WRAP) return negative ? bound - 1 - ~index % bound : index % bound;
     return NOWHERE;
 }
+
+// An index as an unsigned number, in which negative ones are out of range.
+template <class I> INLINE auto unsigned_index(I given) { return If<(sizeof(I) > sizeof(Index)), u64, Index>(given); }
 
 struct Indexer {
 #define INDEX_POINTER(k, I) const I* index##k;
@@ -57,35 +60,49 @@ struct Indexer {
         return {FOR_EACH_INDEX(INDEX_FETCH)};
     }
 
-    // NOWHERE if the item is to be left out.
-    INLINE Index slot(Fetched fetched) const {
-        Index slot = 0;
-        bool found = true;
-#define INDEX_RESOLVE(k, I) slot = slot * p.bound##k + resolve(fetched.index##k, p.bound##k, found);
-        FOR_EACH_INDEX(INDEX_RESOLVE)
-        return found ? slot : NOWHERE;
+    // Gives NOWHERE for items that are to be left out. One test serves a whole batch of ordinary indices.
+    INLINE void resolve(const Fetched (&fetched)[LOADS], Index (&slots)[LOADS]) const {
+        bool ordinary = true;
+        UNROLL for (int i = 0; i < LOADS; ++i) {
+            slots[i] = 0;
+#define INDEX_AS_GIVEN(k, I)                                      \
+    ordinary &= unsigned_index(fetched[i].index##k) < p.bound##k; \
+    slots[i] = slots[i] * p.bound##k + Index(fetched[i].index##k);
+            FOR_EACH_INDEX(INDEX_AS_GIVEN)
+        }
+        if (ordinary) return;
+        bool all_found = true;
+        UNROLL for (int i = 0; i < LOADS; ++i) {
+            Index slot = 0;
+            bool found = true;
+#define INDEX_ADJUSTED(k, I) slot = slot * p.bound##k + adjust(fetched[i].index##k, p.bound##k, found);
+            FOR_EACH_INDEX(INDEX_ADJUSTED)
+            slots[i] = found ? slot : NOWHERE;
+            all_found &= found;
+        }
+        if (!all_found) faults.report();
     }
 
-    template <class I> INLINE Index resolve(I given, Index bound, bool& found) const {
-        using Bits = If<(sizeof(I) > sizeof(Index)), u64, Index>;
+    template <class I> INLINE Index adjust(I given, Index bound, bool& found) const {
         const bool negative = is_signed_integer<I> && i64(given) < 0;
-        const Bits index = Bits(given) + (negative ? bound : 0);
-        if (index < bound) return index;
-        const Index moved = out_of_range(u64(given), negative, bound, p.mode);
-        if (moved != NOWHERE) return moved;
-        faults.report();
-        found = false;
-        return 0;
+        const auto index = unsigned_index(given) + (negative ? bound : 0);
+        const Index slot = index < bound ? Index(index) : out_of_range(u64(given), negative, bound, p.mode);
+        found &= slot != NOWHERE;
+        return slot;
     }
 };
 
 // The numbers of a thread's batch of items. Lanes take neighbours, so that each load of a warp is contiguous.
 struct BatchNumbers {
     Index first;
+    u32 step;
 
-    INLINE BatchNumbers(Index block_first) : first(block_first + threadIdx.x / WARP * (WARP * LOADS) + threadIdx.x % WARP) {}
-    INLINE Index operator[](int i) const { return first + i * WARP; }
+    INLINE Index operator[](int i) const { return first + i * step; }
 };
+
+INLINE BatchNumbers batch_at(Index block_first) {
+    return {block_first + threadIdx.x / WARP * (WARP * LOADS) + threadIdx.x % WARP, WARP};
+}
 
 // Items past the end are given the last one's number, so that only their effects need a mask, not their loads.
 INLINE Index within(Index number, Index count) { return min(number, count - 1); }

@@ -52,26 +52,18 @@ INDEXING_KERNEL {
     for (u32 i = threadIdx.x; i < tile.cell_count() << p.log2_copies; i += blockDim.x) cells[i] = Operator::identity();
     Accumulator* own_copy = cells + threadIdx.x % (1u << p.log2_copies);
 
-    NO_UNROLL for (Index first = 0; first < tile.item_count(); first += blockDim.x * LOADS) {
-        const BatchNumbers numbers(first);
-        Update updates[LOADS];
+    tile.for_each_batch([&](Tile::Batch batch, bool is_first) {
+        Updates updates;
+        UNROLL for (int i = 0; i < LOADS; ++i) updates.fetch(i, indexer, values, batch.at(i));
+        if (is_first) __syncthreads();  // the copies are cleared while the first updates are on their way
         Index targets[LOADS];
-        UNROLL for (int i = 0; i < LOADS; ++i) {
-            const Tile::Item item = tile.item(numbers[i]);
-            updates[i] = Update::fetch(indexer, values, item.at);
-            targets[i] = item.exists ? item.line : NOWHERE;
-        }
-        if (first == 0) __syncthreads();
-        Accumulator amounts[LOADS];
-        UNROLL for (int i = 0; i < LOADS; ++i) {
-            const Index slot = indexer.slot(updates[i].fetched);
-            targets[i] = targets[i] == NOWHERE || slot == NOWHERE ? NOWHERE : tile.cell(targets[i], slot);
-            amounts[i] = updates[i].amount();
-        }
-        merge_runs(targets, amounts, [&](u32 cell, Accumulator amount) {
+        indexer.resolve(updates.fetched, targets);
+        UNROLL for (int i = 0; i < LOADS; ++i)
+            targets[i] = batch.exists(i) && targets[i] != NOWHERE ? tile.cell(batch.line, targets[i]) : NOWHERE;
+        deposit_all(targets, updates, [&](u32 cell, Accumulator amount) {
             Operator::apply_atomically(own_copy + (cell << p.log2_copies), amount);
         });
-    }
+    });
     __syncthreads();
     fuse_copies(cells, tile.cell_count(), p.log2_copies);
     if (!COMMITS) flush(cells, tile, reinterpret_cast<Accumulator*>(scratch), p);

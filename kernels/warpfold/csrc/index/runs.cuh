@@ -3,47 +3,47 @@
 #include "core/warp.cuh"
 #include "index/update.cuh"
 
-// One update: first its loads, and then, once they have arrived, its cell.
-struct Update {
-    Indexer::Fetched fetched;
-    If<OVERWRITES, Accumulator, Value> given;
+// A thread's batch of updates, between their loads and their use.
+struct Updates {
+    Indexer::Fetched fetched[LOADS];
+    Value given[LOADS];
+    Index numbers[LOADS];
 
-    template <class At> static INLINE Update fetch(const Indexer& indexer, const Value* values, const At& at) {
-        return {indexer.fetch(at), given_at<OVERWRITES>(values, at)};
+    template <class At> INLINE void fetch(int i, const Indexer& indexer, const Value* values, const At& at) {
+        fetched[i] = indexer.fetch(at);
+        if (OVERWRITES) numbers[i] = at[UPDATE] + 1;
+        else given[i] = values[at[VALUES]];
     }
 
-    template <bool Numbered, class At> static INLINE auto given_at(const Value* values, const At& at) {
-        if constexpr (Numbered) return Accumulator(at[UPDATE] + 1);
-        else return values[at[VALUES]];
-    }
-
-    template <bool Numbered = OVERWRITES> INLINE Accumulator amount() const {
-        if constexpr (Numbered) return convert<Accumulator>(given);
-        else return widen_update(convert<Value>(given));
-    }
+    INLINE Accumulator amount(int i) const { return OVERWRITES ? Accumulator(numbers[i]) : widen_update(given[i]); }
 };
 
-// Calls deposit(cell, amount) once for each run of equal cells. The whole warp must call this.
-template <class Deposit> INLINE void merge_runs(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS], Deposit deposit) {
+// Bit k says that lane k + 1 has the same cell as lane k.
+INLINE u32 links_of(Index cell) { return ballot(shuffle_down(cell, 1) == cell && cell != NOWHERE) & WHOLE_WARP >> 1; }
+
+// Leaves each run's total in one place, and NOWHERE in the others.
+INLINE void merge_runs(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS]) {
     UNROLL for (int i = 0; i + 1 < LOADS; ++i) {
         if (cells[i] != cells[i + 1]) continue;
         amounts[i + 1] = Operator::apply(amounts[i], amounts[i + 1]);
         cells[i] = NOWHERE;
     }
-    const u32 lane = lane_in_warp();
     UNROLL for (int i = 0; i < LOADS; ++i) {
-        const bool continues = shuffle_down(cells[i], 1) == cells[i] && cells[i] != NOWHERE && lane != WARP - 1;
-        const u32 links = ballot(continues);
-        // A stray pair is cheaper as two atomics than as five rounds of shuffles.
-        const bool merges = links & links >> 1;
-        if (merges) {
-            const u32 run = __ffs(~(links >> lane));
-            NO_UNROLL for (u32 distance = 1; distance < WARP; distance *= 2) {
-                const Accumulator further = shuffle_down(amounts[i], distance);
-                if (distance < run) amounts[i] = Operator::apply(amounts[i], further);
-            }
+        const u32 links = links_of(cells[i]), run = __ffs(~(links >> lane_in_warp()));
+        // Each round doubles the length that has been summed, until no run is longer.
+        NO_UNROLL for (u32 distance = 1, longer = links; longer; longer &= longer >> distance, distance *= 2) {
+            const Accumulator further = shuffle_down(amounts[i], distance);
+            if (distance < run) amounts[i] = Operator::apply(amounts[i], further);
         }
-        const bool merged_away = merges && (links << 1 >> lane & 1);
-        if (cells[i] != NOWHERE && !merged_away) deposit(cells[i], amounts[i]);
+        if (links << 1 >> lane_in_warp() & 1) cells[i] = NOWHERE;
     }
+}
+
+// Calls deposit(cell, amount) for every cell but NOWHERE. The whole warp must call this.
+template <class Deposit> INLINE void deposit_all(Index (&cells)[LOADS], const Updates& updates, Deposit deposit) {
+    Accumulator amounts[LOADS];
+    UNROLL for (int i = 0; i < LOADS; ++i) amounts[i] = updates.amount(i);
+    // One look decides for the batch, since scattered indices would only pay for the merging.
+    if (__popc(links_of(cells[0])) >= WARP / 4) merge_runs(cells, amounts);
+    UNROLL for (int i = 0; i < LOADS; ++i) if (cells[i] != NOWHERE) deposit(cells[i], amounts[i]);
 }

@@ -8,10 +8,10 @@ INLINE void make_entries(Entry (&entries)[LOADS], BatchNumbers numbers, const In
         fetched[i] = indexer.fetch(at);
         entries[i] = {Index(at[CELL]), CARRIES_VALUES ? Index(bit_cast<Unsigned<sizeof(Value)>>(values[at[VALUES]])) : Index(at[VALUES])};
     }
-    UNROLL for (int i = 0; i < LOADS; ++i) {
-        const Index slot = indexer.slot(fetched[i]);
-        entries[i].cell = slot == NOWHERE ? p.dropped : entries[i].cell + slot * p.slot_cell_step;
-    }
+    Index slots[LOADS];
+    indexer.resolve(fetched, slots);
+    UNROLL for (int i = 0; i < LOADS; ++i)
+        entries[i].cell = slots[i] == NOWHERE ? p.dropped : entries[i].cell + slots[i] * p.slot_cell_step;
 }
 
 INDEXING_KERNEL {
@@ -21,7 +21,7 @@ INDEXING_KERNEL {
     Entry* stored = reinterpret_cast<Entry*>(scratch) + p.from;
     const Index start = blockIdx.x * p.per_block, end = min(start + p.per_block, p.items.count);
     NO_UNROLL for (Index first = start; first < end; first += SORT_THREADS * LOADS) {
-        const BatchNumbers numbers(first);
+        const BatchNumbers numbers = batch_at(first);
         Entry entries[LOADS];
         if constexpr (FIRST_PASS) {
             make_entries(entries, numbers, INDEXER, values, p);

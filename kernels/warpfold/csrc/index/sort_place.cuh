@@ -42,7 +42,7 @@ INDEXING_KERNEL {
 
     const Index start = blockIdx.x * p.per_block, end = min(start + p.per_block, p.count);
     NO_UNROLL for (Index first = start; first < end; first += TILE) {
-        const BatchNumbers numbers(first);
+        const BatchNumbers numbers = batch_at(first);
         Entry entries[LOADS];
         UNROLL for (int i = 0; i < LOADS; ++i) entries[i] = from[within(numbers[i], end)];
         UNROLL for (int i = 0; i < SORT_WARPS * OWNED; ++i) of_warps[i / OWNED][own_digit + i % OWNED] = 0;

@@ -18,20 +18,17 @@ INDEXING_KERNEL {
     const Tile tile(p);
     const T* staged = STAGES ? stage(table, tile, p) : nullptr;
 
-    NO_UNROLL for (Index first = 0; first < tile.item_count(); first += blockDim.x * LOADS) {
-        const BatchNumbers numbers(first);
-        Tile::Item items[LOADS];
+    tile.for_each_batch([&](Tile::Batch batch, bool is_first) {
         Indexer::Fetched fetched[LOADS];
-        UNROLL for (int i = 0; i < LOADS; ++i) {
-            items[i] = tile.item(numbers[i]);
-            fetched[i] = indexer.fetch(items[i].at);
-        }
-        if (STAGES && first == 0) finish_copies();  // the first indices travel along with the lines
+        UNROLL for (int i = 0; i < LOADS; ++i) fetched[i] = indexer.fetch(batch.at(i));
+        if (STAGES && is_first) finish_copies();  // the first indices travel along with the lines
+        Index slots[LOADS];
+        indexer.resolve(fetched, slots);
         T picked[LOADS] = {};
         UNROLL for (int i = 0; i < LOADS; ++i) {
-            const Index slot = indexer.slot(fetched[i]);
-            if (slot != NOWHERE) picked[i] = STAGES ? staged[tile.cell(items[i].line, slot)] : table[items[i].at[TABLE] + p.slots(slot)[0]];
+            if (slots[i] == NOWHERE) continue;
+            picked[i] = STAGES ? staged[tile.cell(batch.line, slots[i])] : table[batch.line_at[TABLE] + p.slots(slots[i])[0]];
         }
-        UNROLL for (int i = 0; i < LOADS; ++i) if (items[i].exists) values[items[i].at[VALUES]] = picked[i];
-    }
+        UNROLL for (int i = 0; i < LOADS; ++i) if (batch.exists(i)) values[batch.at(i)[VALUES]] = picked[i];
+    });
 }

@@ -15,21 +15,33 @@ struct Tile {
         lines = min(p.lines.count - first_line, p.lines_per_tile);
     }
 
-    INLINE Index item_count() const { return p.lines_per_tile * p.updates_per_tile; }
-
-    struct Item {
-        decltype(Params::lines.origin) at;
+    // What a thread takes at a time: LOADS updates of one line, so that the line is located only once.
+    struct Batch {
+        const Params& p;
+        decltype(Params::lines.origin) line_at;
+        BatchNumbers updates;
+        Index end;
         u32 line;
-        bool exists;
+
+        INLINE auto at(int i) const { return line_at + p.updates(within(updates[i], p.updates.count)); }
+        INLINE bool exists(int i) const { return updates[i] < end; }
     };
 
-    // Items are numbered in the order of the values in memory.
-    INLINE Item item(Index number) const {
-        const Index outer = p.inner_items.quotient(number), inner = number - outer * p.inner_items.value;
-        const Index line = LINES_INNER ? inner : outer, update = first_update + (LINES_INNER ? outer : inner);
-        const bool exists = number < item_count() && line < lines && update < p.updates.count;
-        const u32 real_line = within(line, lines);
-        return {p.lines(first_line + real_line) + p.updates(within(update, p.updates.count)), real_line, exists};
+    // Every thread makes the same number of calls: body(batch, whether it is the first).
+    // Neighbouring threads take neighbouring values, be they of one line or of the next.
+    template <class Body> INLINE void for_each_batch(Body body) const {
+        const u32 outer = p.inner_lanes.quotient(threadIdx.x), inner = threadIdx.x - outer * p.inner_lanes.value;
+        const u32 line_lane = LINES_INNER ? inner : outer, update_lane = LINES_INNER ? outer : inner;
+        const u32 step = LINES_INNER ? p.update_lanes : min(u32(p.update_lanes), u32(WARP));
+        const u32 own_first = LINES_INNER ? update_lane : update_lane / WARP * (WARP * LOADS) + update_lane % WARP;
+        const Index end = min(first_update + p.updates_per_tile, p.updates.count);
+        NO_UNROLL for (u32 base = 0; base < lines; base += p.line_lanes) {
+            const bool idle = base + line_lane >= lines || line_lane >= p.line_lanes || update_lane >= p.update_lanes;
+            const u32 line = within(base + line_lane, lines);
+            const auto line_at = p.lines(first_line + line);
+            NO_UNROLL for (Index first = first_update; first < end; first += p.update_lanes * LOADS)
+                body(Batch{p, line_at, {first + own_first, step}, idle ? 0 : end, line}, base == 0 && first == first_update);
+        }
     }
 
     // Cells are laid out in shared memory in the order of the table's memory.

@@ -66,7 +66,9 @@ template <class T, class U, int Degree> struct ScaledSum {
         else if constexpr (Degree == 1) part = tree_sum<N>(scaled);
         else if constexpr (is_small_integer<T>) part = F(batch_sum_of_squares(batch));
         else part = tree_sum_of_squares<N>(scaled);
-        a = {At::ONLY_BATCH ? Compensated<F>{part, -F(0)} : sum_in(a, unit) + part, unit};
+        // Not a ?: expression, on which NVRTC 12.9 crashes.
+        if constexpr (At::ONLY_BATCH) a = {{part, -F(0)}, unit};
+        else a = {sum_in(a, unit) + part, unit};
     }
 
     static INLINE Accumulator fuse_accumulators(Accumulator a, Accumulator b) {

@@ -37,9 +37,13 @@ template <class T> struct FloatMoments {
         const F residue = tree_sum<N>(deviation), offset = residue * (F(1) / N);
         const F spread = max(fma(-residue, offset, tree_sum_of_squares<N>(deviation)), F(0));
         const FloatMoments part = {N, {centre, offset}, {spread, -F(0)}, larger};
-        FloatMoments before = in(larger);
-        if (count == 0) before.mean.high = centre;  // so that the first mean is taken over exactly
-        *this = OnlyBatch ? part : merge(before, part, quick_divide(F(N), count + N));
+        if constexpr (OnlyBatch) {
+            *this = part;
+        } else {
+            FloatMoments before = in(larger);
+            if (count == 0) before.mean.high = centre;  // so that the first mean is taken over exactly
+            *this = merge(before, part, quick_divide(F(N), count + N));
+        }
     }
 
     INLINE FloatMoments operator+(FloatMoments other) const {

@@ -66,8 +66,9 @@ REDUCTION_KERNEL {
 
     Columns columns;
     const Index block_batch = p.down * LOADS;
-    const Share share = {blockIdx.y * block_batch + depth, p.down, gridDim.y * block_batch, live ? p.rows.count : 0};
-    reduce_rows(columns, input, first_vector, EXACT ? Share{0, 1, 0, LOADS} : share, p);
+    Share share = {blockIdx.y * block_batch + depth, p.down, gridDim.y * block_batch, live ? p.rows.count : 0};
+    if constexpr (EXACT) share = {0, 1, 0, LOADS};
+    reduce_rows(columns, input, first_vector, share, p);
 
     const Destination<Op::Output> outputs = {OUTPUT_POINTERS};
     if constexpr (ALONE) {  // no other thread has a share of these columns

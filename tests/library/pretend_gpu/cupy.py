@@ -1,0 +1,224 @@
+"""A stand-in for the part of CuPy that warpfold calls, over the emulator.
+
+It keeps the hazards: work waits in its stream's queue until something needs it, and the pool hands freed memory
+straight out again. It shows that the CUDA backend's logic is right, not that CuPy behaves like this.
+"""
+
+import itertools
+import threading
+import weakref
+from collections import defaultdict, deque
+from contextlib import AbstractContextManager
+from math import prod
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+from warpfold import emulator, nvrtc
+from warpfold.program import Kernel
+
+_local, _lock = threading.local(), threading.RLock()
+_streams, _free, _handles = {}, defaultdict(list), itertools.count(16)
+
+
+class Stream(AbstractContextManager):
+    def __init__(self, non_blocking=False, ptr=None):
+        self.ptr, self.queue, self.captured = next(_handles) if ptr is None else ptr, deque(), None
+        _streams[self.ptr] = self
+
+    def __enter__(self):
+        _local.__dict__.setdefault("stack", []).append(self)
+        return self
+
+    def __exit__(self, *_):
+        _local.stack.pop()
+
+    @staticmethod
+    def from_external(other):
+        return _streams[other.__cuda_stream__()[1]]
+
+    def put(self, work):
+        (self.queue if self.captured is None else self.captured).append(work)
+
+    def synchronize(self):
+        assert self.captured is None, "waiting during a capture"
+        with _lock:
+            while self.queue:
+                self.queue.popleft()()
+
+    def record(self):
+        event = SimpleNamespace(done=False, stream=self)
+        self.put(lambda: setattr(event, "done", True))
+        return event
+
+    def wait_event(self, event):
+        self.put(event.stream.synchronize)
+
+    def is_capturing(self):
+        return self.captured is not None
+
+    def begin_capture(self):
+        self.captured = []
+
+    def end_capture(self):
+        captured, self.captured = self.captured, None
+        return SimpleNamespace(launch=lambda stream: stream.queue.extend(captured))
+
+
+NULL_STREAM = Stream(ptr=0)
+
+
+def get_current_stream(device_id=0):
+    return (getattr(_local, "stack", None) or [NULL_STREAM])[-1]
+
+
+class Device(AbstractContextManager):
+    id, compute_capability = 0, "90"
+    attributes = {  # noqa: RUF012
+        "MultiProcessorCount": 132,
+        "L2CacheSize": 52428800,
+        "MaxSharedMemoryPerBlockOptin": 232448,
+        "MemoryClockRate": 2619000,
+        "GlobalMemoryBusWidth": 5120,
+        "MaxThreadsPerMultiProcessor": 2048,
+    }
+
+    def __init__(self, ordinal=0):
+        assert ordinal == 0
+
+    def __exit__(self, *_):
+        pass
+
+
+class Pointer:
+    device_id = 0
+
+    def __init__(self, size=None, memory=None, owner=None, start=0):
+        if memory is None:
+            pool = _free[get_current_stream().ptr, -(-size // 512)]
+            with _lock:
+                memory = pool.pop() if pool else np.full(size // 512 * 512 + 512, 0xA5, "u1")
+            weakref.finalize(self, pool.append, memory)
+        self.memory, self.owner, self.start, self.ptr = memory, owner, start, memory.ctypes.data + start
+
+    def __add__(self, offset):
+        return Pointer(memory=self.memory, owner=self, start=self.start + offset)
+
+
+class ndarray:
+    device = Device()
+
+    def __init__(self, shape, dtype, memptr=None, strides=None):
+        self.data = memptr or Pointer(prod(np.atleast_1d(shape).astype(int)) * np.dtype(dtype).itemsize)
+        self.host = np.ndarray(shape, dtype, self.data.memory, self.data.start, strides)
+        self.shape, self.strides, self.dtype = self.host.shape, self.host.strides, self.host.dtype
+
+    def _like(self, host):
+        return ndarray(host.shape, host.dtype, self.data + (host.ctypes.data - self.data.ptr), host.strides)
+
+    def __getitem__(self, key):
+        return self._like(self.host[key])
+
+    def view(self, dtype):
+        return self._like(self.host.view(dtype))
+
+    def squeeze(self, axis):
+        return self._like(self.host.squeeze(axis))
+
+    def fill(self, value):
+        host = self.host  # queued work holds the memory, as a kernel does, but not the array that owns it
+        get_current_stream().put(lambda: np.copyto(host, value))
+
+    set = fill
+
+    def get(self):
+        get_current_stream().synchronize()
+        return self.host.copy()
+
+    @property
+    def __cuda_array_interface__(self):
+        return {"data": (self.data.ptr, False), "version": 3, "stream": 1, "pretend": self}
+
+    def __dlpack_device__(self):
+        return 2, 0
+
+    def __dlpack__(self, stream):
+        _streams[stream].wait_event(get_current_stream().record())
+        return self
+
+
+def zeros(shape, dtype):
+    array = ndarray(shape, dtype)
+    array.fill(0)
+    return array
+
+
+def asarray(source):
+    if hasattr(source, "__cuda_array_interface__"):
+        assert "stream" not in source.__cuda_array_interface__, "CuPy would block the host"
+        return source.__cuda_array_interface__["pretend"]
+    array = ndarray(source.shape, source.dtype)
+    array.set(source)
+    get_current_stream().synchronize()
+    return array
+
+
+def from_dlpack(producer):
+    return producer.__dlpack__(stream=get_current_stream().ptr)
+
+
+def copyto(destination, source):
+    destination.fill(source.host)
+
+
+def RawKernel(code, name):
+    return lambda *_: None
+
+
+class RawModule:
+    def __init__(self, path):
+        self.source = _sources[path]
+
+    def get_function(self, name):
+        kernel = Kernel(name, self.source)
+        run = emulator.load(kernel, emulator.compile_kernel(kernel))
+        loaded = SimpleNamespace(shared_size_bytes=0, max_dynamic_shared_size_bytes=49152)
+
+        def launch(grid, block, arguments, shared_bytes, stream):
+            assert shared_bytes <= loaded.max_dynamic_shared_size_bytes
+            assert all(type(argument) in (int, np.void) for argument in arguments)
+            (stream or get_current_stream()).put(lambda: run(grid, block, arguments, shared_bytes, None))
+
+        loaded.kernel = launch
+        return loaded
+
+
+_sources = {}
+
+
+def _remember(source, arch):
+    path = Path(f"{hash(source)}.cubin")
+    _sources[str(path)] = source
+    return path
+
+
+nvrtc.compile_cubin = _remember
+
+
+class Pinned(bytearray):
+    @property
+    def ptr(self):
+        return np.frombuffer(self, "u1").ctypes.data
+
+
+cuda = SimpleNamespace(
+    Device=Device,
+    Stream=Stream,
+    Memory=Pointer,
+    alloc_pinned_memory=Pinned,
+    get_current_stream=get_current_stream,
+    runtime=SimpleNamespace(
+        getDevice=lambda: 0, getDeviceCount=lambda: 1, getDeviceProperties=lambda _: {"name": b"Pretend H100"}
+    ),
+)

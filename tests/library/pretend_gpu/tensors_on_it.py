@@ -1,0 +1,38 @@
+"""The PyTorch backend on the stand-in, with CPU tensors that claim to be on the GPU."""
+
+import cupy
+import pytest
+
+import warpfold as wf
+
+torch = pytest.importorskip("torch")
+
+
+class OnGpu(torch.Tensor):
+    is_cuda = True
+
+    def get_device(self):
+        return 0
+
+
+def test_work_goes_on_pytorchs_stream(monkeypatch):
+    from warpfold.backends import tensors
+
+    stream = cupy.cuda.Stream()
+    stream.put = lambda work: (launches.append(work), work())  # CPU tensors do not wait for any queue
+    launches = []
+    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda ordinal: stream.ptr, raising=False)
+    backend = tensors._gpu_backend(0)
+    backend.device = torch.device("cpu")
+    backend.temporary = lambda *what: backend.allocator(*what)().as_subclass(OnGpu)
+
+    x = torch.arange(200_000).reshape(-1, 4).to(torch.bfloat16).T[1:]
+    torch.testing.assert_close(wf.max(x.as_subclass(OnGpu), 1), x.amax(1))
+    torch.testing.assert_close(wf.max(x.as_subclass(OnGpu)), x.max())
+    table, index = torch.arange(4.0).as_subclass(OnGpu), torch.tensor([3, 2, 1, 0]).as_subclass(OnGpu)
+    version = table._version
+    assert wf.index_add(table, index, table, mode="drop").tolist() == [3, 3, 3, 3]
+    assert table._version > version
+    with pytest.raises(IndexError, match="index 4"):
+        wf.index_select(table, index + 1)
+    assert len(launches) >= 4 and not cupy.NULL_STREAM.queue

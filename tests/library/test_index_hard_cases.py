@@ -1,0 +1,169 @@
+"""Gathers and scatters that other libraries get wrong, and the functions' arguments."""
+
+import numpy as np
+import pytest
+from arrays import BF16
+
+import warpfold as wf
+
+
+@pytest.mark.parametrize(("dtype", "count"), [("f2", 10_000), (BF16, 4096), ("f4", 2**24 + 2**20)])
+def test_a_busy_cell_never_stalls(device, dtype, count):
+    out = device.put(np.zeros(3, dtype))
+    wf.index_add(out, device.put(np.broadcast_to(np.int8(1), count)), 1)
+    assert device.get(out).astype("f8").tolist() == [0, count, 0]
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_a_sum_is_rounded_once(device, deterministic):
+    out = device.put(np.array([2.0**24, 3e38], "f4"))
+    src = device.put(np.array([1, 1, 3e38, -3e38], "f4"))
+    wf.index_add(out, device.put([0, 0, 1, 1]), src, deterministic=deterministic)
+    assert device.get(out).tolist() == [2.0**24 + 2, np.float32(3e38)]
+
+
+def test_the_last_of_many_duplicates_wins(device):
+    out = device.put(np.zeros(2, "f4"))
+    wf.scatter(out, device.put(np.zeros(2**20, "i8")), device.put(np.arange(2**20, dtype="f4")), 0)
+    assert device.get(out).tolist() == [1048575, 0]
+
+
+def test_the_last_of_a_few_duplicates_wins(device):
+    out = wf.index_put(device.put(np.arange(1, 10)), device.put([0, 1, 1, 1, 2]), device.put(np.arange(11, 16)))
+    assert device.get(out).tolist() == [11, 14, 15, 4, 5, 6, 7, 8, 9]
+
+
+def test_last_is_in_row_major_order_whatever_the_strides(device):
+    index, src = np.zeros((50, 40), "i8").T[::-1], np.arange(2000).reshape(50, 40).T[::-1]
+    assert device.get(wf.index_put(device.put([0]), device.put(index), device.put(src))) == src[-1, -1]
+
+
+def test_a_bad_index_is_named_and_the_next_call_works(device):
+    x, out = device.put(np.arange(10.0)), device.put(np.full(2, 7.0))
+    for given in (None, out):
+        with pytest.raises(IndexError, match=r"index 11 is out of bounds for axis 0 with size 10 \(at index\[1\]\)"):
+            wf.index_select(x, device.put([0, 11]), out=given)
+    with pytest.raises(IndexError, match="index -11 "):
+        wf.scatter(x, device.put([0, -11]), out, 0)
+    assert device.get(out).tolist() == [7, 7]
+    assert device.get(wf.index_select(x, device.put([0, -1]))).tolist() == [0, 9]
+
+
+def test_each_index_array_has_its_own_bound(device):
+    with pytest.raises(IndexError, match=r"index 3 .* axis 1 with size 3 \(at indices\[1\]\[0\]\)"):
+        wf.index_put(device.put(np.zeros((9, 3))), (device.put([5]), device.put(np.array([3], "u1"))), 1.0)
+
+
+@pytest.mark.parametrize(
+    ("mode", "wanted"), [("clip", [14, 10, 14, 10, 14]), ("wrap", [14, 14, 10, 12, 12]), ("drop", [14, 0, 0, 0, 0])]
+)
+def test_modes_apply_after_counting_from_the_end(device, mode, wanted):
+    index = device.put([-1, -6, 5, -(2**63), 2**63 - 1])
+    assert device.get(wf.index_select(device.put(np.arange(10, 15)), index, mode=mode)).tolist() == wanted
+
+
+def test_huge_indices_are_not_cut_short(device):
+    x = device.put(np.arange(4))
+    for index in (np.array([2**32 + 1]), np.array([2**64 - 1], "u8")):
+        with pytest.raises(IndexError, match=str(index[0])):
+            wf.index_select(x, device.put(index))
+
+
+def test_scattering_an_array_into_itself(device):
+    x = np.arange(8 * 17, dtype="f4").reshape(8, 17)
+    out = device.put(x)
+    wf.scatter(out, device.put(np.broadcast_to(np.arange(8)[::-1, None], x.shape)), out, 0)
+    np.testing.assert_array_equal(device.get(out), x[::-1])
+
+
+def test_an_array_may_be_its_own_index_and_result(device):
+    order = np.random.default_rng(0).permutation(5000)
+    x = device.put(order)
+    assert wf.index_select(x, x, out=x) is x
+    np.testing.assert_array_equal(device.get(x), order[order])
+    wf.scatter(x, x, device.put(np.arange(5000)), 0)
+    np.testing.assert_array_equal(device.get(x), np.argsort(order[order]))
+
+
+def test_cells_that_no_index_names_keep_their_bits(device):
+    bits = np.array([0x80000000, 0x7F800001, 0xFFC12345, 0], "u4")
+    out = wf.index_add(device.put(bits.view("f4")), device.put([3]), 1.0)
+    assert device.get(out).view("u4")[:3].tolist() == bits[:3].tolist()
+
+
+def test_nan_propagates_through_min_and_max(device):
+    for reduction, extreme in [("min", -5), (wf.ReductionOp.MAX, 3)]:
+        out = device.put(np.array([0, np.nan, 0], "f4"))
+        src = device.put(np.array([-1, np.nan, 1, 2, -5, 3], "f4"))
+        wf.scatter(out, device.put([0, 0, 0, 1, 2, 2]), src, 0, reduction=reduction)
+        np.testing.assert_array_equal(device.get(out), [np.nan, np.nan, extreme])
+
+
+def test_empty_indices_and_tables(device):
+    x, nothing = device.put(np.ones((3, 2), "f4")), device.put(np.zeros(0, "i8"))
+    assert wf.index_select(x, nothing).shape == (0, 2)
+    assert device.get(wf.index_add(x, nothing, 1.0)).sum() == 6
+    empty, zero = device.put(np.zeros((0, 2), "f4")), device.put([0])
+    assert device.get(wf.index_select(empty, zero, mode="drop")).tolist() == [[0, 0]]
+    for mode in ("raise", "clip", "wrap"):
+        with pytest.raises(IndexError):
+            wf.index_select(empty, zero, mode=mode)
+    with pytest.raises(IndexError, match="index 2 "):
+        wf.index_select(empty, device.put([2]), axis=1)
+
+
+def test_values_of_another_dtype_or_none(device):
+    out = device.put(np.zeros(3, "f2"))
+    wf.index_add(out, [0, 0], device.put(np.array([1e5, 1.5 - 1e5])))
+    wf.index_put(out, [1], device.put(np.array([7], "i1")))
+    wf.index_put(out, 2, np.float32(0.5))
+    wf.index_put(out, [], 9)
+    assert device.get(out).tolist() == [1.5, 7, 0.5]
+
+
+def test_a_few_updates_into_a_huge_table(cpu, peak_memory):
+    out = np.zeros(1 << 26, "f4")
+    assert peak_memory(lambda: wf.index_add(out, np.array([5, 1 << 25, 5]), 1.0)) < 1 << 20
+    assert (out[5], out[1 << 25]) == (2, 1)
+    for descriptor in (wf.Scatter(0, "add"), wf.Scatter(0), wf.Scatter(0, "max")):
+        for deterministic in (False, True):
+            plan = wf.IndexingPlan(
+                descriptor, (1 << 34,), "f4", (100,), "i8", device="h100", deterministic=deterministic
+            )
+            assert plan.workspace_size < 16 << 10
+            assert all(launch.grid[0] < 4 for launch in plan._choice.program.launches)
+
+
+X, INDEX = np.zeros((4, 5), "f4"), np.zeros((4, 5), "i8")
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "words"),
+    [
+        (lambda: wf.index_select(X, INDEX), ValueError, "index must be 1-D"),
+        (lambda: wf.index_select(X, X[0]), TypeError, "index must have an integer dtype"),
+        (lambda: wf.index_select(X, X[0] > 0), TypeError, "index must have an integer dtype"),
+        (lambda: wf.index_select(X, [0], 2), np.exceptions.AxisError, "axis 2"),
+        (lambda: wf.index_select(X, [0], mode="fill"), ValueError, "mode: 'fill'"),
+        (lambda: wf.index_select(X, [0], out=X), ValueError, "out has shape"),
+        (lambda: wf.gather(X, INDEX, 0, out=INDEX), TypeError, "out has dtype"),
+        (lambda: wf.gather(X, INDEX[0], 0), ValueError, "as many axes"),
+        (lambda: wf.gather(X[:3], INDEX, 1), ValueError, "larger than x"),
+        (lambda: wf.scatter(X, INDEX, X[:, :2], 0), ValueError, "src of shape"),
+        (lambda: wf.scatter(X, INDEX, None, 0), TypeError, "src must be"),
+        (lambda: wf.scatter(INDEX, INDEX, X, 0), TypeError, "src of dtype float32"),
+        (lambda: wf.scatter(INDEX, INDEX, 0.5, 0), TypeError, "src of dtype float64"),
+        (lambda: wf.scatter(X, INDEX, X, 0, reduction="mean"), ValueError, "reduction: 'mean'"),
+        (lambda: wf.scatter(X, INDEX, X, 0, reduction="xor"), TypeError, "bitwise"),
+        (lambda: wf.scatter(np.broadcast_to(X, X.shape), INDEX, X, 0), ValueError, "out is read-only"),
+        (lambda: wf.scatter([0.0], [0], 1.0, 0), TypeError, "out must be an array"),
+        (lambda: wf.index_put(X, (INDEX,) * 3, 1), IndexError, "2 axes"),
+        (lambda: wf.index_put(X, (INDEX, INDEX.T), 1), IndexError, "broadcast"),
+        (lambda: wf.index_put(X, [INDEX, INDEX], 1), TypeError, "tuple"),
+        (lambda: wf.index_put(INDEX.astype("i1"), [0], 300), OverflowError, "300"),
+    ],
+)
+def test_bad_arguments_are_named(cpu, call, error, words):
+    with pytest.raises(error, match=words):
+        call()
+    assert not X.any() and not INDEX.any()

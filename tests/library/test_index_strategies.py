@@ -1,0 +1,170 @@
+"""Every indexing function and strategy against the item-by-item definition."""
+
+import numpy as np
+import pytest
+from arrays import BF16, DTYPES, FLOATS, INTEGERS, values
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from index_cases import FUNCTIONS, UFUNCS, Call, draw_indices, random_call
+
+import warpfold as wf
+from warpfold import program
+from warpfold.indexing import call as calls
+
+
+@settings(max_examples=100)
+@given(st.integers(0, 2**32), st.sampled_from(FUNCTIONS), st.sampled_from(DTYPES), st.sampled_from(INTEGERS[::-1]))
+def test_random_calls(device, seed, function, dtype, index_dtype):
+    call = random_call(np.random.default_rng(seed), function, dtype, index_dtype)
+    call.check(call.run(device))
+    device.check_guards()
+
+
+@settings(max_examples=25)
+@given(st.integers(0, 2**32))
+def test_the_numpy_path_across_many_blocks(cpu, seed):
+    call = random_call(np.random.default_rng(seed), limit=1_000_000)
+    call.check(call.run(cpu))
+
+
+def make_call(function, shape, index_shape, axis, dtype, reduction="none", seed=0, **options):
+    rng = np.random.default_rng(seed)
+    options.setdefault("mode", "raise")
+    index = draw_indices(rng, index_shape, shape[axis], np.dtype("i8"), strays=options["mode"] != "raise")
+    if options.get("unique_indices"):
+        index = rng.permutation(shape[axis])[: index_shape[0]]
+    items = index_shape if len(index_shape) == len(shape) else (*shape[:axis], *index_shape, *shape[axis + 1 :])
+    source = None if function in ("gather", "index_select") else values(rng, items, dtype)
+    if reduction == "product" and np.dtype(dtype) in FLOATS:
+        source = (1 + source.astype("f8") / 100).astype(dtype)
+    return Call(function, values(rng, shape, dtype), [index], source, axis, reduction, **options)
+
+
+FORCED = [
+    ("direct-u4", "index_select", (50, 24), (700,), 0, BF16, "none", {}),
+    ("direct-u8", "gather", (30, 41), (29, 200), 1, "u1", "none", {}),
+    ("direct-u4", "index_add", (900, 8), (700,), 0, "f2", "add", {"unique_indices": True}),
+    ("staged-c3-s2", "gather", (10, 301), (10, 3000), 1, BF16, "none", {}),
+    ("staged-c8-s2", "gather", (70, 36), (300, 36), 0, "f4", "none", {}),
+    ("staged-c5", "index_select", (33, 70, 3), (45,), 1, "f8", "none", {}),
+    ("strips-c16-s3", "gather", (70, 36), (300, 35), 0, "f4", "none", {}),
+    ("private-s3", "scatter", (16,), (20000,), 0, "f4", "add", {}),
+    ("private-c2-w1", "scatter", (7, 300), (7, 900), 1, "f4", "none", {}),
+    ("private-c2-w0", "scatter", (7, 300), (7, 900), 1, "f4", "add", {}),
+    ("private-c8-s2", "index_add", (40, 21), (500,), 0, "f2", "add", {}),
+    ("cached-u8", "scatter", (9000,), (30000,), 0, "f4", "add", {}),
+    ("cached-u4", "index_put", (300, 12), (900,), 0, "f4", "none", {}),
+    ("hashed-u4", "scatter", (3, 9000), (3, 2000), 1, BF16, "add", {}),
+    ("hashed", "index_put", (3000, 12), (900,), 0, "i2", "none", {}),
+    ("inplace-u8", "scatter", (9000,), (30000,), 0, "i8", "add", {}),
+    ("sorted-r8", "index_add", (700, 24), (5000,), 0, BF16, "add", {}),
+    ("sorted", "scatter", (300, 1100), (300, 40), 1, "f4", "add", {"deterministic": True}),
+    ("sorted", "scatter", (5,), (2000,), 0, "f8", "add", {"deterministic": True}),
+]
+forced = pytest.mark.parametrize("case", FORCED, ids=[f"{case[1]}-{case[0]}" for case in FORCED])
+
+
+@forced
+def test_forced_strategies(kernel_device, case):
+    variant, *arguments, options = case
+    for seed, mode in enumerate(["raise"] * 5 + ["clip", "wrap", "drop"]):
+        call = make_call(*arguments, seed, mode=mode, **options)
+        call.check(call.run(kernel_device, call.plan(variant=variant)))
+
+
+@forced
+def test_64_bit_offsets(kernel_device, monkeypatch, case):
+    monkeypatch.setattr(program, "NARROW_LIMIT", 0)
+    variant, *arguments, options = case
+    call = make_call(*arguments, mode="drop", **options)
+    plan = call.plan(variant=variant)
+    assert "using Index = u64" in plan.source
+    call.check(call.run(kernel_device, plan))
+    calls._cached_prepare.cache_clear()
+
+
+@forced
+def test_one_bad_index_stops_every_write(kernel_device, case):
+    variant, *arguments, options = case
+    call = make_call(*arguments, **options)
+    call.indices[0].flat[call.indices[0].size * 2 // 3] = 10**6
+    plan, reads = call.plan(variant=variant), call.source is None
+    before = [call.table, np.ones(plan.output_shape, call.table.dtype) if reads else call.source]
+    table, other = map(kernel_device.put, before)
+    index = kernel_device.put(call.indices[0])
+    with pytest.raises(IndexError, match="1000000"):
+        plan.run(table, (index,) if call.function == "index_put" else index, other)
+    assert [kernel_device.get(array).tobytes() for array in (table, other)] == [array.tobytes() for array in before]
+
+
+@pytest.mark.parametrize("reduction", UFUNCS)
+@pytest.mark.parametrize(
+    ("dtype", "variant"), [("f4", "cached"), ("i1", "private"), ("u8", "sorted"), (bool, "private")]
+)
+def test_every_reduction(kernel_device, reduction, dtype, variant):
+    dtype = "i4" if dtype == "f4" and reduction in ("and", "or", "xor") else dtype
+    call = make_call("scatter", (4, 50), (4, 120), 1, dtype, reduction, seed=1)
+    call.check(call.run(kernel_device, call.plan(variant=variant)))
+
+
+def test_a_sort_of_several_tiles_a_block(kernel_device):
+    call = make_call("scatter", (3000,), (1_200_000,), 0, "f4", "add", seed=1, deterministic=True)
+    call.check(call.run(kernel_device))
+
+
+def test_deterministic_sums_repeat_bit_for_bit(kernel_device):
+    def distinct_results(deterministic):
+        call = make_call("scatter", (50,), (40_000,), 0, "f8", "add", seed=1, deterministic=deterministic)
+        assert call.plan().precision == (np.float64, deterministic)
+        return len({call.run(kernel_device).tobytes() for _ in range(5)})
+
+    assert distinct_results(True) == 1
+    assert distinct_results(False) > 1 or kernel_device.name == "cuda"  # the emulator always reorders atomics
+
+
+def test_a_plan_takes_a_workspace_and_out(kernel_device):
+    call = make_call("index_add", (700, 24), (5000,), 0, "f4", "add")
+    plan = call.plan(variant="sorted")
+    workspace = kernel_device.put(np.full(plan.workspace_size, 255, "u1"))
+    table, index, source = map(kernel_device.put, (call.table, *call.indices, call.source))
+    call.check(kernel_device.get(plan.run(table, index, source, workspace=workspace)))
+    assert (kernel_device.get(workspace) != 255).any()
+    select = wf.IndexingPlan(wf.IndexSelect(0), table.shape, "f4", index.shape, "i8")
+    assert select.run(table, index, out=source) is source
+    np.testing.assert_array_equal(kernel_device.get(source), kernel_device.get(table)[call.indices[0]])
+    with pytest.raises(ValueError, match="index has shape"):
+        select.run(table, index[1:])
+
+
+ADD, MANY = wf.Scatter(0, "add"), (1 << 25,)
+
+
+@pytest.mark.parametrize(
+    ("descriptor", "shape", "index_shape", "options", "strategy"),
+    [
+        (wf.IndexSelect(0), (1 << 17, 512), (1 << 16,), {}, "direct-v4"),
+        (wf.IndexSelect(1), (8192, 8192), (4096,), {}, "staged"),
+        (wf.Gather(0), (4096, 8192), (4096, 8192), {}, "staged-c8"),
+        (wf.Gather(0), (1 << 16, 2048), (1 << 16, 2048), {}, "strips"),
+        (wf.Gather(1), (16384, 32000), (16384, 8), {}, "direct"),
+        (wf.Scatter(1), (8192, 4096), (8192, 4096), {}, "private"),
+        (ADD, (4096,), MANY, {}, "private"),
+        (ADD, (1 << 20,), MANY, {}, "cached"),
+        (ADD, (1 << 20,), MANY, {"deterministic": True}, "sorted"),
+        (ADD, (1 << 26,), MANY, {"unique_indices": True}, "direct"),
+        (ADD, (1 << 30,), (1000,), {}, "hashed"),
+        (ADD, (1 << 17, 64), (1 << 21,), {}, "sorted-v4"),
+        (ADD, (1 << 17, 64), (1 << 21, 64), {"index_strides": (8, 0)}, "sorted-v4"),
+    ],
+)
+def test_the_planner_chooses_from_shapes_and_strides(descriptor, shape, index_shape, options, strategy):
+    plan = wf.IndexingPlan(descriptor, shape, "f4", index_shape, "i8", device="h100", **options)
+    assert plan.variant.startswith(strategy)
+    assert plan.variant in plan.explain() and plan.variant in str(plan.sku)
+
+
+def test_descriptors_are_frozen_values():
+    assert len({wf.Scatter(0, "add"), wf.Scatter(0, wf.ScatterReduction.ADD), wf.Gather(0), wf.IndexSelect(0)}) == 3
+    assert isinstance(wf.IndexPut(True), wf.IndexingPrimsDescriptor)
+    with pytest.raises(AttributeError):
+        wf.Gather(0).axis = 1

@@ -1,0 +1,70 @@
+"""The kernels compile for real GPUs, with wide loads and without spills. No GPU is needed."""
+
+import numpy as np
+import pytest
+from arrays import BF16
+from expected import ops_for
+from test_index_strategies import FORCED as INDEXING
+from test_index_strategies import make_call
+from test_reduce_layouts import FORCED as REDUCTIONS
+
+import warpfold as wf
+from warpfold import nvrtc, program
+
+pytest.importorskip("cuda.bindings")
+architectures = pytest.mark.parametrize("arch", ["sm_75", "sm_90", "sm_120"])
+
+
+@architectures
+@pytest.mark.parametrize(
+    ("traversal", "dtype"), [(1, "f2"), (4, BF16), (7, "f8"), (9, "f4"), (10, "i1"), (6, "u8"), (9, bool)]
+)
+def test_every_op_in_every_traversal(arch, traversal, dtype):
+    variant, shape, axes, view = REDUCTIONS[traversal]
+    x = np.zeros(shape, dtype)[view]
+    variant += "-u2" if variant.startswith(("p", "f")) else ""  # all ops at once make a long kernel
+    plan = wf.ReducePlan(tuple(ops_for(dtype)), x.shape, dtype, axes, strides=x.strides, device=arch, variant=variant)
+    assert all(kernel.registers for kernel in plan.compile())
+
+
+@architectures
+def test_every_indexing_strategy(arch):
+    cases = {(case[0].split("-")[0], case[1] == "gather", case[6]): case for case in INDEXING}
+    for variant, *arguments, options in cases.values():
+        plan = make_call(*arguments, **options).plan(device=arch, variant=variant)
+        assert all(kernel.registers for kernel in plan.compile())
+
+
+@pytest.mark.parametrize("reduction", ["min", "product", "xor"])
+def test_64_bit_offsets_and_the_supplied_atomics(monkeypatch, reduction):
+    monkeypatch.setattr(program, "NARROW_LIMIT", 0)
+    dtype = "i8" if reduction == "xor" else "f8"
+    plans = [wf.IndexingPlan(wf.Scatter(0, reduction), (1 << 30,), dtype, (99,), "i4", device="h100")]
+    plans.append(wf.ReducePlan(("argmax", wf.ReductionOp(reduction)), (9, 99999), dtype, 1, device="h100"))
+    assert all(kernel.registers for plan in plans for kernel in plan.compile())
+
+
+@pytest.mark.parametrize(("op", "dtype"), [("sum", "f4"), ("var", BF16), ("argmax", "i1"), ("any", bool)])
+@pytest.mark.parametrize(("shape", "axis"), [((16384, 4096), 1), ((16384, 4096), 0), ((1 << 20, 100), 1)])
+def test_the_usual_kernels_do_not_spill(op, dtype, shape, axis):
+    assert not any(kernel.spill_bytes for kernel in wf.ReducePlan(op, shape, dtype, axis, device="h100").compile())
+
+
+def test_a_cubin_is_compiled_once_and_errors_are_shown(tmp_path, monkeypatch):
+    monkeypatch.setenv("WARPFOLD_CACHE_DIR", str(tmp_path))
+    cubin = nvrtc.compile_cubin('extern "C" __global__ void k() {}')
+    assert cubin.parent == tmp_path and cubin.read_bytes().startswith(b"\x7fELF")
+    with pytest.raises(wf.CompileError, match="undefined_name"):
+        nvrtc.compile_cubin('extern "C" __global__ void k() { undefined_name; }')
+    monkeypatch.setattr(nvrtc, "_compile", None)
+    assert nvrtc.compile_cubin('extern "C" __global__ void k() {}') == cubin
+
+
+def test_cupy_passes_parameters_and_pointers_as_kernels_expect():
+    import ctypes
+
+    scalar = pytest.importorskip("cupy._core._scalar").CScalar
+    parameters = bytes(range(200))
+    packed, pointer = scalar(np.void(parameters)), scalar(0)
+    assert ctypes.string_at(packed.ptr, len(parameters)) == parameters
+    assert pointer.dtype.itemsize == 8

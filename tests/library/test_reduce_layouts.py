@@ -1,0 +1,134 @@
+"""Every op, dtype and traversal against the plain definition."""
+
+import numpy as np
+import pytest
+from arrays import BF16, DTYPES, random_view, values
+from expected import NEED_VALUES, assert_reduced, ops_for
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import warpfold as wf
+from warpfold import program
+from warpfold.reductions import call
+
+KINDS = ["plain", "ties", "extreme"]
+
+
+def check(device, ops, x, axis, variant=None):
+    array = device.put(x)
+    if variant is None:
+        results = wf.reduce(array, ops, axis)
+    else:
+        plan = wf.ReducePlan(ops, x.shape, x.dtype, axis, strides=x.strides, offset=x.ctypes.data, variant=variant)
+        assert plan.sku.traversal == variant.split("-")[0]
+        results = [result.squeeze(axis) for result in plan.run(array)]
+    for op, result in zip(ops, results, strict=True):
+        assert_reduced(op, x, axis, device.get(result))
+    device.check_guards()
+
+
+@st.composite
+def problems(draw):
+    sizes = st.sampled_from([2, 3, 1, 4, 7, 16, 49, 64, 100, 257, 1024, 4099, 0])
+    shape = draw(st.lists(sizes, max_size=5).filter(lambda shape: np.prod(np.add(shape, 1)) < 200_000))
+    dtype, rng = draw(st.sampled_from(DTYPES)), np.random.default_rng(draw(st.integers(0, 2**32)))
+    x = random_view(rng, values(rng, shape, dtype, draw(st.sampled_from(KINDS))), broadcast=True)
+    allowed = [op for op in ops_for(dtype) if x.size or op not in NEED_VALUES]
+    ops = tuple(draw(st.lists(st.sampled_from(allowed), min_size=1, max_size=3)))
+    return ops, x, tuple(axis - len(shape) * draw(st.booleans()) for axis in range(len(shape)) if draw(st.booleans()))
+
+
+@settings(max_examples=120)
+@given(problems(), st.integers(0, 30))
+def test_random_problems_under_any_candidate(device, problem, pick):
+    ops, x, axis = problem
+    variants = wf.plan_of(wf.reduce, device.put(x), ops, axis).variants
+    check(device, ops, x, axis, variants[pick] if pick < len(variants) else None)
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 2**32))
+def test_the_numpy_path_across_many_blocks(cpu, seed):
+    rng = np.random.default_rng(seed)
+    shape = [(700, 900), (3, 200_001), (200_001, 3), (20, 30, 31, 32), (9, 70_000), (2, 300, 1000)][rng.integers(6)]
+    dtype = DTYPES[rng.integers(len(DTYPES))]
+    x = random_view(rng, values(rng, shape, dtype, rng.choice(KINDS)))
+    check(cpu, (str(rng.choice(ops_for(dtype))),), x, tuple(a for a in range(x.ndim) if rng.random() < 0.6))
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("axis", [0, 1])
+def test_every_op_on_every_dtype(device, dtype, axis):
+    for kind in KINDS:
+        check(device, tuple(ops_for(dtype)), values(np.random.default_rng(0), (83, 2128), dtype, kind), axis)
+
+
+# (variant, shape, axes, view). Between them they take every branch of every traversal.
+FORCED = [
+    ("parallel-l32-s3", (5, 2000), (1,), np.s_[:]),
+    ("parallel-l64-s5", (3, 3001), (1,), np.s_[:, 1:]),
+    ("parallel-l4-s1", (6, 11, 301), (0, 2), np.s_[:, :, ::-1]),
+    ("parallel-l512-s1", (2, 9000), (1,), np.s_[:, ::3]),
+    ("perpendicular-x8-y5-s3", (200, 96), (0,), np.s_[:]),
+    ("perpendicular-k4-y1-s1", (21, 301), (0,), np.s_[::-1]),
+    ("perpendicular-y1-s1", (3, 64), (0,), np.s_[:, ::-1]),
+    ("folded-s2", (1003, 3), (0,), np.s_[1:]),
+    ("folded-s3", (40, 8, 7), (0, 2), np.s_[:]),
+    ("staged-r50", (333, 3), (1,), np.s_[1:]),
+    ("staged-l4-r7", (3, 40, 52), (2,), np.s_[:, 2:, 1:]),
+    ("staged-l2", (50, 9, 3), (1,), np.s_[::-1, ::-1]),
+]
+
+
+@pytest.mark.parametrize(("variant", "shape", "axes", "view"), FORCED, ids=[case[0] for case in FORCED])
+@pytest.mark.parametrize(
+    ("dtype", "ops"),
+    [
+        ("f4", ("sum", "var", "mean", "argmax", "max", "logsumexp")),
+        (BF16, ("norm2", "argmin", "prod", "count_nonzero")),
+        ("i1", ("sum", "std", "argmax", "all", "bitwise_xor")),
+    ],
+    ids=["float32", "bfloat16", "int8"],
+)
+def test_forced_traversals(kernel_device, variant, shape, axes, view, dtype, ops):
+    for kind in KINDS:
+        check(kernel_device, ops, values(np.random.default_rng(1), shape, dtype, kind)[view], axes, variant)
+
+
+@pytest.mark.parametrize(("variant", "shape", "axes", "view"), FORCED, ids=[case[0] for case in FORCED])
+def test_64_bit_offsets(kernel_device, monkeypatch, variant, shape, axes, view):
+    monkeypatch.setattr(program, "NARROW_LIMIT", 0)
+    x = values(np.random.default_rng(2), shape, "i2", "ties")[view]
+    assert "using Index = u64" in wf.ReducePlan("sum", x.shape, x.dtype, axes).source
+    check(kernel_device, ("var", "argmin", "count_nonzero"), x, axes, variant)
+    call._cached_prepare.cache_clear()
+
+
+def test_the_highest_rank(device):
+    x = values(np.random.default_rng(3), (2,) * 12, "f4").reshape((2,) * 12 + (1,) * 40).transpose(np.arange(52)[::-1])
+    check(device, ("sum", "argmax"), x, tuple(range(0, 52, 2)))
+
+
+def test_overlapping_windows(device):
+    x = np.lib.stride_tricks.sliding_window_view(values(np.random.default_rng(4), 3000, "f4"), 40)
+    for view, axis in [(x, 1), (x[::8], 1), (x, 0)]:
+        check(device, ("mean", "argmax"), view, axis)
+
+
+@pytest.mark.parametrize("variant", ["parallel-l256-s1", "parallel-l64-s4", "perpendicular-s2"])
+@pytest.mark.parametrize(("op", "fill"), [("any", False), ("all", True)])
+def test_stopping_early_leaves_nothing_behind(kernel_device, variant, op, fill):
+    """Each call follows one that was decided elsewhere, so a flag left set would stop it too soon."""
+    x = np.full((3, 200_000), fill)
+    plan = wf.ReducePlan(op, x.shape, bool, 1, variant=variant)
+    for places in [(0, 0, 0), (199_999, None, 100_000), (None, 150_000, None)]:
+        x[:] = fill
+        for row, place in enumerate(places):
+            x[row, place or 0] = fill == (place is None)
+        assert kernel_device.get(plan.run(kernel_device.put(x))).ravel().tolist() == getattr(np, op)(x, 1).tolist()
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((300_000,), 0), ((3000, 64), 0)])
+def test_results_repeat_bit_for_bit(device, shape, axis):
+    x = device.put(values(np.random.default_rng(5), shape, "f4"))
+    assert len({device.get(wf.sum(x, axis)).tobytes() for _ in range(6)}) == 1

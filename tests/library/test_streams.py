@@ -1,0 +1,114 @@
+"""Streams, threads and graphs. Without a GPU, test_pretend_gpu.py runs these on a stand-in for CuPy."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from devices import needs_gpu
+
+import warpfold as wf
+
+cupy = pytest.importorskip("cupy")
+pytestmark = needs_gpu
+
+RNG = np.random.default_rng(0)
+X = RNG.integers(0, 100, (20_000, 16))
+INDEX = RNG.integers(0, 9000, len(X))
+
+
+def scratch_users(x, index, table, outs):
+    """A split with counters, a split with a second launch, and a scatter through a store."""
+    wf.sum(x, out=outs[0])
+    wf.sum(x, 0, out=outs[1])
+    wf.scatter(table, index, x[:, 0], 0, mode="drop")
+
+
+def arrays(factor):
+    given = (X * factor, INDEX, np.zeros(9000, "i8"))
+    return (*map(cupy.asarray, given), [cupy.zeros((), "i8"), cupy.zeros(16, "i8")])
+
+
+def check(factor, x, index, table, outs):
+    wanted = np.zeros(9000, "i8")
+    wanted[INDEX] = X[:, 0] * factor
+    assert outs[0].get() == X.sum() * factor
+    np.testing.assert_array_equal(outs[1].get(), X.sum(0) * factor)
+    np.testing.assert_array_equal(table.get(), wanted)
+
+
+@pytest.mark.parametrize("one_stream", [True, False])
+def test_threads_at_once(one_stream):
+    shared = cupy.cuda.Stream(non_blocking=True)
+
+    def work(factor):
+        with shared if one_stream else cupy.cuda.Stream(non_blocking=True):
+            for _ in range(8):
+                own = arrays(factor)
+                scratch_users(*own)
+                check(factor, *own)
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(work, [1, 2, 3]))
+
+
+def test_a_graph_replays_after_other_allocations():
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        own = arrays(1)
+        scratch_users(*own)
+        stream.begin_capture()
+        scratch_users(*own)
+        graph = stream.end_capture()
+        # These would be handed the graph's scratch, had it gone back to the pool.
+        bystanders = [cupy.asarray(np.full(size, 7, "u1")) for size in (8, 512, 4096, 36_000, 1 << 18) * 8]
+        for factor in (2, 3):
+            own[0].set(X * factor)
+            graph.launch(stream)
+            check(factor, *own)
+        assert all((array.get() == 7).all() for array in bystanders)
+
+
+def test_raising_cannot_be_captured():
+    x, index = cupy.asarray(X), cupy.asarray(INDEX)
+    wf.index_select(x, index)
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        with pytest.raises(RuntimeError, match="cannot be captured"):
+            wf.index_select(x, index)
+        stream.end_capture()
+
+
+def test_mixed_devices_are_refused():
+    with pytest.raises(ValueError, match="index is on cpu, but x is on cuda:0"):
+        wf.index_select(cupy.asarray(X), INDEX)
+    with pytest.raises(ValueError, match="out is on cuda:0, but x is on cpu"):
+        wf.sum(X, out=cupy.zeros((), "i8"))
+
+
+class Handed:
+    """An array as another library would hand it over, by one protocol, from the stream that fills it."""
+
+    def __init__(self, array, stream, protocol):
+        self.array, self.stream = array, stream
+        if protocol == "interface":
+            self.__cuda_array_interface__ = {**array.__cuda_array_interface__, "stream": stream.ptr}
+        else:
+            self.__dlpack__, self.__dlpack_device__ = self.export, array.__dlpack_device__
+
+    def export(self, **options):
+        with self.stream:
+            return self.array.__dlpack__(**options)
+
+
+@pytest.mark.parametrize("protocol", ["interface", "dlpack"])
+def test_a_producers_stream_is_honoured(protocol):
+    x = cupy.zeros(100_000, "f4")
+    wf.sum(x).get()
+    spin = cupy.RawKernel(
+        'extern "C" __global__ void spin() { for (long long t = clock64(); clock64() - t < 2e8;); }', "spin"
+    )
+    with cupy.cuda.Stream(non_blocking=True) as producer:
+        x.fill(0)
+        spin((1,), (1,), ())
+        x.fill(2)
+    with cupy.cuda.Stream(non_blocking=True):
+        assert wf.sum(Handed(x, producer, protocol)).get() == 200_000
