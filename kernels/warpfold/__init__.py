@@ -1,19 +1,10 @@
 """GPU reductions, gathers and scatters for CuPy and PyTorch arrays, with a NumPy path of the same semantics."""
 
-from warpfold import testing
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from warpfold.architectures import ARCHITECTURES, DeviceSpec
 from warpfold.disk_cache import CompileError
-from warpfold.indexing.descriptors import (
-    Gather,
-    IndexingPrimsDescriptor,
-    IndexPut,
-    IndexSelect,
-    Scatter,
-    ScatterReduction,
-)
-from warpfold.indexing.functions import gather, index_add, index_put, index_select, scatter
-from warpfold.indexing.plans import IndexingPlan
-from warpfold.introspect import plan_of
 from warpfold.ops import ReduceKind, ReduceToOp, ReductionOp
 from warpfold.program import KernelResources
 from warpfold.reductions.catalog import OP_NAMES
@@ -43,8 +34,25 @@ from warpfold.reductions.functions import (
     var_mean,
 )
 from warpfold.reductions.instruction import Instruction
-from warpfold.reductions.plans import ReducePlan, ReduceToPlan, TracePlan
 from warpfold.sku import KernelSku, Precision
+
+if TYPE_CHECKING:
+    from warpfold import testing
+    from warpfold.indexing.descriptors import (
+        Gather,
+        IndexingPrimsDescriptor,
+        IndexPut,
+        IndexSelect,
+        Scatter,
+        ScatterReduction,
+    )
+    from warpfold.indexing.functions import gather, index_add, index_put, index_select, scatter
+    from warpfold.indexing.plans import IndexingPlan
+    from warpfold.introspect import plan_of
+    from warpfold.reductions.plans import ReducePlan, ReduceToPlan, TracePlan
+
+# Indexing and the planners are most of the package, so their names load on first use, from these modules.
+_LAZY = ("indexing.descriptors", "indexing.functions", "indexing.plans", "reductions.plans", "introspect")
 
 __all__ = [
     "ARCHITECTURES",
@@ -99,3 +107,17 @@ __all__ = [
     "var",
     "var_mean",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "testing":
+        return importlib.import_module("warpfold.testing")
+    for source in _LAZY if name in __all__ else ():
+        module = importlib.import_module(f"warpfold.{source}")
+        if hasattr(module, name):
+            return globals().setdefault(name, getattr(module, name))
+    raise AttributeError(f"module 'warpfold' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

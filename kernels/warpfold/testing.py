@@ -6,7 +6,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from warpfold.backends.base import Executable
+from warpfold.backends.base import runner
 from warpfold.backends.host import EMULATOR
 from warpfold.dtypes import BOOL, FLOAT64, DType, checked_dtype, converted, is_float
 from warpfold.program import Program
@@ -60,7 +60,7 @@ def check_instruction(
                     )
 
 
-def _sample_rows(rng: np.random.Generator, dtype: DType, with_empty: bool) -> Iterator[np.ndarray]:
+def _sample_rows(rng: "np.random.Generator", dtype: DType, with_empty: bool) -> Iterator[np.ndarray]:
     """Spread values, ties of either sign, and rows of one sign, where a null of 0 would show."""
     for length in (*_LENGTHS, 0) if with_empty else _LENGTHS:
         spread = rng.standard_normal((_TRIALS, length)) * (1 if is_float(dtype) else 30)
@@ -73,7 +73,7 @@ def _reduce_every_way(operation: Operation, rows: np.ndarray, null_input: Any) -
     layout = Layout(operation, Space.of((), 2), Space.of([Axis(rows.shape[1], (1, 1))], 2), 1, 0, wide=False)
     launch = reduction_launch("laws", layout, {}, {"trials": _TRIALS}, grid=(1, 1), threads=_TRIALS, per_sm=1)
     results: np.ndarray = EMULATOR.temporary((len(_LAWS), _TRIALS), operation.output_dtypes[0])
-    Executable(EMULATOR, Program((launch,))).run((padded.ctypes.data, results.ctypes.data), None)
+    runner(EMULATOR, Program((launch,)))((padded.ctypes.data, results.ctypes.data), None)
     return results
 
 

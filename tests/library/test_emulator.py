@@ -11,8 +11,8 @@ pytestmark = needs_compiler
 
 
 def run(body, out, threads=64, blocks=1, shared_bytes=16):
-    outline = f'namespace warpfold {{\n#include "core/memory.cuh"\n#include "core/warp.cuh"\nextern "C" void k(u32* out, u64) {{ {body} }} }}'
-    kernel = Kernel("k", outline)
+    headers = '#include "core/memory.cuh"\n#include "core/warp.cuh"'
+    kernel = Kernel("k", f'namespace warpfold {{\n{headers}\nextern "C" void k(u32* out, u64) {{ {body} }} }}')
     function = emulator.load(kernel, emulator.compile_kernel(kernel))
     function((blocks, 1), (threads,), (out.ctypes.data, np.void(bytes(8))), shared_bytes, None)
     return out

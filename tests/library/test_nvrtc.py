@@ -1,8 +1,11 @@
 """The kernels compile for real GPUs, with wide loads and without spills. No GPU is needed."""
 
+import ctypes
+
 import numpy as np
 import pytest
 from arrays import BF16
+from devices import has_gpu
 from expected import ops_for
 from test_index_strategies import FORCED as INDEXING
 from test_index_strategies import make_call
@@ -60,11 +63,16 @@ def test_a_cubin_is_compiled_once_and_errors_are_shown(tmp_path, monkeypatch):
     assert nvrtc.compile_cubin('extern "C" __global__ void k() {}') == cubin
 
 
-def test_cupy_passes_parameters_and_pointers_as_kernels_expect():
-    import ctypes
+@pytest.mark.skipif(has_gpu(), reason="it launches a null kernel")
+def test_cupy_takes_a_launch_as_warpfold_makes_it():
+    """Without a GPU, the real CuPy gets as far as the driver, having accepted and packed every argument."""
+    cupy = pytest.importorskip("cupy")
+    from warpfold.backends.cuda import external_stream
 
-    scalar = pytest.importorskip("cupy._core._scalar").CScalar
     parameters = bytes(range(200))
-    packed, pointer = scalar(np.void(parameters)), scalar(0)
+    packed = cupy._core._scalar.CScalar(np.void(parameters))
     assert ctypes.string_at(packed.ptr, len(parameters)) == parameters
-    assert pointer.dtype.itemsize == 8
+    assert cupy._core._scalar.CScalar(0).dtype.itemsize == 8
+    function = cupy.cuda.Function.__new__(cupy.cuda.Function)
+    with pytest.raises(cupy.cuda.runtime.CUDARuntimeError):
+        function((1, 1), (32,), (1 << 47, 0, np.void(parameters)), 0, external_stream(0))

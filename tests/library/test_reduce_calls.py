@@ -145,7 +145,7 @@ def test_unaligned_elements(cpu, monkeypatch):
     field = np.ones(5, [("flag", "u1"), ("value", "f4")])["value"]
     assert wf.sum(field) == 5
     monkeypatch.setenv("WARPFOLD_EMULATE", "1")
-    with pytest.raises(ValueError, match="x: .* not aligned"):
+    with pytest.raises(ValueError, match=r"x: .* not aligned"):
         wf.sum(field)
 
 

@@ -20,6 +20,8 @@ Shape: TypeAlias = tuple[int, ...]
 Signature: TypeAlias = tuple[Any, ...]
 # A caller's scratch memory, as (address, bytes).
 Workspace: TypeAlias = tuple[int, int] | None
+# Called as (pointers, workspace). It ignores two more arguments, the arrays, which the NumPy path takes instead.
+Runner: TypeAlias = Callable[..., None]
 
 
 class View(NamedTuple):
@@ -71,6 +73,8 @@ class Backend(ABC):
     ordinal = 0
     current_ordinal: Callable[[], int] = int
     pointer_of: Callable[[Array], int]
+    # Tells the arrays' library, if it cares, that they were changed in place.
+    mark_written: Callable[[tuple[Array, ...]], None] | None = None
 
     def activate(self) -> AbstractContextManager[Any]:
         """Makes this the current device."""
@@ -106,9 +110,6 @@ class Backend(ABC):
 
     @abstractmethod
     def to_numpy(self, array: Array) -> np.ndarray: ...
-
-    def mark_written(self, array: Array) -> None:  # noqa: B027
-        """Tells the array's library that it was changed in place."""
 
 
 class FaultWords(NamedTuple):
@@ -160,32 +161,34 @@ class KernelBackend(Backend):
         """Blocks until the current stream is idle."""
 
 
-class Executable:
-    """A program loaded on a backend, with all that is the same on every call worked out."""
+def runner(backend: KernelBackend, program: Program) -> Runner:
+    """Loads a program, and works out all that is the same on every call."""
+    functions = backend.functions([launch.kernel for launch in program.launches])
+    # CuPy passes an np.void by value in 0.1 µs; a one-element structured array takes several.
+    steps = [
+        (function, launch.grid, (launch.threads,), np.void(launch.parameters), launch.shared_bytes)
+        for function, launch in zip(functions, program.launches, strict=True)
+    ]
+    scratch_bytes, counter_words, stream_argument = (
+        program.scratch_bytes,
+        program.counter_words,
+        backend.stream_argument,
+    )
 
-    def __init__(self, backend: KernelBackend, program: Program) -> None:
-        self.backend = backend
-        self.scratch_bytes, self.counter_words = program.scratch_bytes, program.counter_words
-        functions = backend.functions([launch.kernel for launch in program.launches])
-        # CuPy passes an np.void by value in 0.1 µs; a one-element structured array takes several.
-        self.steps = [
-            (function, launch.grid, (launch.threads,), np.void(launch.parameters), launch.shared_bytes)
-            for function, launch in zip(functions, program.launches, strict=True)
-        ]
-
-    def run(self, pointers: tuple[int, ...], workspace: Workspace) -> None:
-        """Arrays made here live until every launch is queued."""
-        backend = self.backend
+    def run(pointers: tuple[int, ...], workspace: Workspace, x: Any = None, results: Any = None) -> None:
         scratch = counters = 0
-        if self.scratch_bytes:
-            if workspace and workspace[1] >= self.scratch_bytes:
+        # The arrays made here must live until every launch is queued, or another thread could be handed them.
+        if scratch_bytes:
+            if workspace and workspace[1] >= scratch_bytes:
                 scratch = workspace[0]
             else:
-                scratch_array = backend.temporary((self.scratch_bytes,), UINT8)
+                scratch_array = backend.temporary((scratch_bytes,), UINT8)
                 scratch = backend.pointer_of(scratch_array)
-        if self.counter_words:
-            counter_array = backend.counters(self.counter_words)
+        if counter_words:
+            counter_array = backend.counters(counter_words)
             counters = backend.pointer_of(counter_array)
-        stream = backend.stream_argument()
-        for function, grid, block, parameters, shared_bytes in self.steps:
-            function(grid, block, (*pointers, scratch, counters, parameters), shared_bytes, stream)
+        stream = stream_argument()
+        for function, grid, block, parameters, shared_bytes in steps:
+            function(grid, block, pointers + (scratch, counters, parameters), shared_bytes, stream)  # noqa: RUF005
+
+    return run

@@ -30,7 +30,7 @@ def with_guests(run: Callable[..., Any], arrays: dict[str, Array], written: tupl
         if _is_tensor(arrays[name]):
             from warpfold.backends.tensors import mark_written
 
-            mark_written(arrays[name])
+            mark_written((arrays[name],))
     if written:
         return None
     return tuple(_export(one, leader) for one in result) if isinstance(result, tuple) else _export(result, leader)

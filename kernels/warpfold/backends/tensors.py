@@ -29,9 +29,9 @@ def ndarray_as_tensor(array: np.ndarray) -> Array:
     return torch.from_numpy(array.view(f"i{array.itemsize}")).view(torch_dtype(array.dtype))
 
 
-def mark_written(tensor: Array) -> None:
+def mark_written(tensors: tuple[Array, ...]) -> None:
     """Lets autograd notice that a tensor which it saved has changed."""
-    torch.autograd.graph.increment_version(tensor)
+    torch.autograd.graph.increment_version(tensors)
 
 
 def refuse_grad(tensor: Array) -> None:

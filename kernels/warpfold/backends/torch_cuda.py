@@ -18,6 +18,7 @@ class TorchBackend(CupyBackend):
         super().__init__(ordinal)
         self.device = torch.device("cuda", ordinal)
         self.pointer_of = torch.Tensor.data_ptr
+        self.mark_written = mark_written
         self.stream_argument = self.stream
         # The look-up that Inductor and Triton use; torch.cuda.current_stream() costs as much as a launch.
         self._stream_handle = partial(torch._C._cuda_getCurrentRawStream, ordinal)
@@ -49,6 +50,3 @@ class TorchBackend(CupyBackend):
 
     def to_numpy(self, array: Array) -> np.ndarray:
         return tensor_as_ndarray(array.cpu(), "index")
-
-    def mark_written(self, array: Array) -> None:
-        mark_written(array)

@@ -39,15 +39,34 @@ def store_beats_check(layout: Layout) -> bool:
     return problem.raises and 2 * store_bytes < index_bytes
 
 
-def can_work_in_place(layout: Layout) -> bool:
+def suits_in_place(layout: Layout) -> bool:
+    """Ops that do not round can work on the table itself. Without a native atomic, that pays while cells are quiet."""
     dtype = layout.table_dtype
-    return layout.problem.op is not None and not is_float(dtype) and dtype == layout.accumulator_dtype
+    if layout.problem.op is None or layout.problem.rounds or store_beats_check(layout):
+        return False
+    is_native = not is_float(dtype) and dtype.itemsize >= 4
+    return is_native or layout.cells(accumulated_lines(layout)).space.size >= layout.item_count
+
+
+def tiles_occupy(layout: Layout, spec: DeviceSpec) -> bool:
+    """Whether private tiles would make enough blocks, or blocks so short that few will do."""
+    items, cells = accumulated_items(layout), layout.cells(accumulated_lines(layout))
+    try:
+        tiles = _tiles(layout, spec, {}, cells)
+    except DoesNotFit:
+        return False
+    return 2 * tiles.blocks >= spec.sm_count or items <= tiles.blocks * 4 * tiling.TILE_ITEMS
+
+
+def _tiles(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], cells: Cells) -> tiling.Tiling:
+    lines = layout.space(cells.lines, order_by=VALUES)
+    return tiling.tiling_for(layout, spec, knobs, lines, layout.accumulator_dtype.itemsize)
 
 
 def plan_private(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
     _refuse_if_order_matters(layout)
     cells, size = layout.cells(accumulated_lines(layout)), layout.accumulator_dtype.itemsize
-    tiles = tiling.tiling_for(layout, spec, knobs, layout.space(cells.lines, order_by=VALUES), size)
+    tiles = _tiles(layout, spec, knobs, cells)
     # Each copy is cleared and fused, so there are no more of them than the updates can use.
     per_cell = tiles.updates_per_tile // layout.slots.size
     copies = floor_power_of_two(min(tiling.TILE_BYTES // (tiles.cells * size), tiles.threads, per_cell // 16))
@@ -81,8 +100,8 @@ def plan_hashed(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
 
 
 def plan_in_place(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
-    if not can_work_in_place(layout):
-        raise DoesNotFit("variant: only reductions of 32- and 64-bit integers can work in place")
+    if layout.problem.op is None or layout.problem.rounds:
+        raise DoesNotFit("variant: only reductions that do not round can work in place")
     return _plan_atomics(layout, spec, knobs, "inplace")
 
 
@@ -120,7 +139,7 @@ def _plan_atomics(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], st
     )
     if strategy == "inplace":
         where, program = (
-            "the table itself, as integers lose nothing",
+            "the table itself, as this op does not round",
             Program((*checks_before(layout, spec), accumulate)),
         )
     else:

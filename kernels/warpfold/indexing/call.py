@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from warpfold.backends.base import Array, Backend, Executable, KernelBackend, Signature, Target, View, Workspace
+from warpfold.backends.base import Array, Backend, KernelBackend, Signature, Target, View, Workspace, runner
 from warpfold.backends.guests import with_guests
 from warpfold.backends.locate import LOCATORS, backend_for, common_backend
 from warpfold.dtypes import BOOL, FLOAT64, INT64, DType, checked_dtype, converted
-from warpfold.indexing import numpy_path, planner
+from warpfold.indexing import numpy_path
 from warpfold.indexing.problem import Problem, Request, check_cast, pose
 from warpfold.plan import ON_THE_CPU, Choice
 
@@ -25,8 +25,12 @@ _tokens = itertools.count(int.from_bytes(os.urandom(7)) + 1)
 
 def run(request: RawRequest, table: Array, indices: tuple[Array, ...], values: Any, workspace: Workspace = None) -> Any:
     """For a read, `values` is `out` or None, and the result is returned."""
-    arrays = (table, *indices) if values is None else (table, values, *indices)
-    pointers, signatures = zip(*[LOCATORS[type(array)](array) for array in arrays], strict=True)
+    pointers: tuple[int, ...] = ()
+    signatures: tuple[Any, ...] = ()
+    for array in (table, *indices) if values is None else (table, values, *indices):
+        pointer, signature = LOCATORS[type(array)](array)
+        pointers += (pointer,)
+        signatures += (signature,)
     try:
         call = _cached_prepare(request, signatures, values is None)
     except TypeError:  # an argument that cannot be hashed, or a bad one: the uncached checks name it
@@ -36,7 +40,11 @@ def run(request: RawRequest, table: Array, indices: tuple[Array, ...], values: A
 
 
 def choose_for(problem: Problem, target: Target) -> Choice:
-    return ON_THE_CPU if target.spec is None else planner.choose(problem, target.spec)
+    if target.spec is None:
+        return ON_THE_CPU
+    from warpfold.indexing.planner import choose  # the NumPy path never needs it
+
+    return choose(problem, target.spec)
 
 
 def _pose_located(raw: RawRequest, backend: Backend, signatures: tuple[Signature, ...], allocates: bool) -> Problem:
@@ -123,7 +131,7 @@ class Call:
         self.overlap_ranges = [(i, *views[self.written].overlap_range(views[i])) for i in others]
         self.execute = None
         if isinstance(backend, KernelBackend):
-            self.execute = Executable(backend, choose_for(problem, backend.target).program).run
+            self.execute = runner(backend, choose_for(problem, backend.target).program)
 
     def run(
         self,
@@ -141,19 +149,18 @@ class Call:
         if values is None:
             values = self.allocate()
             pointers = (pointers[0], backend.pointer_of(values), *pointers[1:])
-        overlapping = [i for i, low, high in self.overlap_ranges if low < pointers[i] - pointers[self.written] < high]
-        if overlapping:
-            return self._run_apart(request, [table, values, *indices], overlapping, workspace)
-
-        if self.execute is None:
+        written = values if self.reads else table
+        origin = pointers[self.written]
+        if overlapping := [i for i, low, high in self.overlap_ranges if low < pointers[i] - origin < high]:
+            self._run_apart(request, [table, values, *indices], overlapping, workspace)
+        elif self.execute is None:
             numpy_path.compute(self.problem, table, indices, values)
         elif self.raises:
             self._execute_and_check(self.execute, indices, pointers, workspace)
         else:
             self.execute((*pointers, 0, 0, 0), workspace)
-        written = values if self.reads else table
-        if self.overlap_ranges:
-            backend.mark_written(written)
+        if backend.mark_written and self.overlap_ranges:
+            backend.mark_written((written,))
         return written
 
     def _execute_and_check(
@@ -179,7 +186,9 @@ class Call:
             numpy_path.check_indices(self.problem, [backend.to_numpy(index) for index in indices])
             raise IndexError("an index was out of bounds, and has since been changed by other work")
 
-    def _run_apart(self, request: RawRequest, arrays: list[Array], overlapping: list[int], workspace: Workspace) -> Any:
+    def _run_apart(
+        self, request: RawRequest, arrays: list[Array], overlapping: list[int], workspace: Workspace
+    ) -> None:
         """Gives the result that separate arrays would, by copying what is no larger than the updates."""
         backend, written = self.backend, arrays[self.written]
         for i in [self.written] if self.reads else overlapping:
@@ -189,5 +198,3 @@ class Call:
         run(request, arrays[0], tuple(arrays[2:]), arrays[1], workspace)
         if self.reads:
             backend.copy(written, arrays[1])
-            backend.mark_written(written)
-        return written

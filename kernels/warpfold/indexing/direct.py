@@ -6,9 +6,11 @@ from warpfold.architectures import DeviceSpec
 from warpfold.indexing.layout import INDICES, TABLE, THREADS, UPDATE, VALUES, VECTOR_BYTES, Layout
 from warpfold.indexing.tiling import tiling_for
 from warpfold.plan import Choice
-from warpfold.program import Launch, Program
-from warpfold.space import common_width, floor_power_of_two
+from warpfold.program import WARP, Launch, Program
+from warpfold.space import ceil_div, ceil_power_of_two, common_width, floor_power_of_two, round_up
 from warpfold.variant import DoesNotFit, Variant
+
+SERIAL_BATCH = 16  # updates that a thread holds at once, comparing each pair
 
 
 def batch_size(count: int, spec: DeviceSpec, most: int) -> int:
@@ -47,6 +49,37 @@ def plan_direct(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
     reason = f"each item goes straight {'from' if request.reads else 'to'} the table, {loads} a thread"
     reasons = (reason + (f", in row pieces of {vector_bytes} bytes" if width > 1 else ""),)
     return Choice(Variant.of("direct", v=width, u=loads), Program((*checks, launch)), reasons)
+
+
+def plan_serial(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
+    lines, updates = layout.space([*layout.batch, *layout.row], order_by=VALUES), layout.space(layout.updates)
+    loads = min(SERIAL_BATCH, ceil_power_of_two(updates.size))
+    if layout.problem.rounds and updates.size > loads:
+        raise DoesNotFit(f"variant: serial can round a sum once only if a line has at most {SERIAL_BATCH} updates")
+    threads = (
+        round_up(lines.size, WARP)
+        if lines.size <= THREADS
+        else THREADS
+        if lines.size >= 2 * THREADS * spec.sm_count
+        else 2 * WARP
+    )
+    checks_itself = lines.size <= threads and updates.size <= loads
+    checks = () if checks_itself else checks_before(layout, spec)
+    launch = layout.launch(
+        "serial",
+        {"LOADS": loads, "BLOCKS_PER_SM": 2 if loads == SERIAL_BATCH else 4},
+        {
+            "lines": lines,
+            "updates": updates,
+            "slots": layout.slots,
+            "checked_before": len(checks),
+            "checks_itself": checks_itself,
+        },
+        blocks=ceil_div(lines.size, threads),
+        threads=threads,
+    )
+    reason = f"a line has only {updates.size} updates, so one thread applies them in order, with no atomics or scratch"
+    return Choice(Variant("serial"), Program((*checks, launch)), (reason,))
 
 
 def plan_staged(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from math import prod
 
 from warpfold.architectures import DeviceSpec
 from warpfold.indexing import accumulation, direct, sorting
@@ -17,6 +18,7 @@ GRAMMAR: Grammar = {
     "direct": {"v": _WIDTHS, "u": _LOADS},
     "staged": {"c": _COUNTS, "s": _COUNTS},
     "strips": {"c": _COUNTS, "s": _COUNTS},
+    "serial": {},
     "private": {"c": _COUNTS, "s": _COUNTS, "w": (0, 1)},
     "cached": {"u": _LOADS},
     "hashed": {"u": _LOADS},
@@ -30,6 +32,7 @@ _Strategies = dict[str, Callable[[Layout, DeviceSpec, Mapping[str, int]], Choice
 _READS: _Strategies = {"direct": direct.plan_direct, "staged": direct.plan_staged, "strips": direct.plan_strips}
 _WRITES: _Strategies = {
     "direct": direct.plan_direct,
+    "serial": direct.plan_serial,
     "private": accumulation.plan_private,
     "cached": accumulation.plan_cached,
     "hashed": accumulation.plan_hashed,
@@ -39,6 +42,7 @@ _WRITES: _Strategies = {
 
 # A sort is about ten launches. From this many items on, its wide row loads repay them.
 SORT_FROM_ITEMS, SORT_FROM_SPARSE_ITEMS = 1 << 21, 1 << 18
+SERIAL_LINES_PER_UPDATE = 8  # with this many, the threads hide each other's waits
 STAGE_FROM_ITEMS = 1 << 18  # with fewer, a read is over before staging could help
 
 
@@ -53,7 +57,7 @@ def choose(problem: Problem, spec: DeviceSpec) -> Choice:
         if problem.pinned.traversal not in strategies:
             raise DoesNotFit(f"variant: this problem takes one of {', '.join(strategies)}")
         return strategies[problem.pinned.traversal](layout, spec, dict(problem.pinned.knobs))
-    *preferred, last = _reading_order(layout, spec) if reads else _writing_order(layout)
+    *preferred, last = _reading_order(layout, spec) if reads else _writing_order(layout, spec)
     for strategy in preferred:
         with suppress(DoesNotFit):
             return strategies[strategy](layout, spec, {})
@@ -65,28 +69,41 @@ def _reading_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
     lines = layout.space([*layout.batch, *layout.row], order_by=VALUES)
     updates = layout.item_count // lines.size
     # Rows of a sector waste nothing in place; nor do lines so short that a warp's picks share cache lines.
-    is_scattered = layout.contiguous_row_bytes < SECTOR_BYTES and slots * itemsize > 8 * SECTOR_BYTES
+    interleaved = lines_are_inner(layout, lines)
+    is_scattered = layout.contiguous_row_bytes < SECTOR_BYTES and (
+        slots > 4 if interleaved else slots * itemsize > 8 * SECTOR_BYTES
+    )
     if is_scattered and layout.item_count >= STAGE_FROM_ITEMS and 4 * updates >= slots:
         if layout.item_count >= spec.sm_count * slots:  # else there would be too few blocks
             yield "staged"
-        if lines_are_inner(layout, lines) and layout.batch and 2 * lines.size * slots * itemsize > spec.l2_bytes:
+        if interleaved and layout.batch and 2 * lines.size * slots * itemsize > spec.l2_bytes:
             yield "strips"
     yield "direct"
 
 
-def _writing_order(layout: Layout) -> Iterator[str]:
-    problem = layout.problem
+def _writing_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
+    problem, is_dense = layout.problem, accumulation.is_dense_enough(layout)
     has_rows = layout.contiguous_row_bytes >= SECTOR_BYTES
+    updates = prod(axis.size for axis in layout.updates)
+    lines = layout.item_count // updates
     if problem.request.unique_indices:
         yield "direct"
+    # Serial loads are one element wide, so many long rows that allow wide ones go elsewhere.
+    is_wide = (
+        has_rows
+        and layout.item_count >= SORT_FROM_ITEMS
+        and layout.row_width(layout.space(layout.row, order_by=VALUES)) > 2
+    )
+    has_lines_to_spare = not is_dense and not has_rows and lines >= SERIAL_LINES_PER_UPDATE * updates
+    if (updates <= direct.SERIAL_BATCH and not is_wide) or has_lines_to_spare:
+        yield "serial"
     if problem.rounds and problem.request.deterministic:
         yield "sorted"
-    is_dense = accumulation.is_dense_enough(layout)
     if problem.op and has_rows and layout.item_count >= (SORT_FROM_ITEMS if is_dense else SORT_FROM_SPARSE_ITEMS):
         yield "sorted"
-    if is_dense:
+    if is_dense and accumulation.tiles_occupy(layout, spec):
         yield "private"
-    if accumulation.can_work_in_place(layout) and not accumulation.store_beats_check(layout):
+    if accumulation.suits_in_place(layout):
         yield "inplace"
     yield "cached" if is_dense else "hashed"
 

@@ -111,12 +111,12 @@ def _segment_launches(
         yield layout.launch(
             "segments",
             {
-                "LOADS": 8 if width == 1 else 4,
+                "LOADS": 8 if vectors.size == 1 and not layout.wide else 4,
                 "WIDTH": width,
                 "FROM_PARTS": parts is not None,
                 "CARRIES_VALUES": carries,
                 # The values, the table's rows and the wide totals are all in registers at once.
-                "BLOCKS_PER_SM": 3 if parts is None and width <= 4 else 2,
+                "BLOCKS_PER_SM": 3 if parts is None and vectors.size > 1 and width <= 4 else 2,
             },
             {
                 "cells": cells.space,

@@ -7,39 +7,37 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from warpfold.backends.base import Array, Backend, Executable, KernelBackend, Signature, Target, View, Workspace
+from warpfold.backends.base import Array, Backend, KernelBackend, Runner, Signature, Target, View, Workspace, runner
 from warpfold.backends.guests import with_guests
 from warpfold.backends.locate import LOCATORS, backend_for, common_backend
 from warpfold.dtypes import converted
 from warpfold.plan import NOTHING_TO_DO, ON_THE_CPU, Choice
 from warpfold.reductions.blocks import joined, tiles
 from warpfold.reductions.layout import layout_of, without_repeated_outputs
-from warpfold.reductions.planner import choose
 from warpfold.reductions.problem import Problem
 
 # (pose, *arguments): pose(x's View, *arguments) checks a call and gives its Problem.
 Request: TypeAlias = tuple[Any, ...]
-# (x, its address, the results, their addresses, workspace)
-Compute: TypeAlias = Callable[[Array, int, Any, Any, Workspace], None]
 
 
 def run(request: Request, x: Array, out: Any, workspace: Workspace = None) -> Any:
     """The whole per-call path: locate the arrays, look the call up, allocate and launch."""
     pointer, signature = LOCATORS[type(x)](x)
-    out_pointers: tuple[int, ...] = ()
-    out_signatures = None
-    if type(out) is tuple:
-        located = [LOCATORS[type(one)](one) for one in out]
-        out_pointers, out_signatures = tuple(one[0] for one in located), tuple(one[1] for one in located)
-    elif out is not None:
+    pointers: tuple[int, ...]
+    out_signatures: tuple[Any, ...] | None
+    if out is None:
+        pointers, out_signatures = (pointer,), None
+    elif type(out) is not tuple:
         out_pointer, out_signature = LOCATORS[type(out)](out)
-        out_pointers, out_signatures = (out_pointer,), (out_signature,)
+        pointers, out_signatures = (pointer, out_pointer), (out_signature,)
+    else:
+        located = [LOCATORS[type(one)](one) for one in out]
+        pointers, out_signatures = (pointer, *(one[0] for one in located)), tuple(one[1] for one in located)
     try:
         call = _cached_prepare(request, signature, out_signatures)
     except TypeError:  # an argument that cannot be hashed, or a bad one: the uncached checks name it
         call = None
-    call = call or _prepare(request, signature, out_signatures)
-    return call(x, pointer, out, out_pointers, workspace)
+    return (call or _prepare(request, signature, out_signatures))(x, out, pointers, workspace)
 
 
 def choose_for(problem: Problem, target: Target, output_strides: tuple[int, ...] | None = None) -> Choice:
@@ -47,13 +45,15 @@ def choose_for(problem: Problem, target: Target, output_strides: tuple[int, ...]
         return ON_THE_CPU
     if prod(problem.result_shape) == 0:
         return NOTHING_TO_DO
+    from warpfold.reductions.planner import choose  # the NumPy path never needs it
+
     return choose(layout_of(problem, output_strides), target.spec, problem.pinned)
 
 
 def _prepare(request: Request, signature: Any, out_signatures: tuple[Any, ...] | None) -> Callable[..., Any]:
     backend = common_backend((signature, *(out_signatures or ())))
     if backend is None:
-        return lambda x, pointer, out, *_: _run_with_guests(request, x, out)
+        return lambda x, out, *_: _run_with_guests(request, x, out)
     x = backend.view(signature, "x")
     pose, *arguments = request
     problem: Problem = pose(x, *arguments)
@@ -88,36 +88,37 @@ class Call:
         self.problem, self.compact = problem, without_repeated_outputs(problem)
         self.allocators = [backend.allocator(problem.result_shape, dtype) for dtype in problem.operation.output_dtypes]
         outs = [] if out_signatures is None else self._checked_outs(out_signatures)
-        self.overlap_ranges = [x.overlap_range(out) for out in outs]
+        self.overlap_ranges = [(i, *x.overlap_range(out)) for i, out in enumerate(outs, start=1)]
+        self.mark_written = backend.mark_written
         # A kernel has one set of strides for all of its outputs.
         strides = {out.element_strides("out") for out in outs} if isinstance(backend, KernelBackend) else set()
         is_direct = self.compact is problem and len(strides) <= 1
         self.compute = self._computation(problem, next(iter(strides), None)) if is_direct else self._through_temporaries
-        self._compute_compact: Compute | None = None
+        self._compute_compact: Runner | None = None
 
-    def run(self, x: Array, pointer: int, out: Any, out_pointers: tuple[int, ...], workspace: Workspace) -> Any:
+    def run(self, x: Array, out: Any, pointers: tuple[int, ...], workspace: Workspace) -> Any:
+        """`pointers` are x's, and out's if it is given."""
         if self.current_ordinal() != self.ordinal:
             with self.backend.activate():
-                return self.run(x, pointer, out, out_pointers, workspace)
+                return self.run(x, out, pointers, workspace)
         if out is None:
             if not self.gives_tuple:
                 out = self.allocators[0]()
-                self.compute(x, pointer, (out,), (self.pointer_of(out),), workspace)
+                self.compute((pointers[0], self.pointer_of(out)), workspace, x, (out,))
                 return out
             out = tuple([allocate() for allocate in self.allocators])
-            self.compute(x, pointer, out, map(self.pointer_of, out), workspace)
+            self.compute((pointers[0], *map(self.pointer_of, out)), workspace, x, out)
             return out
         if (type(out) is tuple) != self.gives_tuple:
-            raise TypeError(
-                "out must be a tuple of arrays" if self.gives_tuple else "out must be an array, not a tuple"
-            )
+            raise TypeError(f"out must be {'a tuple of arrays' if self.gives_tuple else 'an array, not a tuple'}")
         results = out if self.gives_tuple else (out,)
         compute = self.compute
-        for i, (low, high) in enumerate(self.overlap_ranges):
-            if low < out_pointers[i] - pointer < high:
+        for i, low, high in self.overlap_ranges:
+            if low < pointers[i] - pointers[0] < high:
                 compute = self._through_temporaries
-            self.backend.mark_written(results[i])
-        compute(x, pointer, results, out_pointers, workspace)
+        compute(pointers, workspace, x, results)
+        if self.mark_written:
+            self.mark_written(results)
         return out
 
     def _checked_outs(self, signatures: tuple[Signature, ...]) -> list[View]:
@@ -134,19 +135,18 @@ class Call:
                 raise TypeError(f"{name} has dtype {out.dtype}, but the result has dtype {dtype}")
         return outs
 
-    def _through_temporaries(self, x: Array, pointer: int, results: Any, _: Any, workspace: Workspace) -> None:
+    def _through_temporaries(self, pointers: tuple[int, ...], workspace: Workspace, x: Array, results: Any) -> None:
         self._compute_compact = self._compute_compact or self._computation(self.compact, None)
         shape = self.compact.result_shape
         temporaries = [self.backend.temporary(shape, dtype) for dtype in self.problem.operation.output_dtypes]
-        self._compute_compact(x, pointer, temporaries, map(self.pointer_of, temporaries), workspace)
+        self._compute_compact((pointers[0], *map(self.pointer_of, temporaries)), workspace, x, temporaries)
         for result, temporary in zip(results, temporaries, strict=True):
             self.backend.copy(result, temporary)
 
-    def _computation(self, problem: Problem, output_strides: tuple[int, ...] | None) -> Compute:
+    def _computation(self, problem: Problem, output_strides: tuple[int, ...] | None) -> Runner:
         if not isinstance(self.backend, KernelBackend):
-            return lambda x, pointer, results, *_: _compute_with_numpy(problem, x, results)
-        execute = Executable(self.backend, choose_for(problem, self.backend.target, output_strides).program).run
-        return lambda x, pointer, results, pointers, workspace: execute((pointer, *pointers), workspace)
+            return lambda pointers, workspace, x, results: _compute_with_numpy(problem, x, results)
+        return runner(self.backend, choose_for(problem, self.backend.target, output_strides).program)
 
 
 def _compute_with_numpy(problem: Problem, x: np.ndarray, results: Any) -> None:

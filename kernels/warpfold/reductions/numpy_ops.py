@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from warpfold.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT64, DType, is_float, real, unsigned, widened
+from warpfold.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT8, UINT64, DType, is_float, real, unsigned, widened
 from warpfold.ops import ReductionOp
 from warpfold.reductions.blocks import Box, Tile, Transform, fold_block, fold_level, fuse_pairwise, memory_order
 from warpfold.space import row_major_strides
@@ -29,6 +29,8 @@ def _sum(tile: Tile, transform: Transform) -> Any:
 
 def fold(tile: Tile, op: ReductionOp, identity: Any) -> Any:
     """min, max and the bitwise ops. NumPy compares halves slowly, so they are widened first."""
+    if tile.dtype == BOOL:  # and it is far quicker on bytes than on booleans
+        return tile.fold(op.ufunc, lambda block: (block.view(UINT8) != 0).view(UINT8), identity)
     return tile.fold(op.ufunc, _as(widened(tile.dtype) if is_float(tile.dtype) else tile.dtype), identity)
 
 
@@ -161,17 +163,16 @@ def _tiny_squares(tile: Tile) -> float:
 def _squares(block: np.ndarray, axes: tuple[int, ...]) -> Any:
     """The block's squares, partly summed where dot products can do so in the same pass."""
     axis = memory_order(block)[0]
-    size, before = block.shape[axis], (slice(None),) * axis
+    size = block.shape[axis]
     if axis not in axes or size < DOT_LENGTH // 8:
         return np.square(block)
-    if size <= DOT_LENGTH:
-        return np.vecdot(block, block, axis=axis, keepdims=True)
-    count, loose = divmod(size, DOT_LENGTH)
-    pieces = block[*before, loose:].reshape(*block.shape[:axis], count, DOT_LENGTH, *block.shape[axis + 1 :])
-    sums = np.vecdot(pieces, pieces, axis=axis + 1)
+    runs = block.swapaxes(axis, -1)
+    count, loose = divmod(size, min(size, DOT_LENGTH))
+    pieces = runs[..., loose:].reshape(*runs.shape[:-1], count, min(size, DOT_LENGTH))
+    sums = np.vecdot(pieces, pieces)
     if loose:
-        sums[*before, :1] += np.vecdot(block[*before, :loose], block[*before, :loose], axis=axis, keepdims=True)
-    return sums
+        sums[..., 0] += np.vecdot(runs[..., :loose], runs[..., :loose])
+    return sums.swapaxes(axis, -1)
 
 
 def mean(tile: Tile) -> Any:

@@ -13,6 +13,8 @@ from warpfold.variant import DoesNotFit, Variant
 
 # Peeling reads up to two vectors' worth of a run one element at a time, which pays from this many vectors on.
 PEEL_FROM_VECTORS = 16
+# One block of 1024 threads reads this much in two batches: sooner than parts could be fused, and without scratch.
+MAX_UNSPLIT_BATCHES = 8
 
 
 def aligned_width(layout: Layout, limit: int) -> int:
@@ -38,15 +40,16 @@ def plan_parallel(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) ->
     per_sm = tuning.blocks_per_sm(2 * layout.accumulator_bytes)
     limit = layout.scratch_limit // (kept.size * layout.accumulator_bytes) if 2 * kept.size <= COUNTER_WORDS else 1
     splits = knobs.get("s", 1)
-    if "s" not in knobs and lanes == THREADS:
-        batches = ceil_div(vectors.size, lanes * loads)
-        splits = tuning.best_splits(kept.size, batches, tuning.resident_blocks(spec, per_sm), limit)
+    batches, can_widen = ceil_div(vectors.size, lanes * loads), "l" not in knobs and per_sm == tuning.BLOCKS_PER_SM
+    if "s" not in knobs and lanes == THREADS and not (can_widen and batches <= MAX_UNSPLIT_BATCHES):
+        machine = tuning.Machine.of(spec, per_sm, loads * tuning.fetched_bytes(vectors, width, layout.itemsize))
+        splits = machine.best_splits(kept.size, batches, limit)
     if splits > max(limit, 1):
         raise DoesNotFit(f"variant: {kept.size} outputs are too many to split {splits} ways")
     if splits > 1:
         lanes = max(lanes, WARP)
-    elif "l" not in knobs and lanes == THREADS and layout.accumulator_bytes <= 16:
-        lanes = _widen_block(kept.size, vectors.size // loads, spec)
+    elif can_widen and lanes == THREADS:
+        lanes = _widen_block(layout, vectors.size // loads, spec)
     threads = lanes if splits > 1 else max(lanes, min(THREADS, max(WARP, ceil_power_of_two(kept.size) * lanes)))
 
     # With fewer batches than this, all of them are under way before a decision could arrive.
@@ -104,9 +107,9 @@ def _lanes(layout: Layout, spec: DeviceSpec, vectors: Space, loads: int, vector_
     return min(THREADS, max(lanes, min(floor_power_of_two(idle_lanes), ceil_power_of_two(vectors.size // loads))))
 
 
-def _widen_block(outputs: int, lane_batches: int, spec: DeviceSpec) -> int:
+def _widen_block(layout: Layout, lane_batches: int, spec: DeviceSpec) -> int:
     """Unsplit rows take larger blocks when SMs would be short of threads, or a last wave would run long."""
-    wanted = spec.sm_count * tuning.BLOCKS_PER_SM * THREADS // outputs
-    if lane_batches >= 8 * THREADS:
+    wanted = spec.sm_count * tuning.BLOCKS_PER_SM * THREADS // layout.kept.size
+    if lane_batches >= 8 * THREADS and layout.accumulator_bytes <= 16:
         wanted = max(wanted, 2 * THREADS)
     return clamp(floor_power_of_two(min(wanted, lane_batches)), THREADS, 1024)

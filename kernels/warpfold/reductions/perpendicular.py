@@ -31,6 +31,15 @@ BATCHES_PER_THREAD = 4  # read before a block fuses its layers, unless the devic
 NARROW_BLOCK_PENALTY = 1.03  # row pieces of 128 bytes cost this much over 512
 
 
+class Work(NamedTuple):
+    lanes: int  # that one whole row needs
+    rows: int
+    loads: int  # rows in a batch
+    row_bytes: int  # that a lane fetches from each row
+    run: int  # lanes of a run of columns that blocks should keep whole, or 0
+    most_splits: int
+
+
 class BlockShape(NamedTuple):
     across: int
     down: int
@@ -42,14 +51,13 @@ class BlockShape(NamedTuple):
 def wanted_width(layout: Layout) -> int:
     """Columns a thread should own."""
     itemsize, accumulator = layout.itemsize, layout.accumulator_bytes
-    width = 2 * COLUMNS_PER_THREAD if itemsize == 1 and accumulator <= 8 else COLUMNS_PER_THREAD
     # With only a few rows, wider loads are the one way to keep enough in flight. Wide outputs are the
     # exception: their stores would no longer be neighbours.
     output_size = max(dtype.itemsize for dtype in layout.operation.output_dtypes)
     if 0 < layout.reduced.size <= MAX_EXACT_ROWS and len(layout.operation.instructions) == 1:
         in_flight = ceil_power_of_two(tuning.BYTES_IN_FLIGHT // (layout.reduced.size * itemsize))
         return max(COLUMNS_PER_THREAD, min(in_flight, VECTOR_BYTES // itemsize, VECTOR_BYTES // output_size))
-    return min(width, floor_power_of_two(ACCUMULATOR_BUDGET // accumulator))
+    return min(COLUMNS_PER_THREAD, floor_power_of_two(ACCUMULATOR_BUDGET // accumulator))
 
 
 def column_width(layout: Layout, columns: Space, rows: Space, limit: int) -> int:
@@ -78,8 +86,14 @@ def _plan(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], folding: F
     owned = knobs.get("v", wanted_width(layout))
     width = column_width(layout, columns, rows, owned)
     vectors = columns.in_vectors(width)
+    # A short run of columns whose rows follow one another in memory is read as one piece, a run to a block.
+    run_bytes = columns.inner.size * columns.inner.strides[INPUT] * layout.itemsize
+    is_short_run = (
+        len(vectors.axes) > 1 and 0 < rows.inner.strides[INPUT] * layout.itemsize < 2 * run_bytes < tuning.LINE_BYTES
+    )
+    run = vectors.inner.size if is_short_run else 0
     # Where only narrow loads are aligned, a thread takes several vectors a row, if there are enough.
-    is_narrow = width * layout.itemsize < VECTOR_BYTES and vectors.size >= WARP * 2 * owned
+    is_narrow = width * layout.itemsize < VECTOR_BYTES and vectors.size >= WARP * 2 * owned and not run
     spread = knobs.get("k", max(1, min(owned, COLUMNS_PER_THREAD) // width) if is_narrow else 1)
     state_bytes = width * spread * layout.accumulator_bytes
     per_sm = tuning.blocks_per_sm(state_bytes)
@@ -90,8 +104,9 @@ def _plan(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], folding: F
 
     part_bytes = columns.size * layout.accumulator_bytes
     limit = layout.scratch_limit // part_bytes
-    line_lanes = max(8, tuning.LINE_BYTES // (width * spread * layout.itemsize))
-    shape = _block_shape(spec, knobs, ceil_div(vectors.size, spread), rows.size, loads, per_sm, limit, line_lanes)
+    row_bytes = spread * tuning.fetched_bytes(vectors, width, layout.itemsize)
+    work = Work(ceil_div(vectors.size, spread), rows.size, loads, row_bytes, run, limit)
+    shape = _block_shape(tuning.Machine.of(spec, per_sm, loads * row_bytes), work, knobs)
     leaves_parts = folding is not None or shape.splits > 1
     if leaves_parts and shape.splits > limit:
         raise DoesNotFit(f"variant: the parts of {columns.size} columns would pass the limit on scratch memory")
@@ -155,23 +170,13 @@ def _folded_columns(kept: Space, folding: Folding) -> Space:
     return kept.with_axes(Axis(axis.size, (axis.strides[INPUT], 0)) for axis in axes).merged()
 
 
-def _block_shape(
-    spec: DeviceSpec,
-    knobs: Mapping[str, int],
-    lanes: int,
-    rows: int,
-    loads: int,
-    per_sm: int,
-    limit: int,
-    line_lanes: int,
-) -> BlockShape:
-    """`lanes` is how many lanes one row needs, and `line_lanes` how many read one cache line."""
-    resident = tuning.resident_blocks(spec, per_sm)
+def _block_shape(machine: tuning.Machine, work: Work, knobs: Mapping[str, int]) -> BlockShape:
+    lanes, rows, loads = work.lanes, work.rows, work.loads
 
     def shape(across: int, down: int, penalty: float = 1.0) -> BlockShape:
         blocks, batches = ceil_div(lanes, across), ceil_div(max(rows, 1), down * loads)
-        splits = knobs.get("s") or tuning.best_splits(blocks, batches, resident, limit)
-        return BlockShape(across, down, blocks, splits, penalty * tuning.rounds(blocks, batches, splits, resident))
+        splits = knobs.get("s") or machine.best_splits(blocks, batches, work.most_splits)
+        return BlockShape(across, down, blocks, splits, penalty * machine.rounds(blocks, batches, splits))
 
     if "x" in knobs or "y" in knobs:
         across = knobs.get("x") or THREADS // knobs["y"]
@@ -180,17 +185,22 @@ def _block_shape(
             raise DoesNotFit(f"variant: a block of {across} × {down} has more than {THREADS} threads")
         return shape(across, down)
 
-    deepest = max(rows // (loads * BATCHES_PER_THREAD), min(resident * THREADS // lanes, rows // loads), 1)
+    deepest = max(rows // (loads * BATCHES_PER_THREAD), min(machine.resident * THREADS // lanes, rows // loads), 1)
     if rows <= MAX_EXACT_ROWS:
         deepest = 1
-    # A block that spans whole rows reads one contiguous piece of memory.
-    across = lanes if lanes <= 2 * WARP else min(lanes, max(WARP, THREADS // floor_power_of_two(deepest)))
-    if across > WARP and lanes < THREADS * 4:
-        across = ceil_div(lanes, ceil_div(lanes, across))  # equal blocks, not full ones and a sliver
-    options = [shape(across, min(deepest, THREADS // across))]
-    if options[0].splits > 1 and across > line_lanes:  # narrower blocks may spare the second launch
-        options.append(shape(line_lanes, min(deepest, THREADS // line_lanes), NARROW_BLOCK_PENALTY))
-    return min(options, key=lambda option: option.cost)
+    if work.run:
+        across = min(lanes, work.run * max(1, THREADS // (work.run * deepest)))
+    else:  # a block that spans whole rows reads one contiguous piece of memory
+        across = lanes if lanes <= 2 * WARP else min(lanes, max(WARP, THREADS // floor_power_of_two(deepest)))
+        if across > WARP and lanes < THREADS * 4:
+            across = ceil_div(lanes, ceil_div(lanes, across))  # equal blocks, not full ones and a sliver
+    wide = shape(across, min(deepest, THREADS // across))
+    if wide.splits == 1 < wide.down and machine.resident < wide.blocks <= 2 * machine.resident and across == WARP:
+        return shape(2 * across, wide.down // 2)  # one wave: a short second one can cost a quarter
+    # Blocks one cache line wide are more, and may fill the device without a second launch.
+    line_lanes = max(8, tuning.LINE_BYTES // work.row_bytes)
+    narrow = shape(line_lanes, min(deepest, THREADS // line_lanes), NARROW_BLOCK_PENALTY)
+    return narrow if line_lanes < across and narrow.splits == 1 and narrow.cost < wide.cost else wide
 
 
 def _finish(layout: Layout, spec: DeviceSpec, folding: Folding | None, splits: int) -> Launch:

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from math import cbrt
+from typing import NamedTuple
 
 from warpfold.architectures import DeviceSpec
 from warpfold.program import Field, Launch, make_launch
-from warpfold.reductions.layout import Layout
-from warpfold.space import ceil_div
+from warpfold.reductions.layout import INPUT, Layout
+from warpfold.space import Space, ceil_div, clamp
 
 VECTOR_BYTES = 16
 # With this much in flight for each thread, four blocks an SM saturate memory. More costs registers.
@@ -27,25 +28,40 @@ def blocks_per_sm(accumulator_bytes_per_thread: int) -> int:
     return BLOCKS_PER_SM if accumulator_bytes_per_thread <= 64 else 2 if accumulator_bytes_per_thread <= 224 else 1
 
 
-def resident_blocks(spec: DeviceSpec, per_sm: int) -> int:
-    return spec.sm_count * min(per_sm, spec.threads_per_sm // THREADS)
+class Machine(NamedTuple):
+    """A device as one kernel loads it."""
+
+    resident: int  # blocks
+    wave_rounds: float  # what one batch of every resident block reads, in rounds
+
+    @staticmethod
+    def of(spec: DeviceSpec, per_sm: int, bytes_in_flight: int) -> "Machine":
+        per_sm = min(per_sm, spec.threads_per_sm // THREADS)
+        return Machine(spec.sm_count * per_sm, per_sm * bytes_in_flight / (BLOCKS_PER_SM * BYTES_IN_FLIGHT))
+
+    def rounds(self, blocks: int, batches: int, splits: int) -> float:
+        """The modelled time of `blocks` blocks of `batches` batches, each split `splits` ways."""
+
+        def batch_time(share: float) -> float:
+            # A smooth maximum: half a round in flight reaches about 97% of the bandwidth, and a quarter about 80%.
+            return cbrt((share * self.wave_rounds) ** 3 + LONE_BATCH**3)
+
+        full_waves, rest = divmod(blocks * splits, self.resident)
+        waves = full_waves * batch_time(1) + (batch_time(rest / self.resident) if rest else 0)
+        return waves * (ceil_div(batches, splits) + BLOCK_OVERHEAD) + (SPLIT_OVERHEAD if splits > 1 else 0)
+
+    def best_splits(self, blocks: int, batches: int, limit: int) -> int:
+        """Enough splits to fill the device once, or to even out a last wave that would run nearly empty."""
+        options = sorted({1, self.resident // blocks, 2 * self.resident // blocks, 2, 4, 8} - {0})
+        allowed = [max(1, min(splits, batches, limit, MAX_SPLITS)) for splits in options]
+        costs = [self.rounds(blocks, batches, splits) for splits in allowed]
+        # The model is not good to 2%, and fewer splits mean less scratch.
+        return next(splits for splits, cost in zip(allowed, costs, strict=True) if cost <= 1.02 * min(costs))
 
 
-def rounds(blocks: int, batches: int, splits: int, resident: int) -> float:
-    """The modelled time of `blocks` blocks of `batches` batches, each split `splits` ways."""
-    full_waves, rest = divmod(blocks * splits, resident)
-    # A smooth maximum: half a wave reaches about 97% of the bandwidth, and a quarter about 80%.
-    waves = full_waves + (cbrt((rest / resident) ** 3 + LONE_BATCH**3) if rest else 0)
-    return waves * (ceil_div(batches, splits) + BLOCK_OVERHEAD) + (SPLIT_OVERHEAD if splits > 1 else 0)
-
-
-def best_splits(blocks: int, batches: int, resident: int, limit: int) -> int:
-    """Enough splits to fill the device once, or to even out a last wave that would run nearly empty."""
-    options = sorted({1, resident // blocks, 2 * resident // blocks, 2, 4, 8} - {0})
-    allowed = [max(1, min(splits, batches, limit, MAX_SPLITS)) for splits in options]
-    costs = [rounds(blocks, batches, splits, resident) for splits in allowed]
-    # The model is not good to 2%, and fewer splits mean less scratch.
-    return next(splits for splits, cost in zip(allowed, costs, strict=True) if cost <= 1.02 * min(costs))
+def fetched_bytes(vectors: Space, width: int, itemsize: int) -> int:
+    """What one load of the inner axis costs in traffic: the gap to its neighbour comes too, up to a sector."""
+    return clamp(vectors.inner.strides[INPUT] * itemsize, width * itemsize, SECTOR_BYTES)
 
 
 def reduction_launch(

@@ -2,14 +2,17 @@
 #pragma once
 #include "core/arithmetic.cuh"
 
+// Elements of one or two bytes are swapped within their aligned word, whose other bytes stay as they are.
 template <class A, class Update> INLINE void update_atomically(A* cell, Update update) {
     using Bits = Unsigned<sizeof(A)>;
-    Bits* word = reinterpret_cast<Bits*>(cell);
-    Bits seen = *const_cast<volatile Bits*>(word);
+    using Word = If<sizeof(A) == 8, u64, u32>;
+    const u32 byte = sizeof(A) < 4 ? reinterpret_cast<u64>(cell) % 4 : 0;
+    Word* word = reinterpret_cast<Word*>(reinterpret_cast<u8*>(cell) - byte);
+    Word seen = *const_cast<volatile Word*>(word);
     while (true) {
-        const Bits wanted = bit_cast<Bits>(A(update(bit_cast<A>(seen))));
-        if (wanted == seen) return;
-        const Bits found = atomicCAS(word, seen, wanted);
+        const Bits old = seen >> 8 * byte, changes = old ^ bit_cast<Bits>(A(update(bit_cast<A>(old))));
+        if (!changes) return;
+        const Word found = atomicCAS(word, seen, seen ^ Word(changes) << 8 * byte);
         if (found == seen) return;
         seen = found;
     }

@@ -3,13 +3,18 @@
 #include "index/runs.cuh"
 #include "index/store.cuh"
 
+// For ops that do not round, which lose nothing by skipping the store.
+INLINE void update_in_place(T* cell, Accumulator amount) {
+    if (is_same<T, Accumulator> && !is_float<T>) Operator::apply_atomically(reinterpret_cast<Accumulator*>(cell), amount);
+    else update_atomically(cell, [=](T old) { return updated(old, amount); });
+}
+
 INDEXING_KERNEL {
     const Indexer indexer = INDEXER;
     if (IN_PLACE && indexer.faults.seen_before_launch()) return;
     const auto send = [&](Index cell, Accumulator amount) {
-        // Integers lose nothing on the way, so they can skip the store.
-        Accumulator* to = IN_PLACE ? reinterpret_cast<Accumulator*>(table) + p.cells(cell)[TABLE] : Store(scratch, p).claim(cell, p.hash_bits);
-        Operator::apply_atomically(to, amount);
+        if (IN_PLACE) update_in_place(table + p.cells(cell)[TABLE], amount);
+        else Operator::apply_atomically(Store(scratch, p).claim(cell, p.hash_bits), amount);
     };
 
     const u32 cache_size = 1u << p.cache_bits;
