@@ -23,7 +23,7 @@ Runs = Annotated[
 
 
 def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, show_default=False)
+    return typer.Option(metavar=f"<{metavar}>", help=text, show_default=False)
 
 
 @dataclass(frozen=True)
