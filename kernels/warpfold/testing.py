@@ -8,7 +8,7 @@ import numpy as np
 
 from warpfold.backends.base import runner
 from warpfold.backends.host import EMULATOR
-from warpfold.dtypes import BOOL, FLOAT64, DType, checked_dtype, converted, is_float
+from warpfold.dtypes import BOOL, FLOAT64, DType, checked_dtype, is_float
 from warpfold.program import Program
 from warpfold.reductions.instruction import Instruction, for_dtype
 from warpfold.reductions.layout import Layout
@@ -48,8 +48,7 @@ def check_instruction(
         laws = _LAWS if null_input is not None else _LAWS[:-1]
         for rows in _sample_rows(rng, dtype, with_empty=instruction.defined_when_empty):
             with np.errstate(all="ignore"):
-                wanted = converted(instruction.reference(rows), operation.output_dtypes[0])
-            assert wanted.shape == (len(rows),), f"{instruction.name}: the reference must give one result a row"
+                wanted = instruction.reference_result(rows)
             for law, got in zip(laws, _reduce_every_way(operation, rows, null_input or 0), strict=False):
                 wrong = np.flatnonzero(~_agree(got, wanted, operation, tolerance))
                 if len(wrong):

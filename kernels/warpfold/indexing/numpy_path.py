@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from math import prod
+from typing import Any
 
 import numpy as np
 
-from warpfold.dtypes import FLOAT64, converted
+from warpfold.dtypes import FLOAT64, converted, unsigned
 from warpfold.indexing.problem import Problem
 from warpfold.ops import ReductionOp
 from warpfold.reductions.blocks import BLOCK_ELEMENTS, Box, block_shape, boxes, restrided
@@ -34,7 +35,8 @@ def compute(problem: Problem, table: np.ndarray, indices: Sequence[np.ndarray], 
         check_indices(problem, indices)
     if problem.values.size == 0:
         return
-    if problem.request.function == "index_select" and problem.raises and table.flags.c_contiguous:
+    selects = problem.request.function == "index_select" and table.flags.c_contiguous
+    if selects and (problem.raises or is_in_range(indices[0], problem.bounds[0])):
         np.take(table, indices[0], problem.slot_axes[0], values, mode="wrap")  # "raise" would copy the result
         return
     arranged = Arranged(problem, table, indices, values)
@@ -45,6 +47,18 @@ def compute(problem: Problem, table: np.ndarray, indices: Sequence[np.ndarray], 
             arranged.overwrite()
         elif table.size:
             arranged.accumulate(problem.op)
+
+
+def _distinct(cells: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
+    """`np.unique` with the inverse. Sorting cells with their places packed in is several times quicker than argsort."""
+    bits = len(cells).bit_length()
+    if bound.bit_length() + bits > 63:
+        return np.unique(cells, return_inverse=True)
+    packed = np.sort(cells << bits | np.arange(len(cells)))
+    is_first = np.diff(packed >> bits, prepend=-1) != 0
+    inverse = np.empty_like(cells)
+    inverse[packed & (1 << bits) - 1] = is_first.cumsum() - 1
+    return packed[is_first] >> bits, inverse
 
 
 class Arranged:
@@ -80,15 +94,16 @@ class Arranged:
         shape = self.indices[0].shape
         budget = max(1, BLOCK_ELEMENTS // prod(self.row_shape))
         for box in boxes(shape, block_shape(shape, reversed(range(len(shape))), budget), range(len(shape))):
-            cells, kept = 0, None
-            for axis, size in enumerate(self.batch_shape):
-                along = np.arange(size)[box[axis]].reshape(-1, *(1,) * (len(shape) - axis - 1))
-                cells = cells * size + along
+            cells: Any = None
+            for axis, size in enumerate(self.batch_shape[1:], start=1):
+                along = np.arange(*box[axis].indices(size)).reshape(-1, *(1,) * (len(shape) - axis - 1))
+                cells = along if cells is None else cells * size + along
+            kept = None
             for index, bound in zip(self.indices, self.problem.bounds, strict=True):
                 slots, found = self._resolve(index[box], bound)
-                cells = np.add(cells * bound, slots, order="C")
+                cells = slots if cells is None else cells * bound + slots
                 kept = found if kept is None else kept if found is None else kept & found
-            yield box, np.asarray(cells), kept
+            yield box, np.ascontiguousarray(cells), kept
 
     def _resolve(self, index: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray | None]:
         mode = self.problem.request.mode
@@ -138,21 +153,23 @@ class Arranged:
 
     def accumulate(self, op: ReductionOp) -> None:
         dtype, width = self.problem.accumulator_dtype, prod(self.row_shape)
-        cell_count = prod(self.batch_shape) * self.slot_count
-        named = None
-        if cell_count > MAX_CELLS_PER_INDEX * self.indices[0].size or (width > 1 and cell_count > self.indices[0].size):
-            named = np.unique(np.concatenate([cells for cells, _ in self._updates()]))
-        count = cell_count if named is None else len(named)
+        count, index_count = prod(self.batch_shape) * self.slot_count, self.indices[0].size
+        named = entries = None
+        if count > index_count * (MAX_CELLS_PER_INDEX if width == 1 else 1):
+            named, entries = _distinct(np.concatenate([cells for cells, _ in self._updates()]), count)
+            count = len(named)
         start = -0.0 if dtype == FLOAT64 and op is ReductionOp.SUM else op.identity(self.table.dtype)
-        totals, touched = np.full(count * width, start, dtype), np.zeros(count, bool)
+        totals, done = np.full((count, *self.row_shape), start, dtype), 0
         for cells, rows in self._updates():
-            entries = cells if named is None else named.searchsorted(cells)
-            touched[entries] = True
-            places = entries if width == 1 else (entries[:, None] * width + np.arange(width)).ravel()
+            places, done = cells if entries is None else entries[done : done + len(cells)], done + len(cells)
+            places = places if width == 1 else (places[:, None] * width + np.arange(width)).ravel()
             amounts = rows if dtype == FLOAT64 else converted(rows, self.table.dtype)
-            op.ufunc.at(totals, places, amounts.astype(dtype, copy=False).ravel())  # quick only in one dimension
-        entries, step = np.flatnonzero(touched), max(1, BLOCK_ELEMENTS // width)
-        for first in range(0, len(entries), step):
-            chosen = entries[first : first + step]
+            op.ufunc.at(totals.reshape(-1), places, amounts.astype(dtype, copy=False).ravel())  # quick only if flat
+
+        # As in the kernels, a total that is still the identity leaves its cell's bits alone.
+        bits, step = unsigned(dtype.itemsize), max(1, BLOCK_ELEMENTS // width)
+        for first in range(0, count, step):
+            changed = totals[first : first + step].view(bits) != np.array(start, dtype).view(bits)
+            chosen = first + np.flatnonzero(changed.reshape(-1, width).any(axis=1) if width > 1 else changed)
             cells = chosen if named is None else named[chosen]
-            self._set(cells, op.ufunc(self._get(cells).astype(dtype), totals.reshape(count, *self.row_shape)[chosen]))
+            self._set(cells, op.ufunc(self._get(cells).astype(dtype), totals[chosen]))

@@ -11,8 +11,8 @@ from numpy.lib.stride_tricks import as_strided
 
 from warpfold.dtypes import DType, unsigned
 
-# A block and two temporaries of its size stay in a core's L2, and Python's overhead is a few percent.
-BLOCK_ELEMENTS = 1 << 17
+# Small enough that a block's temporaries stay in cache, and large enough to outweigh Python's overhead.
+BLOCK_ELEMENTS = 1 << 18
 # NumPy adds along an outer axis one row at a time, so rows are summed this many at a time, in levels.
 CHAIN = 16
 # Below this length, NumPy's cost of starting a loop outweighs the loop.

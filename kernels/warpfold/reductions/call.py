@@ -167,5 +167,5 @@ def _compute_with_numpy(problem: Problem, x: np.ndarray, results: Any) -> None:
                 if instruction.blockwise:
                     values = instruction.blockwise(tile)
                 else:
-                    values = instruction.reference(tile.rows(tile.values))
+                    values = instruction.reference_result(tile.rows(tile.values))
                 output[box] = converted(values, output.dtype).reshape(tile.result_shape)

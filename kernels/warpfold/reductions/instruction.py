@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from warpfold.dtypes import DTYPES, DType, checked_dtype, widened
+from warpfold.dtypes import DTYPES, DType, checked_dtype, converted, is_float, widened
 from warpfold.reductions.blocks import Tile
 
 Value = TypeVar("Value")
@@ -73,6 +73,14 @@ class Instruction:
         values = size * for_dtype(self.accumulator_size, dtype)
         alignment = max(size, index_bytes) if self.needs_coordinates else size
         return -(-values // alignment) * alignment + alignment * self.needs_coordinates
+
+    def reference_result(self, rows: np.ndarray) -> np.ndarray:
+        """What `reference` gives, in the output's dtype. It gets halves as float32, as the struct accumulates them."""
+        values = rows.astype(widened(rows.dtype), copy=False) if is_float(rows.dtype) else rows
+        results = converted(self.reference(values), self.output_type(rows.dtype))
+        if results.shape != (len(rows),):
+            raise ValueError(f"{self.name}'s reference gave shape {results.shape}, not ({len(rows)},)")
+        return results
 
     def located_source(self, dtype: DType) -> str:
         """The source, marked so that a compile error names the line of the Python file in which it stands."""

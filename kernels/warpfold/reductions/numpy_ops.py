@@ -4,16 +4,25 @@ Each first tries the quick way, in the input's own precision. Where a result sho
 the tile is done again, scaled by a power of two.
 """
 
-import operator
 from collections.abc import Callable
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from warpfold.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT8, UINT64, DType, is_float, real, unsigned, widened
 from warpfold.ops import ReductionOp
-from warpfold.reductions.blocks import Box, Tile, Transform, fold_block, fold_level, fuse_pairwise, memory_order
+from warpfold.reductions.blocks import (
+    SHORT_RUN,
+    Box,
+    Tile,
+    Transform,
+    fold_block,
+    fold_level,
+    fuse_pairwise,
+    memory_order,
+)
 from warpfold.space import row_major_strides
 
 DOT_LENGTH = 512  # BLAS spreads a dot product over many accumulators, so this is a short chain of roundings
@@ -58,16 +67,17 @@ def float_product(tile: Tile, accumulator: DType) -> Any:
     """Fractions and exponents are kept apart, as in the kernel, from the first level at which that is needed."""
 
     def of_block(block: np.ndarray) -> tuple[Any, Any]:
-        fractions, exponent = block.astype(accumulator, copy=False), np.zeros((), INT64)
+        fractions, exponent, working = block, np.zeros((), INT64), accumulator
         for axis in reversed(memory_order(block)):
             while axis in tile.axes and fractions.shape[axis] > 1:
                 try:
                     with np.errstate(over="raise", under="raise"):
-                        fractions = fold_level(np.multiply, fractions, axis)
+                        fractions = fold_level(np.multiply, fractions.astype(working, copy=False), axis)
+                    working = FLOAT64
                 except FloatingPointError:
-                    fractions, exponents = np.frexp(fractions)
+                    fractions, exponents = np.frexp(fractions.astype(working, copy=False))
                     exponent = exponent + fold_block(np.add, exponents, tile.axes, None)
-        return fractions, exponent
+        return fractions.astype(working, copy=False) if fractions is block else fractions, exponent
 
     def fuse(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any]:
         (a_fraction, a_exponent), (b_fraction, b_exponent) = np.frexp(a[0]), np.frexp(b[0])
@@ -111,24 +121,30 @@ def count_nonzero(tile: Tile) -> Any:
 
 
 def arg_extreme(tile: Tile, op: ReductionOp) -> Any:
-    extents = [tile.values.shape[axis] for axis in tile.axes]
-    steps = row_major_strides(extents)
+    steps = row_major_strides([tile.values.shape[axis] for axis in tile.axes])
     search = np.ndarray.argmax if op is ReductionOp.MAX else np.ndarray.argmin
 
     def of_block(box: Box, block: np.ndarray) -> tuple[Any, Any]:
-        rows = tile.rows(block.astype(FLOAT32) if is_float(tile.dtype) and block.itemsize == 2 else block)
-        found = search(rows, axis=1)
-        if rows.shape[1] == tile.count:
-            return None, found
-        starts, sizes = [box[axis].start for axis in tile.axes], [block.shape[axis] for axis in tile.axes]
-        if sizes[1:] == extents[1:]:  # the block is one stretch of the row
-            places = found + sum(map(operator.mul, starts, steps))
-        else:
-            places = sum(
-                (at + start) * step
-                for at, start, step in zip(np.unravel_index(found, sizes), starts, steps, strict=True)
-            )
-        return rows[np.arange(len(rows)), found], places
+        """The extremes and their positions, flat."""
+        block = block.astype(FLOAT32) if is_float(tile.dtype) and block.itemsize == 2 else block
+        first = sum(box[axis].start * step for axis, step in zip(tile.axes, steps, strict=True))
+        inner, longest = memory_order(block)[0], max(tile.axes, key=block.shape.__getitem__, default=-1)
+        is_one_axis = longest >= 0 and block.size == block.shape[longest] * prod(tile.result_shape)
+        if is_one_axis and (inner == longest or block.shape[inner] < SHORT_RUN):
+            rows = tile.rows(block)
+            found = search(rows, axis=1)
+            return rows[np.arange(len(rows)), found], first + found * steps[tile.axes.index(longest)]
+        # NumPy would transpose a wide block. Instead, take the match that is furthest from the block's end.
+        peaks = fold_block(op.ufunc, block, tile.axes, None)
+        matches = (block == peaks) | (block != block) if is_float(tile.dtype) else block == peaks
+        last = sum((block.shape[axis] - 1) * step for axis, step in zip(tile.axes, steps, strict=True))
+        to_end: Any = last
+        for axis, step in zip(tile.axes, steps, strict=True):
+            to_end = to_end - step * np.arange(block.shape[axis]).reshape(-1, *(1,) * (block.ndim - axis - 1))
+        furthest = fold_block(
+            np.maximum, matches * np.asarray(to_end).astype(np.min_scalar_type(last)), tile.axes, None
+        )
+        return peaks.ravel(), first + last - furthest.ravel().astype(INT64)
 
     def fuse(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any]:
         if len(a[0]) == 1:  # a quarter of the calls below, whose overhead would show on one long row
