@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 import typer
 
@@ -31,6 +31,21 @@ app = typer.Typer(
 )
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"warpfold {version('warpfold')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _common_flags(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
 def register(name: str, command: Callable[..., None]) -> None:
     @functools.wraps(command)
     def reporting_errors(**flags: Any) -> None:
@@ -39,7 +54,8 @@ def register(name: str, command: Callable[..., None]) -> None:
         except BrokenPipeError:
             raise  # typer ends quietly, as a pipe into `head` expects
         except (UsageError, OSError) as error:
-            typer.echo("\n".join([f"Error: {error}", *getattr(error, "__notes__", [])]), err=True)
+            message = f"{error.filename}: {error.strerror}" if isinstance(error, OSError) and error.filename else error
+            typer.echo("\n".join([f"Error: {message}", *getattr(error, "__notes__", [])]), err=True)
             raise typer.Exit(2) from None
 
     app.command(name)(reporting_errors)

@@ -17,4 +17,6 @@ def unknown(what: str, name: str, known: Iterable[str]) -> UsageError:
     names = list(known)
     nearest = get_close_matches(name.lower(), names, n=1, cutoff=0.5)
     advice = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(names)}"
+    if "," in name:
+        advice = "to give several, repeat the flag, or write a list in a file"
     return UsageError(f"unknown {what} {name!r}; {advice}")

@@ -67,9 +67,10 @@ def test_a_last_line_cut_short_loses_no_whole_row(cut, rows_left):
     assert read_run(path)[1] == [ROW] * (rows_left + 1)
 
 
-def test_damage_elsewhere_is_reported_with_its_line():
+@pytest.mark.parametrize(("whole", "damaged"), [('"impl":', ""), ("4x8", "4x"), ('"1"', '"one"'), ('"ok"', '"fine"')])
+def test_damage_elsewhere_is_reported_with_its_line(whole, damaged):
     path = written(ROW, ROW)
-    path.write_text(path.read_text().replace('"impl":', "", 1))
+    path.write_text(path.read_text().replace(whole, damaged, 1))
     with pytest.raises(UsageError, match="line 2"):
         load(path)
 
@@ -92,6 +93,17 @@ def test_a_run_is_a_file_a_folder_or_the_latest():
     assert resolve_runs("results") == [earlier, later]
     with pytest.raises(UsageError, match="no such run"):
         resolve_runs("absent.jsonl")
+
+
+def test_other_programs_files_in_a_folder_are_passed_over_but_a_damaged_run_is_not():
+    path = written(ROW)
+    Path("results/train.jsonl").write_text('{"loss": 0.5}\n')
+    Path("results/._copied-from-a-mac.jsonl").write_bytes(b"\0\5\26\7")
+    Path("results/folder.jsonl").mkdir()
+    assert resolve_runs() == resolve_runs("results") == [path]
+    path.write_bytes(path.read_bytes()[:50])
+    with pytest.raises(UsageError, match="no whole run header"):
+        load()
 
 
 def test_the_frames_names_are_those_of_the_cases():

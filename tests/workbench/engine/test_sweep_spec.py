@@ -75,6 +75,9 @@ def test_reduce_to_finds_axes_from_its_target_and_back():
         ({"impl": "absent.py:f"}, "no such file"),
         ({"op": "sum+gather"}, "gather cannot be fused"),
         ({"shape": "1,000,000"}, "thousands separators"),
+        ({"shape": "1,500x2,500"}, "thousands separators"),
+        ({"dtype": "f16,f32"}, "repeat the flag"),
+        ({"values": "weights.pt"}, "save one array with numpy.save"),
         ({"shape": "3x-1"}, "not an extent"),
         ({"shape": "64..8"}, "does not go upwards"),
         ({"shape": "3x4", "axes": 2}, "axis 2 is out of range"),
@@ -92,6 +95,24 @@ def test_reduce_to_finds_axes_from_its_target_and_back():
 def test_mistakes_are_named(keys, message):
     with pytest.raises(UsageError, match=message):
         make_sweep(**keys)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "said"),
+    [
+        ("--version", 0, "warpfold 0."),
+        ("sweep --dry-run --shape 'torch.Size([3, 4])' --axis -1", 0, "3x4 axes 1\n1 case. "),
+        ("sweep x.npy", 2, "write --values FILE.npy"),
+        ("sweep mine.py:f", 2, "write --impl FILE.py:FUNCTION"),
+        ("sweep --shape 4096 1024", 2, "A flag takes one value"),
+        ("sweep --out rows.csv", 2, "--out rows.csv names a file"),
+        ("report --out report.pdf", 2, "--out report.pdf names a file"),
+    ],
+)
+def test_first_guesses_at_the_command_line_work_or_are_put_right(arguments, status, said):
+    result = CliRunner().invoke(app, arguments)
+    assert result.exit_code == status and said in result.output
+    assert not list(Path().iterdir())
 
 
 def test_impossible_combinations_are_counted_and_the_rest_kept():
@@ -197,7 +218,7 @@ def test_a_cases_row_and_command_give_it_back():
         assert Case.from_row(case.to_row()) == case
         assert make_sweep(case).cases == (case,)
         listed = CliRunner().invoke(app, [*shlex.split(case.command())[1:], "--dry-run"]).output.splitlines()
-        assert len(listed) == 3
+        assert len(listed) == 4
         assert listed[1].endswith(case.label)
 
 

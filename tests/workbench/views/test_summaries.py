@@ -125,6 +125,8 @@ def test_aspect_scans_hold_the_item_count_fixed():
         ({"axes": ["all"]}, 0),
         ({"status": ["failed"]}, 2),
         ({"impl": ["peers"]}, 6),
+        ({"impl": ["interfaces"]}, 3),
+        ({"impl": ["default"]}, 9),
         ({"only": ["max float16"]}, 3),
         ({"op": ["prod"], "shape": ["4"], "only": ["x"]}, 0),
     ],
@@ -136,6 +138,7 @@ def test_filters_take_the_spellings_of_sweep(filters, count):
 def test_a_users_file_is_matched_without_its_folder_or_its_presence():
     rows = summary([row(case(), "gone/mine.py:f", 200), row(case(), "gone/not_mine.py:f", 200)]).rows
     assert list(select(rows, {"impl": ["mine.py:f"]})["impl"]) == ["gone/mine.py:f"]
+    assert len(select(rows, {"impl": ["f"]})) == 2
 
 
 def test_search_joins_words_and_filters():

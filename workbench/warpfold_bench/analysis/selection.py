@@ -7,9 +7,11 @@ import pandas as pd
 
 from warpfold_bench.errors import UsageError
 from warpfold_bench.spec import spellings
-from warpfold_bench.spec.case import Case
+from warpfold_bench.spec.case import Case, has_words
 from warpfold_bench.spec.dtypes import DTYPE_ALIASES, DTYPES
+from warpfold_bench.spec.impls import EMULATOR_IMPL, IMPL_GROUPS, IMPLS, VARIANT_PREFIX
 from warpfold_bench.spec.keys import tidy
+from warpfold_bench.spec.ops import OPS
 from warpfold_bench.store import FAILURES, STATUSES
 
 Filters = Mapping[str, Sequence[str]]
@@ -41,11 +43,24 @@ def search(frame: pd.DataFrame, query: str) -> pd.DataFrame:
 
 
 def _named(frame: pd.DataFrame, key: str, value: str) -> "pd.Series[bool]":
-    if key == "impl" and value == "peers":
-        return frame["role"] == "peer"
-    if ":" in value:  # a user's file, which need not exist any more, perhaps without its folders
-        return (frame[key] == value) | frame[key].str.endswith(f"/{value}")
-    return frame[key].isin(tidy({key: value}, (key,), "", Path())[key])
+    # A user's file need not exist any more, and may be named without its folders, or by its function alone.
+    theirs = (frame[key] == value) | frame[key].str.endswith((f"/{value}", f":{value}"))
+    if ":" in value or (theirs.any() and value not in (*OPS, *IMPLS)):
+        return theirs
+    (name,) = tidy({key: value}, (key,), "", Path())[key]
+    if key == "impl" and name in IMPL_GROUPS:
+        return _in_group(frame, name)
+    return frame[key].isin([name])
+
+
+def _in_group(frame: pd.DataFrame, group: str) -> "pd.Series[bool]":
+    is_variant = frame["impl"].str.startswith(VARIANT_PREFIX)
+    return {
+        "default": frame["impl"].isin(["warpfold", "cupy", "numpy", "torch"]),
+        "peers": frame["role"] == "peer",
+        "interfaces": (frame["role"] == "ours") & ~is_variant & (frame["impl"] != EMULATOR_IMPL),
+        "variants": is_variant,
+    }[group]
 
 
 def _status(frame: pd.DataFrame, key: str, value: str) -> "pd.Series[bool]":
@@ -77,8 +92,7 @@ def _axes(frame: pd.DataFrame, key: str, value: str) -> "pd.Series[bool]":
 
 
 def _words(frame: pd.DataFrame, key: str, value: str) -> "pd.Series[bool]":
-    words = set(value.lower().split())
-    return (frame["name"] + " " + frame["label"]).map(lambda text: words <= set(text.lower().split())).astype(bool)
+    return (frame["name"] + " " + frame["label"]).map(lambda text: has_words(text, value)).astype(bool)
 
 
 def _cases_where(frame: pd.DataFrame, fits: Callable[[Case], bool]) -> "pd.Series[bool]":

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from warpfold_bench.commands.options import CaseFlags, flag_groups
-from warpfold_bench.commands.viewing import named_cases
+from warpfold_bench.commands.viewing import named_sweep
 
 _MOST_CASES = 32
 
@@ -29,7 +29,7 @@ def explain(
     from warpfold_bench.views.kernels import explanation
     from warpfold_bench.views.terminal import make_console, print_blocks
 
-    plans = {case: plan_case(case, device, variant) for case in named_cases(cases, _MOST_CASES)}
+    plans = {case: plan_case(case, device, variant) for case in named_sweep(cases, _MOST_CASES).cases}
     if not source:
         print_blocks(make_console(), (explanation(case, planned) for case, planned in plans.items()))
     elif sources := dict.fromkeys(filter(None, (planned.plan.source for planned in plans.values()))):

@@ -9,12 +9,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from warpfold_bench.spec.case import DRAWS, MODES, VALUES, VIEWS, Case
+from warpfold_bench.errors import UsageError
+from warpfold_bench.spec.case import DRAWS, MODES, VALUES, VIEWS
 
 if TYPE_CHECKING:
     from warpfold_bench.spec.sweep import Sweep
 
 Texts = list[str] | None
+AXES_FLAGS = ("--axes", "--axis")
+
+_FILE_SUFFIXES = (".jsonl", ".json", ".csv", ".parquet", ".md", ".txt", ".pdf", ".png", ".svg", ".html")
 
 Runs = Annotated[
     list[Path] | None,
@@ -22,8 +26,8 @@ Runs = Annotated[
 ]
 
 
-def _option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=f"<{metavar}>", help=text, show_default=False)
+def _option(metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=f"<{metavar}>", help=text, show_default=False)
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class CaseFlags:
     op: Annotated[Texts, _option("OP", "sum, mean+var, FILE.py:INSTRUCTION, … Repeat any flag to sweep it.")] = None
     dtype: Annotated[Texts, _option("DTYPE", "float32, bf16, half, …")] = None
     shape: Annotated[Texts, _option("SHAPE", "4096x1024; ranges: 4096x64..1024, 100..500+100; aspect:2^24.")] = None
-    axes: Annotated[Texts, _option("AXES", "One axis set: 0,2 or -1; all; none; each; subsets.")] = None
+    axes: Annotated[Texts, _option("AXES", "One set: 0,2 or -1; all; none; each; subsets.", *AXES_FLAGS)] = None
     target: Annotated[Texts, _option("SHAPE", "The result's shape, for reduce_to.")] = None
     view: Annotated[Texts, _option("VIEW", ", ".join(VIEWS))] = None
     values: Annotated[Texts, _option("DRAW", ", ".join([*VALUES, "FILE.npy"]))] = None
@@ -52,16 +56,11 @@ class CaseFlags:
     max_bytes: Annotated[str | None, _option("SIZE", "Shrink larger cases to about this size: 64KB, 1GiB.")] = None
     seed: Annotated[int | None, _option("N", "Seeds the values, and the random cases.")] = None
 
-    def sweep(self, **settings: Any) -> "Sweep":
-        """The sweep that these flags name; `settings` are further keys of a sweep file, such as `impl`."""
+    def sweep(self) -> "Sweep":
         from warpfold_bench.spec.sweep import make_sweep
 
         keys = asdict(self)
-        return make_sweep(keys.pop("preset"), **keys, **settings)
-
-    def cases(self) -> tuple[Case, ...]:
-        """At least one. With no flag at all, those of the preset `quick`."""
-        return self.sweep().cases
+        return make_sweep(keys.pop("preset"), **keys)
 
 
 @dataclass(frozen=True)
@@ -74,6 +73,12 @@ class MeasureFlags:
     precision: Annotated[str | None, _option("SHARE", "Sample until the median is this certain (1%).")] = None
     max_time: Annotated[float | None, _option("SECONDS", "Or for this long an implementation (0.5).")] = None
     timeout: Annotated[float | None, _option("SECONDS", "A step that takes longer has hung (120).")] = None
+
+
+def require_folder(out: Path, advice: str) -> None:
+    """A file's name given for a folder would silently become a folder of that name."""
+    if not out.is_dir() and (out.exists() or out.suffix.lower() in _FILE_SUFFIXES):
+        raise UsageError(f"--out {out} names a file; {advice}")
 
 
 def flag_groups(command: Callable[..., None]) -> Callable[..., None]:

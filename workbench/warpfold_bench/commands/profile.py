@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from warpfold_bench.commands.options import CaseFlags, Texts, flag_groups
-from warpfold_bench.commands.viewing import named_cases
+from warpfold_bench.commands.viewing import named_sweep
 from warpfold_bench.errors import UsageError
 from warpfold_bench.spec.impls import IMPL_GROUPS
 
@@ -25,8 +25,9 @@ def profile(
     from warpfold_bench.views.profile import print_profile
     from warpfold_bench.views.terminal import make_console
 
-    (case,) = named_cases(cases, 1)
-    sweep = make_sweep(case, impl=impl or "warpfold", device=device, seed=cases.sweep().settings.seed)
+    named = named_sweep(cases, 1)
+    (case,) = named.cases
+    sweep = make_sweep(case, impl=impl or "warpfold", device=device, seed=named.settings.seed)
     if groups := [name for name in sweep.impls if name in IMPL_GROUPS]:
         raise UsageError(f"{groups[0]} is a group; name each implementation with an --impl of its own")
     console, succeeded = make_console(), True

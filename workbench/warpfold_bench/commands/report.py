@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from warpfold_bench.commands.options import Runs, flag_groups
+from warpfold_bench.commands.options import Runs, flag_groups, require_folder
 from warpfold_bench.commands.viewing import RowFilters
 from warpfold_bench.store import DEFAULT_DIRECTORY
 
@@ -19,8 +19,10 @@ def report(
     filters: RowFilters,
 ) -> None:
     """Write an HTML report, its figures and a Markdown summary."""
-    from warpfold_bench.views.report.document import write_report
+    from warpfold_bench.views.report.document import is_page, write_report
 
+    if out and not is_page(out):
+        require_folder(out, "give a folder, or a page that ends in .html")
     summaries = filters.summaries(runs)
     paths = [path for summary in summaries for path in summary.results.paths]
     name = paths[-1].stem + (f"-and-{len(paths) - 1}-more" if len(paths) > 1 else "")

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from warpfold_bench.commands.options import CaseFlags, MeasureFlags, flag_groups
+from warpfold_bench.commands.options import CaseFlags, MeasureFlags, flag_groups, require_folder
 from warpfold_bench.spec.impls import IMPL_GROUPS, IMPLS
+from warpfold_bench.store import DEFAULT_DIRECTORY
 
 if TYPE_CHECKING:
     from warpfold_bench.store import Row
@@ -17,7 +18,7 @@ _INTERRUPTED = 130
 
 @dataclass(frozen=True)
 class RunFlags:
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Runs land in DIR/<device SKU>/.")] = Path("results")
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Runs land in DIR/<device SKU>/.")] = DEFAULT_DIRECTORY
     resume: Annotated[
         Path | None, typer.Option(metavar="RUN", help="Do what this run, or a folder's latest, still lacks.")
     ] = None
@@ -50,10 +51,11 @@ def run_from_flags(cases: CaseFlags, measure: MeasureFlags, run: RunFlags, impl:
     from warpfold_bench.spec.sweep import make_sweep
     from warpfold_bench.store import read_run
 
+    require_folder(run.out, "give a folder, and use `warpfold export` for a file of the rows")
     keys, resume = asdict(cases) | asdict(measure), run_to_resume(run.resume)
     planned = make_sweep(source_or_resumed(keys.pop("preset"), resume), **keys, impl=impl)
     if run.dry_run:
-        from warpfold_bench.spec.listing import list_cases
+        from warpfold_bench.views.dry_run import list_cases
 
         for line in list_cases(planned):
             typer.echo(line)

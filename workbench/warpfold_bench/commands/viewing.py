@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from warpfold_bench.commands.options import CaseFlags, Texts
+from warpfold_bench.commands.options import AXES_FLAGS, CaseFlags, Texts
 from warpfold_bench.errors import UsageError
-from warpfold_bench.spec.case import Case
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from warpfold_bench.analysis.summary import Summary
+    from warpfold_bench.spec.sweep import Sweep
 
 
 @dataclass(frozen=True)
@@ -25,15 +25,13 @@ class RowFilters:
     op: Annotated[Texts, typer.Option(metavar="NAME", help="Keep only these rows; repeat to keep several.")] = None
     dtype: Annotated[Texts, typer.Option(metavar="NAME", help="float32, bf16, half, …")] = None
     shape: Annotated[Texts, typer.Option(metavar="SIZES", help="4096x1024, or a range such as 4096x64..1024.")] = None
-    axes: Annotated[Texts, typer.Option(metavar="SET", help="One axis set: 0,2 or -1; all; none; each.")] = None
+    axes: Annotated[Texts, typer.Option(*AXES_FLAGS, metavar="SET", help="One set: 0,2 or -1; all; each.")] = None
     view: Annotated[Texts, typer.Option(metavar="NAME", help="contiguous, transposed, …")] = None
     impl: Annotated[Texts, typer.Option(metavar="NAME", help="warpfold, cupy, peers, FILE.py:FUNCTION, …")] = None
     status: Annotated[
         Texts, typer.Option(metavar="NAME", help="ok, wrong, crashed, …; or failed, for any failure.")
     ] = None
-    only: Annotated[Texts, typer.Option(metavar="WORDS", help="Cases whose name and label have all these words.")] = (
-        None
-    )
+    only: Annotated[Texts, typer.Option(metavar="WORDS", help="Cases with all these words.")] = None
 
     def select(self, frame: "pd.DataFrame") -> "pd.DataFrame":
         from warpfold_bench.analysis.selection import select
@@ -57,14 +55,15 @@ def write_output(out: Path, content: bytes, runs: Iterable[Path]) -> None:
     out.write_bytes(content)
 
 
-def named_cases(flags: CaseFlags, most: int) -> tuple[Case, ...]:
+def named_sweep(flags: CaseFlags, most: int) -> "Sweep":
     """For the commands that look at cases one by one, and so have no default preset."""
     if flags == CaseFlags():
         raise UsageError("name a case as to `sweep`, such as: --op sum --shape 16384x4096 --axes 0")
-    cases = flags.cases()
+    sweep = flags.sweep()
+    cases = sweep.cases
     if len(cases) > most:
         raise UsageError(
             f"these flags name {len(cases):,} cases, and this command takes at most {most}; "
             f"narrow them, as with --only {shlex.quote(cases[0].label)}"
         )
-    return cases
+    return sweep

@@ -64,7 +64,7 @@ def plan_case(case: Case, device: str | None, variant: str | None = None) -> Pla
     note = ""
     if device is None and not has_nvidia_gpu():
         device, note = STAND_IN_GPU, "no GPU here; --device names another"
-    name = parse_name("device", device or "cuda", ["cuda", "cpu", "emulator", *ARCHITECTURES], _DEVICE_ALIASES)
+    name = parse_name("device", device or "cuda", ["cuda", "cpu", "emulator", *ARCHITECTURES], {"gpu": "cuda"})
     try:
         gpu = _this_gpu() if name == "cuda" else ARCHITECTURES.get(name)
     except (ImportError, RuntimeError) as error:
@@ -73,9 +73,6 @@ def plan_case(case: Case, device: str | None, variant: str | None = None) -> Pla
         return Planned(plan_for(case, name, variant), gpu, note)
     except (TypeError, ValueError) as error:
         raise UsageError(f"{case.label}: {error}") from None
-
-
-_DEVICE_ALIASES = {"gpu": "cuda"} | {name.replace("_", ""): name for name in ARCHITECTURES}
 
 
 def _this_gpu() -> DeviceSpec:

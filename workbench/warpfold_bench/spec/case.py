@@ -54,6 +54,15 @@ def usual_values(op: str) -> str:
     return next((_USUAL_VALUES[fold] for fold in op_named(op).folds if fold in _USUAL_VALUES), "normal")
 
 
+def is_data_file(values: str) -> bool:
+    return values.lower().endswith(".npy")
+
+
+def has_words(text: str, words: str) -> bool:
+    """What `--only` asks of a case's name and label."""
+    return set(words.lower().split()) <= set(text.lower().split())
+
+
 def shape_text(shape: Shape) -> str:
     return "x".join(map(str, shape)) or "scalar"
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from warpfold_bench.errors import UsageError
-from warpfold_bench.spec.case import Case, Shape, axes_text, shape_text, usual_values
+from warpfold_bench.spec.case import Case, Shape, axes_text, is_data_file, shape_text, usual_values
 from warpfold_bench.spec.dtypes import DTYPES, is_float
 from warpfold_bench.spec.keys import CASE_KEYS, parsed
 from warpfold_bench.spec.ops import Op, op_named
@@ -74,7 +74,7 @@ def _by_op(table: Mapping[str, Any]) -> Iterator[tuple[Op, dict[str, list[Any]]]
             keys.pop("axes", None)
         for values in keys.get("values", [usual_values(op.name)]):
             dtype, shapes = "int32" if _is_bitwise(op) else "float32", _DEFAULT_SHAPE
-            if values.lower().endswith(".npy"):
+            if is_data_file(values):
                 dtype, shape = describe_npy(values)
                 shapes = Shapes(tuple([extent] for extent in shape))
             yield op, {"shape": [shapes], "dtype": [dtype], **keys, "values": [values]}
@@ -86,7 +86,7 @@ def describe_npy(path: str) -> tuple[str, Shape]:
     try:
         array = np.lib.format.open_memmap(path, mode="r")
     except (ValueError, EOFError) as error:
-        raise UsageError(f"{path} is not a .npy file of numbers: {error}") from None
+        raise UsageError(f"{path} is cut short, or not a .npy file of numbers: {error}") from None
     dtype = "bfloat16" if array.dtype == "V2" else array.dtype.name  # .npy has no name for bfloat16
     if dtype not in DTYPES:
         raise UsageError(f"{path} holds {array.dtype}; warpfold takes {', '.join(DTYPES)}")
@@ -103,7 +103,7 @@ def complete(case: Case) -> Case:
         _require(-rank <= axis < rank, f"axis {axis} is out of range for a shape of rank {rank}")
     axes = tuple(sorted({axis % rank for axis in case.axes}))
     _require(len(axes) == len(case.axes), f"axes {axes_text(case.axes)} name an axis twice")
-    if case.values.lower().endswith(".npy"):
+    if is_data_file(case.values):
         items = math.prod(describe_npy(case.values)[1])
         _require(items == math.prod(case.shape), f"{case.values} has {items} items, unlike {shape_text(case.shape)}")
     case = replace(case, axes=axes)

@@ -8,7 +8,7 @@ from typing import Any
 
 from warpfold_bench.errors import UsageError
 from warpfold_bench.spec import spellings
-from warpfold_bench.spec.case import DRAWS, INDEX_VIEWS, MODES, VALUES, VIEWS
+from warpfold_bench.spec.case import DRAWS, INDEX_VIEWS, MODES, VALUES, VIEWS, is_data_file
 from warpfold_bench.spec.dtypes import DTYPE_ALIASES, DTYPES, INDEX_DTYPES
 from warpfold_bench.spec.impls import FUNCTION_PREFIX, IMPL_GROUPS, IMPLS, VARIANT_PREFIX
 from warpfold_bench.spec.ops import OP_ALIASES, OPS
@@ -47,8 +47,10 @@ def _op(value: Any, folder: Path) -> str:
 
 
 def _values(value: Any, folder: Path) -> str:
-    if str(value).lower().endswith(".npy"):
+    if is_data_file(str(value)):
         return _existing_file(str(value), folder)
+    if Path(str(value)).suffix:
+        raise UsageError(f"{value} is not a .npy file; save one array with numpy.save")
     return parse_name("value draw", value, VALUES, {"nan": "nan-inf", "randn": "normal"})
 
 

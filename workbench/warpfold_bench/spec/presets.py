@@ -10,6 +10,7 @@ from warpfold_bench.errors import UsageError, unknown
 
 DEFAULT_PRESET = "quick"
 _MAX_FILE_BYTES = 16 * 2**20
+_FLAG_FOR_SUFFIX = {".npy": "--values FILE.npy", ".py": "--impl FILE.py:FUNCTION", ".jsonl": "--resume RUN"}
 
 
 def presets() -> dict[str, str]:
@@ -22,11 +23,15 @@ def find_sweep_file(source: str | os.PathLike[str]) -> Path:
     path = Path(source).expanduser()
     if isinstance(source, str) and source.lower() in shipped:
         return shipped[source.lower()]
+    if usage := _FLAG_FOR_SUFFIX.get(path.suffix.lower().partition(":")[0]):
+        raise UsageError(f"{path} is not a sweep file; write {usage}")
     if path.is_file():
         return path
     if path.suffix or len(path.parts) > 1:
         raise UsageError(f"no such sweep file: {path}")
-    raise unknown("preset", str(source), shipped)
+    error = unknown("preset", str(source), shipped)
+    error.add_note("A flag takes one value: --shape 4096x1024, --op sum --op max.")
+    raise error
 
 
 def read_toml(path: Path) -> dict[str, Any]:

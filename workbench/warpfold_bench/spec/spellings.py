@@ -16,10 +16,10 @@ _NUMBER = r"\d[\d_]{0,25}(?:\^\d{1,2})?"
 
 
 def parse_name(what: str, value: Any, known: Collection[str], aliases: Mapping[str, str] | None = None) -> str:
-    """Case, and the choice of `-`, `_` or a space between words, do not matter."""
+    """Case, and `-`, `_` or a space between words, do not matter."""
 
     def plain(name: str) -> str:
-        return re.sub(r"[-_\s]+", "_", name.strip().lower())
+        return re.sub(r"[-_\s]+", "", name.lower())
 
     meanings = {
         plain(name): meaning for name, meaning in ({name: name for name in known} | dict(aliases or {})).items()
@@ -62,7 +62,7 @@ def parse_size(value: Any) -> int:
 
 def _words(value: Any) -> list[str]:
     """The items of `4096x1024`, `4096, 1024`, `(4096,)` or `[4096, 1024]`."""
-    text = str(value).lower().replace("**", "^").replace("−", "-").strip().strip("[]()")
+    text = str(value).lower().replace("**", "^").replace("−", "-").strip().removeprefix("torch.size").strip("[]()")
     text = re.sub(r"\s*(\.\.|[*+^:])\s*", r"\1", text)
     return [word for word in re.split(r"[x×,\s]+", text) if word]
 
@@ -110,6 +110,8 @@ class Shapes:
 
 
 def parse_shapes(value: Any) -> list[Shapes]:
+    if re.search(r"\d,\d", str(value)) and re.search("[xX×]", str(value)):
+        raise UsageError(f"{value!r} has both x and commas; write one shape, without thousands separators")
     words = _words(value)
     if words == ["scalar"] or (not words and str(value).strip()):
         return [Shapes(())]

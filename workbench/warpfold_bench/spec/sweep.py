@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from warpfold_bench.errors import UsageError
-from warpfold_bench.spec.case import Case
+from warpfold_bench.spec.case import Case, has_words
 from warpfold_bench.spec.expand import Impossible, count_cases, expand, keys_of
 from warpfold_bench.spec.impls import FUNCTION_PREFIX, role_of
 from warpfold_bench.spec.keys import CASE_KEYS, TABLE_KEYS, TABLE_LISTS, TOP_KEYS, tidy
@@ -22,6 +22,7 @@ from warpfold_bench.spec.traffic import shrink
 
 MAX_CASES = 1_000_000
 _REASONS_SHOWN = 3
+_NAMES_CASES = {*CASE_KEYS, *TABLE_LISTS, "random"}
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Case | Iterable[Case] | None
 
@@ -61,7 +62,7 @@ class Sweep:
             return []
         reasons = "; ".join(reason for reason, _ in self.left_out.most_common(_REASONS_SHOWN))
         more = "; …" if len(self.left_out) > _REASONS_SHOWN else "."
-        return [f"Left out {self.left_out.total():,} impossible combination(s): {reasons}{more}"]
+        return [f"Left out {self.left_out.total():,} of the combinations: {reasons}{more}"]
 
     @property
     def user_folds(self) -> list[str]:
@@ -85,7 +86,7 @@ def make_sweep(source: Source = None, /, **overrides: Any) -> Sweep:
     the key of its name wherever the source has it. With no source and no key that names cases, the preset is `quick`.
     """
     given = tidy({key: value for key, value in overrides.items() if value is not None}, TOP_KEYS, "", Path())
-    if source is None and not given.keys() & {*CASE_KEYS, *TABLE_LISTS, "random"}:
+    if source is None and not given.keys() & _NAMES_CASES:
         source = DEFAULT_PRESET
     keys = _read(source)
     for name in TABLE_LISTS:
@@ -122,7 +123,7 @@ def _read(source: Source) -> dict[str, Any]:
         path = find_sweep_file(source)
         place, folder = f"{path}: ", path.parent
         keys = {"name": path.stem, **tidy(read_toml(path), TOP_KEYS, place, folder)}
-        if not keys.keys() & {*CASE_KEYS, *TABLE_LISTS, "random"}:
+        if not keys.keys() & _NAMES_CASES:
             raise UsageError(f"{path} names no cases; give it at least an op or a shape")
     elif source is None or isinstance(source, Mapping):
         keys = tidy(source or {}, TOP_KEYS, place, folder)
@@ -143,11 +144,10 @@ def _cases(keys: Mapping[str, Any]) -> tuple[dict[Case, bool], Counter[str]]:
     """Each distinct case, with whether it is to be emulated; and the reasons for the impossible ones."""
     cases: dict[Case, bool] = {}
     left_out: Counter[str] = Counter()
-    filters = [set(words.lower().split()) for words in keys.get("only", [""])]
     for table, outcome in _outcomes(keys):
         if isinstance(outcome, Impossible):
             left_out[str(outcome)] += 1
-        elif "only" not in keys or any(words <= _words_of(outcome) for words in filters):
+        elif "only" not in keys or any(has_words(f"{outcome.name} {outcome.label}", each) for each in keys["only"]):
             case = shrink(outcome, keys["max_bytes"]) if "max_bytes" in keys else outcome
             cases[case] = cases.get(case, False) or table.get("emulate", False)
     if not cases:
@@ -175,13 +175,9 @@ def _outcomes(keys: Mapping[str, Any]) -> Iterator[tuple[Mapping[str, Any], Case
         yield from zip(itertools.repeat(table), expand(table))
 
 
-def _limit(count: int) -> None:
-    if count > MAX_CASES:
-        raise UsageError(f"the sweep has {count:,} cases, and the limit is {MAX_CASES:,}; narrow a range or a list")
-
-
-def _words_of(case: Case) -> set[str]:
-    return set(f"{case.name} {case.label}".lower().split())
+def _limit(cases: int) -> None:
+    if cases > MAX_CASES:
+        raise UsageError(f"the sweep has {cases:,} cases, and the limit is {MAX_CASES:,}; narrow a range or a list")
 
 
 def _function_name(function: Callable[..., Any]) -> str:

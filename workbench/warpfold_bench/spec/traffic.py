@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from warpfold_bench.spec.case import Case, Shape
+from warpfold_bench.spec.case import Case, Shape, is_data_file
 from warpfold_bench.spec.dtypes import DTYPES
 from warpfold_bench.spec.expand import complete
 from warpfold_bench.spec.ops import result_dtype
@@ -101,7 +101,7 @@ def memory_bytes(case: Case) -> int:
 
 def shrink(case: Case, limit: int) -> Case:
     """Halves the longest axis until the arrays fit. Odd extents stay odd, since they take other paths in a kernel."""
-    while array_bytes(case) > limit and not case.values.lower().endswith(".npy"):
+    while array_bytes(case) > limit and not is_data_file(case.values):
         longest = max((*case.shape, *(case.index_shape or ())), default=0)
         if longest < 2:
             break

@@ -1,6 +1,7 @@
 """Runs as DataFrames."""
 
 import itertools
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -14,7 +15,7 @@ from warpfold_bench.errors import UsageError
 from warpfold_bench.spec.case import CASE_DEFAULTS, Names, names_of
 from warpfold_bench.spec.impls import role_of
 from warpfold_bench.store.locate import PathLike, resolve_runs
-from warpfold_bench.store.runfile import REQUIRED_FIELDS, read_lines, read_run
+from warpfold_bench.store.runfile import FIELD_FORMS, REQUIRED_FIELDS, read_lines, read_run
 from warpfold_bench.store.schema import Header, Row
 
 _TEXT = ("impl", "status", "device_sku", "reason", "kernel_sku", "variant", "stop", "throttle")
@@ -70,6 +71,9 @@ def _table(path: Path, text: bytes) -> Any:
         table = pyarrow.json.read_json(pa.BufferReader(text), parse_options=_PARSING)
         if any(table[name].null_count for name in REQUIRED_FIELDS):
             raise ValueError("a row is incomplete")
+        for name, form in FIELD_FORMS.items():
+            if not all(re.fullmatch(form, value) for value in table[name].drop_null().unique().to_pylist()):
+                raise ValueError(f"a row's {name} is misspelt")
     except ValueError as error:
         read_run(path)  # is slower, but can name the line
         raise UsageError(f"{path}: {error}") from None

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from warpfold_bench.errors import UsageError
+from warpfold_bench.store.runfile import is_run
 
 DEFAULT_DIRECTORY = Path("results")
 
@@ -12,8 +13,8 @@ PathLike = str | os.PathLike[str]
 
 
 def find_runs(directory: Path = DEFAULT_DIRECTORY) -> list[Path]:
-    """Every run file under a folder, oldest first. An empty file is a sweep that died before its header."""
-    files = [path for path in directory.rglob("*.jsonl") if path.stat().st_size]
+    """Every run file under a folder, oldest first. Other programs keep JSON Lines in `results/` too."""
+    files = [path for path in directory.rglob("*.jsonl") if path.is_file() and is_run(path)]
     # A name starts with the second at which the run began, which outlives copying; the file's time breaks ties.
     return sorted(files, key=lambda path: (path.name[: len("20000101-000000")], path.stat().st_mtime_ns))
 

@@ -9,9 +9,14 @@ from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 from warpfold_bench.errors import UsageError
-from warpfold_bench.store.schema import FORMAT_NAME, FORMAT_VERSION, Header, Row
+from warpfold_bench.store.schema import FORMAT_NAME, FORMAT_VERSION, STATUSES, Header, Row
 
 REQUIRED_FIELDS = ("op", "dtype", "shape", "axes", "impl", "status", "device_sku")
+FIELD_FORMS = {
+    **dict.fromkeys(("shape", "target", "index_shape"), r"scalar|\d+(?:x\d+)*"),
+    "axes": r"none|\d+(?:,\d+)*",
+    "status": "|".join(STATUSES),
+}
 
 
 class RunWriter:
@@ -64,6 +69,12 @@ class RunWriter:
             line = line[self._file.write(line) :]
 
 
+def is_run(path: Path) -> bool:
+    """By the format's name alone, so that a damaged run is reported and not passed over."""
+    with path.open("rb") as file:
+        return f'"{FORMAT_NAME}"'.encode() in file.readline()
+
+
 def read_header(path: Path) -> Header:
     with path.open("rb") as file:
         return _header(path, file.readline())
@@ -79,11 +90,16 @@ def read_run(path: Path) -> tuple[Header, list[Row]]:
     header, text = read_lines(path)
     rows = []
     for number, line in enumerate(text.splitlines(), start=2):
-        if (record := _parse(line)) is not None and record.keys() >= set(REQUIRED_FIELDS):
+        if (record := _parse(line)) is not None and _is_row(record):
             rows.append(Row.from_json(record))
         elif line.strip():
             raise UsageError(f"{path}, line {number}: not a result row; mend or delete that line")
     return header, rows
+
+
+def _is_row(record: dict[str, Any]) -> bool:
+    spelt = (re.fullmatch(form, str(record[name])) for name, form in FIELD_FORMS.items() if name in record)
+    return record.keys() >= set(REQUIRED_FIELDS) and all(spelt)
 
 
 def _whole_lines(text: bytes) -> bytes:
@@ -102,7 +118,7 @@ def _parse(line: bytes) -> dict[str, Any] | None:
 def _header(path: Path, line: bytes) -> Header:
     record = _parse(line)
     if record is None or record.get("format") != FORMAT_NAME:
-        raise UsageError(f"{path} is not a warpfold run: its first line is no run header")
+        raise UsageError(f"{path} is not a warpfold run: its first line is no whole run header")
     if record.get("version") not in range(1, FORMAT_VERSION + 1):
         raise UsageError(
             f"{path} has format version {record.get('version')}, and this warpfold reads up to {FORMAT_VERSION}; "

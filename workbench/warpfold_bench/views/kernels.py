@@ -47,7 +47,7 @@ def kernel_facts(kernels: list[Kernel]) -> Iterator[tuple[str, str]]:
         yield "kernel", used.name
         yield "", f"{used.registers} registers, {formats.size(used.shared_bytes)} of shared memory, {spills}"
         fit = f"{formats.count(kernel.resident_blocks, 'block')} an SM ({kernel.occupancy_limit:.0%} occupancy)"
-        yield "", f"room for {fit}; {used.blocks:,} make {_waves(kernel.waves)} waves"
+        yield "", f"room for {fit}; {_waves(kernel.waves)} waves from {formats.count(used.blocks, 'block')}"
 
 
 def counters_report(kernels: list[KernelCounters], case: Case) -> Iterator[RenderableType]:

@@ -47,8 +47,12 @@ class ReportFiles:
     @classmethod
     def at(cls, out: Path) -> "ReportFiles":
         """`out` is the page itself if it ends in .html, else a folder."""
-        page = out if out.suffix.lower() in (".html", ".htm") else out / "report.html"
+        page = out if is_page(out) else out / "report.html"
         return cls(page, page.with_name(f"{page.stem}-summary.md"), page.with_name(f"{page.stem}-figures"))
+
+
+def is_page(out: Path) -> bool:
+    return out.suffix.lower() in (".html", ".htm")
 
 
 def write_report(summaries: Sequence[Summary], out: Path, image_format: str = "png") -> ReportFiles:

@@ -2,22 +2,19 @@
 
 from collections.abc import Iterator
 
-from rich.filesize import decimal
-
 from warpfold_bench.spec.sweep import Sweep
 from warpfold_bench.spec.traffic import memory_bytes, needed_bytes
+from warpfold_bench.views.formats import count, size
 
 
 def list_cases(sweep: Sweep) -> Iterator[str]:
-    yield f"{'moves':>10}  {'needs':>10}  case"
+    yield f"{'Moves':>10}  {'Needs':>10}  Case"
     largest = 0
     for case in sweep.cases:
         memory = memory_bytes(case)
         largest = max(largest, memory)
         name = f"  ({case.name})" if case.name else ""
-        yield f"{decimal(needed_bytes(case)):>10}  {decimal(memory):>10}  {case.label}{name}"
+        yield f"{size(needed_bytes(case)):>10}  {size(memory):>10}  {case.label}{name}"
     yield from sweep.notes
-    yield (
-        f"{len(sweep.cases):,} case(s), by {', '.join(sweep.impls)}. "
-        f"The largest needs about {decimal(largest)}, its check included."
-    )
+    yield f"{count(len(sweep.cases), 'case')}. The largest needs about {size(largest)}, its check included."
+    yield f"Implementations: {', '.join(sweep.impls)}."
