@@ -150,3 +150,54 @@ def test_a_cell_that_no_index_names_must_keep_its_value_exactly():
     (expected,) = expect(case, Operands(np.full(3, 1.5, "f4"), (np.array([0, 0]),), np.ones(2, "f4")), CPU)
     assert expected.judge(np.array([3.5, 1.5, 1.5], "f4")).fault is None
     assert "at [2]" in expected.judge(np.array([3.5, 1.5, 1.5000001], "f4")).fault
+
+
+def one_busy_cell(op, dtype, values, count):
+    """What is expected of the cell, and what goes into it, its own value first."""
+    (case,) = make_sweep(op=op, dtype=dtype, values=values, shape=1, index_shape=count).cases
+    stored = make_operands(case, CPU)
+    return expect(case, stored, CPU)[0], np.concatenate([stored.x, stored.src])
+
+
+@pytest.mark.parametrize("values", ["normal", "large-mean"])
+@pytest.mark.parametrize(
+    ("dtype", "kept_in", "passes"),
+    [
+        ("float32", "float64", True),
+        ("float32", "float32", False),
+        ("bfloat16", "float32", True),
+        ("bfloat16", "bfloat16", False),
+        ("float64", "float64", True),
+        ("float64", "float32", False),
+    ],
+)
+def test_a_busy_cell_must_be_summed_in_a_wider_type(dtype, kept_in, passes, values):
+    expected, terms = one_busy_cell("scatter_add", dtype, values, 2**19 if dtype == "float32" else 2**16)
+    total = np.add.accumulate(terms.astype(numpy_dtype(kept_in)))[-1:].astype(terms.dtype)
+    assert (expected.judge(total).fault is None) == passes
+
+
+def test_short_partial_sums_may_be_float32():
+    expected, terms = one_busy_cell("scatter_add", "float32", "large-mean", 2**16 - 1)
+    parts = np.add.accumulate(terms.reshape(-1, 256), axis=1)[:, -1]
+    assert expected.judge(parts.sum(dtype="float64", keepdims=True).astype("float32")).fault is None
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_scattered_product_of_halves_may_not_lose_a_factor(dtype):
+    expected, factors = one_busy_cell("scatter_prod", dtype, "near-one", 1000)
+    product = factors.astype("float64").prod(keepdims=True)
+    assert expected.judge(product.astype(factors.dtype)).fault is None
+    assert expected.judge((product / 1.02).astype(factors.dtype)).fault
+
+
+def test_var_on_a_large_mean_passes_merged_float32_moments_and_not_a_lost_item():
+    x = np.random.default_rng(0).standard_normal(4096).astype("float32") + np.float32(1000)
+    x[-1] = 1003
+    mean, squares, count = x, np.zeros_like(x), 1
+    while len(mean) > 1:
+        gap = mean[1::2] - mean[::2]
+        mean, squares, count = mean[::2] + gap / 2, squares[::2] + squares[1::2] + gap * gap * (count / 2), 2 * count
+    expected = expected_of("var", x)
+    assert expected.judge((squares / (count - 1)).reshape(())).error_ratio < 0.2
+    assert expected.judge(expected_of("var", x[:-1]).value.astype("float32").reshape(())).fault

@@ -7,9 +7,9 @@ every layout, and owes nothing to the reductions of any library that is being ju
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
+import numpy as np
 
-from warpfold_bench.arrays import Array, module_of, numpy_dtype
+from warpfold_bench.arrays import Array, module_of
 
 Parts = tuple[Array, ...]
 """One number an item, perhaps in several arrays: a float64 and its rounding error, say."""
@@ -105,8 +105,4 @@ def finite_or(values: Array, otherwise: float) -> Array:
 
 def accumulator_eps(result_dtype: str) -> float:
     """Halves must accumulate in float32 or wider."""
-    return eps("float64" if result_dtype == "float64" else "float32")
-
-
-def eps(dtype: str) -> float:
-    return float(ml_dtypes.finfo(numpy_dtype(dtype)).eps)
+    return float(np.finfo("float64" if result_dtype == "float64" else "float32").eps)

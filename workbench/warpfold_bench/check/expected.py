@@ -80,5 +80,6 @@ class Expected:
         place = [int(coordinate) for coordinate in np.unravel_index(at, self.shape)]
         poisoned = not any_set(wrong & (bits(flat) != bits(self.poison)))
         state = "wrong or unwritten (they hold the poison put there)" if poisoned else "wrong"
-        count = f"{int(wrong.sum()):,} of {flat.size:,} outputs"
+        # CuPy ships a compiled sum of int64, but takes seconds to compile one of bool.
+        count = f"{int(wrong.astype('int64').sum()):,} of {flat.size:,} outputs"
         return f"{count} are {state}; at {place} it gave {got!s}, not {wanted!s}{allowed}"

@@ -10,13 +10,16 @@ from typing import Any
 import numpy as np
 
 from warpfold_bench.arrays import Array, bits, module_of, widen
-from warpfold_bench.check.arithmetic import accumulator_eps, each, eps, fold_runs, product_of, total_of
+from warpfold_bench.check.arithmetic import accumulator_eps, each, fold_runs, product_of, total_of
 from warpfold_bench.check.expected import Expected
 from warpfold_bench.inputs import Operands
 from warpfold_bench.spec.case import Case, Shape
 from warpfold_bench.spec.dtypes import is_float
 from warpfold_bench.spec.ops import UFUNC_OF_FOLD
-from warpfold_bench.spec.traffic import moved_shape, output_shape
+from warpfold_bench.spec.traffic import moved_shape
+
+_SHORT_SUM = 256  # the longest partial sum of float32 values that may be kept in float32
+_MARGIN = 4  # over the usual error of a running sum, so that the worst of many cells passes
 
 
 def expect_indexing(case: Case, operands: Operands) -> list[Expected]:
@@ -42,14 +45,30 @@ def expect_indexing(case: Case, operands: Operands) -> list[Expected]:
         picked = table[cells] * in_range[:, None].astype(table.dtype)
         return [Expected(moved_shape(case), case.dtype, flat(picked, moved_shape(case)).view(dtype))]
 
-    # The destination's own values come first, and the sort is stable, so the last writer is last in its run.
     updates = xp.flatnonzero(in_range)
-    keys = xp.concatenate([xp.arange(len(table)), cells[updates]])
+    value, bound = _written(case, table.copy().view(dtype), cells[updates], as_rows(operands.src)[updates])
+    if bound is None:
+        return [Expected(case.shape, case.dtype, flat(value, case.shape).view(dtype))]
+    return [Expected(case.shape, case.dtype, flat(value, case.shape), flat(bound, case.shape))]
+
+
+def _written(case: Case, table: Array, cells: Array, updates: Array) -> tuple[Array, Array | None]:
+    """The table after the updates: its bits, or float64 with a bound. Only the rows that are named get sorted."""
+    xp = module_of(table)
+    is_named = xp.zeros(len(table), "bool")
+    is_named[cells] = True
+    named = xp.flatnonzero(is_named)
+    # The destination's own values come first, and the sort is stable, so the last writer is last in its run.
+    keys = xp.concatenate([named, cells])
     order = np.argsort(keys, kind="stable") if xp is np else xp.argsort(keys)
-    values = xp.concatenate([table, as_rows(operands.src)[updates]])[order].view(dtype)
+    values = xp.concatenate([bits(table)[named], updates])[order].view(table.dtype)
     value, bound = _combine(case, keys[order], values)
-    value = flat(value, case.shape) if bound is not None else flat(bits(value), case.shape).view(dtype)
-    return [Expected(output_shape(case), case.dtype, value, None if bound is None else flat(bound, case.shape))]
+    if bound is None:
+        bits(table)[named] = bits(value)
+        return bits(table), None
+    wide, bounds = widen(table), xp.zeros(table.shape)
+    wide[named], bounds[named] = value, bound
+    return wide, bounds
 
 
 def _cells(case: Case, indices: tuple[Array, ...], xp: Any) -> tuple[Array, Array]:
@@ -94,8 +113,10 @@ def _combine(case: Case, keys: Array, values: Array) -> tuple[Array, Array | Non
     if name == "prod":
         (factors,) = folded(each(xp.add), ((xp.abs(wide) != 1).astype("float64"),))
         value = product_of(wide, folded)
-        # An atomic product rounds to the element type at every factor.
-        return value, xp.abs(value) * xp.maximum(factors - 1, 0.0) * eps(case.dtype)
-    counts, magnitude = folded(each(xp.add), (xp.ones((len(keys), 1)), xp.abs(wide)))
+        return value, xp.abs(value) * xp.maximum(factors - 1, 0.0) * accumulator_eps(case.dtype)
+    counts, squares = folded(each(xp.add), (xp.ones((len(keys), 1)), wide * wide))
     value = total_of(wide, folded, compensated=case.dtype == "float64")
-    return value, xp.where(counts > 1, xp.log2(counts) + 16, 0.0) * accumulator_eps(case.dtype) * magnitude
+    # Atomics add one value at a time. The roundings of such a sum wander like the root of its length, each in
+    # proportion to the sum so far. Σ|x| would overstate that so far that a float32 cell could drift unnoticed.
+    roundings = xp.minimum(counts - 1, _SHORT_SUM) if case.dtype == "float32" else counts - 1
+    return value, _MARGIN * xp.sqrt(roundings) * accumulator_eps(case.dtype) * (xp.abs(value) + xp.sqrt(squares))

@@ -158,10 +158,11 @@ class _Rows:
         mean = self._total(self.scaled) / self.length
         deviations = self.scaled - mean[:, None]
         squares = self._total(deviations * deviations)
-        # Chan, Golub and LeVeque: a stable one-pass method errs in proportion to sqrt(Σx² / Σ(x − mean)²).
+        # Chan, Golub and LeVeque: each level of pairwise merging can cost half an ε of sqrt(Σx² · Σ(x − mean)²).
         raw_squares = squares + mean * mean * self.length
         variance = squares / freedom
-        bound = self.gamma * (xp.sqrt(squares * raw_squares) + self.gamma * raw_squares) / freedom
+        merging = math.log2(self.length) * self.eps / 2 * xp.sqrt(squares * raw_squares)
+        bound = (self.gamma * squares + merging + self.gamma**2 * raw_squares) / freedom
         if name == "var":
             return self._unscale(variance, bound, power=2)
         deviation = xp.sqrt(variance)
