@@ -21,6 +21,7 @@ class ModelGpu:
     """A launch costs the host 5 µs. Work starts once it is queued and the stream is free. Reads run at 1 TB/s."""
 
     xp = None
+    info = SimpleNamespace(kind="cuda")
     ceiling_sizes = (10**6, 10**7)
 
     def __init__(self):
@@ -116,6 +117,8 @@ def test_noisy_calls_stop_at_the_time_cap_or_the_sample_cap(gpu):
     capped = timed(gpu, lambda: gpu.launch(random.uniform(1e3, 9e3)), max_time=0.1)
     assert capped.stop == "time"
     assert 5 <= len(capped.samples_us) < 40
+    crawling = timed(gpu, lambda: gpu.launch(random.uniform(3e6, 9e6)))
+    assert (crawling.stop, len(crawling.samples_us)) == ("time", 2)
     endless = timed(gpu, lambda: gpu.launch(random.uniform(1, 9)))
     assert (endless.stop, len(endless.samples_us)) == ("samples", MAX_SAMPLES)
 
@@ -131,6 +134,12 @@ def test_ceilings_are_measured_by_size_and_joined_by_lines(gpu):
     ceilings = measure_ceilings(gpu, EventTimer(gpu, cold=True))
     assert ceilings == {"read": [[10**6, 1], [10**7, 10]], "copy": [[10**6, 1.25], [10**7, 12.5]]}
     assert [ceiling_us(ceilings, size) for size in (1, 4e6, 3e7)] == pytest.approx([1, 4, 30])
+
+
+def test_other_load_on_a_cpu_does_not_lower_its_ceiling(gpu):
+    gpu.info, slowdown = SimpleNamespace(kind="cpu"), itertools.cycle([3, 3, 1])
+    gpu.read = lambda buffer: gpu.launch(next(slowdown) * buffer.nbytes / 1e6)
+    assert measure_ceilings(gpu, EventTimer(gpu, cold=True))["read"] == [[10**6, 1], [10**7, 10]]
 
 
 def test_cupti_sums_what_lies_between_flushes_on_any_stream():

@@ -51,7 +51,7 @@ class HostDevice:
             self.read(self._flush_buffer)
 
     def read(self, buffer: Any) -> None:
-        buffer.view("uint32").max()
+        buffer.view("uint32").argmax()  # a bare SIMD loop; `max` goes through the slower ufunc machinery
 
     def copy(self, destination: Any, source: Any) -> None:
         np.copyto(destination, source)

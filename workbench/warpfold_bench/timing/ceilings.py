@@ -1,5 +1,6 @@
 """How fast the device can move bytes at all, by the timer that the cases will have."""
 
+import statistics
 from dataclasses import replace
 from functools import partial
 
@@ -21,8 +22,8 @@ def measure_ceilings(device: Device, timer: Timer) -> Ceilings:
         "copy": [Subject(partial(device.copy, buffer[size // 2 : size], buffer[: size // 2])) for size in sizes],
     }
     sample(timer, [*subjects["read"], *subjects["copy"]], replace(Settings(), max_time=_SECONDS_A_SIZE))
+    # A CPU is shared with other programs, which can only slow a sample down.
+    typical = min if device.info.kind == "cpu" else statistics.median
+    times = {kind: [typical(subject.samples_us) for subject in each] for kind, each in subjects.items()}
     # Fewer bytes never need longer, so where noise says that they do, a larger size's time stands.
-    return {
-        kind: [[size, round(min(subject.median_us for subject in each[at:]), 3)] for at, size in enumerate(sizes)]
-        for kind, each in subjects.items()
-    }
+    return {kind: [[size, round(min(each[at:]), 3)] for at, size in enumerate(sizes)] for kind, each in times.items()}

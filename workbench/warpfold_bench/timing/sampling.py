@@ -13,6 +13,7 @@ MIN_SAMPLES_FOR_PRECISION = 10
 MAX_SAMPLES = 100
 _MAX_TURN = 5
 _MIN_TURNS = 2
+_PATIENCE_S = 2.0  # a call this slow, such as a peer's on one busy cell, is not worth MIN_SAMPLES
 
 
 def sample(timer: Timer, subjects: Sequence[Subject], settings: Settings) -> None:
@@ -44,7 +45,7 @@ def _reason_to_stop(subject: Subject, settings: Settings) -> str | None:
     low, high = subject.interval_us
     if count >= MIN_SAMPLES_FOR_PRECISION and high - low <= 2 * settings.precision * subject.median_us:
         return "precision"
-    if count >= MIN_SAMPLES and subject.spent_s >= settings.max_time:
+    if subject.spent_s >= settings.max_time and (count >= MIN_SAMPLES or subject.spent_s >= _PATIENCE_S):
         return "time"
     return "samples" if count >= MAX_SAMPLES else None
 

@@ -162,7 +162,8 @@ class CuptiTimer(_GpuTimer):
         import torch
 
         device = self._device
-        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        # There is only one cycle, but without `acc_events` PyTorch warns of losing the earlier ones.
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA], acc_events=True) as profile:
             # The profiler drops what falls outside its window by the GPU's clock, so keep away from both ends.
             device.hold_stream(self._MARGIN_US)
             for subject, count in turns:
