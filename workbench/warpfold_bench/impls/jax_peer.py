@@ -12,7 +12,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 import jax
 import jax.numpy as jnp
 
-from warpfold_bench.arrays import Array, from_host
+from warpfold_bench.arrays import Array, copy_of
 from warpfold_bench.devices import Device
 from warpfold_bench.errors import Unsupported
 from warpfold_bench.impls import numpy_like
@@ -21,6 +21,7 @@ from warpfold_bench.impls.functions import axis_argument
 from warpfold_bench.inputs import Operands
 from warpfold_bench.spec.case import Case
 from warpfold_bench.spec.dtypes import is_float
+from warpfold_bench.spec.traffic import fold_length
 
 jax.config.update("jax_enable_x64", True)
 
@@ -52,7 +53,8 @@ def bind(impl: str, case: Case, stored: Operands, device: Device) -> Call:
         return result
 
     def results(returned: Any) -> list[Array]:
-        return [from_host(device.xp, np.array(item)) for item in jax.tree.leaves(returned)]
+        share = np.asarray if device.xp is np else device.xp.from_dlpack
+        return [copy_of(share(item)) for item in jax.tree.leaves(returned)]  # JAX's own are not ours to poison
 
     def scratch_bytes() -> int | None:
         analysis = compiled.memory_analysis()
@@ -94,9 +96,21 @@ def _compute(case: Case, x: Any, *rest: Any) -> Any:
 def _reduction(case: Case, fold: str) -> numpy_like.Reduction:
     if fold.startswith("bitwise_"):
         return partial(getattr(jax.lax, fold.replace("bitwise", "reduce")), axes=case.axes)
+    if fold in ("argmax", "argmin", "count_nonzero") and 0 < fold_length(case) < 2**31:
+        return lambda x: _counted_in_32_bits(case, fold, x).astype("int64")
     step = numpy_like.reduction(jnp, case, fold)
     if fold == "logsumexp":
         step = partial(jax.nn.logsumexp, axis=axis_argument(case))
     if fold in ("mean", "var", "std", "norm2", "logsumexp") and not is_float(case.dtype):
         return lambda x: step(x.astype("float64"))  # JAX would choose float32 for narrow integers
     return step
+
+
+def _counted_in_32_bits(case: Case, fold: str, x: Any) -> Any:
+    """As JAX does by default. Other cases need its 64-bit mode, which must not slow these."""
+    if fold == "count_nonzero":
+        return jnp.sum(x != 0, axis=case.axes, dtype="int32")
+    if len(case.axes) == 1:
+        return getattr(jax.lax, fold)(x, case.axes[0], "int32")
+    lines = numpy_like.flattening(jnp, case)(x)
+    return getattr(jax.lax, fold)(lines, lines.ndim - 1, "int32")

@@ -45,7 +45,8 @@ def reduction(xp: Any, case: Case, fold: str) -> Reduction:
         case "var" | "std":
             return partial(getattr(xp, fold), axis=axis, ddof=1)
         case "argmax" | "argmin" if isinstance(axis, tuple) and (library != "cupy" or not axis):
-            return lambda x: getattr(xp, fold)(flatten_reduced(xp, case, x), axis=-1)
+            flatten = flattening(xp, case)
+            return lambda x: getattr(xp, fold)(flatten(x), axis=-1)
         case "max_abs":
             unsigned = result_dtype(fold, case.dtype)
             return lambda x: xp.max(xp.abs(x).view(unsigned) if unsigned != case.dtype else xp.abs(x), axis=axis)
@@ -60,10 +61,11 @@ def reduction(xp: Any, case: Case, fold: str) -> Reduction:
     return partial(getattr(xp, fold), axis=axis)
 
 
-def flatten_reduced(xp: Any, case: Case, x: Array) -> Array:
-    """For libraries whose argmax takes only one axis."""
-    last = tuple(range(-len(case.axes), 0))
-    return xp.moveaxis(x, case.axes, last).reshape(*output_shape(case), fold_length(case))
+def flattening(xp: Any, case: Case) -> Callable[[Array], Array]:
+    """Makes one last axis of the reduced ones, for libraries whose argmax takes only one."""
+    axes, last = case.axes, tuple(range(-len(case.axes), 0))
+    shape = (*output_shape(case), fold_length(case))
+    return lambda x: xp.moveaxis(x, axes, last).reshape(shape)
 
 
 def as_float(x: Array) -> Array:

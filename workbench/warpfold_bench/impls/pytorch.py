@@ -11,7 +11,7 @@ from warpfold_bench.devices import Device
 from warpfold_bench.errors import Unsupported
 from warpfold_bench.impls.call import Call
 from warpfold_bench.impls.functions import axis_argument, plain_call
-from warpfold_bench.impls.numpy_like import Reduction, flatten_reduced, reductions
+from warpfold_bench.impls.numpy_like import Reduction, flattening, reductions
 from warpfold_bench.impls.tensors import as_tensors
 from warpfold_bench.inputs import Operands
 from warpfold_bench.spec.case import Case
@@ -68,7 +68,8 @@ def _reduction(case: Case, fold: str) -> Reduction:
             of_bytes = _reduction(replace(case, dtype="uint8"), fold)
             return lambda x: of_bytes(x.view(torch.uint8))
         case "prod" | "argmax" | "argmin" if isinstance(dim, tuple):
-            return lambda x: _as(getattr(flatten_reduced(torch, case, x), fold)(-1), dtype)
+            flatten = flattening(torch, case)
+            return lambda x: _as(getattr(flatten(x), fold)(-1), dtype)
         case "max" | "min":
             return partial(getattr(torch, f"a{fold}"), dim=case.axes)
         case "max_abs" if is_float(case.dtype):
