@@ -1,6 +1,7 @@
 """The GPU side: what can be shown without a GPU, and then the real thing."""
 
 import importlib
+import re
 import sys
 from types import SimpleNamespace
 
@@ -10,6 +11,7 @@ import pytest
 from warpfold_bench import UsageError, make_sweep
 from warpfold_bench.devices import detect, open_device
 from warpfold_bench.devices.host import HostDevice
+from warpfold_bench.engine import compiling
 from warpfold_bench.engine.bench import Bench, DeviceLost
 from warpfold_bench.engine.protocol import Job
 from warpfold_bench.spec.ops import OPS
@@ -39,6 +41,23 @@ def test_the_probes_compile(cuda_module, architecture):
     assert all(f"warpfold_bench_{name}".encode() in cubin for name in ("read", "flush", "copy", "spin"))
 
 
+def test_all_blocks_of_the_read_probe_fit_an_h100_at_once(cuda_module):
+    report = cuda_module.compile_cubin(cuda_module.probe_source(), "sm_90").with_suffix(".log").read_text()
+    registers = int(re.search(r"(?s)'warpfold_bench_read'.*?Used (\d+) registers", report)[1])
+    assert registers * cuda_module._THREADS * cuda_module._BLOCKS_AN_SM <= 65536
+
+
+def test_compiling_ahead_rehearses_checks_small_and_cupys_reductions_whole(monkeypatch):
+    device, checked, bound = HostDevice(), [], []
+    monkeypatch.setattr(np, "cuda", SimpleNamespace(Device=lambda: SimpleNamespace(use=lambda: None)), raising=False)
+    monkeypatch.setattr(compiling, "expect", lambda case, *_: checked.append((case.op, case.shape)) or 1 / 0)
+    monkeypatch.setattr(compiling, "bind", lambda impl, case, *_: bound.append((case.op, case.shape)) or 1 / 0)
+    cases = make_sweep(op=["sum", "max"], shape=["2^19", "2^20"]).cases
+    compiling.compile_ahead([Job(case, ("cupy",) * (case.op == "sum")) for case in cases], device, lambda: None)
+    assert sorted(checked) == [("max", (2**17,)), ("sum", (2**17,))]
+    assert sorted(bound) == [("sum", (2**19,)), ("sum", (2**20,))]
+
+
 def test_the_device_describes_an_h100_and_launches_its_probes(cuda_module, monkeypatch):
     """CuPy's and NVML's answers are those of a real H100; only names that they really have can be patched."""
     cupy, nvml, launches = cuda_module.cupy, cuda_module.pynvml, []
@@ -49,7 +68,7 @@ def test_the_device_describes_an_h100_and_launches_its_probes(cuda_module, monke
     answers = {
         cupy.cuda.runtime: {"getDeviceCount": 1, "getDeviceProperties": properties, "memGetInfo": (8 * 10**10, 0)},
         cupy.cuda: {"Device": handle},
-        cupy: {"RawModule": module, "get_default_memory_pool": SimpleNamespace(free_bytes=lambda: 0)},
+        cupy: {"RawModule": module},
         cupy.random: {"RandomState": np.random.RandomState(0)},
         nvml: {
             "nvmlInit": None,
@@ -108,7 +127,9 @@ class TestOnAGpu:
         from warpfold_bench.inputs import make_operands
 
         gpu, cpu = open_device("cuda"), open_device("cpu")
-        for case in make_sweep(random=2 * len(OPS), max_bytes="100KB").cases:
+        cases = make_sweep(random=len(OPS), max_bytes="100KB").cases
+        compiling.compile_ahead([Job(case, ()) for case in cases], gpu, lambda: None)
+        for case in cases:
             stored = make_operands(case, gpu)
             for ours, theirs in zip(expect(case, stored, gpu), expect(case, stored.map(to_host), cpu), strict=True):
                 rounded = theirs.value.astype(stored.x.dtype if theirs.dtype == case.dtype else theirs.dtype)

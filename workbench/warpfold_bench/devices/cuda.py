@@ -95,7 +95,7 @@ class CudaDevice:
         self._over_words("copy", source, source.nbytes, destination)
 
     def free_bytes(self) -> int:
-        return int(cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes())
+        return int(cupy.cuda.runtime.memGetInfo()[0])
 
     def release_memory(self) -> None:
         cupy.get_default_memory_pool().free_all_blocks()

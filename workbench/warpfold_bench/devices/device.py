@@ -42,7 +42,8 @@ class Device(Protocol):
 
     def copy(self, destination: Any, source: Any) -> None: ...
 
-    def free_bytes(self) -> int: ...
+    def free_bytes(self) -> int:
+        """What any library could allocate now, so not what one of them has cached."""
 
     def release_memory(self) -> None:
         """Hands cached allocations back, so that another library can have them."""

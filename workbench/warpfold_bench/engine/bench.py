@@ -2,9 +2,7 @@
 
 import contextlib
 import math
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -13,13 +11,14 @@ import numpy as np
 
 from warpfold_bench.check.checker import Checker, Outcome
 from warpfold_bench.devices import Device
+from warpfold_bench.engine.compiling import compile_ahead
 from warpfold_bench.engine.protocol import Job
 from warpfold_bench.impls.call import Call
 from warpfold_bench.impls.plans import plan_for
 from warpfold_bench.impls.registry import bind, is_refusal
 from warpfold_bench.impls.user import describe
 from warpfold_bench.spec.case import Case
-from warpfold_bench.spec.impls import VARIANT_PREFIX, role_of, variant_of
+from warpfold_bench.spec.impls import VARIANT_PREFIX, variant_of
 from warpfold_bench.spec.sweep import Settings
 from warpfold_bench.spec.traffic import memory_bytes, needed_bytes, sector_bytes
 from warpfold_bench.store.schema import Ceilings, Row, Status, ceiling_us
@@ -82,20 +81,8 @@ class Bench:
             yield from self._time(entries)
 
     def compile(self, jobs: Sequence[Job]) -> None:
-        """Fills the kernel cache, on every core, while nothing is being timed."""
-        if self.device.info.kind != "cuda":
-            return
-        wanted = {(job.case, variant_of(impl)) for job in jobs for impl in job.impls if role_of(impl) == "ours"}
-        # Whatever fails here fails again when its case is measured, and is reported there.
-        plans = {}
-        for case, variant in wanted:
-            with contextlib.suppress(Exception):
-                plan = plan_for(case, "cuda", variant)
-                plans[plan.source] = plan
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            for compiled in [pool.submit(plan.compile) for plan in plans.values()]:
-                compiled.exception()
-                self.announce(None)
+        if self.device.info.kind == "cuda":
+            compile_ahead(jobs, self.device, partial(self.announce, None))
 
     def variants(self, cases: Sequence[Case]) -> list[list[str]]:
         """For each case, an implementation for each of the planner's candidates, its own choice first."""
