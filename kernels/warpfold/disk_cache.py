@@ -21,8 +21,14 @@ def cached_file(key: str, suffix: str, build: Callable[[Path], None]) -> Path:
 
     path = cache_folder() / (hashlib.sha256(key.encode()).hexdigest()[:32] + suffix)
     if not path.exists():
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        try:
+            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            drafts = tempfile.TemporaryDirectory(dir=path.parent)
+        except OSError as error:
+            raise OSError(
+                f"cannot write kernels to {path.parent} ({error.strerror}); set WARPFOLD_CACHE_DIR"
+            ) from error
+        with drafts as folder:
             draft = Path(folder, path.name)
             build(draft)
             # Renamed into place, the main file last, so that another process sees all or nothing.

@@ -9,7 +9,7 @@ from warpfold.backends.guests import adopt_all
 from warpfold.backends.locate import LOCATORS
 from warpfold.dtypes import checked_dtype
 from warpfold.indexing import functions as indexing_functions
-from warpfold.indexing.call import NUMBERS, named_arrays, number_as
+from warpfold.indexing.call import is_literal, literal_as_array, named_arrays
 from warpfold.indexing.plans import IndexingPlan
 from warpfold.indexing.problem import Request, pose
 from warpfold.ops import ReductionOp
@@ -62,9 +62,9 @@ def _indexing_plan(name: str, arguments: dict[str, Any]) -> Plan:
     indices = index if per_axis else (index,)
     table_name, index_names, values_name = request.argument_names(len(indices))
     table_view, device = _view_and_device(table, table_name)
-    values = arguments[values_name]
-    if isinstance(values, NUMBERS):
-        values = number_as(values, table_view.dtype, values_name)
-    views = {key: _view_and_device(one, key)[0] for key, one in named_arrays(request, table, indices, values).items()}
+    views = {
+        key: _view_and_device(literal_as_array(one, key, table_view.dtype) if is_literal(key, one) else one, key)[0]
+        for key, one in named_arrays(request, table, indices, arguments[values_name]).items()
+    }
     index_views = tuple(views[key] for key in index_names)
     return IndexingPlan._of(pose(request, table_view, index_views, views.get(values_name)), index_views, device)

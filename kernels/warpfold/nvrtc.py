@@ -30,7 +30,8 @@ def version() -> tuple[int, int]:
 
 def compile_cubin(source: str, arch: str = "sm_90") -> Path:
     """The cached cubin of `source`, for `cupy.RawModule(path=…)`. No GPU is needed."""
-    options = (*OPTIONS, f"--gpu-architecture={arch}")
+    # From 12.9 NVRTC has a cache of its own, and on a hit it leaves out the assembler's report.
+    options = (*OPTIONS, f"--gpu-architecture={arch}", *(["--no-cache"] if version() >= (12, 9) else []))
     return cached_file(f"{version()} {options} {source}", ".cubin", lambda path: _compile(source, options, path))
 
 

@@ -22,6 +22,15 @@ def test_a_sum_is_rounded_once(device, deterministic):
     assert device.get(out).tolist() == [2.0**24 + 2, np.float32(3e38)]
 
 
+@pytest.mark.parametrize("count", [8, 1 << 16])
+def test_a_product_keeps_its_range(device, count):
+    out = device.put(np.array([1, 0, 1e-300, 3]))
+    factors = np.tile([1e200, 1e200, 1e-200, 1e-200], count // 4) if count == 8 else np.repeat([4, 0.25], count // 2)
+    wf.scatter(out, device.put(np.zeros(count, "i8")), device.put(factors), 0, reduction="product")
+    wf.scatter(out, [1, 1, 2, 2], 1e200, 0, reduction="product")
+    np.testing.assert_allclose(device.get(out), [1, 0, 1e100, 3], rtol=1e-14)
+
+
 def test_the_last_of_many_duplicates_wins(device):
     out = device.put(np.zeros(2, "f4"))
     wf.scatter(out, device.put(np.zeros(2**20, "i8")), device.put(np.arange(2**20, dtype="f4")), 0)

@@ -53,6 +53,11 @@ FORCED = [
     ("serial", "index_add", (4, 30), (7,), 0, "f4", "add", {}),
     ("inplace", "scatter", (3, 901), (3, 2000), 1, "f2", "max", {}),
     ("inplace", "scatter", (3, 901), (3, 2000), 1, "i1", "add", {}),
+    ("keyed", "scatter", (40, 9000), (40, 100), 1, "f4", "add", {}),
+    ("keyed", "scatter", (9000, 21), (60, 21), 0, BF16, "none", {}),
+    ("private-p3-w1", "scatter", (5, 1001), (5, 900), 1, "f4", "none", {}),
+    ("private-p2-s2", "scatter", (1001, 9), (900, 9), 0, "f4", "add", {}),
+    ("sorted-r8", "scatter", (30, 6), (900, 6), 0, "f4", "product", {}),
     ("private-s3", "scatter", (16,), (20000,), 0, "f4", "add", {}),
     ("private-c2-w1", "scatter", (7, 300), (7, 900), 1, "f4", "none", {}),
     ("private-c2-w0", "scatter", (7, 300), (7, 900), 1, "f4", "add", {}),
@@ -107,7 +112,7 @@ def test_one_bad_index_stops_every_write(kernel_device, case):
     ("dtype", "variant"), [("f4", "cached"), ("i1", "private"), ("u8", "sorted"), (bool, "private")]
 )
 def test_every_reduction(kernel_device, reduction, dtype, variant):
-    dtype = "i4" if dtype == "f4" and reduction in ("and", "or", "xor") else dtype
+    dtype = "i4" if dtype == "f4" and reduction in ("and", "or", "xor", "product") else dtype
     call = make_call("scatter", (4, 50), (4, 120), 1, dtype, reduction, seed=1)
     call.check(call.run(kernel_device, call.plan(variant=variant)))
 
@@ -155,11 +160,14 @@ ADD, MANY = wf.Scatter(0, "add"), (1 << 25,)
         (wf.Scatter(1), (8192, 4096), (8192, 4096), {}, "private"),
         (wf.Scatter(1, "add"), (16384, 32000), (16384, 8), {}, "serial"),
         (wf.Scatter(0, "max"), (1 << 28,), MANY, {}, "inplace"),
+        (wf.Scatter(1, "add"), (16384, 32000), (16384, 50), {}, "keyed"),
+        (wf.Scatter(1), (2048, 128256), (2048, 128256), {}, "private-c1-s1-p3-w1"),
+        (ADD, (16000, 1024), (2000,), {}, "sorted"),
         (ADD, (4096,), MANY, {}, "private"),
         (ADD, (1 << 20,), MANY, {}, "cached"),
         (ADD, (1 << 20,), MANY, {"deterministic": True}, "sorted"),
         (ADD, (1 << 26,), MANY, {"unique_indices": True}, "direct"),
-        (ADD, (1 << 30,), (1000,), {}, "hashed"),
+        (ADD, (1 << 30,), (100_000,), {}, "hashed"),
         (ADD, (1 << 17, 64), (1 << 21,), {}, "sorted-v4"),
         (ADD, (1 << 17, 64), (1 << 21, 64), {"index_strides": (8, 0)}, "sorted-v4"),
     ],

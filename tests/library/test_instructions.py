@@ -55,6 +55,13 @@ def test_it_sees_every_copy_of_a_broadcast_value(device):
     assert device.get(wf.reduce(device.put(x), last_positive)) == 8
 
 
+def test_a_reference_cannot_change_the_input(cpu):
+    x = np.array([[3.0, 1.0]])
+    with pytest.raises(ValueError, match="read-only"):
+        wf.reduce(x, dataclasses.replace(last_positive, reference=lambda rows: rows.sort(1)), 1)
+    assert x.tolist() == [[3, 1]]
+
+
 def test_the_numpy_path_hands_it_whole_rows(cpu):
     x = values(np.random.default_rng(1), (200_000, 3), "f4") - 4
     np.testing.assert_array_equal(wf.reduce(x, last_positive, 0), wanted(x, 0))

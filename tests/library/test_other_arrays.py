@@ -103,3 +103,5 @@ def test_jax_arrays(cpu):
     assert int(wf.sum(jnp.full(4, 2**30, jnp.int32))) == 2**32
     with pytest.raises(ValueError, match="read-only"):
         wf.sum(x, 0, out=result)
+    with pytest.raises(TypeError, match="traced"):
+        sys.modules["jax"].jit(wf.sum)(x)

@@ -103,6 +103,19 @@ def test_a_large_mean_costs_the_variance_nothing(device):
     assert_close(device.get(wf.var(device.put(x), 1)), x.astype("f8").var(1, ddof=1))
 
 
+@pytest.mark.parametrize("start", [np.int64(1_700_000_000 * 10**9), np.int64(-(2**62)), np.uint64(2**64 - 2**20)])
+@pytest.mark.parametrize("count", [3, 10_000])
+def test_the_variance_of_long_integers(device, start, count):
+    x = start + np.arange(count, dtype=start.dtype)
+    assert_close(device.get(wf.var(device.put(x))), count * (count + 1) / 12)
+
+
+def test_the_variance_of_nearly_constant_values(device):
+    x = np.full(100_001, 0.1, "f4")
+    x[777] = np.nextafter(x[0], 1)
+    assert_close(device.get(wf.var(device.put(x))), x.astype("f8").var(ddof=1), ulps=16)
+
+
 def test_lanes_that_see_only_large_or_small_factors(device):
     x = np.tile(np.array([4, 0.25], "f4"), 40_000)
     assert device.get(wf.prod(device.put(np.repeat(x, 2)[::2]))) == 1
@@ -174,8 +187,8 @@ def test_reduce_to_is_finite_only_when_empty(device):
 
 
 def test_no_axes_leave_the_values(device):
-    x = np.arange(6, dtype="f4").reshape(2, 3)
-    np.testing.assert_array_equal(device.get(wf.sum(device.put(x), ())), x, strict=True)
+    x = -np.arange(6, dtype="f4").reshape(2, 3)
+    np.testing.assert_array_equal(device.get(wf.sum(device.put(x), ())).view("u4"), x.view("u4"), strict=True)
 
 
 @pytest.mark.parametrize(("correction", "wanted"), [(0, 1), (0.5, 4 / 3), (1, 2), (2, nan), (3, nan)])

@@ -1,5 +1,7 @@
 """Plans, and the planner's policy, which needs no device."""
 
+import pickle
+
 import numpy as np
 import pytest
 from arrays import DTYPES
@@ -64,6 +66,11 @@ def test_misuse_is_named(call, error, words):
     plan = wf.ReducePlan("sum", X.shape, X.dtype, 0, device="emulator", variant="perpendicular-s3")
     with pytest.raises(error, match=words):
         call(plan)
+
+
+def test_plans_pickle(cpu):
+    for plan in (wf.ReducePlan(("var", "max"), X.shape, "f4", 0), planned("sum", X.shape, 0, variant="parallel-s2")):
+        assert pickle.loads(pickle.dumps(plan)).sku == plan.sku
 
 
 def test_the_sku_names_the_kernel():

@@ -1,8 +1,9 @@
 """What every backend offers, and the running of a planned program on one."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -101,8 +102,8 @@ class Backend(ABC):
         return self.allocator(shape, dtype)()
 
     @abstractmethod
-    def scalar(self, value: np.ndarray) -> Array:
-        """A temporary that holds this 0-d array, made without waiting."""
+    def from_numpy(self, array: np.ndarray) -> Array:
+        """A temporary with these values. A 0-d one is filled by a kernel, which a graph can capture."""
 
     @abstractmethod
     def copy(self, destination: Array, source: Array) -> None:
@@ -133,13 +134,19 @@ class KernelBackend(Backend):
     def functions(self, kernels: list[Kernel]) -> list[Callable[..., None]]:
         """The loaded kernels, each called as (grid, block, arguments, shared bytes, stream)."""
         missing = [kernel for kernel in dict.fromkeys(kernels) if kernel not in self._functions]
-        if missing:
-            from concurrent.futures import ThreadPoolExecutor
-
-            with ThreadPoolExecutor(len(missing)) as pool:
-                binaries = list(pool.map(self.compile, missing))
-            self._functions.update(zip(missing, map(self.load, missing, binaries), strict=True))
+        # Plain threads, since an executor refuses work once the main thread has ended.
+        helpers = [threading.Thread(target=self._compile_ahead, args=(kernel,)) for kernel in missing[1:]]
+        for helper in helpers:
+            helper.start()
+        for i, kernel in enumerate(missing):
+            if i:
+                helpers[i - 1].join()
+            self._functions[kernel] = self.load(kernel, self.compile(kernel))
         return [self._functions[kernel] for kernel in kernels]
+
+    def _compile_ahead(self, kernel: Kernel) -> None:
+        with suppress(Exception):  # the caller compiles again, and meets the error itself
+            self.compile(kernel)
 
     @abstractmethod
     def compile(self, kernel: Kernel) -> Path: ...

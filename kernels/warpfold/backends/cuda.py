@@ -96,10 +96,19 @@ class CupyBackend(KernelBackend):
             return self.keep_if_captured(self.zeros(words))
         return self._counters_of(stream.ptr, stream.ptr == _PER_THREAD_STREAM and threading.get_ident())
 
-    def scalar(self, value: np.ndarray) -> Array:
-        array, bits = self.temporary((), value.dtype), unsigned(value.itemsize)
-        array.view(bits).fill(value.view(bits)[()])
-        return array
+    def from_numpy(self, array: np.ndarray) -> Array:
+        if array.ndim and self.is_capturing():
+            raise RuntimeError("a list cannot be copied to the GPU while a graph is being captured; pass an array")
+        temporary = self.temporary(array.shape, array.dtype)
+        self.fill(temporary, array)
+        return temporary
+
+    def fill(self, destination: Array, array: np.ndarray) -> None:
+        bits = unsigned(array.itemsize)
+        if array.ndim:
+            destination.set(array)
+        else:
+            destination.view(bits).fill(array.view(bits)[()])
 
     def copy(self, destination: Array, source: Array) -> None:
         bits = unsigned(source.dtype.itemsize)

@@ -1,8 +1,10 @@
 """Arrays of other libraries, viewed as NumPy or CuPy arrays for the length of one call."""
 
-from collections import deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from queue import SimpleQueue
+from threading import Thread
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,44 +14,49 @@ from warpfold.backends.base import Array
 from warpfold.backends.locate import is_a
 
 _DLPACK_CPU, _DLPACK_GPUS = (1, 3), (2, 13)  # plain and pinned; device and managed
-_LITERALS = (list, tuple, range, bool, int, float, np.generic)
-# Guests that queued work still reads, each behind its event. Their own library cannot see our stream, and
-# would reuse their memory.
-_in_use: deque[tuple[Any, Any]] = deque()
 
 
 def with_guests(run: Callable[..., Any], arrays: dict[str, Array], written: tuple[str, ...]) -> Any:
     """Calls `run` on native views of `arrays`, and gives its result as the kind of array that the first is."""
-    natives = adopt_all(arrays, written)
-    leader, native_leader = next(iter(arrays.values())), natives[0]
-    result = run(*natives)
-    if not isinstance(native_leader, np.ndarray):
-        wrote_a_guest = any(not is_a(type(arrays[name]), "cupy", "ndarray") for name in written)
-        _outlast_work(native_leader, natives, wait=wrote_a_guest)
-    for name in written:
-        if _is_tensor(arrays[name]):
-            from warpfold.backends.tensors import mark_written
+    leader = next(iter(arrays.values()))
+    with _stream_of(leader):
+        natives = adopt_all(arrays, written)
+        result = run(*natives)
+        if not isinstance(natives[0], np.ndarray):
+            # Nothing but a wait orders another library's later work after a write on this stream.
+            is_ordered = _is_tensor if _is_tensor(leader) else lambda array: is_a(type(array), "cupy", "ndarray")
+            _outlast_work(natives, wait=not all(is_ordered(arrays[name]) for name in written))
+        for name in written:
+            if _is_tensor(arrays[name]):
+                from warpfold.backends.tensors import mark_written
 
-            mark_written((arrays[name],))
-    if written:
-        return None
-    return tuple(_export(one, leader) for one in result) if isinstance(result, tuple) else _export(result, leader)
+                mark_written((arrays[name],))
+        if written:
+            return None
+        return tuple(_export(one, leader) for one in result) if isinstance(result, tuple) else _export(result, leader)
+
+
+@contextmanager
+def _stream_of(leader: Array) -> Iterator[None]:
+    """A call that a CUDA tensor leads stays on PyTorch's stream, whatever the other arrays are."""
+    if _is_tensor(leader) and leader.is_cuda:
+        from warpfold.backends.tensors import gpu_backend
+
+        backend = gpu_backend(leader.get_device())
+        with backend.activate(), backend.stream():
+            yield
+    else:
+        yield
 
 
 def adopt_all(arrays: dict[str, Array], written: tuple[str, ...] = ()) -> list[Array]:
-    """Native views of `arrays`, which must be on one device. Python lists and numbers follow the first."""
-    natives: list[Array] = []
-    for name, array in arrays.items():
-        native = _adopt(array, name, name in written)
-        if natives and _location(native) != _location(natives[0]):
-            if not isinstance(array, _LITERALS):
-                first = next(iter(arrays))
-                raise ValueError(f"{name} is on {_location(native)}, but {first} is on {_location(natives[0])}")
-            import cupy
-
-            with natives[0].device:
-                native = cupy.asarray(native)
-        natives.append(native)
+    """Native views of `arrays`, which must be on one device."""
+    natives = [_adopt(array, name, name in written) for name, array in arrays.items()]
+    for name, native in zip(arrays, natives, strict=True):
+        if _location(native) != _location(natives[0]):
+            raise ValueError(
+                f"{name} is on {_location(native)}, but {next(iter(arrays))} is on {_location(natives[0])}"
+            )
     return natives
 
 
@@ -76,6 +83,8 @@ def _adopt(array: Array, name: str, written: bool) -> Array:
         return _adopt_tensor(array, name, written)
     if written and getattr(_namespace(array), "__name__", "").startswith("jax"):
         raise ValueError(f"{name} is read-only: JAX arrays cannot be changed")
+    if is_a(type(array), "jax.core", "Tracer"):
+        raise TypeError(f"{name} is being traced by JAX; call warpfold outside jit, on concrete arrays")
     if hasattr(array, "__dlpack__"):
         kind, ordinal = array.__dlpack_device__()
         if kind in _DLPACK_GPUS:
@@ -88,7 +97,7 @@ def _adopt(array: Array, name: str, written: bool) -> Array:
         return _from_interface(array, name, written)
     if written:
         raise TypeError(f"{name} must be an array, not {type(array).__name__}")
-    return np.asarray(array, np.int64 if isinstance(array, range) else None)
+    return np.asarray(array)
 
 
 def _adopt_tensor(tensor: Array, name: str, written: bool) -> Array:
@@ -125,21 +134,34 @@ def _from_interface(array: Array, name: str, written: bool) -> Array:
     return native
 
 
-def _outlast_work(leader: Array, natives: list[Array], wait: bool) -> None:
+def _outlast_work(natives: list[Array], wait: bool) -> None:
+    """Keeps guests alive until queued work has read them. Their own library cannot see it, and would reuse them."""
     import cupy
 
-    with leader.device:
+    with natives[0].device:
         stream = cupy.cuda.get_current_stream()
         if stream.is_capturing():
             return
-        if wait:  # nothing else tells the owner's streams of the write
+        if wait:
             stream.synchronize()
         else:
-            _in_use.append((stream.record(), natives))
-    with suppress(IndexError):
-        while (oldest := _in_use.popleft())[0].done:
-            pass
-        _in_use.appendleft(oldest)
+            _releaser().put((stream.record(cupy.cuda.Event(block=True, disable_timing=True)), natives))
+
+
+@cache
+def _releaser() -> "SimpleQueue[tuple[Any, Any]]":
+    """A queue of (event, arrays). A thread of its own drops each entry once the event has passed."""
+    held: SimpleQueue[tuple[Any, Any]] = SimpleQueue()
+
+    def release() -> None:
+        while True:
+            entry = held.get()
+            with suppress(RuntimeError):  # the caller's own stream reports a failed kernel
+                entry[0].synchronize()
+            del entry
+
+    Thread(target=release, name="warpfold-release", daemon=True).start()
+    return held
 
 
 def _export(result: Array, leader: Array) -> Array:

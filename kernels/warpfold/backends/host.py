@@ -22,8 +22,8 @@ class NumpyBackend(Backend):
     def allocator(self, shape: Shape, dtype: DType) -> Callable[[], Array]:
         return partial(np.empty, shape, dtype)
 
-    def scalar(self, value: np.ndarray) -> Array:
-        return value
+    def from_numpy(self, array: np.ndarray) -> Array:
+        return array
 
     def copy(self, destination: Array, source: Array) -> None:
         np.copyto(destination, source)

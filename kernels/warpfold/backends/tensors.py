@@ -42,7 +42,7 @@ def refuse_grad(tensor: Array) -> None:
 
 
 @cache
-def _gpu_backend(ordinal: int) -> Any:
+def gpu_backend(ordinal: int) -> Any:
     try:
         from warpfold.backends.torch_cuda import TorchBackend
     except ImportError as error:
@@ -56,4 +56,4 @@ def locate_tensor(tensor: Array) -> tuple[int, Signature | None]:
     if not tensor.is_cuda or tensor.is_neg():
         return 0, None
     pointer = tensor.data_ptr()
-    return pointer, (_gpu_backend(tensor.get_device()), tensor.shape, tensor.stride(), tensor.dtype, pointer & 15, True)
+    return pointer, (gpu_backend(tensor.get_device()), tensor.shape, tensor.stride(), tensor.dtype, pointer & 15, True)

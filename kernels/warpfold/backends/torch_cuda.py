@@ -9,7 +9,7 @@ import torch
 
 from warpfold.backends.base import Array, Shape, Signature, View
 from warpfold.backends.cuda import CupyBackend, external_stream
-from warpfold.backends.tensors import as_bits, mark_written, tensor_as_ndarray, torch_dtype
+from warpfold.backends.tensors import as_bits, mark_written, ndarray_as_tensor, tensor_as_ndarray, torch_dtype
 from warpfold.dtypes import DType
 
 
@@ -40,10 +40,11 @@ class TorchBackend(CupyBackend):
     def keep_if_captured(self, array: Array) -> Array:
         return array  # PyTorch gives a graph a pool of its own
 
-    def scalar(self, value: np.ndarray) -> Array:
-        tensor = self.temporary((), value.dtype)
-        as_bits(tensor).fill_(int(value.view(f"i{value.itemsize}")))
-        return tensor
+    def fill(self, destination: Array, array: np.ndarray) -> None:
+        if array.ndim:
+            destination.copy_(ndarray_as_tensor(array))
+        else:
+            as_bits(destination).fill_(int(array.view(f"i{array.itemsize}")))
 
     def copy(self, destination: Array, source: Array) -> None:
         as_bits(destination).copy_(as_bits(source))

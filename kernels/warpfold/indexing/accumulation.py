@@ -1,4 +1,4 @@
-"""Plans the writes that combine updates by atomics: in private tiles, or behind a cache."""
+"""Plans the writes that combine updates by atomics in global memory, behind a cache."""
 
 from collections.abc import Mapping
 
@@ -48,47 +48,6 @@ def suits_in_place(layout: Layout) -> bool:
     return is_native or layout.cells(accumulated_lines(layout)).space.size >= layout.item_count
 
 
-def tiles_occupy(layout: Layout, spec: DeviceSpec) -> bool:
-    """Whether private tiles would make enough blocks, or blocks so short that few will do."""
-    items, cells = accumulated_items(layout), layout.cells(accumulated_lines(layout))
-    try:
-        tiles = _tiles(layout, spec, {}, cells)
-    except DoesNotFit:
-        return False
-    return 2 * tiles.blocks >= spec.sm_count or items <= tiles.blocks * 4 * tiling.TILE_ITEMS
-
-
-def _tiles(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], cells: Cells) -> tiling.Tiling:
-    lines = layout.space(cells.lines, order_by=VALUES)
-    return tiling.tiling_for(layout, spec, knobs, lines, layout.accumulator_dtype.itemsize)
-
-
-def plan_private(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
-    _refuse_if_order_matters(layout)
-    cells, size = layout.cells(accumulated_lines(layout)), layout.accumulator_dtype.itemsize
-    tiles = _tiles(layout, spec, knobs, cells)
-    # Each copy is cleared and fused, so there are no more of them than the updates can use.
-    per_cell = tiles.updates_per_tile // layout.slots.size
-    copies = floor_power_of_two(min(tiling.TILE_BYTES // (tiles.cells * size), tiles.threads, per_cell // 16))
-    has_whole_cells = tiles.splits == 1 and (layout.row_size == 1 or not layout.problem.overwrites)
-    commits = has_whole_cells and bool(knobs.get("w", tiles.blocks == 1 or not store_beats_check(layout)))
-    accumulate = tiles.launch(
-        "private",
-        {"COMMITS": commits},
-        {"log2_copies": copies.bit_length() - 1, "slot_cell_step": cells.slot_step},
-        tiles.cells * copies * size,
-    )
-    reasons = [f"a block accumulates {tiles.cells} cells in shared memory, in {copies} copies spread over its lanes"]
-    if commits:
-        reasons.append("it sees all of their updates, so it writes them to the table itself")
-        program = Program((*(checks_before(layout, spec) if tiles.blocks > 1 else ()), accumulate))
-    else:
-        reasons.append("the totals go to scratch, and to the table once every index is known to be good")
-        program = _through_store(layout, spec, cells, accumulate, cells.space.size, False, fills=tiles.splits > 1)
-    variant = tiles.variant("private", w=int(commits))
-    return Choice(variant, program, tuple(reasons), deterministic=not layout.problem.rounds)
-
-
 def plan_cached(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
     if not is_dense_enough(layout):
         raise DoesNotFit("variant: the table has too many cells for each update to give each an accumulator")
@@ -105,13 +64,13 @@ def plan_in_place(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) ->
     return _plan_atomics(layout, spec, knobs, "inplace")
 
 
-def _refuse_if_order_matters(layout: Layout) -> None:
-    if layout.problem.rounds and layout.problem.request.deterministic:
-        raise DoesNotFit("variant: floating-point atomics do not repeat bit for bit, as deterministic=True asks")
+def refuse_unless_atomics_serve(layout: Layout) -> None:
+    if layout.problem.needs_order:
+        raise DoesNotFit("variant: atomics can neither fix the order of a sum nor keep a product's exponent apart")
 
 
 def _plan_atomics(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], strategy: str) -> Choice:
-    _refuse_if_order_matters(layout)
+    refuse_unless_atomics_serve(layout)
     cells, overwrites = layout.cells(accumulated_lines(layout)), layout.problem.overwrites
     ignoring = [TABLE, VALUES] if overwrites else [TABLE]
     items = layout.space([*cells.lines, *layout.updates], ignoring=ignoring, order_by=INDICES if overwrites else VALUES)
@@ -144,7 +103,7 @@ def _plan_atomics(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], st
         )
     else:
         where = "a hash table that follows the updates, not the table" if hashed else "an accumulator for each cell"
-        program = _through_store(layout, spec, cells, accumulate, entries, hashed, fills=True)
+        program = through_store(layout, spec, cells, accumulate, entries, hashed, fills=True)
     reasons = (
         f"runs of equal indices merge, and a cache of {cache} cells takes the busy ones",
         f"the rest go to {where}",
@@ -152,7 +111,7 @@ def _plan_atomics(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], st
     return Choice(Variant.of(strategy, u=loads), program, reasons, deterministic=not layout.problem.rounds)
 
 
-def _through_store(
+def through_store(
     layout: Layout, spec: DeviceSpec, cells: Cells, accumulate: Launch, entries: int, hashed: bool, fills: bool
 ) -> Program:
     size = entries * (layout.accumulator_dtype.itemsize + hashed * layout.index_bytes)

@@ -11,14 +11,14 @@ import numpy as np
 from warpfold.backends.base import Array, Backend, KernelBackend, Signature, Target, View, Workspace, runner
 from warpfold.backends.guests import with_guests
 from warpfold.backends.locate import LOCATORS, backend_for, common_backend
-from warpfold.dtypes import BOOL, FLOAT64, INT64, DType, checked_dtype, converted
+from warpfold.dtypes import INT64, DType, checked_dtype, converted
 from warpfold.indexing import numpy_path
 from warpfold.indexing.problem import Problem, Request, check_cast, pose
 from warpfold.plan import ON_THE_CPU, Choice
 
 # A Request's fields, then the type of its axis (or the cache would take 1.0 for 1), then its pose function.
 RawRequest: TypeAlias = tuple[Any, ...]
-NUMBERS = (bool, int, float, np.generic)
+LITERALS = (list, tuple, range, bool, int, float, np.generic)
 # The words that report a bad index start out as whatever their memory held; a random start cannot match that.
 _tokens = itertools.count(int.from_bytes(os.urandom(7)) + 1)
 
@@ -77,47 +77,58 @@ _cached_prepare = lru_cache(maxsize=4096)(_prepare)
 
 
 def named_arrays(request: Request, table: Array, indices: tuple[Array, ...], values: Any) -> dict[str, Array]:
+    """The table, the values unless there are none, then the indices."""
     table_name, index_names, values_name = request.argument_names(len(indices))
     named = {table_name: table, values_name: values, **dict(zip(index_names, indices, strict=True))}
-    for name in index_names:
-        if isinstance(named[name], list):
-            named[name] = _checked_index_list(named[name], name)
     return {name: array for name, array in named.items() if array is not None or name != values_name}
 
 
-def _checked_index_list(index: list[Any], name: str) -> Any:
-    if any(getattr(item, "ndim", 0) for item in index):
+def literal_as_array(literal: Any, name: str, table_dtype: DType) -> np.ndarray:
+    """A Python list or number, given as the argument `name`."""
+    if name in ("src", "values"):
+        array = _values_as(literal, table_dtype, name)
+    elif isinstance(literal, list | tuple) and any(getattr(item, "ndim", 0) for item in literal):
         raise TypeError(f"{name} is a list of arrays; pass one array, or to index_put a tuple with one for each axis")
-    return index or range(0)
+    else:
+        array = np.asarray(literal)
+        array = array if array.size else array.astype(INT64)
+    checked_dtype(array.dtype, name)
+    return array
 
 
-def number_as(number: Any, dtype: DType, name: str) -> np.ndarray:
-    """A Python number takes the table's dtype, as in NumPy; a NumPy scalar keeps its own."""
-    if isinstance(number, np.generic):
-        return np.asarray(number)
-    check_cast(BOOL if isinstance(number, bool) else INT64 if isinstance(number, int) else FLOAT64, dtype, name)
+def _values_as(literal: Any, dtype: DType, name: str) -> np.ndarray:
+    """Python numbers take the table's dtype, as in NumPy; a NumPy scalar keeps its own."""
+    array = np.asarray(literal)
+    if isinstance(literal, np.generic) or array.dtype.kind not in "biuf":
+        return array
+    if array.size:
+        check_cast(array.dtype, dtype, name)
     with np.errstate(over="ignore"):
-        return converted(number, dtype) if isinstance(number, float) else np.asarray(number, dtype)
+        return converted(array, dtype) if array.dtype.kind == "f" else np.asarray(literal, dtype)
+
+
+def is_literal(name: str, array: Any) -> bool:
+    return name not in ("x", "out") and isinstance(array, LITERALS)
 
 
 def _run_with_guests(raw: RawRequest, table: Array, indices: tuple[Array, ...], values: Any, *_: Any) -> Any:
-    request = Request(*raw[:-2])
-    values_name = request.argument_names(len(indices))[2]
-    signature = LOCATORS[type(table)](table)[1]
-    is_number = isinstance(values, NUMBERS) and not request.reads
-    if is_number and signature:
-        number = number_as(values, checked_dtype(signature[3], "out"), values_name)
-        checked_dtype(number.dtype, values_name)
-        with signature[0].activate():
-            return run(raw, table, indices, signature[0].scalar(number))
-    arrays = named_arrays(request, table, indices, None if is_number else values)
+    """Guests are viewed as native arrays; then lists and numbers are made into arrays beside the table."""
+    arrays = named_arrays(Request(*raw[:-2]), table, indices, values)
+    literals = {name: array for name, array in arrays.items() if is_literal(name, array)}
+    given = {name: array for name, array in arrays.items() if name not in literals}
 
-    def on_natives(table: Array, *others: Array) -> Any:
-        has_values = values_name in arrays
-        return run(raw, table, others[has_values:], others[0] if has_values else values)
+    def on_natives(*natives: Array) -> Any:
+        signature: Any = LOCATORS[type(natives[0])](natives[0])[1]
+        backend, dtype = signature[0], checked_dtype(signature[3], next(iter(given)))
+        with backend.activate():
+            made = {name: backend.from_numpy(literal_as_array(one, name, dtype)) for name, one in literals.items()}
+        table, *others = {**arrays, **dict(zip(given, natives, strict=True)), **made}.values()
+        return run(raw, table, tuple(others[values is not None :]), None if values is None else others[0])
 
-    result = with_guests(on_natives, arrays, ("out",) if "out" in arrays else ())
-    return arrays.get("out", result)
+    if common_backend([LOCATORS[type(array)](array)[1] for array in given.values()]):
+        return on_natives(*given.values())
+    result = with_guests(on_natives, given, ("out",) if "out" in given else ())
+    return given.get("out", result)
 
 
 class Call:

@@ -177,8 +177,10 @@ class Layout:
         accumulator = self.accumulator_dtype
         if problem.op is None:
             name, source = operator_struct(ReductionOp.MAX, accumulator, 0)
+        elif problem.multiplies:
+            name, source = "RangeSafeProduct", '#include "index/product.cuh"'
         else:
-            identity = -0.0 if problem.rounds and problem.op is ReductionOp.SUM else problem.op.identity(table)
+            identity = -0.0 if problem.rounds else problem.op.identity(table)
             name, source = operator_struct(problem.op, accumulator, identity)
         types = [f"using T = {CUDA_NAMES[table]};", f"using Value = {CUDA_NAMES[values]};"]
         return "\n".join([*lines, *types, source, f"using Operator = {name};"])

@@ -35,7 +35,7 @@ def compute(problem: Problem, table: np.ndarray, indices: Sequence[np.ndarray], 
         check_indices(problem, indices)
     if problem.values.size == 0:
         return
-    selects = problem.request.function == "index_select" and table.flags.c_contiguous
+    selects = problem.request.function == "index_select" and table.flags.c_contiguous and table.flags.aligned
     if selects and (problem.raises or is_in_range(indices[0], problem.bounds[0])):
         np.take(table, indices[0], problem.slot_axes[0], values, mode="wrap")  # "raise" would copy the result
         return
@@ -59,6 +59,17 @@ def _distinct(cells: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
     inverse = np.empty_like(cells)
     inverse[packed & (1 << bits) - 1] = is_first.cumsum() - 1
     return packed[is_first] >> bits, inverse
+
+
+def _multiply_at(fractions: np.ndarray, exponents: np.ndarray, places: np.ndarray, factors: np.ndarray) -> None:
+    """`np.multiply.at` on numbers that are held as a fraction and an exponent."""
+    factor_fractions, factor_exponents = np.frexp(factors)
+    np.add.at(exponents, places, factor_exponents.astype(np.int64))
+    for first in range(0, len(places), 1000):  # so many fractions of at least a half cannot underflow
+        some = places[first : first + 1000]
+        np.multiply.at(fractions, some, factor_fractions[first : first + 1000])
+        fractions[some], shifts = np.frexp(fractions[some])
+        exponents[some] += shifts
 
 
 class Arranged:
@@ -160,16 +171,29 @@ class Arranged:
             count = len(named)
         start = -0.0 if dtype == FLOAT64 and op is ReductionOp.SUM else op.identity(self.table.dtype)
         totals, done = np.full((count, *self.row_shape), start, dtype), 0
+        exponents = np.zeros(totals.shape, np.int64) if self.problem.multiplies else None
         for cells, rows in self._updates():
             places, done = cells if entries is None else entries[done : done + len(cells)], done + len(cells)
             places = places if width == 1 else (places[:, None] * width + np.arange(width)).ravel()
-            amounts = rows if dtype == FLOAT64 else converted(rows, self.table.dtype)
-            op.ufunc.at(totals.reshape(-1), places, amounts.astype(dtype, copy=False).ravel())  # quick only if flat
+            amounts = (
+                (rows if dtype == FLOAT64 else converted(rows, self.table.dtype)).astype(dtype, copy=False).ravel()
+            )
+            if exponents is None:
+                op.ufunc.at(totals.reshape(-1), places, amounts)  # quick only if flat
+            else:
+                _multiply_at(totals.reshape(-1), exponents.reshape(-1), places, amounts)
 
         # As in the kernels, a total that is still the identity leaves its cell's bits alone.
         bits, step = unsigned(dtype.itemsize), max(1, BLOCK_ELEMENTS // width)
         for first in range(0, count, step):
             changed = totals[first : first + step].view(bits) != np.array(start, dtype).view(bits)
+            changed |= exponents is not None and exponents[first : first + step] != 0
             chosen = first + np.flatnonzero(changed.reshape(-1, width).any(axis=1) if width > 1 else changed)
             cells = chosen if named is None else named[chosen]
-            self._set(cells, op.ufunc(self._get(cells).astype(dtype), totals[chosen]))
+            old = self._get(cells).astype(dtype)
+            if exponents is None:
+                self._set(cells, op.ufunc(old, totals[chosen]))
+            else:
+                fractions, powers = np.frexp(old)
+                powers = (powers + exponents[chosen]).clip(-4096, 4096).astype(np.int32)
+                self._set(cells, np.ldexp(fractions * totals[chosen], powers))

@@ -5,10 +5,10 @@ from contextlib import suppress
 from math import prod
 
 from warpfold.architectures import DeviceSpec
-from warpfold.indexing import accumulation, direct, sorting
+from warpfold.indexing import accumulation, direct, private, sorting
 from warpfold.indexing.layout import VALUES, Layout
 from warpfold.indexing.problem import Problem
-from warpfold.indexing.tiling import SECTOR_BYTES, lines_are_inner
+from warpfold.indexing.tiling import SECTOR_BYTES, TILE_ITEMS, lines_are_inner
 from warpfold.plan import NOTHING_TO_DO, Choice
 from warpfold.program import Program
 from warpfold.variant import DoesNotFit, Grammar, Variant, powers_of_two
@@ -19,7 +19,8 @@ GRAMMAR: Grammar = {
     "staged": {"c": _COUNTS, "s": _COUNTS},
     "strips": {"c": _COUNTS, "s": _COUNTS},
     "serial": {},
-    "private": {"c": _COUNTS, "s": _COUNTS, "w": (0, 1)},
+    "private": {"c": _COUNTS, "s": _COUNTS, "p": range(1, private.MAX_WINDOWS + 1), "w": (0, 1)},
+    "keyed": {"c": _COUNTS},
     "cached": {"u": _LOADS},
     "hashed": {"u": _LOADS},
     "inplace": {"u": _LOADS},
@@ -33,14 +34,16 @@ _READS: _Strategies = {"direct": direct.plan_direct, "staged": direct.plan_stage
 _WRITES: _Strategies = {
     "direct": direct.plan_direct,
     "serial": direct.plan_serial,
-    "private": accumulation.plan_private,
+    "private": private.plan_private,
+    "keyed": private.plan_keyed,
     "cached": accumulation.plan_cached,
     "hashed": accumulation.plan_hashed,
     "inplace": accumulation.plan_in_place,
     "sorted": sorting.plan_sorted,
 }
 
-# A sort is about ten launches. From this many items on, its wide row loads repay them.
+# A sort is about ten launches. From this many items on, its wide row loads repay them: sooner where a line has
+# more slots than updates, since a store would then be mostly empty.
 SORT_FROM_ITEMS, SORT_FROM_SPARSE_ITEMS = 1 << 21, 1 << 18
 SERIAL_LINES_PER_UPDATE = 8  # with this many, the threads hide each other's waits
 STAGE_FROM_ITEMS = 1 << 18  # with fewer, a read is over before staging could help
@@ -60,7 +63,9 @@ def choose(problem: Problem, spec: DeviceSpec) -> Choice:
     *preferred, last = _reading_order(layout, spec) if reads else _writing_order(layout, spec)
     for strategy in preferred:
         with suppress(DoesNotFit):
-            return strategies[strategy](layout, spec, {})
+            choice = strategies[strategy](layout, spec, {})
+            if strategy not in ("private", "keyed") or _tiles_pay(choice, layout, spec):
+                return choice
     return strategies[last](layout, spec, {})
 
 
@@ -83,29 +88,34 @@ def _reading_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
 
 def _writing_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
     problem, is_dense = layout.problem, accumulation.is_dense_enough(layout)
-    has_rows = layout.contiguous_row_bytes >= SECTOR_BYTES
+    has_rows, is_large = layout.contiguous_row_bytes >= SECTOR_BYTES, layout.item_count >= SORT_FROM_ITEMS
     updates = prod(axis.size for axis in layout.updates)
-    lines = layout.item_count // updates
     if problem.request.unique_indices:
         yield "direct"
     # Serial loads are one element wide, so many long rows that allow wide ones go elsewhere.
-    is_wide = (
-        has_rows
-        and layout.item_count >= SORT_FROM_ITEMS
-        and layout.row_width(layout.space(layout.row, order_by=VALUES)) > 2
-    )
-    has_lines_to_spare = not is_dense and not has_rows and lines >= SERIAL_LINES_PER_UPDATE * updates
-    if (updates <= direct.SERIAL_BATCH and not is_wide) or has_lines_to_spare:
+    row_width = layout.row_width(layout.space(layout.row, order_by=VALUES))
+    if updates <= direct.SERIAL_BATCH and not (has_rows and is_large and row_width > 2):
         yield "serial"
-    if problem.rounds and problem.request.deterministic:
+    outnumbered = layout.slots.size > updates and layout.item_count >= SORT_FROM_SPARSE_ITEMS
+    if problem.needs_order or (problem.op and has_rows and (is_large or outnumbered)):
         yield "sorted"
-    if problem.op and has_rows and layout.item_count >= (SORT_FROM_ITEMS if is_dense else SORT_FROM_SPARSE_ITEMS):
-        yield "sorted"
-    if is_dense and accumulation.tiles_occupy(layout, spec):
+    if is_dense:
         yield "private"
     if accumulation.suits_in_place(layout):
         yield "inplace"
+    if not is_dense and not has_rows:
+        yield "keyed"
+        if layout.item_count // updates >= SERIAL_LINES_PER_UPDATE * updates:
+            yield "serial"
     yield "cached" if is_dense else "hashed"
+
+
+def _tiles_pay(choice: Choice, layout: Layout, spec: DeviceSpec) -> bool:
+    """Tiles need enough blocks, or short ones. And few lines do not repay reading their indices for many windows."""
+    knobs = dict(choice.variant.knobs)
+    (blocks,) = (launch.grid[0] for launch in choice.program.launches if launch.shared_bytes)
+    is_quick = accumulation.accumulated_items(layout) <= blocks * 4 * TILE_ITEMS
+    return (2 * blocks >= spec.sm_count or is_quick) and (knobs.get("p", 1) <= 2 or knobs["s"] == 1)
 
 
 def strategies() -> Iterator[Variant]:

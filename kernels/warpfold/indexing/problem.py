@@ -4,10 +4,9 @@ The values (a write's source, or a read's result) have one element an *item*. Ea
 axis, which the table has too, or an update axis, along which the indices choose among the table's slots.
 """
 
+from itertools import zip_longest
 from math import prod
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from warpfold.backends.base import Shape, View
 from warpfold.dtypes import BOOL, FLOAT64, INTEGERS, DType, is_float, widened
@@ -69,6 +68,16 @@ class Problem(NamedTuple):
     def rounds(self) -> bool:
         """Whether the order of the updates can change the result."""
         return is_float(self.table.dtype) and self.op in (ReductionOp.SUM, ReductionOp.PRODUCT)
+
+    @property
+    def multiplies(self) -> bool:
+        """A float product keeps its exponent apart, or one part could overflow while another underflows."""
+        return self.rounds and self.op is ReductionOp.PRODUCT
+
+    @property
+    def needs_order(self) -> bool:
+        """Whether atomics are ruled out."""
+        return self.multiplies or (self.rounds and bool(self.request.deterministic))
 
     @property
     def accumulator_dtype(self) -> DType:
@@ -144,11 +153,12 @@ def _put_items(
         raise IndexError(f"indices: out has {len(table.shape)} axes, but {count} index arrays were given")
     if count > MAX_INDEX_ARRAYS:
         raise ValueError(f"indices: at most {MAX_INDEX_ARRAYS} index arrays are supported; use flat positions")
-    try:
-        common = np.broadcast_shapes(*(index.shape for index in indices))
-    except ValueError:
+    # By hand, since np.broadcast_shapes stops at 32 axes.
+    extents = [set(sizes) - {1} for sizes in zip_longest(*(index.shape[::-1] for index in indices), fillvalue=1)]
+    if any(len(sizes) > 1 for sizes in extents):
         shapes = ", ".join(str(index.shape) for index in indices)
-        raise IndexError(f"indices of shapes {shapes} cannot be broadcast together") from None
+        raise IndexError(f"indices of shapes {shapes} cannot be broadcast together")
+    common = tuple(min(sizes, default=1) for sizes in reversed(extents))
     row = table.shape[count:]
     strides = [(*_broadcast_strides(index, common), *(0,) * len(row)) for index in indices]
     spread = tuple(index._replace(shape=common + row, strides=by) for index, by in zip(indices, strides, strict=True))

@@ -34,7 +34,7 @@ def plan_sorted(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
     cells, arena = layout.cells(layout.batch), Arena()
     items = layout.space([*cells.lines, *layout.updates], ignoring=[TABLE], order_by=INDICES)
     row = layout.space(layout.row, order_by=VALUES)
-    width = layout.row_width(row, knobs.get("v", 8))
+    width = layout.row_width(row, min(knobs.get("v", 8), 2 if layout.problem.multiplies else 8))
     vectors = row.in_vectors(width)
     # A lone value travels with its entry, which spares a random read after the sort.
     carries = layout.row_size == 1 and layout.problem.values.dtype.itemsize <= layout.index_bytes
@@ -103,11 +103,12 @@ def _segment_launches(
     arena: Arena,
 ) -> Iterator[Launch]:
     parts: int | None = None
+    total_bytes = layout.accumulator_dtype.itemsize * (2 if layout.problem.multiplies else 1)
     while True:
         chunks = ceil_div(count, chunk)
         left = 2 * chunks if chunks > 1 else 0
         next_entries = arena.take(left, 2 * layout.index_bytes)
-        next_parts = arena.take(ceil_div(left * layout.row_size * layout.accumulator_dtype.itemsize, 16), 16)
+        next_parts = arena.take(ceil_div(left * layout.row_size * total_bytes, 16), 16)
         yield layout.launch(
             "segments",
             {

@@ -139,15 +139,15 @@ def fold_block(ufunc: np.ufunc, block: np.ndarray, axes: tuple[int, ...], wider:
 
 
 def fold_level(ufunc: np.ufunc, block: np.ndarray, axis: int) -> Any:
-    """Shortens `axis`, with no chain of roundings longer than twice CHAIN."""
+    """Shortens `axis`, with no chain of additions longer than twice CHAIN."""
     size, before = block.shape[axis], (slice(None),) * axis
     if size < SHORT_RUN and abs(block.strides[axis]) < CHAIN * block.itemsize and block.size > 128 * size:
         folded = ufunc(block[*before, 0:1], block[*before, 1:2])
         for i in range(2, size):
             ufunc(folded, block[*before, i : i + 1], out=folded)
         return folded
-    adds_pairwise = axis == memory_order(block)[0] and ufunc is not np.multiply
-    if size < 2 * CHAIN or adds_pairwise:
+    # Along the innermost axis NumPy adds pairwise, but multiplies in one chain, which must not run out of range.
+    if size < 2 * CHAIN or (axis == memory_order(block)[0] and (ufunc is not np.multiply or size <= CHAIN**2)):
         return ufunc.reduce(block, axis, block.dtype, keepdims=True)
     length, loose = divmod(size, CHAIN)
     layers = block[*before, loose:].reshape(*block.shape[:axis], CHAIN, length, *block.shape[axis + 1 :])

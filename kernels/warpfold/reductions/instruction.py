@@ -52,6 +52,10 @@ class Instruction:
             raise ValueError(f"name must be ASCII letters, digits and underscores, not {self.name!r}")
         if not callable(self.reference):
             raise TypeError(f"reference must be a function, not {type(self.reference).__name__}")
+        if isinstance(self.dtypes, str):
+            raise TypeError(f"dtypes must be a collection, such as [{self.dtypes!r}]")
+        if not callable(self.accumulator_size) and self.accumulator_size < 1:
+            raise ValueError(f"accumulator_size must be at least 1, not {self.accumulator_size}")
         caller = sys._getframe(2)
         object.__setattr__(self, "_origin", (caller.f_code.co_filename, caller.f_lineno))
         object.__setattr__(self, "dtypes", tuple(checked_dtype(dtype, "dtypes") for dtype in self.dtypes))
@@ -77,6 +81,7 @@ class Instruction:
     def reference_result(self, rows: np.ndarray) -> np.ndarray:
         """What `reference` gives, in the output's dtype. It gets halves as float32, as the struct accumulates them."""
         values = rows.astype(widened(rows.dtype), copy=False) if is_float(rows.dtype) else rows
+        values = np.broadcast_to(values, values.shape)  # read-only, as it may be the caller's own array
         results = converted(self.reference(values), self.output_type(rows.dtype))
         if results.shape != (len(rows),):
             raise ValueError(f"{self.name}'s reference gave shape {results.shape}, not ({len(rows)},)")

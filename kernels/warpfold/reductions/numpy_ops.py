@@ -73,10 +73,10 @@ def float_product(tile: Tile, accumulator: DType) -> Any:
                 try:
                     with np.errstate(over="raise", under="raise"):
                         fractions = fold_level(np.multiply, fractions.astype(working, copy=False), axis)
-                    working = FLOAT64
                 except FloatingPointError:
                     fractions, exponents = np.frexp(fractions.astype(working, copy=False))
                     exponent = exponent + fold_block(np.add, exponents, tile.axes, None)
+                working = FLOAT64
         return fractions.astype(working, copy=False) if fractions is block else fractions, exponent
 
     def fuse(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any]:
@@ -204,23 +204,36 @@ def norm2(tile: Tile) -> Any:
     return np.sqrt(squares) * unit
 
 
-def variance(tile: Tile, takes_root: bool) -> Any:
-    def sum_of_squares(scaled: Transform, working: DType) -> Any:
-        """Two passes. The second also sums the deviations, which corrects for the rounding of the mean."""
-        centre = (_sum(tile, scaled) / tile.count).astype(working)
+def _long_differences(block: np.ndarray, origin: np.ndarray) -> Any:
+    """block − origin as float64, half by half, since float64 cannot hold the integers themselves."""
+    upper = (block >> 32).view(INT64) - (origin >> 32).view(INT64)
+    return upper * 2.0**32 + ((block & 0xFFFFFFFF).view(INT64) - (origin & 0xFFFFFFFF).view(INT64))
 
-        def of_block(block: np.ndarray) -> np.ndarray:
+
+def variance(tile: Tile, takes_root: bool) -> Any:
+    def about(centre: Any, scaled: Transform) -> tuple[Any, Any]:
+        """The sums of the deviations from `centre`, and of their squares."""
+
+        def of_block(block: np.ndarray) -> tuple[Any, ...]:
             deviations = scaled(block) - centre
-            return np.array(
-                [
-                    fold_block(np.add, terms, tile.axes, FLOAT64)
-                    for terms in (deviations, _squares(deviations, tile.axes))
-                ]
+            return tuple(
+                fold_block(np.add, terms, tile.axes, FLOAT64) for terms in (deviations, _squares(deviations, tile.axes))
             )
 
-        residue, squares = fuse_pairwise(
-            (of_block(block) for _, block in tile.blocks()), partial(np.add, dtype=FLOAT64)
-        )
+        def fuse(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
+            return np.add(a[0], b[0], dtype=FLOAT64), np.add(a[1], b[1], dtype=FLOAT64)
+
+        residue, squares = fuse_pairwise((of_block(block) for _, block in tile.blocks()), fuse)
+        return residue, squares
+
+    def sum_of_squares(scaled: Transform, working: DType) -> Any:
+        """Two passes, corrected for the rounding of the mean. A third, where that rounding is most of the spread."""
+        if not is_float(tile.dtype) and tile.dtype.itemsize == 8:
+            scaled = partial(_long_differences, origin=tile.values[tuple(map(slice, tile.result_shape))])
+        centre = (_sum(tile, scaled) / tile.count).astype(working)
+        residue, squares = about(centre, scaled)
+        if (2 * residue * (residue / tile.count) > squares).any():
+            residue, squares = about((centre + residue / tile.count).astype(working), scaled)
         return np.maximum(squares - residue * (residue / tile.count), 0)
 
     if tile.count == 0 or tile.count <= tile.parameter:

@@ -25,6 +25,16 @@ class ReductionPlan(Plan):
         self._request = (self._pose_for_run,)
         super().__init__(device, None if variant is None else parse_variant(variant, planner.GRAMMAR))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickled as its arguments: what is worked out from them holds functions."""
+        return _restored, (
+            type(self),
+            self._input,
+            (self._pose, *self._arguments),
+            self.device,
+            self._pinned and str(self._pinned),
+        )
+
     def run(self, x: Array, out: Any = None, workspace: Array | None = None) -> Any:
         """Reduces `x`, which must have the plan's shape, dtype and strides."""
         if workspace is None:
@@ -79,6 +89,12 @@ class ReductionPlan(Plan):
                 "bytes": f"{layout.input_bytes:,} read, {written:,} written; {64 if layout.wide else 32}-bit offsets",
             }
         return lines
+
+
+def _restored(kind: type[ReductionPlan], *arguments: Any) -> ReductionPlan:
+    plan = kind.__new__(kind)
+    ReductionPlan.__init__(plan, *arguments)
+    return plan
 
 
 class ReducePlan(ReductionPlan):

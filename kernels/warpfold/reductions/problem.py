@@ -82,9 +82,9 @@ def pose_reduce(x: View, op: Any, axis: Any, keepdims: Any, correction: Any, *_:
         if axis is not None and _checked_axes(axis, len(x.shape)) != (len(x.shape) - 2, len(x.shape) - 1):
             raise ValueError(f"axis: trace reduces the last two axes, not {axis}")
         return pose_trace(x, keepdims)
-    if isinstance(op, ReduceToOp) and x.size == 0:
-        op = catalog.OF_EMPTY_REDUCE_TO[op]
     ops = op if isinstance(op, tuple) else (op,)
+    if x.size == 0:
+        ops = tuple(catalog.OF_EMPTY_REDUCE_TO[one] if isinstance(one, ReduceToOp) else one for one in ops)
     instructions = tuple(instruction_for(one, float(correction)) for one in ops)
     return _problem(x, instructions, axis, keepdims)._replace(gives_tuple=isinstance(op, tuple))
 

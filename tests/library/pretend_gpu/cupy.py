@@ -47,10 +47,10 @@ class Stream(AbstractContextManager):
             while self.queue:
                 self.queue.popleft()()
 
-    def record(self):
-        event = SimpleNamespace(done=False, stream=self)
-        self.put(lambda: setattr(event, "done", True))
-        return event
+    def record(self, event=None):
+        passed = threading.Event()
+        self.put(passed.set)
+        return SimpleNamespace(stream=self, synchronize=passed.wait)
 
     def wait_event(self, event):
         self.put(event.stream.synchronize)
@@ -214,6 +214,7 @@ class Pinned(bytearray):
 
 cuda = SimpleNamespace(
     Device=Device,
+    Event=lambda block, disable_timing: None,
     Stream=Stream,
     Memory=Pointer,
     alloc_pinned_memory=Pinned,

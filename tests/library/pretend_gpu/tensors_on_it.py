@@ -22,7 +22,7 @@ def test_work_goes_on_pytorchs_stream(monkeypatch):
     stream.put = lambda work: (launches.append(work), work())  # CPU tensors do not wait for any queue
     launches = []
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda ordinal: stream.ptr, raising=False)
-    backend = tensors._gpu_backend(0)
+    backend = tensors.gpu_backend(0)
     backend.device = torch.device("cpu")
     backend.temporary = lambda *what: backend.allocator(*what)().as_subclass(OnGpu)
 
@@ -35,4 +35,6 @@ def test_work_goes_on_pytorchs_stream(monkeypatch):
     assert table._version > version
     with pytest.raises(IndexError, match="index 4"):
         wf.index_select(table, index + 1)
+    assert wf.index_put(table, (0,), 7.0, mode="drop").tolist() == [7, 3, 3, 3]
+    assert wf.index_select(table, [1, 0]).tolist() == [3, 7]
     assert len(launches) >= 4 and not cupy.NULL_STREAM.queue

@@ -82,6 +82,6 @@ template <class F> struct Compensated {
     INLINE Compensated operator+(Compensated other) const { return Compensated{high, low + other.low} + other.high; }
     INLINE Compensated operator*(F factor) const { return {high * factor, low * factor}; }
 
-    // An infinite `high` leaves a NaN in `low`.
-    INLINE F value() const { return is_finite(low) ? high + low : high; }
+    // An infinite `high` leaves a NaN in `low`, and adding a zero would lose the sign of −0.
+    INLINE F value() const { return is_finite(low) && low != 0 ? high + low : high; }
 };

@@ -35,7 +35,7 @@ INDEXING_KERNEL {
             if (numbers[i] < p.items.count) store(reinterpret_cast<T*>(values) + in_values[i], held[i]);
         } else if (found[i]) {
             store(table + in_table[i], Vector<T, WIDTH>::of([&](int e) {
-                return OVERWRITES ? convert<T>(given[i][e]) : updated(held[i][e], widen_update(given[i][e]));
+                return OVERWRITES ? convert<T>(given[i][e]) : updated(held[i][e], accumulator_of(given[i][e]));
             }));
         }
     }

@@ -4,9 +4,5 @@
 INDEXING_KERNEL {
     const Store store(scratch, p);
     const BatchNumbers numbers = batch_at(Index(blockIdx.x) * blockDim.x * LOADS);
-    UNROLL for (int i = 0; i < LOADS; ++i) {
-        if (numbers[i] >= store.size) return;
-        store.totals[numbers[i]] = Operator::identity();
-        if (HASHED) store.keys[numbers[i]] = NOWHERE;
-    }
+    UNROLL for (int i = 0; i < LOADS; ++i) if (numbers[i] < store.size) store.clear(numbers[i]);
 }

@@ -1,6 +1,7 @@
-// A write whose lines fit in shared memory: a block accumulates in a private copy of them. Small tiles get
-// many copies, spread over the lanes, so that a busy cell is many cells.
+// A write in which a block accumulates its lines in shared memory. Small tiles get many copies, spread over
+// the lanes, so that a busy cell is many cells. Long lines with few updates get a hash table.
 #include "index/runs.cuh"
+#include "index/store.cuh"
 #include "index/tile.cuh"
 
 INLINE void fuse_copies(Accumulator* cells, u32 count, u32 log2_copies) {
@@ -14,19 +15,20 @@ INLINE void fuse_copies(Accumulator* cells, u32 count, u32 log2_copies) {
 }
 
 // A block that has seen all of its lines' updates writes them to the table itself.
-INLINE void commit(const Accumulator* cells, const Tile& tile, T* table, const Value* values, const Params& p) {
+INLINE void commit(const Store& cells, const Tile& tile, T* table, const Value* values, const Params& p) {
     constexpr int IN_FLIGHT = 4;
-    NO_UNROLL for (u32 first = threadIdx.x; first < tile.cell_count(); first += blockDim.x * IN_FLIGHT) {
+    const u32 count = cells.size >> p.log2_copies;
+    NO_UNROLL for (u32 first = threadIdx.x; first < count; first += blockDim.x * IN_FLIGHT) {
         Accumulator totals[IN_FLIGHT];
         Offset targets[IN_FLIGHT];
         T held[IN_FLIGHT];
         UNROLL for (int i = 0; i < IN_FLIGHT; ++i) {
-            const u32 cell = first + i * blockDim.x;
-            totals[i] = cell < tile.cell_count() ? cells[cell << p.log2_copies] : Operator::identity();
+            const u32 entry = first + i * blockDim.x;
+            totals[i] = entry < count ? cells.totals[entry << p.log2_copies] : Operator::identity();
             if (is_untouched(totals[i])) continue;
-            const auto [line, slot] = tile.place_of(cell);
+            const auto [line, slot] = tile.place_of(cells.cell_of(entry));
             const auto at = p.lines(tile.first_line + line);
-            targets[i] = at[TABLE] + p.slots(slot)[0];
+            targets[i] = at[TABLE] + p.slots(tile.first_slot + slot)[0];
             held[i] = OVERWRITES ? convert<T>(values[at[VALUES] + p.updates(Index(totals[i]) - 1)[VALUES]]) : table[targets[i]];
         }
         UNROLL for (int i = 0; i < IN_FLIGHT; ++i)
@@ -37,9 +39,9 @@ INLINE void commit(const Accumulator* cells, const Tile& tile, T* table, const V
 INLINE void flush(const Accumulator* cells, const Tile& tile, Accumulator* totals, const Params& p) {
     for (u32 cell = threadIdx.x; cell < tile.cell_count(); cell += blockDim.x) {
         const auto [line, slot] = tile.place_of(cell);
-        if (line >= tile.lines) continue;
+        if (line >= tile.lines || tile.first_slot + slot >= p.slots.count) continue;
         const Accumulator total = cells[cell << p.log2_copies];
-        Accumulator* to = totals + (p.lines(tile.first_line + line)[CELL] + slot * p.slot_cell_step);
+        Accumulator* to = totals + (p.lines(tile.first_line + line)[CELL] + (tile.first_slot + slot) * p.slot_cell_step);
         if (p.splits.value == 1) *to = total;
         else if (!is_untouched(total)) Operator::apply_atomically(to, total);
     }
@@ -48,9 +50,9 @@ INLINE void flush(const Accumulator* cells, const Tile& tile, Accumulator* total
 INDEXING_KERNEL {
     const Indexer indexer = INDEXER;
     const Tile tile(p);
-    Accumulator* cells = shared_memory<Accumulator>();
-    for (u32 i = threadIdx.x; i < tile.cell_count() << p.log2_copies; i += blockDim.x) cells[i] = Operator::identity();
-    Accumulator* own_copy = cells + threadIdx.x % (1u << p.log2_copies);
+    const Store cells(shared_memory<u8>(), p);
+    for (u32 entry = threadIdx.x; entry < cells.size; entry += blockDim.x) cells.clear(entry);
+    const u32 own_copy = threadIdx.x % (1u << p.log2_copies);
 
     tile.for_each_batch([&](Tile::Batch batch, bool is_first) {
         Updates updates;
@@ -58,14 +60,16 @@ INDEXING_KERNEL {
         if (is_first) __syncthreads();  // the copies are cleared while the first updates are on their way
         Index targets[LOADS];
         indexer.resolve(updates.fetched, targets);
-        UNROLL for (int i = 0; i < LOADS; ++i)
-            targets[i] = batch.exists(i) && targets[i] != NOWHERE ? tile.cell(batch.line, targets[i]) : NOWHERE;
+        UNROLL for (int i = 0; i < LOADS; ++i) {
+            const Index slot = targets[i] - tile.first_slot;  // NOWHERE stays outside every window
+            targets[i] = batch.exists(i) && slot < p.window ? tile.cell(batch.line, slot) : NOWHERE;
+        }
         deposit_all(targets, updates, [&](u32 cell, Accumulator amount) {
-            Operator::apply_atomically(own_copy + (cell << p.log2_copies), amount);
+            Operator::apply_atomically(cells.claim((cell << p.log2_copies) + own_copy, p.hash_bits), amount);
         });
     });
     __syncthreads();
-    fuse_copies(cells, tile.cell_count(), p.log2_copies);
-    if (!COMMITS) flush(cells, tile, reinterpret_cast<Accumulator*>(scratch), p);
+    fuse_copies(cells.totals, tile.cell_count(), p.log2_copies);
+    if (!COMMITS) flush(cells.totals, tile, reinterpret_cast<Accumulator*>(scratch), p);
     else if (!indexer.faults.seen()) commit(cells, tile, table, values, p);
 }

@@ -15,7 +15,7 @@ struct Updates {
         else given[i] = values[at[VALUES]];
     }
 
-    INLINE Accumulator amount(int i) const { return OVERWRITES ? Accumulator(numbers[i]) : widen_update(given[i]); }
+    INLINE Accumulator amount(int i) const { return OVERWRITES ? Accumulator(numbers[i]) : accumulator_of(given[i]); }
 };
 
 // Bit k says that lane k + 1 has the same cell as lane k.

@@ -6,8 +6,7 @@
 #include "index/sort.cuh"
 #include "index/update.cuh"
 
-using Given = If<FROM_PARTS, Accumulator, Value>;
-struct Totals { Accumulator of[WIDTH]; };
+struct alignas(sizeof(Accumulator) * WIDTH < 16 ? sizeof(Accumulator) * WIDTH : 16) Totals { Accumulator of[WIDTH]; };
 
 INLINE Totals no_totals() {
     Totals totals;
@@ -24,11 +23,9 @@ INDEXING_KERNEL {
     const auto row = p.row(vector);
     const Entry* entries = reinterpret_cast<const Entry*>(scratch) + p.from;
     const auto part = [&](Index base, Index number) {
-        return reinterpret_cast<Accumulator*>(scratch + u64(base) * 16) + (u64(number) * p.vectors.value + vector) * WIDTH;
+        return reinterpret_cast<Totals*>(scratch + u64(base) * 16) + (u64(number) * p.vectors.value + vector);
     };
-    const auto leave_part = [&](int side, Totals totals) {
-        store(part(p.parts_to, 2 * chunk + side), Vector<Accumulator, WIDTH>::of([&](int e) { return totals.of[e]; }));
-    };
+    const auto leave_part = [&](int side, Totals totals) { *part(p.parts_to, 2 * chunk + side) = totals; };
     const auto entry_at = [&](Index at) { return at < p.count ? entries[at] : Entry{p.dropped, 0}; };
 
     const Index cell_before = start ? entries[start - 1].cell : p.dropped, cell_after = entry_at(end).cell;
@@ -40,15 +37,17 @@ INDEXING_KERNEL {
 
     NO_UNROLL for (Index first = start; first < end; first += LOADS) {
         Index cells[LOADS + 1];
-        Vector<Given, WIDTH> given[LOADS];
+        Totals parts[LOADS];
+        Vector<Value, WIDTH> given[LOADS];
         Vector<T, WIDTH> held[LOADS];
         UNROLL for (int i = 0; i <= LOADS; ++i) cells[i] = ahead[i].cell;
         const auto is_whole = [&](int i) { return cells[i] != cells[i + 1] && cells[i] != cell_before; };
         const auto target = [&](int i) { return table + (p.cells(cells[i])[TABLE] + row[TABLE]); };
         UNROLL for (int i = 0; i < LOADS; ++i) {
             if (cells[i] == p.dropped) continue;
-            if (CARRIES_VALUES && !FROM_PARTS) given[i].words[0] = ahead[i].payload;
-            else given[i] = load<WIDTH>(FROM_PARTS ? (const Given*)part(p.parts_from, first + i) : (const Given*)(values + (Offset(ahead[i].payload) + row[VALUES])));
+            if (FROM_PARTS) parts[i] = *part(p.parts_from, first + i);
+            else if (CARRIES_VALUES) given[i].words[0] = ahead[i].payload;
+            else given[i] = load<WIDTH>(values + (Offset(ahead[i].payload) + row[VALUES]));
             if (is_whole(i)) held[i] = load<WIDTH>(target(i));
         }
         ahead[0] = ahead[LOADS];
@@ -57,8 +56,8 @@ INDEXING_KERNEL {
         UNROLL for (int i = 0; i < LOADS; ++i) {
             if (cells[i] == p.dropped) continue;
             UNROLL for (int e = 0; e < WIDTH; ++e) {
-                const Accumulator amount = FROM_PARTS ? convert<Accumulator>(given[i][e]) : widen_update(convert<Value>(given[i][e]));
-                totals.of[e] = Operator::apply(totals.of[e], amount);
+                if constexpr (FROM_PARTS) totals.of[e] = Operator::apply(totals.of[e], parts[i].of[e]);
+                else totals.of[e] = Operator::apply(totals.of[e], accumulator_of(given[i][e]));
             }
             if (cells[i] == cells[i + 1]) continue;
             if (is_whole(i)) store(target(i), Vector<T, WIDTH>::of([&](int e) { return updated(held[i][e], totals.of[e]); }));

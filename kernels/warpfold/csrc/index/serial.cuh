@@ -31,7 +31,7 @@ INDEXING_KERNEL {
             // Each update is handed on to the next one with its slot, so that a cell is read and rounded once.
             Accumulator amounts[LOADS];
             UNROLL for (int i = 0; i < LOADS; ++i) {
-                amounts[i] = widen_update(given[i]);
+                amounts[i] = accumulator_of(given[i]);
                 UNROLL for (int earlier = 0; earlier < i; ++earlier) {
                     if (slots[earlier] != slots[i]) continue;
                     amounts[i] = Operator::apply(amounts[earlier], amounts[i]);

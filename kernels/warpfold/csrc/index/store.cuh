@@ -1,5 +1,5 @@
-// Where the cells' accumulators live in global memory, between `fill` and `commit`: one for each cell, or
-// a hash table of the cells that are named, whose size follows the updates and not the table.
+// The cells' accumulators, in scratch or in shared memory: one for each cell, or a hash table of the cells
+// that are named, whose size follows the updates and not the table.
 #pragma once
 #include "index/update.cuh"
 
@@ -13,8 +13,13 @@ struct Store {
     Index* keys;
     Index size;
 
-    INLINE Store(u8* scratch, const Params& p)
-        : totals(reinterpret_cast<Accumulator*>(scratch)), keys(reinterpret_cast<Index*>(totals + p.entries)), size(p.entries) {}
+    INLINE Store(u8* memory, const Params& p)
+        : totals(reinterpret_cast<Accumulator*>(memory)), keys(reinterpret_cast<Index*>(totals + p.entries)), size(p.entries) {}
+
+    INLINE void clear(Index entry) const {
+        totals[entry] = Operator::identity();
+        if (HASHED) keys[entry] = NOWHERE;
+    }
 
     INLINE Index cell_of(Index entry) const { return HASHED ? keys[entry] : entry; }
 

@@ -1,17 +1,19 @@
-// A block's share of the work, in kernels that keep whole lines in shared memory: a few lines, and a range
-// of their updates. Blocks that share lines are neighbours, so that they meet in L2.
+// A block's share of the work, in kernels that keep lines in shared memory: a few lines, a range of their
+// updates, and a window of their slots, which is usually all of them. Blocks that share lines are
+// neighbours, so that they meet in L2.
 #pragma once
 #include "index/indices.cuh"
 
 struct Tile {
     const Params& p;
-    Index first_line, first_update;
+    Index first_line, first_update, first_slot;
     u32 lines;
 
     INLINE Tile(const Params& p) : p(p) {
-        const Index number = p.splits.quotient(blockIdx.x);
+        const Index share = p.windows.quotient(blockIdx.x), number = p.splits.quotient(share);
         first_line = number * p.lines_per_tile;
-        first_update = (blockIdx.x - number * p.splits.value) * p.updates_per_tile;
+        first_update = (share - number * p.splits.value) * p.updates_per_tile;
+        first_slot = (blockIdx.x - share * p.windows.value) * p.window;
         lines = min(p.lines.count - first_line, p.lines_per_tile);
     }
 
@@ -44,8 +46,8 @@ struct Tile {
         }
     }
 
-    // Cells are laid out in shared memory in the order of the table's memory.
-    INLINE u32 cell_count() const { return p.lines_per_tile * p.slots.count; }
+    // Cells are laid out in shared memory in the order of the table's memory. `slot` counts from first_slot.
+    INLINE u32 cell_count() const { return p.lines_per_tile * p.window; }
     INLINE u32 cell(u32 line, u32 slot) const { return SLOTS_INNER ? line * p.inner_cells.value + slot : slot * p.inner_cells.value + line; }
 
     struct Place { u32 line, slot; };

@@ -6,15 +6,20 @@
 
 using Accumulator = Operator::Value;
 
-INLINE Accumulator widen_update(Value value) {
-    if constexpr (is_same<Accumulator, double>) return convert<double>(value);
-    else return convert<Accumulator>(convert<T>(value));
+// The templates let a product's struct stand where the other accumulators are numbers.
+template <class X, class O = Operator> INLINE Accumulator accumulator_of(X x) {
+    if constexpr (sizeof(typename O::Value) > 8) return O::of(convert<double>(x));
+    else if constexpr (is_same<typename O::Value, double>) return convert<typename O::Value>(x);
+    else return convert<typename O::Value>(convert<T>(x));
+}
+
+template <class O = Operator> INLINE T updated(T old, Accumulator accumulator) {
+    const typename O::Value result = O::apply(accumulator_of(old), accumulator);
+    if constexpr (sizeof(result) > 8) return convert<T>(O::value_of(result));
+    else return convert<T>(result);
 }
 
 // Sums start from −0, which changes no value; so a cell whose accumulator is untouched can keep its bits.
-INLINE bool is_untouched(Accumulator accumulator) {
-    using Bits = Unsigned<sizeof(Accumulator)>;
-    return bit_cast<Bits>(accumulator) == bit_cast<Bits>(Operator::identity());
+template <class A> INLINE bool is_untouched(A accumulator) {
+    return bit_cast<Unsigned<sizeof(A)>>(accumulator) == bit_cast<Unsigned<sizeof(A)>>(A(Operator::identity()));
 }
-
-INLINE T updated(T old, Accumulator accumulator) { return convert<T>(Operator::apply(convert<Accumulator>(old), accumulator)); }

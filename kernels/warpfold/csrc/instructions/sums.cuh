@@ -6,10 +6,10 @@ template <class T, class F, class Out> struct FloatSum {
     using Accumulator = Compensated<F>;
     using Output = Out;
 
-    static INLINE Accumulator null_accumulator() { return {0, 0}; }
+    static INLINE Accumulator null_accumulator() { return {-F(0), 0}; }
     template <int N, class At> static INLINE void reduce(Accumulator& sum, const T (&batch)[N], At) { sum = sum + batch_sum<F>(batch); }
     static INLINE Accumulator fuse_accumulators(Accumulator a, Accumulator b) { return a + b; }
-    static INLINE Output to_output(Accumulator sum, Context) { return convert<Output>(sum.value()); }
+    static INLINE Output to_output(Accumulator sum, Context context) { return convert<Output>(context.count ? sum.value() : F(0)); }
 };
 
 template <class T> using Statistic = If<is_float<T>, T, double>;

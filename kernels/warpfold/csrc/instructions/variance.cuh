@@ -10,6 +10,10 @@ template <class T> struct FloatMoments {
     Compensated<F> mean, squares;  // squares: of the deviations from the mean
     Unit<T> unit;
 
+    // A double cannot hold a 64-bit integer, so those are measured from the batch's first, half by half.
+    static constexpr bool IS_LONG = !is_float<T> && sizeof(T) == 8;
+    template <class Long> static INLINE F upper(Long value) { return F(If<is_signed_integer<T>, i32, u32>(value >> 32)) * F(0x1p32); }
+
     static INLINE FloatMoments none() { return {0, {0, 0}, {0, 0}, Unit<T>::least()}; }
 
     INLINE FloatMoments in(Unit<T> larger) const {
@@ -30,18 +34,23 @@ template <class T> struct FloatMoments {
     template <bool OnlyBatch, int N> INLINE void take(const T (&batch)[N]) {
         const Unit<T> larger = unit.covering(batch);
         const F scale = larger.inverse();
-        F sum = convert<F>(batch[0]) * scale;
-        UNROLL for (int k = 1; k < N; ++k) sum = fma(convert<F>(batch[k]), scale, sum);
+        const auto value = [&](int k) {
+            if constexpr (IS_LONG) return (upper(batch[k]) - upper(batch[0])) + (F(u32(batch[k])) - F(u32(batch[0])));
+            else return convert<F>(batch[k]);
+        };
+        F sum = value(0) * scale;
+        UNROLL for (int k = 1; k < N; ++k) sum = fma(value(k), scale, sum);
         const F centre = sum * (F(1) / N);
-        const auto deviation = [&](int k) { return fma(convert<F>(batch[k]), scale, -centre); };
+        const auto deviation = [&](int k) { return fma(value(k), scale, -centre); };
         const F residue = tree_sum<N>(deviation), offset = residue * (F(1) / N);
         const F spread = max(fma(-residue, offset, tree_sum_of_squares<N>(deviation)), F(0));
-        const FloatMoments part = {N, {centre, offset}, {spread, -F(0)}, larger};
+        FloatMoments part = {N, {centre, offset}, {spread, -F(0)}, larger};
+        if constexpr (IS_LONG) part.mean = part.mean + F(u32(batch[0])) + upper(batch[0]);
         if constexpr (OnlyBatch) {
             *this = part;
         } else {
             FloatMoments before = in(larger);
-            if (count == 0) before.mean.high = centre;  // so that the first mean is taken over exactly
+            if (count == 0) before.mean.high = part.mean.high;  // so that the first mean is taken over exactly
             *this = merge(before, part, quick_divide(F(N), count + N));
         }
     }

@@ -1,0 +1,91 @@
+"""Plans the writes in which a block combines its lines' updates in shared memory."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+
+from warpfold.architectures import KIB, DeviceSpec
+from warpfold.indexing import tiling
+from warpfold.indexing.accumulation import (
+    accumulated_lines,
+    refuse_unless_atomics_serve,
+    store_beats_check,
+    through_store,
+)
+from warpfold.indexing.direct import checks_before
+from warpfold.indexing.layout import VALUES, Cells, Layout
+from warpfold.plan import Choice
+from warpfold.program import Launch, Program
+from warpfold.space import ceil_power_of_two, floor_power_of_two
+from warpfold.variant import DoesNotFit, Variant
+
+MAX_WINDOWS = 8  # beyond this, reading the indices again costs more than a store in global memory
+
+
+def _dense_tiles(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], cells: Cells) -> tiling.Tiling:
+    """Lines too long for shared memory are cut into windows, each of whose blocks reads all of the line's indices."""
+    lines, size = layout.space(cells.lines, order_by=VALUES), layout.accumulator_dtype.itemsize
+    for windows in range(1, MAX_WINDOWS):
+        with suppress(DoesNotFit):
+            return tiling.tiling_for(layout, spec, {"p": windows, **knobs}, lines, size)
+    return tiling.tiling_for(layout, spec, {"p": MAX_WINDOWS, **knobs}, lines, size)
+
+
+def plan_private(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
+    refuse_unless_atomics_serve(layout)
+    cells, size = layout.cells(accumulated_lines(layout)), layout.accumulator_dtype.itemsize
+    tiles = _dense_tiles(layout, spec, knobs, cells)
+    # Each copy is cleared and fused, so there are no more of them than the updates can use.
+    per_cell = tiles.updates_per_tile // layout.slots.size
+    copies = floor_power_of_two(min(tiling.TILE_BYTES // (tiles.cells * size), tiles.threads, per_cell // 16))
+    has_whole_cells = tiles.splits == 1 and (layout.row_size == 1 or not layout.problem.overwrites)
+    commits = has_whole_cells and bool(knobs.get("w", tiles.blocks == 1 or not store_beats_check(layout)))
+    accumulate = _private_launch(tiles, cells, tiles.cells * copies, copies, commits=commits, hashed=False)
+    reasons = [f"a block accumulates {tiles.cells} cells in shared memory, in {copies} copies spread over its lanes"]
+    if commits:
+        reasons.append("it sees all of their updates, so it writes them to the table itself")
+        program = _checked(tiles, spec, accumulate)
+    else:
+        reasons.append("the totals go to scratch, and to the table once every index is known to be good")
+        program = through_store(layout, spec, cells, accumulate, cells.space.size, False, fills=tiles.splits > 1)
+    variant = tiles.variant("private", p=tiles.windows, w=int(commits))
+    return Choice(variant, program, tuple(reasons), deterministic=not layout.problem.rounds)
+
+
+def plan_keyed(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
+    """Private tiles that are hash tables. A block takes all of its lines' updates, an overwritten row's included."""
+    refuse_unless_atomics_serve(layout)
+    cells = layout.cells((*layout.batch, *layout.row))
+    lines, entry_bytes = (
+        layout.space(cells.lines, order_by=VALUES),
+        layout.accumulator_dtype.itemsize + layout.index_bytes,
+    )
+    per_line = 2 * ceil_power_of_two(layout.item_count // lines.size)
+    tiles = tiling.tiling_for(layout, spec, {**knobs, "s": 1}, lines, entry_bytes, per_line)
+    entries = ceil_power_of_two(tiles.lines_per_tile) * per_line
+    if entries * entry_bytes > spec.shared_bytes - KIB or tiles.cells >= 1 << 31:
+        raise DoesNotFit(f"variant: a hash table of {entries} entries for {tiles.cells} cells does not fit a block")
+    program = _checked(tiles, spec, _private_launch(tiles, cells, entries, 1, commits=True, hashed=True))
+    reason = f"a block combines the updates of {tiles.lines_per_tile} long lines in a hash table in shared memory"
+    return Choice(Variant.of("keyed", c=tiles.lines_per_tile), program, (reason,), not layout.problem.rounds)
+
+
+def _private_launch(
+    tiles: tiling.Tiling, cells: Cells, entries: int, copies: int, commits: bool, hashed: bool
+) -> Launch:
+    layout = tiles.layout
+    return tiles.launch(
+        "private",
+        {"COMMITS": commits, "HASHED": hashed},
+        {
+            "entries": entries,
+            "hash_bits": entries.bit_length() - 1,
+            "log2_copies": copies.bit_length() - 1,
+            "slot_cell_step": cells.slot_step,
+        },
+        entries * (layout.accumulator_dtype.itemsize + hashed * layout.index_bytes),
+    )
+
+
+def _checked(tiles: tiling.Tiling, spec: DeviceSpec, launch: Launch) -> Program:
+    """A lone block has seen every index before it writes, and needs no check ahead of it."""
+    return Program((*(checks_before(tiles.layout, spec) if tiles.blocks > 1 else ()), launch))
