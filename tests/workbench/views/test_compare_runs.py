@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 
 import pytest
 from made_up_runs import OTHER_GPU, case, contest, row, run, warpfold, write
@@ -150,3 +151,34 @@ def test_two_machines_are_compared_as_measured(tmp_path):
 def test_an_empty_base_cannot_pass(tmp_path):
     result = warpfold("compare", write(tmp_path, []), write(tmp_path, contest()))
     assert result.exit_code == 2 and "nothing to compare" in result.output
+
+
+def disturbed(impl, factor):
+    """On a busy machine, where the median is well above the best sample."""
+    rows = [row(case(n), impl, 100.0 * n * factor) for n in range(1, 9)]
+    return [replace(each, samples_us=[each.time_us / 1.3, *each.samples_us]) for each in rows]
+
+
+def test_two_kernels_of_one_run_are_told_apart_where_two_runs_cannot_be(tmp_path):
+    base, same, slow = disturbed("base/k.py:f", 1), disturbed("same/k.py:f", 1.002), disturbed("k.py:f", 1.1)
+    apart = warpfold("compare", write(tmp_path, base), write(tmp_path, same))
+    assert apart.exit_code == 0 and "noise could hide one" in apart.output
+    together = write(tmp_path, base + same + slow)
+    assert "8 same" in warpfold("compare", "base/k.py:f", "same/k.py:f", "--within", together).output
+    slowed = warpfold("compare", "base/k.py:f", "k.py:f", "--within", together)
+    assert slowed.exit_code == 1 and "Regression: 8 slower" in slowed.output
+
+
+@pytest.mark.parametrize(
+    ("base", "new", "status", "said"),
+    [
+        ("cupy", "warpfold", 1, "1 newly failing, 2 faster"),
+        ("cupy", "pytorch", 1, "1 newly failing, 1 missing, 1 faster"),
+        ("peers", "warpfold", 2, "must name one of the run's implementations: warpfold, cupy, torch"),
+        ("jax", "warpfold", 2, "must name one"),
+        ("cupy", "cupy", 2, "both cupy"),
+    ],
+)
+def test_any_two_implementations_of_a_run_can_be_compared(tmp_path, base, new, status, said):
+    result = warpfold("compare", base, new, "--within", write(tmp_path, contest()))
+    assert result.exit_code == status and said in result.output

@@ -129,6 +129,12 @@ def test_a_spreadsheet_gets_no_formula_and_json_the_exact_text(tmp_path, formula
     assert json.loads(warpfold("export", path, "--format", "json").stdout)[0]["name"] == formula
 
 
+def test_filtered_csv_rows_keep_their_own_samples(tmp_path):
+    rows = [row(case(n), "warpfold", 200, samples_us=each) for n, each in enumerate([[1.0], [2.5, 3.0], None], start=1)]
+    exported = warpfold("export", write(tmp_path, rows), "--shape", "1024x2..3+1").stdout_bytes
+    assert list(pd.read_csv(io.BytesIO(exported))["samples_us"].map(json.loads)) == [[2.5, 3.0], []]
+
+
 def test_markdown_keeps_a_row_to_one_line(tmp_path):
     path = write(tmp_path, [*contest(), row(case(), "warpfold", None, "error", reason=f"{AWKWARD}\nmore")])
     exported = warpfold("export", path, "--format", "markdown", "--status", "error").stdout

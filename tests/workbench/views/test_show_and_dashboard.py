@@ -26,6 +26,21 @@ def test_show_gives_the_means_and_the_failures(tmp_path):
     assert "the reason for wrong" in shown and "the reason for unsupported" in shown
 
 
+def test_show_ends_with_the_command_for_the_smallest_failure(tmp_path):
+    rows = [row(case(n), "mine.py:f", 1, "wrong", bytes=n) for n in (9, 3, 5)] + [row(case(1), "cupy", 1, "wrong")]
+    last = warpfold("show", write(tmp_path, rows)).output.splitlines()[-1]
+    assert "--shape 1024x3 --axes 1 --impl mine.py:f" in last
+
+
+def test_a_tuning_run_gives_each_gain_and_the_argument_that_pins_the_best(tmp_path):
+    times = {"own": 300, "wide[4]": 200, "near": 299.9, "slow": 600}
+    rows = [row(case(), f"warpfold@{name}", time, planned=name == "own") for name, time in times.items()]
+    shown = warpfold("show", write(tmp_path, [*rows, row(case(), "warpfold@bad", 50, "wrong", planned=False)])).output
+    gains = re.findall(r"^(\S+) +\d+ µs +\d+% +(.+?) *$", shown, re.MULTILINE)
+    assert gains == [("wide[4]", "1.50×"), ("near", "within noise"), ("own", "the planner's choice"), ("slow", "0.50×")]
+    assert re.search(r"300 µs +200 µs +1\.50× +wide\[4\]", shown) and "6.00×" not in shown
+
+
 def test_show_writes_a_file_but_never_over_a_run(tmp_path):
     path = write(tmp_path, contest())
     before = path.read_bytes()

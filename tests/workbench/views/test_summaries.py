@@ -24,7 +24,7 @@ def test_our_wrong_result_is_a_contest_lost():
 def test_a_peers_wrong_result_is_flagged_and_still_the_time_to_beat():
     contested = summary(contest())
     (worst,) = contested.worst(1).to_dict("records")
-    assert (worst["op"], worst["fastest_peer"], worst["speedup"]) == ("max", "torch", 0.5)
+    assert (worst["op"], worst["rival"], worst["speedup"]) == ("max", "torch", 0.5)
     assert list(contested.failures["impl"]) == ["warpfold", "torch"]
 
 
@@ -41,6 +41,18 @@ def test_the_worst_are_ranked_by_time_lost_not_by_ratio():
 
 def test_without_contenders_the_peers_are_the_subject():
     assert list(summary([row(case(), "cupy", 900), row(case(), "torch", 200)]).worst(1)["impl"]) == ["cupy"]
+
+
+def test_a_peer_is_set_against_the_fastest_other_and_never_itself():
+    rows = summary(contest()).rows.query("role == 'peer' and counted_us > 0")
+    assert list(rows["rival"]) == ["warpfold", "warpfold", "torch", "warpfold", ""]
+    assert list(rows["speedup"][:4]) == [0.125, 0.5, 0.25, 2]
+
+
+def test_data_files_are_named_without_the_folder_that_they_share():
+    rows = [row(case(values=f"/data/net/layer{n}/x.npy"), "warpfold", 200) for n in (1, 2)]
+    assert list(summary(rows).rows["place"]) == ["1024x1024 axes 1 layer1/x.npy", "1024x1024 axes 1 layer2/x.npy"]
+    assert list(summary(rows[:1]).rows["place"]) == ["1024x1024 axes 1 x.npy"]
 
 
 def test_tuning_picks_the_fastest_right_candidate():
@@ -98,6 +110,11 @@ def test_unrelated_layouts_are_pooled_by_size():
     grid = heat_map(summary(rows).rows, most_rows=8, most_columns=8)
     assert len(grid.values) == 5
     assert grid.values.loc["1 to 16 MiB"].item() == pytest.approx(1 / 23)
+
+
+def test_layouts_of_one_size_are_not_pooled_into_one_cell():
+    rows = [row(case(n), "warpfold", 100 * n) for n in range(10, 30)]
+    assert heat_map(summary(rows).rows, most_rows=8, most_columns=8).caption == "worst 8 of 20 layouts"
 
 
 def test_pivot_agrees_with_the_standings():

@@ -7,6 +7,7 @@ from pathlib import PurePath
 import numpy as np
 import pandas as pd
 
+from warpfold_bench.analysis import selection
 from warpfold_bench.analysis.noise import Noise, own_error
 from warpfold_bench.analysis.results import counted_time, latest_rows
 from warpfold_bench.analysis.summary import subject_rows
@@ -41,6 +42,10 @@ class Comparison:
     def count(self, verdict: str) -> int:
         return int((self.cases["verdict"] == verdict).sum())
 
+    @property
+    def is_unsure(self) -> bool:
+        return self.count(UNSURE) > len(self.cases) / 2
+
     def regressions(self, *, allow_missing: bool = False, strict: bool = False) -> list[str]:
         """Each reason to fail the comparison, in words."""
         gating = [BROKEN, SLOWER, *([] if allow_missing else [MISSING]), *([UNSURE] if strict else [])]
@@ -54,8 +59,12 @@ def compare(
     *,
     threshold: float = DEFAULT_THRESHOLD,
     select: Callable[[pd.DataFrame], pd.DataFrame] = lambda rows: rows,
+    in_turns: bool = False,
 ) -> Comparison:
-    """Frames are as `load` gives them; several runs on one side are repeats. `select` picks the rows to judge."""
+    """Frames are as `load` gives them; several runs on one side are repeats. `select` picks the rows to judge.
+
+    `in_turns` says that the sides are two implementations of one run, as `sides_of_run` gives them.
+    """
     for name, frame in {"BASE": base, "NEW": new}.items():
         if len(devices := frame["device_sku"].unique()) > 1:
             raise UsageError(f"{name} has runs of several devices ({', '.join(devices)}); name those of one")
@@ -66,7 +75,7 @@ def compare(
     if judged.empty or base.empty:
         raise UsageError("there is nothing to compare: BASE has no rows, or none that ran passes the filters")
 
-    rows = _side(base).add_suffix("_base").join(_side(new), how="outer")
+    rows = _side(base, in_turns).add_suffix("_base").join(_side(new, in_turns), how="outer")
     rows["change"] = rows["log_time"] - rows["log_time_base"]
     rows["error"] = np.hypot(rows["error"], rows["error_base"])
     rows = rows.join(judged.set_index(_IDENTITY)[["label"]]).reset_index()
@@ -86,9 +95,26 @@ def compare(
     columns = ["label", "impl", "verdict", "base_us", "new_us", "ratio", "low", "high", "status", "reason"]
     return Comparison(
         cases[columns].fillna({"status": "", "reason": ""}),
-        _judged(noise.of_means(tested), threshold),
+        _judged(noise.of_means(tested, in_turns), threshold),
         float(np.exp(timed.loc[witnesses, "change"].mean())),
     )
+
+
+def sides_of_run(frame: pd.DataFrame, base: str, new: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The rows of two implementations, both under NEW's name, so that they are matched."""
+    base, new = (_one_impl(frame, name) for name in (base, new))
+    if base == new:
+        raise UsageError(f"BASE and NEW are both {base}")
+    new_rows = frame[frame["impl"] == new]
+    return frame[frame["impl"] == base].assign(impl=new, role=new_rows["role"].iloc[0]), new_rows
+
+
+def _one_impl(frame: pd.DataFrame, name: str) -> str:
+    impls = list(frame["impl"].unique())
+    found = [name] if name in impls else list(selection.select(frame, {"impl": [name]})["impl"].unique())
+    if len(found) != 1:
+        raise UsageError(f"{name} must name one of the run's implementations: {', '.join(impls)}")
+    return str(found[0])
 
 
 def _moved_files(base: pd.DataFrame, new: pd.DataFrame) -> dict[str, str]:
@@ -102,11 +128,11 @@ def _moved_files(base: pd.DataFrame, new: pd.DataFrame) -> dict[str, str]:
     }
 
 
-def _side(frame: pd.DataFrame) -> pd.DataFrame:
+def _side(frame: pd.DataFrame, in_turns: bool) -> pd.DataFrame:
     """One row for each case and implementation, with the median `log_time` of its repeats and the `error` of that."""
     frame = frame[[*_IDENTITY, "role", "status", "reason", "time_us", "time_low_us", "time_high_us", "samples_us"]]
     frame = frame.reset_index(drop=True).assign(log_time=lambda rows: np.log(counted_time(rows)))
-    timed = frame.assign(error=own_error(frame)).dropna(subset="log_time")
+    timed = frame.assign(error=own_error(frame, in_turns)).dropna(subset="log_time")
     timed["deviation"] = (timed["log_time"] - timed.groupby(_IDENTITY)["log_time"].transform("median")).abs()
     repeats = timed.groupby(_IDENTITY)
     pooled = repeats[["log_time", "error", "deviation"]].median()

@@ -11,7 +11,7 @@ from warpfold_bench.analysis.summary import geometric_means
 from warpfold_bench.spec.case import Case
 
 _SIZE_BANDS = {2**16: "under 64 KiB", 2**20: "64 KiB to 1 MiB", 2**24: "1 to 16 MiB", 2**28: "16 to 256 MiB"}
-_LEAST_SCAN_POINTS = 4
+_LEAST_BANDS, _LEAST_SCAN_POINTS = 3, 4
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,11 @@ def heat_map(rows: pd.DataFrame, most_rows: int, most_columns: int, *, latest: b
     if rows.groupby(["op", "dtype"]).ngroups > most_columns and dtype.nunique() > 1:
         dtype = pd.Series("", index=rows.index)
         remarks.append("worst dtype")
-    if down.nunique() > max(most_rows, len(rows) / 2):  # nearly every case has a layout of its own
-        rows = rows.sort_values("bytes")
-        bands = [*_SIZE_BANDS.values(), "256 MiB and more"]
-        down = pd.cut(rows["bytes"].fillna(0), [0, *_SIZE_BANDS, math.inf], right=False, labels=bands).astype("str")
+    bands = [*_SIZE_BANDS.values(), "256 MiB and more"]
+    sizes = pd.cut(rows["bytes"].fillna(0).sort_values(), [0, *_SIZE_BANDS, math.inf], right=False, labels=bands)
+    # Where nearly every case has a layout of its own, sizes stand in for layouts, if they tell cases apart.
+    if down.nunique() > max(most_rows, len(rows) / 2) and sizes.nunique() >= _LEAST_BANDS:
+        rows, down = rows.loc[sizes.index], sizes.astype("str")
         remarks.append("worst case of each size")
 
     by = [down.rename("down"), rows["op"], dtype.rename("dtype")]

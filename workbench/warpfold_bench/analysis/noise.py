@@ -4,7 +4,7 @@ A run's samples say how well it knows its own median, not how far the next run's
 from the two runs themselves: above all from the peers, whose code has not changed.
 """
 
-from statistics import NormalDist, median
+from statistics import NormalDist
 from typing import TypeAlias
 
 import numpy as np
@@ -22,11 +22,15 @@ _LEAST_ROWS = 4
 _NORMAL = NormalDist()
 
 
-def own_error(rows: pd.DataFrame) -> Values:
-    """How far each row's median may lie from the truth, as far as its own samples show."""
+def own_error(rows: pd.DataFrame, in_turns: bool) -> Values:
+    """How far each row's median may lie from the truth, as far as its own samples show.
+
+    Rows that were sampled `in_turns` suffered the same interference, which leaves their ratio alone.
+    """
     interval = np.log(rows["time_high_us"] / rows["time_low_us"].where(rows["time_low_us"] > 0)).fillna(0)
     # Interference only adds time: a median far above the best sample was disturbed, however narrow its interval.
-    excess = np.log([median(each) / min(each) if each and min(each) > 0 else 1.0 for each in rows["samples_us"]])
+    best = np.array([min(each, default=0.0) for each in rows["samples_us"]])
+    excess = np.log(rows["time_us"] / np.where((best > 0) & (not in_turns), best, np.nan))
     sampling = np.fmax(interval / (2 * _NORMAL.inv_cdf(0.975)), _SHARE_OF_EXCESS * excess)
     error: Values = (sampling**2 + _LEAST_NOISE**2 + (_JITTER_US / rows["time_us"]) ** 2) ** 0.5
     return error
@@ -58,12 +62,12 @@ class Noise:
         error = self._inflation * pairs["error"]
         return self._interval(pairs["change"], error, self._believed(drift, error))
 
-    def of_means(self, pairs: pd.DataFrame) -> pd.DataFrame:
+    def of_means(self, pairs: pd.DataFrame, in_turns: bool) -> pd.DataFrame:
         """`change`, `low` and `high` for each implementation, of the mean over its cases."""
         by_impl = pairs.assign(variance=(self._inflation * pairs["error"]) ** 2).groupby("impl", sort=False)
         change, cases = by_impl["change"].mean(), by_impl.size()
         # Noise that falls on a whole run does not average out; it goes with the noise from case to case.
-        shared = _LEAST_NOISE**2 * 2 + (self._scatter / 2) ** 2 * (len(self._peers) < _LEAST_ROWS)
+        shared = _LEAST_NOISE**2 * 2 + (self._scatter / 2) ** 2 * (len(self._peers) < _LEAST_ROWS and not in_turns)
         # Enough cases show their own variance, which real changes can only raise.
         observed = by_impl["change"].var().where(cases >= 2 * _LEAST_ROWS)
         error = (by_impl["variance"].mean().clip(upper=observed) / cases + shared) ** 0.5

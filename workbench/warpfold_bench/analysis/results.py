@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Self
 
 import pandas as pd
 
+from warpfold_bench.spec.case import is_data_file
 from warpfold_bench.store import FAILURES, Header
-from warpfold_bench.store.frame import Run
+from warpfold_bench.store.frame import Run, all_rows
 
 
 def counted_time(frame: pd.DataFrame) -> "pd.Series[float]":
@@ -26,9 +27,34 @@ def latest_rows(frame: pd.DataFrame) -> pd.DataFrame:
 def _places(frame: pd.DataFrame) -> "pd.Series[str]":
     """The sweep's name for each layout, where it has one that tells its cases apart."""
     layouts = frame.groupby(["name", "op", "dtype"])["layout"].transform("nunique")
-    return frame["name"].where(
-        (frame["name"] != "") & (layouts.groupby(frame["name"]).transform("max") == 1), frame["layout"]
-    )
+    is_telling = (frame["name"] != "") & (layouts.groupby(frame["name"]).transform("max") == 1)
+    return frame["name"].where(is_telling, _short_layouts(frame))
+
+
+def _short_layouts(frame: pd.DataFrame) -> "pd.Series[str]":
+    """A data file keeps only as much of its path as tells it from the run's others."""
+    layouts = frame["layout"]
+    files = {file: PurePath(file).parts for file in frame["values"].unique() if is_data_file(file)}
+    depth = 1
+    while len({parts[-depth:] for parts in files.values()}) < len(set(files.values())):
+        depth += 1
+    for file, parts in files.items():
+        uses_it = frame["values"] == file
+        layouts = layouts.mask(uses_it, layouts[uses_it].str.replace(file, str(PurePath(*parts[-depth:]))))
+    return layouts
+
+
+def _rivals(frame: pd.DataFrame) -> pd.DataFrame:
+    """For each row, the `impl` and `counted_us` to beat: the fastest peer's or, for a peer, the fastest other's."""
+    keys, _ = frame["key"].factorize()  # numbers are matched faster than text
+
+    def fastest(rows: pd.DataFrame) -> pd.DataFrame:
+        return rows.drop_duplicates("key").set_index("key").reindex(keys).set_axis(frame.index)
+
+    timed = frame[["impl", "role", "counted_us"]].assign(key=keys).dropna().sort_values("counted_us")
+    first, second = fastest(timed), fastest(timed[timed["key"].duplicated()])
+    other = first.where(first["impl"] != frame["impl"], second)
+    return other.where(frame["role"] == "peer", fastest(timed[timed["role"] == "peer"]))
 
 
 @dataclass(frozen=True)
@@ -36,8 +62,8 @@ class Results:
     """The rows of runs that share a device, a timer and software versions.
 
     Beside the columns of `load`, `frame` has: `place` and `title`, short names of the layout and the case;
-    `failed`; the case's `fastest_peer` and its `peer_us`; and, NaN where the time does not count, `counted_us`,
-    `share` of the ceiling, `speedup` over the fastest peer, and `lost_us`, the time beyond the lesser of those two.
+    `failed`; the row's `rival` and its `rival_us`; and, NaN where the time does not count, `counted_us`,
+    `share` of the ceiling, `speedup` over the rival, and `lost_us`, the time beyond the lesser of those two.
     """
 
     header: Header
@@ -49,18 +75,18 @@ class Results:
 
     @classmethod
     def of(cls, *runs: Run) -> Self:
-        frame = latest_rows(pd.concat([run.frame for run in runs], ignore_index=True))
+        frame = latest_rows(all_rows(runs))
         frame = frame.assign(
             failed=frame["status"].isin(FAILURES), counted_us=counted_time(frame), place=_places(frame)
         )
         peers = frame[(frame["role"] == "peer") & frame["counted_us"].notna()]
-        fastest = peers.sort_values("counted_us").drop_duplicates("key").set_index("key").reindex(frame["key"])
-        frame = frame.assign(fastest_peer=fastest["impl"].fillna("").array, peer_us=fastest["counted_us"].array)
+        rivals = _rivals(frame)
+        frame = frame.assign(rival=rivals["impl"].fillna(""), rival_us=rivals["counted_us"])
         frame = frame.assign(
             title=frame["op"] + " " + frame["dtype"] + " " + frame["place"],
             share=frame["ceiling_us"] / frame["counted_us"],
-            speedup=frame["peer_us"] / frame["counted_us"],
-            lost_us=(frame["counted_us"] - frame[["ceiling_us", "peer_us"]].min(axis="columns")).clip(lower=0),
+            speedup=frame["rival_us"] / frame["counted_us"],
+            lost_us=(frame["counted_us"] - frame[["ceiling_us", "rival_us"]].min(axis="columns")).clip(lower=0),
         )
         return cls(
             header=runs[-1].header,

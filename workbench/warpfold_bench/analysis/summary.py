@@ -60,7 +60,7 @@ class Summary:
         rows = self.ranked_rows
         peer_times = self.results.peer_times.reindex(rows["key"]).set_axis(rows.index).dropna(axis="columns", how="all")
         if len(peer_times.columns) > 1:
-            peer_times[FASTEST_PEER] = rows["peer_us"]
+            peer_times[FASTEST_PEER] = peer_times.min(axis="columns")
         return geometric_means(peer_times.div(rows["counted_us"], axis="index"), rows["impl"])
 
     @cached_property
@@ -77,7 +77,7 @@ class Summary:
             "failed": rows["failed"],
             "not_run": ~tried,
             "timed": rows["counted_us"].notna(),
-            "contests": tried & rows["peer_us"].notna(),
+            "contests": tried & rows["rival_us"].notna(),
             "wins": rows["speedup"] > 1,
         }
         table = pd.DataFrame(flags).groupby(rows["impl"], sort=False).sum()
@@ -100,18 +100,24 @@ class Summary:
         return self.subjects[self.subjects["lost_us"] > 0].nlargest(count, "lost_us")
 
     @cached_property
-    def tuning(self) -> pd.DataFrame:
-        """Each tuned case's fastest correct candidate, with `planned_us` and its `gain` over the planner's choice.
+    def candidates(self) -> pd.DataFrame:
+        """A tuning run's rows, fastest first, with the `planned_us` of the planner's choice and the `gain` over it.
 
-        The gain `is_clear` if the confidence intervals of the two times do not meet.
+        A gain or loss `is_clear` unless the confidence intervals of the two times meet.
         """
         frame = self.results.frame
         planned = frame[frame["planned"].fillna(False)].drop_duplicates("key").set_index("key")
-        candidates = self.rows[self.rows["impl"].str.startswith(VARIANT_PREFIX) & self.rows["key"].isin(planned.index)]
-        best = candidates.dropna(subset="counted_us").sort_values("counted_us").drop_duplicates("key")
-        choice = planned.loc[best["key"]].set_axis(best.index)
-        return best.assign(
+        rows = self.rows[self.rows["impl"].str.startswith(VARIANT_PREFIX) & self.rows["key"].isin(planned.index)]
+        choice = planned.loc[rows["key"]].set_axis(rows.index)
+        return rows.assign(
+            planned=rows["planned"].fillna(False),
             planned_us=choice["counted_us"],
-            gain=choice["counted_us"] / best["counted_us"],
-            is_clear=best["time_high_us"] < choice["time_low_us"],
-        ).sort_values("gain", ascending=False)
+            gain=choice["counted_us"] / rows["counted_us"],
+            is_clear=(rows["time_high_us"] < choice["time_low_us"]) | (rows["time_low_us"] > choice["time_high_us"]),
+        ).sort_values("counted_us", kind="stable")
+
+    @cached_property
+    def tuning(self) -> pd.DataFrame:
+        """Each tuned case's fastest correct candidate, the largest gain first."""
+        best = self.candidates.dropna(subset="counted_us").drop_duplicates("key")
+        return best.sort_values("gain", ascending=False, na_position="first")

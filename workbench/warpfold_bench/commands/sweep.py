@@ -1,17 +1,12 @@
-"""`warpfold sweep`."""
-
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from warpfold_bench.commands.options import CaseFlags, MeasureFlags, flag_groups, require_folder
 from warpfold_bench.spec.impls import IMPL_GROUPS, IMPLS
 from warpfold_bench.store import DEFAULT_DIRECTORY
-
-if TYPE_CHECKING:
-    from warpfold_bench.store import Row
 
 _INTERRUPTED = 130
 
@@ -41,11 +36,10 @@ def sweep(
     ] = None,
 ) -> None:
     """Check and time kernels over ops, dtypes, shapes and axes."""
-    exit_on_failure(run_from_flags(cases, measure, run, impl))
+    run_from_flags(cases, measure, run, impl)
 
 
-def run_from_flags(cases: CaseFlags, measure: MeasureFlags, run: RunFlags, impl: list[str] | None) -> list[list["Row"]]:
-    """The rows of each run that was made."""
+def run_from_flags(cases: CaseFlags, measure: MeasureFlags, run: RunFlags, impl: list[str] | None) -> None:
     from warpfold_bench.api import run_to_resume, source_or_resumed
     from warpfold_bench.engine.runner import run_sweep
     from warpfold_bench.spec.sweep import make_sweep
@@ -59,7 +53,7 @@ def run_from_flags(cases: CaseFlags, measure: MeasureFlags, run: RunFlags, impl:
 
         for line in list_cases(planned):
             typer.echo(line)
-        return []
+        return
     from warpfold_bench.views.dashboard import make_progress
 
     try:
@@ -67,9 +61,5 @@ def run_from_flags(cases: CaseFlags, measure: MeasureFlags, run: RunFlags, impl:
     except KeyboardInterrupt as interrupt:
         typer.echo(" ".join(["Interrupted.", *getattr(interrupt, "__notes__", [])]), err=True)
         raise typer.Exit(_INTERRUPTED) from None
-    return [read_run(path)[1] for path in paths]
-
-
-def exit_on_failure(runs: list[list["Row"]]) -> None:
-    if any(row.fails_run for rows in runs for row in rows):
+    if any(row.fails_run for path in paths for row in read_run(path)[1]):
         raise typer.Exit(1)

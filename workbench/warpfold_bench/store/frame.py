@@ -47,7 +47,11 @@ def load(runs: PathLike | Iterable[PathLike] | None = None) -> pd.DataFrame:
     case; `role` (ours, user or peer); `gbps`; `ceiling_fraction`; and from the header `run` (the file's path),
     `device_kind`, `timer`, `cache` and `seed`. Missing text is "", a missing number NaN.
     """
-    return pd.concat([run.frame for run in load_runs(runs)], ignore_index=True)
+    return all_rows(load_runs(runs))
+
+
+def all_rows(runs: Iterable[Run]) -> pd.DataFrame:
+    return pd.concat([run.frame for run in runs], ignore_index=True)
 
 
 def load_runs(runs: PathLike | Iterable[PathLike] | None = None) -> list[Run]:

@@ -34,14 +34,21 @@ _TEXT = ("Case", "Impl", "Now", "Verdict")
 _NOTABLE_DRIFT = 0.03
 
 
-def comparison_blocks(
-    comparison: Comparison, base: Sequence[Run], new: Sequence[Run], most: int | None
-) -> Iterator[RenderableType]:
-    """`most` limits each list, and leaves out the cases that did not change; None lists all."""
-    yield Group(
+def sides_of_runs(base: Sequence[Run], new: Sequence[Run]) -> Group:
+    return Group(
         facts([("BASE", _described(base)), ("NEW", _described(new))]),
-        *(text(caveat, STYLES["warning"]) for caveat in _caveats(comparison, base, new)),
+        *(text(caveat, STYLES["warning"]) for caveat in _caveats(base, new)),
     )
+
+
+def sides_within(run: Run, base: str, new: str) -> Group:
+    return Group(facts([("BASE", base), ("NEW", new), ("Run", _described([run]))]))
+
+
+def comparison_blocks(comparison: Comparison, most: int | None) -> Iterator[RenderableType]:
+    """`most` limits each list, and leaves out the cases that did not change; None lists all."""
+    if abs(comparison.peer_ratio - 1) > _NOTABLE_DRIFT:
+        yield text(f"The peers' times moved too, by {formats.change(comparison.peer_ratio)}.", STYLES["warning"])
     several = comparison.cases["impl"].nunique() > 1
     for verdict in reversed(VERDICTS):  # the most urgent last, where a terminal leaves it in view
         cases = comparison.cases[comparison.cases["verdict"] == verdict]
@@ -88,7 +95,7 @@ def _described(runs: Sequence[Run]) -> str:
     return f"{where}\n{'; '.join(filter(None, setup))}"
 
 
-def _caveats(comparison: Comparison, base: Sequence[Run], new: Sequence[Run]) -> Iterator[str]:
+def _caveats(base: Sequence[Run], new: Sequence[Run]) -> Iterator[str]:
     headers = [run.header for run in (*base, *new)]
     if len({header.device.sku for header in headers}) > 1:
         yield "The devices differ: a change is the machines' as well as the code's."
@@ -99,7 +106,3 @@ def _caveats(comparison: Comparison, base: Sequence[Run], new: Sequence[Run]) ->
             yield f"{side} pools runs of different commits."
         if any((run.frame["throttle"] != "").any() for run in runs):
             yield f"The GPU was throttled during {side}."
-    if abs(comparison.peer_ratio - 1) > _NOTABLE_DRIFT:
-        yield f"The peers' times moved too, by {formats.change(comparison.peer_ratio)}."
-    if comparison.count(UNSURE) > len(comparison.cases) / 2:
-        yield "Noise hides the change in most cases. Use a quieter machine, or give each side a folder of repeats."

@@ -29,13 +29,16 @@ def print_overview(console: Console, summary: Summary, *, top: int = 8, everythi
     """The answer comes last, where a terminal leaves it in view."""
     limit = len(summary.rows) if everything else top
     closing = [
-        sheets.tuning(summary, limit),
         sheets.not_run(summary, limit),
         sheets.failures(summary, limit),
         sheets.standings(summary),
+        sheets.tuning(summary, limit),
     ]
     blocks = [_preamble(summary), *_cases(console.width, summary, top, everything)]
     print_blocks(console, [*blocks, *(sheet_view(sheet) for sheet in closing if sheet)])
+    failed = summary.failures[summary.failures["role"] != "peer"]
+    for row in failed.sort_values("bytes", kind="stable").head(1).to_dict("records"):
+        console.print(text(f"\nTo repeat the smallest failure: {formats.repeat_command(row)}"), soft_wrap=True)
 
 
 def _preamble(summary: Summary) -> Group:
@@ -55,13 +58,15 @@ def _cases(width: int, summary: Summary, top: int, everything: bool) -> Iterator
     """A few cases are listed; many are drawn as heat maps, with the worst named."""
     subjects = summary.subjects
     listed = everything or (subjects["key"].nunique() <= _MOST_CASES_LISTED and len(subjects) <= 2 * _MOST_CASES_LISTED)
+    if listed and len(summary.candidates):
+        for _, rows in summary.candidates.groupby("key"):
+            yield sheet_view(sheets.candidates(rows))
+        subjects = subjects.drop(summary.candidates.index, errors="ignore")
     if listed:
         each_peer = width >= _WIDTH_WITHOUT_PEERS + _WIDTH_A_PEER * len(summary.results.peer_times.columns)
-        for impl, rows in summary.subjects.groupby("impl", sort=False):
+        for impl, rows in subjects.groupby("impl", sort=False):
             sheet = sheets.cases(summary.results, str(impl), rows, each_peer=each_peer)
             yield sheet_view(sheet if each_peer else sheet.without("GB/s"))
-    if everything and len(summary.ranked_rows) < len(summary.rows):  # a tuning run's other candidates
-        yield sheet_view(sheets.all_rows(summary.rows).without("GB/s", "vs best"))
     for impl, rows in summary.timed_subjects.items():
         if not listed or 1 < rows["place"].nunique() <= len(rows) / 2:  # else it would only repeat the list
             yield heat_map_view(impl, rows, width, _MOST_LAYOUTS)

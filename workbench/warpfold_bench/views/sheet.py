@@ -1,8 +1,9 @@
 """A table of finished text, which the terminal, HTML and Markdown each draw in their own way."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Literal, NamedTuple, Self
 
 from warpfold_bench.views.formats import one_line
@@ -44,9 +45,14 @@ class Sheet:
 
     def markdown(self) -> str:
         """The table, without its title."""
-        rule = ["---" if header in self.text_columns else "--:" for header in self.headers]
-        body = ([markdown_text(cell.text) for cell in row] for row in self.rows)
-        return "\n".join(f"| {' | '.join(line)} |" for line in (map(markdown_text, self.headers), rule, *body))
+        return markdown_table(self.headers, self.text_columns, ([cell.text for cell in row] for row in self.rows))
+
+
+def markdown_table(headers: list[str], text_columns: Container[str], rows: Iterable[list[str]]) -> str:
+    escaped = cache(markdown_text)  # most cells of a long table repeat
+    rule = ["---" if header in text_columns else "--:" for header in headers]
+    body = (map(escaped, row) for row in rows)
+    return "\n".join(f"| {' | '.join(line)} |" for line in (map(escaped, headers), rule, *body))
 
 
 def markdown_text(text: str) -> str:

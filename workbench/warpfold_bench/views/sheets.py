@@ -7,7 +7,7 @@ import pandas as pd
 from warpfold_bench.analysis.devices import device_means
 from warpfold_bench.analysis.results import Results
 from warpfold_bench.analysis.summary import Summary
-from warpfold_bench.spec.impls import VARIANT_PREFIX
+from warpfold_bench.spec.impls import VARIANT_PREFIX, role_of
 from warpfold_bench.views import formats
 from warpfold_bench.views.formats import MISSING, Record
 from warpfold_bench.views.sheet import Cell, Sheet, Tone
@@ -31,12 +31,12 @@ def status_cell(row: Record) -> Cell:
     return Cell(row["status"], "" if row["status"] == "ok" else "quiet")
 
 
-def time_cell(row: Record) -> Cell:
+def time_cell(row: Record, wrong: str = "wrong") -> Cell:
     """The time, or what stands in its place."""
     if math.isnan(row["counted_us"]):
         return Cell("checked") if row["status"] == "ok" else status_cell(row)
     time = formats.duration(row["counted_us"])
-    return Cell(f"{time} wrong", "warning") if row["failed"] else Cell(time)
+    return Cell(f"{time} {wrong}", "warning") if row["failed"] else Cell(time)
 
 
 def _bandwidth(row: Record) -> str:
@@ -89,21 +89,22 @@ def worst(summary: Summary, count: int, *, details: bool = False) -> Sheet:
             "Time": time_cell(row),
             "Lost": formats.duration(row["lost_us"]),
             "Ceiling": formats.percent(row["share"]),
-            "vs best": speedup_cell(row["speedup"]) if row["fastest_peer"] else "",
-            "Best peer": row["fastest_peer"],
+            "vs best": speedup_cell(row["speedup"]) if row["rival"] else "",
+            "Best": formats.short_impl(row["rival"]),
             **(_details(row) if details else {}),
         }
         for row in summary.worst(count).to_dict("records")
     ]
     return Sheet.of(
-        "Worst cases", records, ("Case", "Impl", "Best peer", *DETAILS), "by time lost to the ceiling or a peer"
+        "Worst cases", records, ("Case", "Impl", "Best", *DETAILS), "by time lost to the ceiling or a rival"
     )
 
 
 def cases(results: Results, impl: str, rows: pd.DataFrame, *, each_peer: bool) -> Sheet:
-    """Every case of one implementation, beside each peer's time or only the fastest."""
+    """Every case of one implementation, beside each rival's time or only the fastest."""
     frame = results.frame
-    peer_rows = frame[(frame["role"] == "peer") & (frame["impl"] != impl) & frame["key"].isin(rows["key"])]
+    is_rival = (frame["role"] == "peer") | (frame["time_us"].notna() & (role_of(impl) == "peer"))
+    peer_rows = frame[is_rival & (frame["impl"] != impl) & frame["key"].isin(rows["key"])]
     peer_cells = {(row["key"], row["impl"]): time_cell(row) for row in peer_rows.to_dict("records")}
     peers = list(peer_rows["impl"].unique())
     timed = rows["time_us"].notna().any()
@@ -117,7 +118,7 @@ def cases(results: Results, impl: str, rows: pd.DataFrame, *, each_peer: bool) -
             if each_peer or len(peers) == 1:
                 record |= {peer: peer_cells.get((row["key"], peer), MISSING) for peer in peers}
             elif peers:
-                record["Best peer"] = peer_cells.get((row["key"], row["fastest_peer"]), MISSING)
+                record["Best"] = peer_cells.get((row["key"], row["rival"]), MISSING)
             record["Speed-up"] = speedup_cell(row["speedup"]) if peers else ""
         else:
             record["Result"] = status_cell(row)
@@ -175,18 +176,41 @@ def not_run(summary: Summary, count: int) -> Sheet:
     return Sheet.of("Not run", records, ("Impl", "Why"), first_of(count, len(summary.not_run)))
 
 
+def _gain_cell(row: Record) -> Cell:
+    if row["planned"]:
+        return Cell("the planner's choice", "quiet")
+    if math.isnan(row["gain"]):
+        return Cell("")
+    return speedup_cell(row["gain"]) if row["is_clear"] else Cell("within noise", "quiet")
+
+
+def candidates(rows: pd.DataFrame) -> Sheet:
+    """Of one case, from `Summary.candidates`."""
+    records: list[dict[str, str | Cell]] = [
+        {
+            "variant=": row["impl"].removeprefix(VARIANT_PREFIX),
+            "Time": time_cell(row),
+            "Ceiling": "" if math.isnan(row["share"]) else formats.percent(row["share"]),
+            "Gain": _gain_cell(row),
+        }
+        for row in rows.to_dict("records")
+    ]
+    return Sheet.of(rows["title"].iloc[0], records, ("variant=",), formats.count(len(rows), "candidate"))
+
+
 def tuning(summary: Summary, count: int) -> Sheet:
     records = [
         {
             "Case": row["title"],
             "Planner": formats.duration(row["planned_us"]),
             "Best": formats.duration(row["counted_us"]),
-            "Gain": speedup_cell(row["gain"]) if row["is_clear"] else Cell("within noise", "quiet"),
+            "Gain": _gain_cell(row),
             "variant=": row["impl"].removeprefix(VARIANT_PREFIX),
         }
         for row in summary.tuning.head(count).to_dict("records")
     ]
-    return Sheet.of("Fastest candidates", records, ("Case", "variant="), first_of(count, len(summary.tuning)))
+    remark = "; ".join(filter(None, [first_of(count, len(summary.tuning)), "pass variant= to a plan to pin one"]))
+    return Sheet.of("Fastest candidates", records, ("Case", "variant="), remark)
 
 
 def rivals(results: Results, key: str) -> Sheet:

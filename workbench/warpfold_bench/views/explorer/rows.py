@@ -49,7 +49,7 @@ FIELDS = (
     Field("Shape", "extents", lambda row: text(row["shape"])),
     Field("Axes", "axes", lambda row: text(row["axes"])),
     Field("Impl", "impl", lambda row: text(formats.short_impl(row["impl"]), "dim" if row["role"] == "peer" else "")),
-    Field("Time", "counted_us", lambda row: cell_text(sheets.time_cell(row)), True),
+    Field("Time", "counted_us", lambda row: cell_text(sheets.time_cell(row, wrong="✗")), True),
     Field("Ceil", "share", _share, True),
     Field("Speed", "speedup", lambda row: cell_text(sheets.speedup_cell(row["speedup"])), True),
     Field("Lost", "lost_us", lambda row: text(formats.duration(row["lost_us"])), True),
