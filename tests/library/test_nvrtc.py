@@ -20,7 +20,7 @@ architectures = pytest.mark.parametrize("arch", ["sm_75", "sm_90", "sm_120"])
 
 @architectures
 @pytest.mark.parametrize(
-    ("traversal", "dtype"), [(1, "f2"), (4, BF16), (7, "f8"), (9, "f4"), (10, "i1"), (6, "u8"), (9, bool)]
+    ("traversal", "dtype"), [(1, "f2"), (4, BF16), (7, "f8"), (9, "f4"), (12, "i1"), (6, "u8"), (9, bool)]
 )
 def test_every_op_in_every_traversal(arch, traversal, dtype):
     variant, shape, axes, view = REDUCTIONS[traversal]

@@ -77,6 +77,7 @@ FORCED = [
     ("staged-r50", (333, 3), (1,), np.s_[1:]),
     ("staged-l4-r7", (3, 40, 52), (2,), np.s_[:, 2:, 1:]),
     ("staged-l2", (50, 9, 3), (1,), np.s_[::-1, ::-1]),
+    ("staged-r100", (5, 333, 7, 7), (0, 2, 3), np.s_[::-1, 1:]),
 ]
 
 
@@ -107,6 +108,12 @@ def test_64_bit_offsets(kernel_device, monkeypatch, variant, shape, axes, view):
 def test_the_highest_rank(device):
     x = values(np.random.default_rng(3), (2,) * 12, "f4").reshape((2,) * 12 + (1,) * 40).transpose(np.arange(52)[::-1])
     check(device, ("sum", "argmax"), x, tuple(range(0, 52, 2)))
+
+
+@pytest.mark.parametrize("rows", [3, 40])
+def test_an_output_that_runs_along_another_axis(device, rows):
+    x = values(np.random.default_rng(6), (rows, 2, 24, 80), "f4").swapaxes(2, 3)
+    check(device, ("sum", "argmax"), x, 0)
 
 
 def test_overlapping_windows(device):

@@ -40,7 +40,9 @@ def plan_private(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> 
     has_whole_cells = tiles.splits == 1 and (layout.row_size == 1 or not layout.problem.overwrites)
     commits = has_whole_cells and bool(knobs.get("w", tiles.blocks == 1 or not store_beats_check(layout)))
     accumulate = _private_launch(tiles, cells, tiles.cells * copies, copies, commits=commits, hashed=False)
-    reasons = [f"a block accumulates {tiles.cells} cells in shared memory, in {copies} copies spread over its lanes"]
+    reasons = [f"a block accumulates {tiles.cells} cells in shared memory"]
+    if copies > 1:
+        reasons.append(f"{copies} copies of them are spread over its lanes, so that few lanes meet at a cell")
     if commits:
         reasons.append("it sees all of their updates, so it writes them to the table itself")
         program = _checked(tiles, spec, accumulate)

@@ -72,7 +72,7 @@ def plan_parallel(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) ->
         per_sm=per_sm,
     )
     reasons = [
-        f"the inner axis is reduced: {lanes} lanes fold into each output",
+        f"the inner axis is reduced: lanes fold into each output in groups of {lanes}",
         f"each lane has {loads} loads of {vector_bytes} bytes in flight"
         + (", between scalar heads and tails, as runs are not aligned" if peels else ""),
     ]

@@ -27,6 +27,7 @@ from warpfold.variant import DoesNotFit, Variant
 COLUMNS_PER_THREAD = 4  # more accumulators than this cost occupancy
 ACCUMULATOR_BUDGET = 192  # bytes a thread: its registers, and 48 KiB of shared memory a block
 MAX_EXACT_ROWS = 8  # up to here the row count is part of the kernel, so it is one batch with no loop
+MAX_TRANSPOSED_ROWS = 64  # with more rows, scattered stores are lost among the loads
 BATCHES_PER_THREAD = 4  # read before a block fuses its layers, unless the device would be left idle
 NARROW_BLOCK_PENALTY = 1.03  # row pieces of 128 bytes cost this much over 512
 
@@ -111,6 +112,8 @@ def _plan(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], folding: F
     if leaves_parts and shape.splits > limit:
         raise DoesNotFit(f"variant: the parts of {columns.size} columns would pass the limit on scratch memory")
     alone = shape.down == 1 and not leaves_parts
+    if not leaves_parts and rows.size <= MAX_TRANSPOSED_ROWS:
+        vectors = _in_patches(vectors, width * layout.itemsize)
     exact = alone and 0 < rows.size <= MAX_EXACT_ROWS
     shared_bytes = 0 if alone else shape.across * shape.down * state_bytes
     if shared_bytes > spec.shared_bytes - KIB:
@@ -157,6 +160,24 @@ def _plan(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], folding: F
     traversal = "folded" if folding else "perpendicular"
     variant = Variant.of(traversal, v=width, k=spread, u=loads, x=shape.across, y=shape.down, s=shape.splits)
     return Choice(variant, Program(launches, part_bytes * shape.splits * leaves_parts), tuple(reasons))
+
+
+def _in_patches(vectors: Space, vector_bytes: int) -> Space:
+    """Where the output runs along another axis than the input, lanes take patches that span sectors of both."""
+    along_input = vectors.inner
+    along_output = next((axis for axis in vectors.axes[:-1] if abs(axis.strides[OUTPUT]) == 1), None)
+    if along_output is None:
+        return vectors
+    inputs = common_width(max(2 * tuning.SECTOR_BYTES // vector_bytes, 1), along_input.size)
+    outputs = common_width(max(WARP // inputs, 4), along_output.size)
+    if inputs * vector_bytes < tuning.SECTOR_BYTES or outputs == 1:
+        return vectors
+    others = [axis for axis in vectors.axes[:-1] if axis is not along_output]
+    patches = [
+        along_output.every(outputs, along_output.size // outputs),
+        along_input.every(inputs, along_input.size // inputs),
+    ]
+    return vectors.with_axes([*others, *patches, along_output.every(1, outputs), along_input.every(1, inputs)])
 
 
 def _with_folded(kept: Space, folding: Folding) -> tuple[list[Axis], int]:

@@ -50,10 +50,12 @@ def choose(layout: Layout, spec: DeviceSpec, pinned: Variant | None = None) -> C
         return plan_staged(layout, spec, {})
     reduces_inner = _inner_axis_is_reduced(layout)
     plain = (plan_parallel if reduces_inner else plan_perpendicular)(layout, spec, {})
-    if _inner_run_is_short(layout) if reduces_inner else _gains_from_folding_rows(layout, plain):
+    if not (_inner_run_is_short(layout) if reduces_inner else _gains_from_folding_rows(layout, plain)):
+        return plain
+    if not reduces_inner or layout.reduced.size >= MIN_FOLDED_ROWS * layout.reduced.inner.size:
         with suppress(DoesNotFit):
             return plan_folded(layout, spec, {})
-    return plain
+    return plan_staged(layout, spec, {}) if reduces_inner and _suits_layers(layout, spec) else plain
 
 
 def traversals() -> Iterator[Variant]:
@@ -98,15 +100,24 @@ def _touched_bytes(layout: Layout, span: int) -> int:
 
 
 def _inner_run_is_short(layout: Layout) -> bool:
-    """Runs that are under a cache line, or unaligned and too short to peel, read best as columns."""
-    folding = folding_of(layout, 1)
-    if folding is None or folding.rows.size < MIN_FOLDED_ROWS:
+    """Runs that are under a cache line, or unaligned and too short to peel, are best read with their neighbours."""
+    if folding_of(layout, 1) is None:
         return False
     run, full_width = layout.reduced.inner, VECTOR_BYTES // layout.itemsize
     if layout.kept.inner.strides[INPUT] != run.size * run.strides[INPUT]:
         return False
     is_aligned = aligned_width(layout, full_width) == full_width
     return run.size * layout.itemsize < (LINE_BYTES if is_aligned else 4 * PEEL_FROM_VECTORS * VECTOR_BYTES)
+
+
+def _suits_layers(layout: Layout, spec: DeviceSpec) -> bool:
+    """A layer must be enough to have in flight, and layers are not split, so the outputs must fill the device."""
+    slabs = slabs_of(layout, layered=True)
+    if slabs is None or aligned_width(layout, VECTOR_BYTES) * layout.itemsize >= VECTOR_BYTES:
+        return False
+    slab_bytes = slabs.pitch * layout.itemsize
+    tile_bytes, layer_bytes = min(slabs.axis.size, THREADS) * slab_bytes, layout.kept.size * slab_bytes
+    return tile_bytes >= 4 * KIB and layer_bytes >= spec.sm_count * 8 * KIB
 
 
 def _gains_from_folding_rows(layout: Layout, unfolded: Choice) -> bool:

@@ -22,11 +22,13 @@ MAX_EXACT_LOADS = 8  # up to here a row's length is part of the kernel, so it is
 
 
 class Slabs(NamedTuple):
-    """The kept axis just outside all reduced ones cuts the input into slabs that hold whole outputs."""
+    """A kept axis cuts the input into slabs, each of which holds whole outputs, or one layer of them."""
 
     outer: Space
     axis: Axis
     inner: Space  # the kept axes within a slab
+    reduced: Space  # the reduced ones
+    layers: Space  # the reduced axes outside a slab
     span: int  # elements from a slab's first to its last
 
     @property
@@ -34,28 +36,34 @@ class Slabs(NamedTuple):
         return self.axis.strides[INPUT]
 
 
-def slabs_of(layout: Layout) -> Slabs | None:
-    top = max(layout.reduced.strides_of(INPUT), default=0)
+def slabs_of(layout: Layout, layered: bool = False) -> Slabs | None:
+    """Slabs hold all reduced axes, or if `layered`, those that lie inside the innermost kept axis."""
+    outside = sum(not 0 < stride < layout.kept.inner.strides[INPUT] for stride in layout.reduced.strides_of(INPUT))
+    layers, reduced = (
+        Space.of(axes, 2)
+        for axes in (layout.reduced.axes[: outside * layered], layout.reduced.axes[outside * layered :])
+    )
+    top = max(reduced.strides_of(INPUT), default=0)
     cut = sum(not 0 < stride <= top for stride in layout.kept.strides_of(INPUT))
-    if cut == 0 or layout.reduced.size == 0:
+    if cut == 0 or layout.reduced.size == 0 or (layered and not reduced.axes):
         return None
     axes = layout.kept.axes
     inner = Space.of(axes[cut:], 2)
-    span = 1 + inner.reach(INPUT) + Space.of(layout.reduced.axes, 2).reach(INPUT)
-    slabs = Slabs(layout.kept.with_axes(axes[: cut - 1]), axes[cut - 1], inner, span)
+    span = 1 + inner.reach(INPUT) + reduced.reach(INPUT)
+    slabs = Slabs(layout.kept.with_axes(axes[: cut - 1]), axes[cut - 1], inner, reduced, layers, span)
     return slabs if slabs.pitch and max(span, slabs.pitch) * layout.itemsize <= MAX_SLAB_BYTES else None
 
 
 def plan_staged(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
-    slabs = slabs_of(layout)
+    slabs = slabs_of(layout) or slabs_of(layout, layered=True)
     if slabs is None:
         raise DoesNotFit(f"variant: staged needs a kept outer axis with slabs of at most {MAX_SLAB_BYTES} bytes")
     itemsize, outputs_per_slab = layout.itemsize, slabs.inner.size
     width = aligned_width(layout, min(VECTOR_BYTES // itemsize, knobs.get("v", VECTOR_BYTES)))
-    vectors = layout.reduced.in_vectors(width)
+    vectors, layered = slabs.reduced.in_vectors(width), bool(slabs.layers.axes)
     lane_bytes = ceil_div(slabs.pitch * itemsize, outputs_per_slab * LANE_BYTES)
     lanes = knobs.get("l", min(WARP, ceil_power_of_two(min(lane_bytes, vectors.size // 2))))
-    exact = lanes == 1 and vectors.size <= MAX_EXACT_LOADS and layout.reduced.size <= 2 * BATCH_VALUES
+    exact = lanes == 1 and vectors.size <= MAX_EXACT_LOADS and layout.reduced.size <= 2 * BATCH_VALUES and not layered
     loads = vectors.size if exact else max(BATCH_VALUES // width, 2)
 
     # Whole passes of the block over the tile's outputs, and enough tiles to occupy every SM.
@@ -63,22 +71,29 @@ def plan_staged(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
     per_pass = max(1, THREADS // lanes // outputs_per_slab)
     passes = min(TILE_BYTES // (per_pass * slab_bytes), layout.kept.size // (THREADS // lanes * 4 * spec.sm_count))
     fits = 1 + (MAX_TILE_BYTES - slabs.span * itemsize) // slab_bytes
-    per_tile = clamp(knobs.get("r", per_pass * max(passes, 1)), 1, min(fits, slabs.axis.size))
+    per_tile = clamp(knobs.get("r", per_pass * (1 if layered else max(passes, 1))), 1, min(fits, slabs.axis.size))
     threads = min(THREADS, round_up(per_tile * outputs_per_slab * lanes, WARP))
 
     tile_axis = slabs.axis.every(per_tile, ceil_div(slabs.axis.size, per_tile))
     tiles = slabs.outer.with_axes((*slabs.outer.axes, tile_axis)).with_operand([0] * len(slabs.outer.axes) + [per_tile])
     # The tile starts at the lowest address, so the reduced axes' own origin moves to it.
-    tiles = tiles._replace(origin=(tiles.origin[INPUT] + vectors.origin[INPUT], *tiles.origin[1:]))
+    tiles = tiles._replace(origin=(tiles.origin[INPUT] + layout.reduced.origin[INPUT], *tiles.origin[1:]))
     tile_bytes = ((per_tile - 1) * slabs.pitch + slabs.span) * itemsize
     launch = tuning.reduction_launch(
         "staged",
         layout,
-        {"WIDTH": width, "LOADS": loads, "EXACT": exact, "ASCENDING": positions_ascend(layout.reduced)},
+        {
+            "WIDTH": width,
+            "LOADS": loads,
+            "EXACT": exact,
+            "LAYERED": layered,
+            "ASCENDING": positions_ascend(layout.reduced),
+        },
         {
             "tiles": tiles,
             "kept": slabs.inner.with_axes((slabs.axis, *slabs.inner.axes)),
-            "reduced": vectors._replace(origin=(0, vectors.origin[POSITION])),
+            "reduced": vectors._replace(origin=(0, layout.reduced.origin[POSITION])),
+            "layers": slabs.layers,
             "slabs": slabs.axis.size,
             "slabs_per_tile": per_tile,
             "slab_pitch": slabs.pitch,
@@ -93,7 +108,7 @@ def plan_staged(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
         shared_bytes=tile_bytes + VECTOR_BYTES,
     )
     reasons = (
-        f"slabs of {slab_bytes} bytes hold whole outputs, and would need narrow loads or idle lanes if read in place",
-        f"a block copies {per_tile} of them to shared memory in 16-byte pieces; {lanes} lanes reduce each output there",
+        f"slabs of {slab_bytes} bytes would need narrow loads or idle lanes if read in place",
+        f"a block copies {per_tile} of them to shared memory in 16-byte pieces, and reduces there in groups of {lanes}",
     )
     return Choice(Variant.of("staged", v=width, l=lanes, r=per_tile), Program((launch,)), reasons)
