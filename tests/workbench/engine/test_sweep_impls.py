@@ -62,6 +62,21 @@ def test_bfloat16_and_views_cross_to_a_peer_and_back(measure, impl):
     assert [row.status for row in rows] == ["ok"] * 3
 
 
+def test_cupys_widening_of_bfloat16_is_not_held_against_it(measure, monkeypatch):
+    """NumPy is made to widen where CuPy does."""
+    var, where, exp, exponentiated = np.var, np.where, np.exp, set()
+
+    def widened(x):
+        return x.astype("float32") if x.dtype.name == "bfloat16" else x
+
+    monkeypatch.setattr(np, "var", lambda x, **options: var(x.astype("float64"), **options))
+    monkeypatch.setattr(np, "where", lambda *arguments: widened(where(*arguments)))
+    monkeypatch.setattr(np, "exp", lambda x: exponentiated.add(x.dtype.name) or exp(x))
+    assert not failures(measure("numpy", op="var", dtype="bf16", shape="3x50", axes=1))
+    measure("numpy", op="logsumexp", dtype="bf16", shape="3x50", axes=1)
+    assert exponentiated == {"bfloat16", "float64"}  # the peer's and the oracle's
+
+
 def test_torch_compile_gets_one_whole_graph(measure, monkeypatch):
     torch = pytest.importorskip("torch")
     graphs = []

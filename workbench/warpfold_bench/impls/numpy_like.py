@@ -1,6 +1,7 @@
 """NumPy and CuPy as their users write them, and the reductions that JAX spells the same way."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -26,7 +27,15 @@ def bind(impl: str, case: Case, stored: Operands, device: Device) -> Call:
         raise Unsupported("CuPy has no deterministic mode")
     if case.operation.is_indexing:
         return plain_call(_indexing(xp, case, operands), case, stored, device)
-    return plain_call(partial(reductions(case, partial(reduction, xp, case)), operands.x), case, stored, device)
+    call = plain_call(partial(reductions(case, partial(reduction, xp, case)), operands.x), case, stored, device)
+    if case.dtype != "bfloat16":
+        return call
+
+    def rounded(returned: Any) -> list[Array]:
+        """CuPy's `var` and `std` of bfloat16 give float64, which is no fault. Rounding them is not timed."""
+        return [item.astype(stored.x.dtype) if item.dtype == "float64" else item for item in call.results(returned)]
+
+    return replace(call, results=rounded)
 
 
 def reductions(case: Case, reduction_of: Callable[[str], Reduction]) -> Callable[[Array], Any]:
@@ -76,6 +85,7 @@ def _logsumexp(xp: Any, x: Array, axis: Any) -> Array:
     """SciPy's method, without needing SciPy."""
     largest = xp.max(x, axis=axis, keepdims=True)
     shift = xp.where(xp.isfinite(largest), largest, xp.zeros_like(largest))
+    shift = shift.astype(x.dtype, copy=False)  # CuPy's `where` widens bfloat16, and all the rest would follow
     return xp.log(xp.sum(xp.exp(x - shift), axis=axis)) + xp.squeeze(shift, axis=axis)
 
 
