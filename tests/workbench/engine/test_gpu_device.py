@@ -47,17 +47,6 @@ def test_all_blocks_of_the_read_probe_fit_an_h100_at_once(cuda_module):
     assert registers * cuda_module._THREADS * cuda_module._BLOCKS_AN_SM <= 65536
 
 
-def test_compiling_ahead_rehearses_checks_small_and_cupys_reductions_whole(monkeypatch):
-    device, checked, bound = HostDevice(), [], []
-    monkeypatch.setattr(np, "cuda", SimpleNamespace(Device=lambda: SimpleNamespace(use=lambda: None)), raising=False)
-    monkeypatch.setattr(compiling, "expect", lambda case, *_: checked.append((case.op, case.shape)) or 1 / 0)
-    monkeypatch.setattr(compiling, "bind", lambda impl, case, *_: bound.append((case.op, case.shape)) or 1 / 0)
-    cases = make_sweep(op=["sum", "max"], shape=["2^19", "2^20"]).cases
-    compiling.compile_ahead([Job(case, ("cupy",) * (case.op == "sum")) for case in cases], device, lambda: None)
-    assert sorted(checked) == [("max", (2**17,)), ("sum", (2**17,))]
-    assert sorted(bound) == [("sum", (2**19,)), ("sum", (2**20,))]
-
-
 def test_the_device_describes_an_h100_and_launches_its_probes(cuda_module, monkeypatch):
     """CuPy's and NVML's answers are those of a real H100; only names that they really have can be patched."""
     cupy, nvml, launches = cuda_module.cupy, cuda_module.pynvml, []

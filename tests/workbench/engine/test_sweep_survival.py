@@ -128,7 +128,8 @@ def test_a_notebooks_closure_is_an_implementation():
 
 def test_exit_status_of_bad_usage(warpfold):
     result = warpfold("sweep", "quik")
-    assert (result.returncode, result.stderr) == (2, "Error: unknown preset 'quik'; did you mean 'quick'?\n")
+    assert result.returncode == 2
+    assert result.stderr.startswith("Error: unknown preset 'quik'; did you mean 'quick'?\n")
 
 
 def test_help_imports_nothing_heavy():

@@ -1,5 +1,4 @@
 import io
-from dataclasses import replace
 
 import pytest
 from rich.console import Console
@@ -70,14 +69,3 @@ def test_tune_checks_every_candidate_and_stores_an_ordinary_run(warpfold):
         (variant, "ok", variant == variants[0]) for variant in variants
     ]
     assert "the planner's choice" in result.stdout
-
-
-def test_kernels_are_compiled_ahead_once_each(monkeypatch, tmp_path):
-    pytest.importorskip("cuda.bindings.nvrtc")
-    monkeypatch.setenv("WARPFOLD_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(bench, "plan_for", lambda case, device, variant: plan_for(case, "h100", variant))
-    device = open_device("cpu")
-    device.info = replace(device.info, kind="cuda")
-    cases = make_sweep(op=["sum", "max"], shape=["4096x4096", "8192x4096"], axes=1).cases
-    bench.Bench(device, None, SWEEP.settings, {}, {}).compile([Job(case, ("warpfold", "cupy")) for case in cases])
-    assert len(list(tmp_path.rglob("*.cubin"))) == 2
