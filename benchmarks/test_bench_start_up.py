@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-SAMPLES = 5
+SAMPLES = 3
 
 
 @pytest.fixture
