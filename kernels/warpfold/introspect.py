@@ -9,10 +9,10 @@ from warpfold.backends.guests import adopt_all
 from warpfold.backends.locate import LOCATORS
 from warpfold.dtypes import checked_dtype
 from warpfold.indexing import functions as indexing_functions
-from warpfold.indexing.call import is_literal, literal_as_array, named_arrays
+from warpfold.indexing.call import named_arrays
+from warpfold.indexing.literals import is_literal, literal_as_array
 from warpfold.indexing.plans import IndexingPlan
 from warpfold.indexing.problem import Request, pose
-from warpfold.ops import ReductionOp
 from warpfold.plan import Plan
 from warpfold.reductions import catalog, functions
 from warpfold.reductions.plans import ReducePlan, ReduceToPlan, TracePlan
@@ -48,8 +48,7 @@ def _reduction_plan(name: str, arguments: dict[str, Any]) -> Plan:
         return ReduceToPlan(arguments["op"], x.shape, x.dtype, arguments["shape"], **options)
     op = arguments.get("op", _GROUPS.get(name, name))
     if arguments.get("dtype") is not None:
-        operator = ReductionOp.SUM if name == "sum" else ReductionOp.PRODUCT
-        op = catalog.arithmetic(operator, checked_dtype(arguments["dtype"], "dtype"))
+        op = catalog.arithmetic(name, checked_dtype(arguments["dtype"], "dtype"))
     return ReducePlan(op, x.shape, x.dtype, arguments["axis"], correction=arguments.get("correction", 1), **options)
 
 

@@ -1,18 +1,15 @@
 """What all plans share: naming, explaining and compiling the kernels that were chosen."""
 
-import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from warpfold.backends.base import Shape, Target, View
+from warpfold.backends.base import Target, View
 from warpfold.backends.locate import check_device, target_of
-from warpfold.dtypes import checked_dtype
 from warpfold.program import KernelResources, Program
 from warpfold.sku import KernelSku, Precision
-from warpfold.space import row_major_strides
 from warpfold.variant import DoesNotFit, Variant
 
 
@@ -123,21 +120,3 @@ class Plan(ABC):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.sku}>"
-
-
-def checked_shape(shape: Any, argument: str) -> Shape:
-    try:
-        sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
-    except TypeError:
-        raise TypeError(f"{argument} must be a sequence of integers, not {shape!r}") from None
-    if any(size < 0 for size in sizes):
-        raise ValueError(f"{argument}: negative dimensions are not allowed, as in {sizes}")
-    return sizes
-
-
-def planned_view(shape: Any, dtype: Any, strides: Sequence[int] | None, offset: int = 0) -> View:
-    shape, dtype = checked_shape(shape, "shape"), checked_dtype(dtype, "dtype")
-    strides = row_major_strides(shape, dtype.itemsize) if strides is None else tuple(map(operator.index, strides))
-    if len(strides) != len(shape):
-        raise ValueError(f"strides: {strides} does not give one stride for each axis of shape {shape}")
-    return View(shape, strides, dtype, operator.index(offset) % 16)

@@ -42,14 +42,14 @@ inline void expect_aligned(const void* pointer, int bytes) {
 }
 
 // A thread runs undisturbed between barriers, so plain updates are atomic.
-#define ATOMIC(name, update)                       \
-    template <class A> A name(A* cell, A value) {  \
-        const A old = *cell;                       \
-        *cell = update;                            \
-        return old;                                \
+#define ATOMIC(name, update)                      \
+    template <class A> A name(A* cell, A value) { \
+        const A old = *cell;                      \
+        *cell = update;                           \
+        return old;                               \
     }
 ATOMIC(atomicAdd, old + value)
-ATOMIC(atomicAnd, old & value)
+ATOMIC(atomicAnd, old& value)
 ATOMIC(atomicOr, old | value)
 ATOMIC(atomicXor, old ^ value)
 ATOMIC(atomicMax, old > value ? old : value)
@@ -66,11 +66,14 @@ template <class A> A atomicCAS(A* cell, A expected, A value) {
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
-inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) { return (unsigned __int128)a * b >> 64; }
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
+    return (unsigned __int128)a * b >> 64;
+}
 
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
     unsigned result = 0;
-    for (int i = 0; i < 4; ++i) result |= (((unsigned long long)high << 32 | low) >> (selectors >> 4 * i & 7) * 8 & 255) << 8 * i;
+    for (int i = 0; i < 4; ++i)
+        result |= (((unsigned long long)high << 32 | low) >> (selectors >> 4 * i & 7) * 8 & 255) << 8 * i;
     return result;
 }
 
@@ -83,24 +86,50 @@ inline float __fdividef(float a, float b) { return a / b; }
 
 // Namespaced, so that they do not collide with the C library's symbols.
 namespace warpfold {
-#define MATH(name)                                                                        \
+#define MATH(name)                                                                                            \
     template <class... Rest> float name(float x, Rest... rest) { return __builtin_##name##f(x, rest...); }    \
     template <class... Rest> float name##f(float x, Rest... rest) { return __builtin_##name##f(x, rest...); } \
     template <class... Rest> double name(double x, Rest... rest) { return __builtin_##name(x, rest...); }
-MATH(fabs) MATH(fmax) MATH(fmin) MATH(fma) MATH(copysign) MATH(fmod) MATH(ldexp)
-MATH(sqrt) MATH(cbrt) MATH(hypot) MATH(pow) MATH(exp) MATH(exp2) MATH(expm1) MATH(log) MATH(log2) MATH(log10) MATH(log1p)
-MATH(sin) MATH(cos) MATH(tan) MATH(tanh) MATH(atan2) MATH(erf) MATH(floor) MATH(ceil) MATH(trunc) MATH(rint) MATH(round)
+MATH(fabs)
+MATH(fmax)
+MATH(fmin)
+MATH(fma)
+MATH(copysign)
+MATH(fmod)
+MATH(ldexp)
+MATH(sqrt)
+MATH(cbrt)
+MATH(hypot)
+MATH(pow)
+MATH(exp)
+MATH(exp2)
+MATH(expm1)
+MATH(log)
+MATH(log2)
+MATH(log10)
+MATH(log1p)
+MATH(sin)
+MATH(cos)
+MATH(tan)
+MATH(tanh)
+MATH(atan2)
+MATH(erf)
+MATH(floor)
+MATH(ceil)
+MATH(trunc)
+MATH(rint)
+MATH(round)
 template <class A> A abs(A x) { return x <= 0 ? 0 - x : x; }
 template <class F> bool isnan(F x) { return __builtin_isnan(x); }
 template <class F> bool isinf(F x) { return __builtin_isinf(x); }
 template <class F> bool isfinite(F x) { return __builtin_isfinite(x); }
 template <class F> bool signbit(F x) { return __builtin_signbit(x); }
-}
+}  // namespace warpfold
 
 inline float half_to_float(unsigned short bits) {
     const int exponent = bits >> 10 & 31, fraction = bits & 1023;
     const float magnitude = exponent == 31 ? (fraction ? __builtin_nanf("") : __builtin_inff())
-                          : exponent       ? (1024 + fraction) * 0x1p-25f * float(1 << exponent)
+                            : exponent     ? (1024 + fraction) * 0x1p-25f * float(1 << exponent)
                                            : fraction * 0x1p-24f;
     return bits >> 15 ? -magnitude : magnitude;
 }

@@ -1,7 +1,9 @@
 // What the scheduler offers a kernel. Both sides include this, and no system header, which keeps compiles quick.
 #pragma once
 
-struct Dim3 { unsigned x, y, z; };
+struct Dim3 {
+    unsigned x, y, z;
+};
 
 struct Machine {
     Dim3 thread, block, block_size, grid_size;

@@ -128,8 +128,8 @@ void run_block(size_t shared_bytes) {
 extern "C" const char* launch(Entry kernel, unsigned blocks_x, unsigned blocks_y, unsigned threads, size_t shared_bytes,
                               void** kernel_arguments) {
     static unsigned usable_fibers;
-    if (!blocks_x || blocks_x >> 31 || !blocks_y || blocks_y > 65535 || !threads || threads % WARP || threads > MAX_THREADS ||
-        shared_bytes > MAX_SHARED_BYTES)
+    if (!blocks_x || blocks_x >> 31 || !blocks_y || blocks_y > 65535 || !threads || threads % WARP ||
+        threads > MAX_THREADS || shared_bytes > MAX_SHARED_BYTES)
         return "invalid launch shape";
     machine = {{}, {}, {threads, 1, 1}, {blocks_x, blocks_y, 1}, shared, sync_block, exchange, fault};
     entry = kernel;

@@ -6,19 +6,18 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from warpfold.backends.base import Array, Backend, KernelBackend, Signature, Target, View, Workspace, runner
 from warpfold.backends.guests import with_guests
 from warpfold.backends.locate import LOCATORS, backend_for, common_backend
-from warpfold.dtypes import INT64, DType, checked_dtype, converted
+from warpfold.dtypes import checked_dtype
 from warpfold.indexing import numpy_path
-from warpfold.indexing.problem import Problem, Request, check_cast, pose
+from warpfold.indexing.literals import is_literal, literal_as_array
+from warpfold.indexing.problem import Problem, Request, pose
 from warpfold.plan import ON_THE_CPU, Choice
 
-# A Request's fields, then the type of its axis (or the cache would take 1.0 for 1), then its pose function.
+# A Request's fields, then the type of its axis (or the cache would take 1.0 for 1), then None or
+# a plan's own `pose`. It is a plain tuple because one is made on every call.
 RawRequest: TypeAlias = tuple[Any, ...]
-LITERALS = (list, tuple, range, bool, int, float, np.generic)
 # The words that report a bad index start out as whatever their memory held; a random start cannot match that.
 _tokens = itertools.count(int.from_bytes(os.urandom(7)) + 1)
 
@@ -54,12 +53,10 @@ def _pose_located(raw: RawRequest, backend: Backend, signatures: tuple[Signature
     table_name, index_names, values_name = request.argument_names(len(indices))
     if values is None and not request.reads:
         raise TypeError(f"{values_name} must be an array or a number, not None")
-    view_table, view_values = (backend.view, backend.writable_view)[:: 1 if request.reads else -1]
-    views = tuple(backend.view(index, name) for index, name in zip(indices, index_names, strict=True))
-    table_view = view_table(table, table_name)
-    problem: Problem = (raw[-1] or pose)(
-        request, table_view, views, view_values(values, values_name) if values else None
-    )
+    table_view = (backend.view if request.reads else backend.writable_view)(table, table_name)
+    index_views = tuple(backend.view(index, name) for index, name in zip(indices, index_names, strict=True))
+    values_view = (backend.writable_view if request.reads else backend.view)(values, values_name) if values else None
+    problem: Problem = (raw[-1] or pose)(request, table_view, index_views, values_view)
     return problem
 
 
@@ -81,34 +78,6 @@ def named_arrays(request: Request, table: Array, indices: tuple[Array, ...], val
     table_name, index_names, values_name = request.argument_names(len(indices))
     named = {table_name: table, values_name: values, **dict(zip(index_names, indices, strict=True))}
     return {name: array for name, array in named.items() if array is not None or name != values_name}
-
-
-def literal_as_array(literal: Any, name: str, table_dtype: DType) -> np.ndarray:
-    """A Python list or number, given as the argument `name`."""
-    if name in ("src", "values"):
-        array = _values_as(literal, table_dtype, name)
-    elif isinstance(literal, list | tuple) and any(getattr(item, "ndim", 0) for item in literal):
-        raise TypeError(f"{name} is a list of arrays; pass one array, or to index_put a tuple with one for each axis")
-    else:
-        array = np.asarray(literal)
-        array = array if array.size else array.astype(INT64)
-    checked_dtype(array.dtype, name)
-    return array
-
-
-def _values_as(literal: Any, dtype: DType, name: str) -> np.ndarray:
-    """Python numbers take the table's dtype, as in NumPy; a NumPy scalar keeps its own."""
-    array = np.asarray(literal)
-    if isinstance(literal, np.generic) or array.dtype.kind not in "biuf":
-        return array
-    if array.size:
-        check_cast(array.dtype, dtype, name)
-    with np.errstate(over="ignore"):
-        return converted(array, dtype) if array.dtype.kind == "f" else np.asarray(literal, dtype)
-
-
-def is_literal(name: str, array: Any) -> bool:
-    return name not in ("x", "out") and isinstance(array, LITERALS)
 
 
 def _run_with_guests(raw: RawRequest, table: Array, indices: tuple[Array, ...], values: Any, *_: Any) -> Any:

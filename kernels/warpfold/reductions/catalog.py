@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache, lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -93,10 +93,29 @@ def _fold(name: str, op: ReductionOp, identity: Callable[[DType], Any] | None = 
     )
 
 
+class _Arithmetic(NamedTuple):
+    header: str
+    struct: str
+    accumulator_bytes: Callable[[DType], int]  # from the accumulator's dtype
+
+
+# By the op, and whether the result is a float.
+_ARITHMETIC = {
+    ("sum", True): _Arithmetic("sums", "FloatSum<T, {accumulator}, {output}>", lambda dtype: 2 * dtype.itemsize),
+    ("prod", True): _Arithmetic("product", "FloatProduct<T, {accumulator}, {output}>", lambda dtype: 16),
+    ("sum", False): _Arithmetic("exact", "IntegerSum<T, {operator}, {output}>", lambda dtype: dtype.itemsize),
+    ("prod", False): _Arithmetic("exact", "Fold<T, {operator}, {output}>", lambda dtype: dtype.itemsize),
+}
+
+
 @cache
-def arithmetic(op: ReductionOp, requested: DType | None = None) -> Instruction:
+def arithmetic(name: str, requested: DType | None = None) -> Instruction:
     """sum or prod, with the result dtype that was `requested`, if one was."""
-    is_sum = op is ReductionOp.SUM
+    if requested is not None and requested == BOOL:  # NumPy's booleans add by OR and multiply by AND
+        return _seek(name, sought=name == "sum")
+    op, on_floats = (
+        (ReductionOp.SUM, numpy_ops.float_sum) if name == "sum" else (ReductionOp.PRODUCT, numpy_ops.float_product)
+    )
 
     def output(dtype: DType) -> DType:
         if requested is not None:
@@ -108,32 +127,25 @@ def arithmetic(op: ReductionOp, requested: DType | None = None) -> Instruction:
             return FLOAT64 if FLOAT64 in (dtype, output(dtype)) else FLOAT32
         return INT64 if output(dtype).itemsize == 8 else _UINT32
 
-    def choose(float_sum: Any, float_product: Any, integer_sum: Any, other: Any) -> Callable[[DType], Any]:
-        def chosen(dtype: DType) -> Any:
-            if is_float(output(dtype)):
-                return float_sum if is_sum else float_product
-            return integer_sum if is_sum else other
-
-        return chosen
+    def form(dtype: DType) -> _Arithmetic:
+        return _ARITHMETIC[name, is_float(output(dtype))]
 
     def blockwise(tile: Tile) -> Any:
-        if not is_float(output(tile.dtype)):
-            return numpy_ops.integer_fold(tile, op, output(tile.dtype))
-        return (numpy_ops.float_sum if is_sum else numpy_ops.float_product)(tile, accumulator(tile.dtype))
+        return (
+            on_floats(tile, accumulator(tile.dtype))
+            if is_float(output(tile.dtype))
+            else numpy_ops.integer_fold(tile, op)
+        )
 
-    name = "sum" if is_sum else "prod"
-    if requested == BOOL:  # NumPy's booleans add by OR and multiply by AND
-        return _seek(name, sought=is_sum)
-    floats, integers = "<T, {accumulator}, {output}>", "<T, {operator}, {output}>"
     return _built_in(
         name,
-        choose("sums", "product", "exact", "exact"),
-        choose(f"FloatSum{floats}", f"FloatProduct{floats}", f"IntegerSum{integers}", f"Fold{integers}"),
+        lambda dtype: form(dtype).header,
+        lambda dtype: form(dtype).struct,
         blockwise,
         lambda dtype: None if is_float(output(dtype)) else _operator(op)(accumulator(dtype)),
         output_dtype=output,
         accumulator_dtype=accumulator,
-        accumulator_size=lambda dtype: choose(2, 16 // accumulator(dtype).itemsize, 1, 1)(dtype),
+        accumulator_size=lambda dtype: form(dtype).accumulator_bytes(accumulator(dtype)) // accumulator(dtype).itemsize,
         null_input=op.identity,
     )
 
@@ -190,9 +202,9 @@ def _finite_identity(op: ReductionOp, dtype: DType) -> Any:
 
 
 _ROWS = (
-    arithmetic(ReductionOp.SUM),
+    arithmetic("sum"),
     _statistic("mean", "sums", "Mean<T>", numpy_ops.mean, accumulator_size=3),
-    arithmetic(ReductionOp.PRODUCT),
+    arithmetic("prod"),
     _fold("max", ReductionOp.MAX, defined_when_empty=False),
     _fold("min", ReductionOp.MIN, defined_when_empty=False),
     _built_in(

@@ -43,10 +43,8 @@ def fold(tile: Tile, op: ReductionOp, identity: Any) -> Any:
     return tile.fold(op.ufunc, _as(widened(tile.dtype) if is_float(tile.dtype) else tile.dtype), identity)
 
 
-def integer_fold(tile: Tile, op: ReductionOp, dtype: DType) -> Any:
+def integer_fold(tile: Tile, op: ReductionOp) -> Any:
     """Wrapping sums and products."""
-    if dtype == BOOL:
-        return tile.fold(op.ufunc, _truth, op.identity(BOOL))
     if is_float(tile.dtype):
         return tile.fold(op.ufunc, _truncated, op.identity(INT64))
     if op is ReductionOp.SUM and tile.dtype.itemsize == 1:  # a block of bytes cannot overflow 32 bits

@@ -4,10 +4,11 @@ from collections.abc import Iterable, Sequence
 from math import prod
 from typing import Any
 
+from warpfold.arguments import checked_shape, planned_view
 from warpfold.backends.base import Array, Shape, View
 from warpfold.backends.locate import checked_workspace
 from warpfold.dtypes import DType
-from warpfold.plan import Choice, Plan, checked_shape, planned_view
+from warpfold.plan import Choice, Plan
 from warpfold.reductions import planner
 from warpfold.reductions.call import choose_for, run
 from warpfold.reductions.layout import INPUT, layout_of, without_repeated_outputs

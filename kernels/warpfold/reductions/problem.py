@@ -1,16 +1,15 @@
 """A reduction with its arguments checked. Each `pose_*` function takes the input and a call's other arguments."""
 
 import numbers
-import operator
 from math import isfinite, prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from warpfold.arguments import checked_axis, checked_shape
 from warpfold.backends.base import Shape, View
 from warpfold.dtypes import checked_dtype
 from warpfold.ops import ReduceKind, ReduceToOp, ReductionOp
-from warpfold.plan import checked_shape
 from warpfold.reductions import catalog
 from warpfold.reductions.instruction import Instruction
 from warpfold.reductions.operation import Operation, instruction_for, operation_of
@@ -36,14 +35,6 @@ class Problem(NamedTuple):
     @property
     def op(self) -> tuple[str, int]:
         return ("trace", _TRACE_CODE) if self.family == "trace" else (self.operation.name, self.operation.op_code)
-
-
-def checked_axis(axis: Any, ndim: int) -> int:
-    if isinstance(axis, bool | np.bool_) or not hasattr(axis, "__index__"):
-        raise TypeError(f"axis must be an integer, not {axis!r}")
-    if not -ndim <= operator.index(axis) < ndim:
-        raise np.exceptions.AxisError(operator.index(axis), ndim)
-    return operator.index(axis) % ndim
 
 
 def _checked_axes(axis: Any, ndim: int) -> tuple[int, ...]:
@@ -91,10 +82,8 @@ def pose_reduce(x: View, op: Any, axis: Any, keepdims: Any, correction: Any, *_:
 
 def pose_arithmetic(x: View, op: str, axis: Any, keepdims: Any, dtype: Any, *_: type) -> Problem:
     """sum and prod, which take `dtype=`."""
-    if dtype is None:
-        return _problem(x, (catalog.INSTRUCTIONS[op],), axis, keepdims)
-    operator = ReductionOp.SUM if op == "sum" else ReductionOp.PRODUCT
-    return _problem(x, (catalog.arithmetic(operator, checked_dtype(dtype, "dtype")),), axis, keepdims)
+    instruction = catalog.INSTRUCTIONS[op] if dtype is None else catalog.arithmetic(op, checked_dtype(dtype, "dtype"))
+    return _problem(x, (instruction,), axis, keepdims)
 
 
 def pose_trace(m: View, keepdims: Any) -> Problem:

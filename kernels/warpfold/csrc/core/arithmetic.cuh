@@ -34,7 +34,9 @@ template <class F> struct Format {
     static INLINE F floor_power(F value) {
         return bit_cast<F>(min(bit_cast<Bits>(value) & EXPONENT_MASK, Bits(2 * BIAS - 1) << FRACTION_BITS));
     }
-    static INLINE F inverse_power(F power) { return bit_cast<F>((Bits(2 * BIAS) << FRACTION_BITS) - bit_cast<Bits>(power)); }
+    static INLINE F inverse_power(F power) {
+        return bit_cast<F>((Bits(2 * BIAS) << FRACTION_BITS) - bit_cast<Bits>(power));
+    }
 };
 
 template <class F> INLINE bool is_finite(F value) { return fabs(value) < Format<F>::infinity(); }

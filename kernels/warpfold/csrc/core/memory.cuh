@@ -16,7 +16,8 @@ template <class T, int N> struct Vector {
 
     template <class Element> static INLINE Vector of(Element element) {
         Vector vector{};
-        UNROLL for (int i = 0; i < N; ++i) {
+        UNROLL
+        for (int i = 0; i < N; ++i) {
             const Word bits = bit_cast<Unsigned<sizeof(T)>>(T(element(i)));
             vector.words[i / PER_WORD] |= bits << (i % PER_WORD * 8 * sizeof(T));
         }
@@ -63,7 +64,8 @@ template <int N, class T> INLINE void start_copy(T* to, const T* from) {
         asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address), "l"(from) : "memory");
         return;
     } else if constexpr (N * sizeof(T) >= 4) {
-        asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address), "l"(from), "n"(N * sizeof(T)) : "memory");
+        asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(shared_address), "l"(from), "n"(N * sizeof(T))
+                     : "memory");
         return;
     } else
 #endif
@@ -84,7 +86,8 @@ template <class T> INLINE const T* start_staging(const T* from, u32 count) {
     const u32 to_boundary = elements_to_boundary<CHUNK>(from);
     T* tile = shared_memory<T>() + (CHUNK - to_boundary) % CHUNK;
     const u32 head = min(count, to_boundary), body = (count - head) / CHUNK * CHUNK;
-    _Pragma("unroll 4") for (u32 at = head + threadIdx.x * CHUNK; at < head + body; at += blockDim.x * CHUNK)
+    _Pragma("unroll 4")
+    for (u32 at = head + threadIdx.x * CHUNK; at < head + body; at += blockDim.x * CHUNK)
         start_copy<CHUNK>(tile + at, from + at);
     if (threadIdx.x < count - body) {
         const u32 at = threadIdx.x < head ? threadIdx.x : threadIdx.x + body;

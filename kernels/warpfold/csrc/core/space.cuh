@@ -19,7 +19,8 @@ template <int Operands> struct Offsets {
 
     INLINE Offset operator[](int operand) const { return of[operand]; }
     INLINE Offsets operator+(Offsets other) const {
-        UNROLL for (int k = 0; k < Operands; ++k) other.of[k] += of[k];
+        UNROLL
+        for (int k = 0; k < Operands; ++k) other.of[k] += of[k];
         return other;
     }
 };
@@ -34,10 +35,12 @@ template <int Rank, int Operands> struct Space {
 
     INLINE Offsets<Operands> operator()(Index number) const {
         Offsets<Operands> offsets = origin;
-        UNROLL for (int axis = 0; axis < Rank; ++axis) {
+        UNROLL
+        for (int axis = 0; axis < Rank; ++axis) {
             const Index outer = axis + 1 < Rank ? sizes[axis].quotient(number) : 0;
             const Offset along = number - outer * sizes[axis].value;
-            UNROLL for (int k = 0; k < Operands; ++k) offsets.of[k] += along * strides[axis][k];
+            UNROLL
+            for (int k = 0; k < Operands; ++k) offsets.of[k] += along * strides[axis][k];
             number = outer;
         }
         return offsets;

@@ -10,9 +10,15 @@ using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned int;
 using u64 = unsigned long long;
-struct f16 { u16 bits; };
-struct bf16 { u16 bits; };
-struct boolean { u8 bits; };  // any byte but 0 is true, as in NumPy
+struct f16 {
+    u16 bits;
+};
+struct bf16 {
+    u16 bits;
+};
+struct boolean {
+    u8 bits;
+};  // any byte but 0 is true, as in NumPy
 
 #define INLINE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
@@ -21,14 +27,18 @@ constexpr int WARP = 32;
 
 template <class A, class B> constexpr bool is_same = false;
 template <class A> constexpr bool is_same<A, A> = true;
-template <bool, class Yes, class No> struct Choice { using Type = Yes; };
-template <class Yes, class No> struct Choice<false, Yes, No> { using Type = No; };
+template <bool, class Yes, class No> struct Choice {
+    using Type = Yes;
+};
+template <class Yes, class No> struct Choice<false, Yes, No> {
+    using Type = No;
+};
 template <bool Condition, class Yes, class No> using If = typename Choice<Condition, Yes, No>::Type;
 
 template <class T> constexpr bool is_half = is_same<T, f16> || is_same<T, bf16>;
 template <class T> constexpr bool is_float = is_half<T> || is_same<T, float> || is_same<T, double>;
-template <class T>
-constexpr bool is_signed_integer = is_same<T, i8> || is_same<T, i16> || is_same<T, i32> || is_same<T, i64>;
+template <class T> constexpr bool is_signed_integer =
+    is_same<T, i8> || is_same<T, i16> || is_same<T, i32> || is_same<T, i64>;
 template <class T> constexpr bool is_small_integer = !is_float<T> && sizeof(T) <= 2;
 
 template <int Bytes> using Unsigned = If<Bytes == 1, u8, If<Bytes == 2, u16, If<Bytes == 4, u32, u64>>>;
@@ -40,7 +50,9 @@ template <class T> using Wide = If<sizeof(T) >= 4, T, If<is_half<T>, float, If<i
 template <class T> using Real = If<is_float<T>, Wide<T>, double>;
 
 // body(Constant<0>) … body(Constant<N − 1>): a loop that is sure to unroll, however large its body.
-template <int Value> struct Constant { static constexpr int VALUE = Value; };
+template <int Value> struct Constant {
+    static constexpr int VALUE = Value;
+};
 template <int N, class Body> INLINE void for_each_constant(Body body) {
     if constexpr (N > 0) {
         for_each_constant<N - 1>(body);

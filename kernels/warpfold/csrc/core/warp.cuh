@@ -11,7 +11,8 @@ INLINE u32 ballot(bool vote) { return __ballot_sync(WHOLE_WARP, vote); }
 template <class Value> INLINE Value shuffle_down(Value value, u32 distance) {
     u32 words[(sizeof(Value) + 3) / 4] = {};
     memcpy(words, &value, sizeof(Value));
-    UNROLL for (u32& word : words) word = __shfl_down_sync(WHOLE_WARP, word, distance);
+    UNROLL
+    for (u32& word : words) word = __shfl_down_sync(WHOLE_WARP, word, distance);
     memcpy(&value, words, sizeof(Value));
     return value;
 }

@@ -5,7 +5,8 @@
 
 // For ops that do not round, which lose nothing by skipping the store.
 INLINE void update_in_place(T* cell, Accumulator amount) {
-    if (is_same<T, Accumulator> && !is_float<T>) Operator::apply_atomically(reinterpret_cast<Accumulator*>(cell), amount);
+    if (is_same<T, Accumulator> && !is_float<T>)
+        Operator::apply_atomically(reinterpret_cast<Accumulator*>(cell), amount);
     else update_atomically(cell, [=](T old) { return updated(old, amount); });
 }
 
@@ -26,15 +27,20 @@ INDEXING_KERNEL {
     }
     __syncthreads();
 
-    NO_UNROLL for (Index first = Index(blockIdx.x) * blockDim.x * LOADS; first < p.items.count; first += Index(gridDim.x) * blockDim.x * LOADS) {
+    NO_UNROLL
+    for (Index first = Index(blockIdx.x) * blockDim.x * LOADS; first < p.items.count;
+         first += Index(gridDim.x) * blockDim.x * LOADS) {
         const BatchNumbers numbers = batch_at(first);
         const auto at = [&](int i) { return p.items(within(numbers[i], p.items.count)); };
         Updates updates;
-        UNROLL for (int i = 0; i < LOADS; ++i) updates.fetch(i, indexer, values, at(i));
+        UNROLL
+        for (int i = 0; i < LOADS; ++i) updates.fetch(i, indexer, values, at(i));
         Index cells[LOADS];
         indexer.resolve(updates.fetched, cells);
-        UNROLL for (int i = 0; i < LOADS; ++i)
-            cells[i] = numbers[i] < p.items.count && cells[i] != NOWHERE ? at(i)[CELL] + cells[i] * p.slot_cell_step : NOWHERE;
+        UNROLL
+        for (int i = 0; i < LOADS; ++i)
+            cells[i] =
+                numbers[i] < p.items.count && cells[i] != NOWHERE ? at(i)[CELL] + cells[i] * p.slot_cell_step : NOWHERE;
         deposit_all(cells, updates, [&](Index cell, Accumulator amount) {
             const u32 entry = hash(cell, p.cache_bits);
             const Index owner = atomicCAS(owners + entry, NOWHERE, cell);

@@ -9,7 +9,8 @@ INDEXING_KERNEL {
 
     Accumulator totals[LOADS];
     Index cells[LOADS], along_row[LOADS];
-    UNROLL for (int i = 0; i < LOADS; ++i) {
+    UNROLL
+    for (int i = 0; i < LOADS; ++i) {
         const Index number = within(numbers[i], count);
         const Index outer = p.inner_items.quotient(number), inner = number - outer * p.inner_items.value;
         const Index entry = p.row_is_inner ? outer : inner;
@@ -19,17 +20,20 @@ INDEXING_KERNEL {
     }
     Offset targets[LOADS];
     Vector<If<OVERWRITES, Value, T>, WIDTH> held[LOADS];
-    UNROLL for (int i = 0; i < LOADS; ++i) {
+    UNROLL
+    for (int i = 0; i < LOADS; ++i) {
         if (is_untouched(totals[i])) continue;
         const auto at = p.cells(cells[i]) + p.row(along_row[i]);
         targets[i] = at[TABLE];
-        const void* from = OVERWRITES ? (const void*)(values + (at[VALUES] + p.updates(Index(totals[i]) - 1)[VALUES])) : table + at[TABLE];
+        const void* from = OVERWRITES ? (const void*)(values + (at[VALUES] + p.updates(Index(totals[i]) - 1)[VALUES]))
+                                      : table + at[TABLE];
         held[i] = load<WIDTH>(static_cast<const If<OVERWRITES, Value, T>*>(from));
     }
-    UNROLL for (int i = 0; i < LOADS; ++i) {
+    UNROLL
+    for (int i = 0; i < LOADS; ++i) {
         if (is_untouched(totals[i])) continue;
         store(table + targets[i], Vector<T, WIDTH>::of([&](int e) {
-            return OVERWRITES ? convert<T>(held[i][e]) : updated(convert<T>(held[i][e]), totals[i]);
-        }));
+                  return OVERWRITES ? convert<T>(held[i][e]) : updated(convert<T>(held[i][e]), totals[i]);
+              }));
     }
 }

@@ -10,7 +10,8 @@ INDEXING_KERNEL {
     Offset in_values[LOADS], in_table[LOADS];
     Indexer::Fetched fetched[LOADS];
     Vector<Value, WIDTH> given[LOADS];
-    UNROLL for (int i = 0; i < LOADS; ++i) {
+    UNROLL
+    for (int i = 0; i < LOADS; ++i) {
         const auto at = p.items(within(numbers[i], p.items.count));
         in_values[i] = at[VALUES];
         in_table[i] = at[TABLE];
@@ -22,21 +23,25 @@ INDEXING_KERNEL {
     Index slots[LOADS];
     indexer.resolve(fetched, slots);
     bool found[LOADS];
-    UNROLL for (int i = 0; i < LOADS; ++i) {
+    UNROLL
+    for (int i = 0; i < LOADS; ++i) {
         found[i] = slots[i] != NOWHERE && numbers[i] < p.items.count;
         in_table[i] += p.slots(slots[i])[0];
     }
     Vector<T, WIDTH> held[LOADS] = {};
     if constexpr (READS || !OVERWRITES) {
-        UNROLL for (int i = 0; i < LOADS; ++i) if (found[i]) held[i] = load<WIDTH>(table + in_table[i]);
+        UNROLL
+        for (int i = 0; i < LOADS; ++i)
+            if (found[i]) held[i] = load<WIDTH>(table + in_table[i]);
     }
-    UNROLL for (int i = 0; i < LOADS; ++i) {
+    UNROLL
+    for (int i = 0; i < LOADS; ++i) {
         if constexpr (READS) {
             if (numbers[i] < p.items.count) store(reinterpret_cast<T*>(values) + in_values[i], held[i]);
         } else if (found[i]) {
             store(table + in_table[i], Vector<T, WIDTH>::of([&](int e) {
-                return OVERWRITES ? convert<T>(given[i][e]) : updated(held[i][e], accumulator_of(given[i][e]));
-            }));
+                      return OVERWRITES ? convert<T>(given[i][e]) : updated(held[i][e], accumulator_of(given[i][e]));
+                  }));
         }
     }
 }

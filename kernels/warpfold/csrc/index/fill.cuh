@@ -4,5 +4,7 @@
 INDEXING_KERNEL {
     const Store store(scratch, p);
     const BatchNumbers numbers = batch_at(Index(blockIdx.x) * blockDim.x * LOADS);
-    UNROLL for (int i = 0; i < LOADS; ++i) if (numbers[i] < store.size) store.clear(numbers[i]);
+    UNROLL
+    for (int i = 0; i < LOADS; ++i)
+        if (numbers[i] < store.size) store.clear(numbers[i]);
 }

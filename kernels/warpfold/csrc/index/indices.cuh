@@ -28,13 +28,17 @@ struct Faults {
 
 #define INDEX_PARAMETER(k, I) const I* __restrict__ index##k,
 #define INDEX_ARGUMENT(k, I) index##k,
-#define INDEXING_KERNEL                                                                              \
-    extern "C" __global__ void __launch_bounds__(MAX_THREADS, MIN_BLOCKS) KERNEL_NAME(               \
-        T* __restrict__ table, Value* __restrict__ values, FOR_EACH_INDEX(INDEX_PARAMETER)           \
-        u64* fault_on_device, u64* fault_on_host, u64 token, u8* __restrict__ scratch, u32*,         \
-        const __grid_constant__ Params p)
-#define FAULTS Faults{fault_on_device, fault_on_host, token}
-#define INDEXER Indexer{FOR_EACH_INDEX(INDEX_ARGUMENT) FAULTS, p}
+#define INDEXING_KERNEL                                                                                          \
+    extern "C" __global__ void __launch_bounds__(MAX_THREADS, MIN_BLOCKS) KERNEL_NAME(                           \
+        T* __restrict__ table, Value* __restrict__ values, FOR_EACH_INDEX(INDEX_PARAMETER) u64* fault_on_device, \
+        u64* fault_on_host, u64 token, u8* __restrict__ scratch, u32*, const __grid_constant__ Params p)
+#define FAULTS \
+    Faults { fault_on_device, fault_on_host, token }
+#define INDEXER                        \
+    Indexer {                          \
+        FOR_EACH_INDEX(INDEX_ARGUMENT) \
+        FAULTS, p                      \
+    }
 
 // The slot for an index that is out of range, or NOWHERE. Out of line: it is rare, and holds a 64-bit division.
 __device__ __noinline__ Index out_of_range(u64 index, bool negative, Index bound, Index mode) {
@@ -53,17 +57,20 @@ struct Indexer {
     const Params& p;
 
 #define INDEX_VALUE(k, I) I index##k;
-    struct Fetched { FOR_EACH_INDEX(INDEX_VALUE) };
+    struct Fetched {
+        FOR_EACH_INDEX(INDEX_VALUE)
+    };
 
     template <class At> INLINE Fetched fetch(const At& at) const {
 #define INDEX_FETCH(k, I) index##k[at[INDICES + k]],
-        return {FOR_EACH_INDEX(INDEX_FETCH)};
+        return { FOR_EACH_INDEX(INDEX_FETCH) };
     }
 
     // Gives NOWHERE for items that are to be left out. One test serves a whole batch of ordinary indices.
     INLINE void resolve(const Fetched (&fetched)[LOADS], Index (&slots)[LOADS]) const {
         bool ordinary = true;
-        UNROLL for (int i = 0; i < LOADS; ++i) {
+        UNROLL
+        for (int i = 0; i < LOADS; ++i) {
             slots[i] = 0;
 #define INDEX_AS_GIVEN(k, I)                                      \
     ordinary &= unsigned_index(fetched[i].index##k) < p.bound##k; \
@@ -72,7 +79,8 @@ struct Indexer {
         }
         if (ordinary) return;
         bool all_found = true;
-        UNROLL for (int i = 0; i < LOADS; ++i) {
+        UNROLL
+        for (int i = 0; i < LOADS; ++i) {
             Index slot = 0;
             bool found = true;
 #define INDEX_ADJUSTED(k, I) slot = slot * p.bound##k + adjust(fetched[i].index##k, p.bound##k, found);

@@ -5,7 +5,8 @@
 #include "index/tile.cuh"
 
 INLINE void fuse_copies(Accumulator* cells, u32 count, u32 log2_copies) {
-    NO_UNROLL for (int level = int(log2_copies) - 1; level >= 0; --level) {
+    NO_UNROLL
+    for (int level = int(log2_copies) - 1; level >= 0; --level) {
         for (u32 i = threadIdx.x; i < count << level; i += blockDim.x) {
             Accumulator* copy = cells + (i >> level << log2_copies) + i % (1u << level);
             *copy = Operator::apply(*copy, copy[1u << level]);
@@ -18,20 +19,24 @@ INLINE void fuse_copies(Accumulator* cells, u32 count, u32 log2_copies) {
 INLINE void commit(const Store& cells, const Tile& tile, T* table, const Value* values, const Params& p) {
     constexpr int IN_FLIGHT = 4;
     const u32 count = cells.size >> p.log2_copies;
-    NO_UNROLL for (u32 first = threadIdx.x; first < count; first += blockDim.x * IN_FLIGHT) {
+    NO_UNROLL
+    for (u32 first = threadIdx.x; first < count; first += blockDim.x * IN_FLIGHT) {
         Accumulator totals[IN_FLIGHT];
         Offset targets[IN_FLIGHT];
         T held[IN_FLIGHT];
-        UNROLL for (int i = 0; i < IN_FLIGHT; ++i) {
+        UNROLL
+        for (int i = 0; i < IN_FLIGHT; ++i) {
             const u32 entry = first + i * blockDim.x;
             totals[i] = entry < count ? cells.totals[entry << p.log2_copies] : Operator::identity();
             if (is_untouched(totals[i])) continue;
             const auto [line, slot] = tile.place_of(cells.cell_of(entry));
             const auto at = p.lines(tile.first_line + line);
             targets[i] = at[TABLE] + p.slots(tile.first_slot + slot)[0];
-            held[i] = OVERWRITES ? convert<T>(values[at[VALUES] + p.updates(Index(totals[i]) - 1)[VALUES]]) : table[targets[i]];
+            held[i] = OVERWRITES ? convert<T>(values[at[VALUES] + p.updates(Index(totals[i]) - 1)[VALUES]])
+                                 : table[targets[i]];
         }
-        UNROLL for (int i = 0; i < IN_FLIGHT; ++i)
+        UNROLL
+        for (int i = 0; i < IN_FLIGHT; ++i)
             if (!is_untouched(totals[i])) table[targets[i]] = OVERWRITES ? held[i] : updated(held[i], totals[i]);
     }
 }
@@ -41,7 +46,8 @@ INLINE void flush(const Accumulator* cells, const Tile& tile, Accumulator* total
         const auto [line, slot] = tile.place_of(cell);
         if (line >= tile.lines || tile.first_slot + slot >= p.slots.count) continue;
         const Accumulator total = cells[cell << p.log2_copies];
-        Accumulator* to = totals + (p.lines(tile.first_line + line)[CELL] + (tile.first_slot + slot) * p.slot_cell_step);
+        Accumulator* to =
+            totals + (p.lines(tile.first_line + line)[CELL] + (tile.first_slot + slot) * p.slot_cell_step);
         if (p.splits.value == 1) *to = total;
         else if (!is_untouched(total)) Operator::apply_atomically(to, total);
     }
@@ -56,11 +62,13 @@ INDEXING_KERNEL {
 
     tile.for_each_batch([&](Tile::Batch batch, bool is_first) {
         Updates updates;
-        UNROLL for (int i = 0; i < LOADS; ++i) updates.fetch(i, indexer, values, batch.at(i));
+        UNROLL
+        for (int i = 0; i < LOADS; ++i) updates.fetch(i, indexer, values, batch.at(i));
         if (is_first) __syncthreads();  // the copies are cleared while the first updates are on their way
         Index targets[LOADS];
         indexer.resolve(updates.fetched, targets);
-        UNROLL for (int i = 0; i < LOADS; ++i) {
+        UNROLL
+        for (int i = 0; i < LOADS; ++i) {
             const Index slot = targets[i] - tile.first_slot;  // NOWHERE stays outside every window
             targets[i] = batch.exists(i) && slot < p.window ? tile.cell(batch.line, slot) : NOWHERE;
         }

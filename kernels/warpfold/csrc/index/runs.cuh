@@ -23,15 +23,18 @@ INLINE u32 links_of(Index cell) { return ballot(shuffle_down(cell, 1) == cell &&
 
 // Leaves each run's total in one place, and NOWHERE in the others.
 INLINE void merge_runs(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS]) {
-    UNROLL for (int i = 0; i + 1 < LOADS; ++i) {
+    UNROLL
+    for (int i = 0; i + 1 < LOADS; ++i) {
         if (cells[i] != cells[i + 1]) continue;
         amounts[i + 1] = Operator::apply(amounts[i], amounts[i + 1]);
         cells[i] = NOWHERE;
     }
-    UNROLL for (int i = 0; i < LOADS; ++i) {
+    UNROLL
+    for (int i = 0; i < LOADS; ++i) {
         const u32 links = links_of(cells[i]), run = __ffs(~(links >> lane_in_warp()));
         // Each round doubles the length that has been summed, until no run is longer.
-        NO_UNROLL for (u32 distance = 1, longer = links; longer; longer &= longer >> distance, distance *= 2) {
+        NO_UNROLL
+        for (u32 distance = 1, longer = links; longer; longer &= longer >> distance, distance *= 2) {
             const Accumulator further = shuffle_down(amounts[i], distance);
             if (distance < run) amounts[i] = Operator::apply(amounts[i], further);
         }
@@ -42,8 +45,11 @@ INLINE void merge_runs(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS]) {
 // Calls deposit(cell, amount) for every cell but NOWHERE. The whole warp must call this.
 template <class Deposit> INLINE void deposit_all(Index (&cells)[LOADS], const Updates& updates, Deposit deposit) {
     Accumulator amounts[LOADS];
-    UNROLL for (int i = 0; i < LOADS; ++i) amounts[i] = updates.amount(i);
+    UNROLL
+    for (int i = 0; i < LOADS; ++i) amounts[i] = updates.amount(i);
     // One look decides for the batch, since scattered indices would only pay for the merging.
     if (__popc(links_of(cells[0])) >= WARP / 4) merge_runs(cells, amounts);
-    UNROLL for (int i = 0; i < LOADS; ++i) if (cells[i] != NOWHERE) deposit(cells[i], amounts[i]);
+    UNROLL
+    for (int i = 0; i < LOADS; ++i)
+        if (cells[i] != NOWHERE) deposit(cells[i], amounts[i]);
 }

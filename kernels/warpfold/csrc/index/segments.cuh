@@ -6,11 +6,14 @@
 #include "index/sort.cuh"
 #include "index/update.cuh"
 
-struct alignas(sizeof(Accumulator) * WIDTH < 16 ? sizeof(Accumulator) * WIDTH : 16) Totals { Accumulator of[WIDTH]; };
+struct alignas(sizeof(Accumulator) * WIDTH < 16 ? sizeof(Accumulator) * WIDTH : 16) Totals {
+    Accumulator of[WIDTH];
+};
 
 INLINE Totals no_totals() {
     Totals totals;
-    UNROLL for (Accumulator& total : totals.of) total = Operator::identity();
+    UNROLL
+    for (Accumulator& total : totals.of) total = Operator::identity();
     return totals;
 }
 
@@ -32,18 +35,22 @@ INDEXING_KERNEL {
     Totals totals = no_totals();
     // Entries are fetched a batch ahead, since the loads of the values depend on them.
     Entry ahead[LOADS + 1];
-    UNROLL for (int i = 0; i <= LOADS; ++i) ahead[i] = entry_at(start + i);
+    UNROLL
+    for (int i = 0; i <= LOADS; ++i) ahead[i] = entry_at(start + i);
     const bool open_start = ahead[0].cell == cell_before;
 
-    NO_UNROLL for (Index first = start; first < end; first += LOADS) {
+    NO_UNROLL
+    for (Index first = start; first < end; first += LOADS) {
         Index cells[LOADS + 1];
         Totals parts[LOADS];
         Vector<Value, WIDTH> given[LOADS];
         Vector<T, WIDTH> held[LOADS];
-        UNROLL for (int i = 0; i <= LOADS; ++i) cells[i] = ahead[i].cell;
+        UNROLL
+        for (int i = 0; i <= LOADS; ++i) cells[i] = ahead[i].cell;
         const auto is_whole = [&](int i) { return cells[i] != cells[i + 1] && cells[i] != cell_before; };
         const auto target = [&](int i) { return table + (p.cells(cells[i])[TABLE] + row[TABLE]); };
-        UNROLL for (int i = 0; i < LOADS; ++i) {
+        UNROLL
+        for (int i = 0; i < LOADS; ++i) {
             if (cells[i] == p.dropped) continue;
             if (FROM_PARTS) parts[i] = *part(p.parts_from, first + i);
             else if (CARRIES_VALUES) given[i].words[0] = ahead[i].payload;
@@ -51,16 +58,20 @@ INDEXING_KERNEL {
             if (is_whole(i)) held[i] = load<WIDTH>(target(i));
         }
         ahead[0] = ahead[LOADS];
-        UNROLL for (int i = 1; i <= LOADS; ++i) ahead[i] = entry_at(first + LOADS + i);
+        UNROLL
+        for (int i = 1; i <= LOADS; ++i) ahead[i] = entry_at(first + LOADS + i);
 
-        UNROLL for (int i = 0; i < LOADS; ++i) {
+        UNROLL
+        for (int i = 0; i < LOADS; ++i) {
             if (cells[i] == p.dropped) continue;
-            UNROLL for (int e = 0; e < WIDTH; ++e) {
+            UNROLL
+            for (int e = 0; e < WIDTH; ++e) {
                 if constexpr (FROM_PARTS) totals.of[e] = Operator::apply(totals.of[e], parts[i].of[e]);
                 else totals.of[e] = Operator::apply(totals.of[e], accumulator_of(given[i][e]));
             }
             if (cells[i] == cells[i + 1]) continue;
-            if (is_whole(i)) store(target(i), Vector<T, WIDTH>::of([&](int e) { return updated(held[i][e], totals.of[e]); }));
+            if (is_whole(i))
+                store(target(i), Vector<T, WIDTH>::of([&](int e) { return updated(held[i][e], totals.of[e]); }));
             else leave_part(0, totals);
             totals = no_totals();
         }

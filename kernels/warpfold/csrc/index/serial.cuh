@@ -8,10 +8,12 @@ INDEXING_KERNEL {
     const Index line = Index(blockIdx.x) * blockDim.x + threadIdx.x;
     const auto line_at = p.lines(within(line, p.lines.count));
 
-    NO_UNROLL for (Index first = 0; first < p.updates.count; first += LOADS) {
+    NO_UNROLL
+    for (Index first = 0; first < p.updates.count; first += LOADS) {
         Indexer::Fetched fetched[LOADS];
         Value given[LOADS];
-        UNROLL for (int i = 0; i < LOADS; ++i) {
+        UNROLL
+        for (int i = 0; i < LOADS; ++i) {
             const auto at = line_at + p.updates(within(first + i, p.updates.count));
             fetched[i] = indexer.fetch(at);
             given[i] = values[at[VALUES]];
@@ -22,25 +24,35 @@ INDEXING_KERNEL {
             __syncthreads();
             if (indexer.faults.seen()) return;
         }
-        UNROLL for (int i = 0; i < LOADS; ++i) if (line >= p.lines.count || first + i >= p.updates.count) slots[i] = NOWHERE;
+        UNROLL
+        for (int i = 0; i < LOADS; ++i)
+            if (line >= p.lines.count || first + i >= p.updates.count) slots[i] = NOWHERE;
         const auto cell = [&](int i) { return table + (line_at[TABLE] + p.slots(slots[i])[0]); };
 
         if constexpr (OVERWRITES) {
-            UNROLL for (int i = 0; i < LOADS; ++i) if (slots[i] != NOWHERE) *cell(i) = convert<T>(given[i]);
+            UNROLL
+            for (int i = 0; i < LOADS; ++i)
+                if (slots[i] != NOWHERE) *cell(i) = convert<T>(given[i]);
         } else {
             // Each update is handed on to the next one with its slot, so that a cell is read and rounded once.
             Accumulator amounts[LOADS];
-            UNROLL for (int i = 0; i < LOADS; ++i) {
+            UNROLL
+            for (int i = 0; i < LOADS; ++i) {
                 amounts[i] = accumulator_of(given[i]);
-                UNROLL for (int earlier = 0; earlier < i; ++earlier) {
+                UNROLL
+                for (int earlier = 0; earlier < i; ++earlier) {
                     if (slots[earlier] != slots[i]) continue;
                     amounts[i] = Operator::apply(amounts[earlier], amounts[i]);
                     slots[earlier] = NOWHERE;
                 }
             }
             T held[LOADS];
-            UNROLL for (int i = 0; i < LOADS; ++i) if (slots[i] != NOWHERE) held[i] = *cell(i);
-            UNROLL for (int i = 0; i < LOADS; ++i) if (slots[i] != NOWHERE) *cell(i) = updated(held[i], amounts[i]);
+            UNROLL
+            for (int i = 0; i < LOADS; ++i)
+                if (slots[i] != NOWHERE) held[i] = *cell(i);
+            UNROLL
+            for (int i = 0; i < LOADS; ++i)
+                if (slots[i] != NOWHERE) *cell(i) = updated(held[i], amounts[i]);
         }
     }
 }

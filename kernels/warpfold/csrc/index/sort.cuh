@@ -8,7 +8,9 @@
 constexpr int SORT_THREADS = 256, SORT_WARPS = SORT_THREADS / WARP, MAX_DIGITS = 512;
 
 // `payload` says where the update's values lie, or is the value itself. Dropped updates get the cell after the last.
-struct alignas(2 * sizeof(Index)) Entry { Index cell, payload; };
+struct alignas(2 * sizeof(Index)) Entry {
+    Index cell, payload;
+};
 
 template <class P> INLINE u32 digit_of(Entry entry, const P& p) { return entry.cell >> p.shift & (p.digits - 1); }
 
@@ -16,7 +18,8 @@ template <class P> INLINE u32 digit_of(Entry entry, const P& p) { return entry.c
 INLINE Index sum_before(Index value, Index& total) {
     __shared__ Index of_warps[SORT_WARPS];
     Index from_here = value;
-    UNROLL for (u32 distance = 1; distance < WARP; distance *= 2) {
+    UNROLL
+    for (u32 distance = 1; distance < WARP; distance *= 2) {
         const Index further = shuffle_down(from_here, distance);
         if (lane_in_warp() + distance < WARP) from_here += further;
     }
@@ -25,7 +28,8 @@ INLINE Index sum_before(Index value, Index& total) {
     __syncthreads();
     Index through_warp = 0;
     total = 0;
-    UNROLL for (u32 warp = 0; warp < SORT_WARPS; ++warp) {
+    UNROLL
+    for (u32 warp = 0; warp < SORT_WARPS; ++warp) {
         total += of_warps[warp];
         if (warp <= threadIdx.x / WARP) through_warp = total;
     }

@@ -7,7 +7,8 @@ constexpr int TILE = SORT_THREADS * LOADS, OWNED = MAX_DIGITS / SORT_THREADS;
 // The lanes that hold an entry with this digit. Ballots take a fixed time; match.any is slow when digits differ.
 INLINE u32 lanes_with(u32 digit, bool exists, u32 digits) {
     u32 lanes = ballot(exists);
-    UNROLL for (u32 bit = 1; bit < MAX_DIGITS; bit *= 2) {
+    UNROLL
+    for (u32 bit = 1; bit < MAX_DIGITS; bit *= 2) {
         if (bit >= digits) break;
         const u32 set = ballot(digit & bit);
         lanes &= digit & bit ? set : ~set;
@@ -30,26 +31,33 @@ INDEXING_KERNEL {
     Index next_place[OWNED] = {};
     if (!alone) {
         Index in_all = 0;
-        UNROLL for (int j = 0; j < OWNED; ++j) {
+        UNROLL
+        for (int j = 0; j < OWNED; ++j) {
             if (own_digit + j >= p.digits) break;
-            const Index* counts = reinterpret_cast<const Index*>(scratch) + p.counts + (own_digit + j) * (gridDim.x + 1);
+            const Index* counts =
+                reinterpret_cast<const Index*>(scratch) + p.counts + (own_digit + j) * (gridDim.x + 1);
             next_place[j] = in_all + counts[blockIdx.x];
             in_all += counts[gridDim.x];
         }
         const Index of_lower_digits = sum_before(in_all, ignored);
-        UNROLL for (int j = 0; j < OWNED; ++j) next_place[j] += of_lower_digits;
+        UNROLL
+        for (int j = 0; j < OWNED; ++j) next_place[j] += of_lower_digits;
     }
 
     const Index start = blockIdx.x * p.per_block, end = min(start + p.per_block, p.count);
-    NO_UNROLL for (Index first = start; first < end; first += TILE) {
+    NO_UNROLL
+    for (Index first = start; first < end; first += TILE) {
         const BatchNumbers numbers = batch_at(first);
         Entry entries[LOADS];
-        UNROLL for (int i = 0; i < LOADS; ++i) entries[i] = from[within(numbers[i], end)];
-        UNROLL for (int i = 0; i < SORT_WARPS * OWNED; ++i) of_warps[i / OWNED][own_digit + i % OWNED] = 0;
+        UNROLL
+        for (int i = 0; i < LOADS; ++i) entries[i] = from[within(numbers[i], end)];
+        UNROLL
+        for (int i = 0; i < SORT_WARPS * OWNED; ++i) of_warps[i / OWNED][own_digit + i % OWNED] = 0;
         __syncthreads();
 
         u32 ranks[LOADS];
-        UNROLL for (int i = 0; i < LOADS; ++i) {
+        UNROLL
+        for (int i = 0; i < LOADS; ++i) {
             const u32 digit = digit_of(entries[i], p), peers = lanes_with(digit, numbers[i] < end, p.digits);
             ranks[i] = own_warp[digit] + __popc(peers & ((1u << lane_in_warp()) - 1));
             __syncwarp();
@@ -59,11 +67,14 @@ INDEXING_KERNEL {
         __syncthreads();
 
         Index owned = 0;
-        UNROLL for (int i = 0; i < SORT_WARPS * OWNED; ++i) owned += of_warps[i / OWNED][own_digit + i % OWNED];
+        UNROLL
+        for (int i = 0; i < SORT_WARPS * OWNED; ++i) owned += of_warps[i / OWNED][own_digit + i % OWNED];
         u32 place = sum_before(owned, ignored);
-        UNROLL for (int j = 0; j < OWNED; ++j) {
+        UNROLL
+        for (int j = 0; j < OWNED; ++j) {
             tile_to_global[own_digit + j] = alone ? 0 : next_place[j] - place;
-            UNROLL for (int warp = 0; warp < SORT_WARPS; ++warp) {
+            UNROLL
+            for (int warp = 0; warp < SORT_WARPS; ++warp) {
                 const u32 tally = of_warps[warp][own_digit + j];
                 of_warps[warp][own_digit + j] = place;
                 place += tally;
@@ -72,9 +83,12 @@ INDEXING_KERNEL {
         }
         __syncthreads();
 
-        UNROLL for (int i = 0; i < LOADS; ++i) if (numbers[i] < end) ordered[own_warp[digit_of(entries[i], p)] + ranks[i]] = entries[i];
+        UNROLL
+        for (int i = 0; i < LOADS; ++i)
+            if (numbers[i] < end) ordered[own_warp[digit_of(entries[i], p)] + ranks[i]] = entries[i];
         __syncthreads();
-        UNROLL for (int i = 0; i < LOADS; ++i) {
+        UNROLL
+        for (int i = 0; i < LOADS; ++i) {
             const u32 at = i * SORT_THREADS + threadIdx.x;
             if (first + at < end) to[tile_to_global[digit_of(ordered[at], p)] + at] = ordered[at];
         }

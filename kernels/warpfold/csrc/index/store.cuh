@@ -14,7 +14,9 @@ struct Store {
     Index size;
 
     INLINE Store(u8* memory, const Params& p)
-        : totals(reinterpret_cast<Accumulator*>(memory)), keys(reinterpret_cast<Index*>(totals + p.entries)), size(p.entries) {}
+        : totals(reinterpret_cast<Accumulator*>(memory)),
+          keys(reinterpret_cast<Index*>(totals + p.entries)),
+          size(p.entries) {}
 
     INLINE void clear(Index entry) const {
         totals[entry] = Operator::identity();

@@ -37,20 +37,27 @@ struct Tile {
         const u32 step = LINES_INNER ? p.update_lanes : min(u32(p.update_lanes), u32(WARP));
         const u32 own_first = LINES_INNER ? update_lane : update_lane / WARP * (WARP * LOADS) + update_lane % WARP;
         const Index end = min(first_update + p.updates_per_tile, p.updates.count);
-        NO_UNROLL for (u32 base = 0; base < lines; base += p.line_lanes) {
+        NO_UNROLL
+        for (u32 base = 0; base < lines; base += p.line_lanes) {
             const bool idle = base + line_lane >= lines || line_lane >= p.line_lanes || update_lane >= p.update_lanes;
             const u32 line = within(base + line_lane, lines);
             const auto line_at = p.lines(first_line + line);
-            NO_UNROLL for (Index first = first_update; first < end; first += p.update_lanes * LOADS)
-                body(Batch{p, line_at, {first + own_first, step}, idle ? 0 : end, line}, base == 0 && first == first_update);
+            NO_UNROLL
+            for (Index first = first_update; first < end; first += p.update_lanes * LOADS)
+                body(Batch{p, line_at, {first + own_first, step}, idle ? 0 : end, line},
+                     base == 0 && first == first_update);
         }
     }
 
     // Cells are laid out in shared memory in the order of the table's memory. `slot` counts from first_slot.
     INLINE u32 cell_count() const { return p.lines_per_tile * p.window; }
-    INLINE u32 cell(u32 line, u32 slot) const { return SLOTS_INNER ? line * p.inner_cells.value + slot : slot * p.inner_cells.value + line; }
+    INLINE u32 cell(u32 line, u32 slot) const {
+        return SLOTS_INNER ? line * p.inner_cells.value + slot : slot * p.inner_cells.value + line;
+    }
 
-    struct Place { u32 line, slot; };
+    struct Place {
+        u32 line, slot;
+    };
 
     INLINE Place place_of(u32 cell) const {
         const u32 outer = p.inner_cells.quotient(cell), inner = cell - outer * p.inner_cells.value;

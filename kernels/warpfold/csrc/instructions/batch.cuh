@@ -26,14 +26,16 @@ template <class T> INLINE bool is_nonzero(T value) {
 
 template <class T, int N> INLINE u32 count_nonzero(const T (&batch)[N]) {
     using P = Packed<T>;
-    if constexpr (fills_words<T, N>) return tree_sum<N / P::PER_WORD>([&](int w) { return __popc(P::mark_nonzero(P::word(batch, w))); });
+    if constexpr (fills_words<T, N>)
+        return tree_sum<N / P::PER_WORD>([&](int w) { return __popc(P::mark_nonzero(P::word(batch, w))); });
     else return tree_sum<N>([&](int k) { return u32(is_nonzero(batch[k])); });
 }
 
 // The sum of a batch of bytes, each times 1 or, if Squared, times itself.
 template <bool Squared, class T, int N> INLINE Wide<T> sum_bytes(const T (&batch)[N]) {
     Wide<T> sum = 0;
-    UNROLL for (int w = 0; w < N / 4; ++w) {
+    UNROLL
+    for (int w = 0; w < N / 4; ++w) {
         const Wide<T> word = Packed<T>::word(batch, w);
         sum = __dp4a(word, Squared ? word : Wide<T>(0x01010101), sum);
     }
@@ -52,5 +54,6 @@ template <class T, int N> INLINE u64 batch_sum_of_squares(const T (&batch)[N]) {
     static_assert(is_small_integer<T>);
     if constexpr (is_same<T, boolean>) return count_nonzero(batch);
     else if constexpr (sizeof(T) == 1 && N % 4 == 0) return u32(sum_bytes<true>(batch));
-    else return tree_sum<N>([&](int k) { return If<sizeof(T) == 1, u32, u64>(u32(widen(batch[k]) * widen(batch[k]))); });
+    else
+        return tree_sum<N>([&](int k) { return If<sizeof(T) == 1, u32, u64>(u32(widen(batch[k]) * widen(batch[k]))); });
 }

@@ -2,7 +2,10 @@
 #pragma once
 #include "instructions/protocol.cuh"
 
-template <class First, class Second> struct Pair { First first; Second second; };
+template <class First, class Second> struct Pair {
+    First first;
+    Second second;
+};
 
 // The Number-th op of a call, which takes its own setting from among all of theirs.
 template <class Instruction, int Number> struct Numbered : Instruction {

@@ -56,7 +56,10 @@ template <class T, class Operator, class Out> struct IntegerSum : Combining<Oper
 // argmax and argmin: the first NaN, else the first extreme.
 template <class T, class Operator> struct ArgExtreme {
     using Value = typename Operator::Value;
-    struct Accumulator { Value value; Index position; };
+    struct Accumulator {
+        Value value;
+        Index position;
+    };
     using Output = i64;
     static constexpr Index NOWHERE = ~Index(0);
 
@@ -78,15 +81,18 @@ template <class T, class Operator> struct ArgExtreme {
             if (tied(leader.value, best) && leader.position != NOWHERE) return;
             int first = N - 1;
             if (extreme == extreme) {
-                UNROLL for (int k = N - 2; k >= 0; --k) first = item(k) == extreme ? k : first;
+                UNROLL
+                for (int k = N - 2; k >= 0; --k) first = item(k) == extreme ? k : first;
             } else {
-                UNROLL for (int k = N - 2; k >= 0; --k) first = matches(k) ? k : first;
+                UNROLL
+                for (int k = N - 2; k >= 0; --k) first = matches(k) ? k : first;
             }
             leader = {extreme, at(first)};
         } else {
             if (!tied(extreme, best)) return;
             Index first = tied(leader.value, best) ? leader.position : NOWHERE;
-            UNROLL for (int k = 0; k < N; ++k) first = matches(k) ? min(first, at(k)) : first;
+            UNROLL
+            for (int k = 0; k < N; ++k) first = matches(k) ? min(first, at(k)) : first;
             leader = {extreme, first};
         }
     }

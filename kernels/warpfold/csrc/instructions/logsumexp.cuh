@@ -16,7 +16,10 @@ __device__ constexpr Decays DECAYS;
 
 template <class T> struct LogSumExp {
     using F = Real<T>;
-    struct Accumulator { F shift; Compensated<F> sum; };  // sum: of exp(value − shift)
+    struct Accumulator {
+        F shift;
+        Compensated<F> sum;
+    };  // sum: of exp(value − shift)
     using Output = Statistic<T>;
 
     // The shift stays finite, so that infinities never meet in a subtraction. It moves only by more than 1:
@@ -26,7 +29,8 @@ template <class T> struct LogSumExp {
 
     static INLINE F term(T value, F shift) {
         if constexpr (is_float<T>) return quick_exp(widen(value) - shift);
-        else if constexpr (is_small_integer<T>) return DECAYS.of[min(int(shift) + 1 - int(widen(value)), Decays::SIZE - 1)];
+        else if constexpr (is_small_integer<T>)
+            return DECAYS.of[min(int(shift) + 1 - int(widen(value)), Decays::SIZE - 1)];
         else return DECAYS.of[int(fmin(shift - F(value) + 1, F(Decays::SIZE - 1)))];
     }
 

@@ -4,7 +4,10 @@
 #include "instructions/protocol.cuh"
 
 template <class T, class F, class Out> struct FloatProduct {
-    struct Accumulator { F fraction; i64 exponent; };
+    struct Accumulator {
+        F fraction;
+        i64 exponent;
+    };
     using Output = Out;
 
     // Zeros, infinities and NaNs stay in the fraction; a subnormal leaves at least 2^−FRACTION_BITS.
@@ -18,7 +21,8 @@ template <class T, class F, class Out> struct FloatProduct {
 
     template <int N, class At> static INLINE void reduce(Accumulator& product, const T (&batch)[N], At) {
         int exponent = 0;
-        UNROLL for (int k = 0; k < N; ++k) {
+        UNROLL
+        for (int k = 0; k < N; ++k) {
             product.fraction *= fraction_of(convert<F>(batch[k]), exponent);
             // Four subnormals in a row cannot underflow.
             if (k % 4 == 3 || k == N - 1) product.fraction = fraction_of(product.fraction, exponent);

@@ -28,4 +28,6 @@ template <bool Ascending, bool OnlyBatch, class Locate> struct Positions {
 };
 
 template <bool Ascending, bool OnlyBatch, class Locate>
-INLINE Positions<Ascending, OnlyBatch, Locate> positions(Locate locate) { return {locate}; }
+INLINE Positions<Ascending, OnlyBatch, Locate> positions(Locate locate) {
+    return {locate};
+}

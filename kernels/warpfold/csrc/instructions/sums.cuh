@@ -7,9 +7,13 @@ template <class T, class F, class Out> struct FloatSum {
     using Output = Out;
 
     static INLINE Accumulator null_accumulator() { return {-F(0), 0}; }
-    template <int N, class At> static INLINE void reduce(Accumulator& sum, const T (&batch)[N], At) { sum = sum + batch_sum<F>(batch); }
+    template <int N, class At> static INLINE void reduce(Accumulator& sum, const T (&batch)[N], At) {
+        sum = sum + batch_sum<F>(batch);
+    }
     static INLINE Accumulator fuse_accumulators(Accumulator a, Accumulator b) { return a + b; }
-    static INLINE Output to_output(Accumulator sum, Context context) { return convert<Output>(context.count ? sum.value() : F(0)); }
+    static INLINE Output to_output(Accumulator sum, Context context) {
+        return convert<Output>(context.count ? sum.value() : F(0));
+    }
 };
 
 template <class T> using Statistic = If<is_float<T>, T, double>;
@@ -48,7 +52,10 @@ template <class T, int Headroom = 0, int Least = 1 - Format<Real<T>>::BIAS> stru
 // A sum of the values' Degree-th powers, in units to that power.
 template <class T, class U, int Degree> struct ScaledSum {
     using F = Real<T>;
-    struct Accumulator { Compensated<F> sum; U unit; };
+    struct Accumulator {
+        Compensated<F> sum;
+        U unit;
+    };
     using Output = Statistic<T>;
 
     static INLINE Compensated<F> sum_in(Accumulator a, U unit) {
@@ -85,8 +92,8 @@ template <class T> struct Mean : ScaledSum<T, Unit<T, Format<Real<T>>::BIAS - 66
     }
 
     // Beside var or std, the mean is read from their accumulator.
-    template <class Moments>
-    static INLINE auto to_output(Moments moments, Context context) -> decltype(moments.average(context), Statistic<T>()) {
+    template <class Moments> static INLINE auto to_output(Moments moments, Context context)
+        -> decltype(moments.average(context), Statistic<T>()) {
         return convert<Statistic<T>>(moments.average(context));
     }
 };

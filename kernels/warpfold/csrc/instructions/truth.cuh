@@ -8,7 +8,9 @@ template <class T> struct CountNonzero {
     using Output = i64;
 
     static INLINE Accumulator null_accumulator() { return 0; }
-    template <int N, class At> static INLINE void reduce(Index& count, const T (&batch)[N], At) { count += count_nonzero(batch); }
+    template <int N, class At> static INLINE void reduce(Index& count, const T (&batch)[N], At) {
+        count += count_nonzero(batch);
+    }
     static INLINE Accumulator fuse_accumulators(Index a, Index b) { return a + b; }
     static INLINE Output to_output(Index count, Context) { return count; }
 };
@@ -25,7 +27,8 @@ template <class T, bool Sought> struct Seek {
         if constexpr (fills_words<T, N>) {
             using P = Packed<T>;
             constexpr int WORDS = N / P::PER_WORD;
-            if constexpr (Sought) found |= P::mark_nonzero(tree<WORDS>([&](int w) { return P::word(batch, w); }, either));
+            if constexpr (Sought)
+                found |= P::mark_nonzero(tree<WORDS>([&](int w) { return P::word(batch, w); }, either));
             else found |= tree<WORDS>([&](int w) { return P::mark_nonzero(P::word(batch, w)) ^ P::TOP; }, either);
         } else if constexpr (Sought) {
             using Bits = Unsigned<sizeof(T)>;

@@ -12,7 +12,9 @@ template <class T> struct FloatMoments {
 
     // A double cannot hold a 64-bit integer, so those are measured from the batch's first, half by half.
     static constexpr bool IS_LONG = !is_float<T> && sizeof(T) == 8;
-    template <class Long> static INLINE F upper(Long value) { return F(If<is_signed_integer<T>, i32, u32>(value >> 32)) * F(0x1p32); }
+    template <class Long> static INLINE F upper(Long value) {
+        return F(If<is_signed_integer<T>, i32, u32>(value >> 32)) * F(0x1p32);
+    }
 
     static INLINE FloatMoments none() { return {0, {0, 0}, {0, 0}, Unit<T>::least()}; }
 
@@ -39,7 +41,8 @@ template <class T> struct FloatMoments {
             else return convert<F>(batch[k]);
         };
         F sum = value(0) * scale;
-        UNROLL for (int k = 1; k < N; ++k) sum = fma(value(k), scale, sum);
+        UNROLL
+        for (int k = 1; k < N; ++k) sum = fma(value(k), scale, sum);
         const F centre = sum * (F(1) / N);
         const auto deviation = [&](int k) { return fma(value(k), scale, -centre); };
         const F residue = tree_sum<N>(deviation), offset = residue * (F(1) / N);
@@ -61,7 +64,9 @@ template <class T> struct FloatMoments {
         return merge(heavy.in(larger), light.in(larger), quick_divide(light.count, fmax(count + other.count, F(1))));
     }
 
-    INLINE F average(Context context) const { return context.count ? mean.value() * unit.size() : Format<F>::infinity() * 0; }
+    INLINE F average(Context context) const {
+        return context.count ? mean.value() * unit.size() : Format<F>::infinity() * 0;
+    }
     INLINE F sum_of_squares(Context) const { return squares.value(); }
     INLINE F unit_size() const { return unit.size(); }
 };

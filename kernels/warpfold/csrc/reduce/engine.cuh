@@ -7,16 +7,17 @@
 #include "reduce/walk.cuh"
 
 using Accumulator = Op::Accumulator;
-static_assert(sizeof(Accumulator) <= ACCUMULATOR_BYTES, "the Accumulator is larger than the instruction's accumulator_size says");
+static_assert(sizeof(Accumulator) <= ACCUMULATOR_BYTES,
+              "the Accumulator is larger than the instruction's accumulator_size says");
 
 // The operands of a Space: kept axes place an output, reduced axes give a position.
 constexpr int INPUT = 0, OUTPUT = 1, POSITION = 1;
 
 // Every reduction kernel has these parameters, so that all of a call's launches take the same arguments.
-#define REDUCTION_KERNEL                                                                       \
-    extern "C" __global__ void __launch_bounds__(MAX_THREADS, MIN_BLOCKS) KERNEL_NAME(         \
-        const T* __restrict__ input, OUTPUT_PARAMETERS, Accumulator* parts, u32* counters,     \
-        const __grid_constant__ Params p)
+#define REDUCTION_KERNEL                                                                               \
+    extern "C" __global__ void __launch_bounds__(MAX_THREADS, MIN_BLOCKS)                              \
+        KERNEL_NAME(const T* __restrict__ input, OUTPUT_PARAMETERS, Accumulator* parts, u32* counters, \
+                    const __grid_constant__ Params p)
 
 template <class Output> struct Destination {
     void* base;
@@ -25,11 +26,13 @@ template <class Output> struct Destination {
     template <int N, class Result> INLINE void write(Offset at, Offset step, Result result) const {
         Output* to = static_cast<Output*>(base) + at;
         Output values[N];
-        UNROLL for (int i = 0; i < N; ++i) values[i] = result(i);
+        UNROLL
+        for (int i = 0; i < N; ++i) values[i] = result(i);
         if (N > 1 && step == 1 && elements_to_boundary<N>(to) == 0) {
             store(to, Vector<Output, N>::of([&](int i) { return values[i]; }));
         } else {
-            UNROLL for (int i = 0; i < N; ++i) to[i * step] = values[i];
+            UNROLL
+            for (int i = 0; i < N; ++i) to[i * step] = values[i];
         }
     }
 };
@@ -48,7 +51,8 @@ template <class First, class Second> struct Destination<Pair<First, Second>> {
 INLINE Op::Output to_output(Accumulator accumulator, const Params& p) {
     if constexpr (REPEATS) {
         Accumulator doubled = accumulator;
-        NO_UNROLL for (Index more = p.repeats - 1; more; more >>= 1) {
+        NO_UNROLL
+        for (Index more = p.repeats - 1; more; more >>= 1) {
             if (more & 1) accumulator = Op::fuse_accumulators(accumulator, doubled);
             doubled = Op::fuse_accumulators(doubled, doubled);
         }
@@ -67,11 +71,15 @@ struct Group {
     u32 lanes, lane, number, per_block;
 
     INLINE Group(u32 log2_lanes)
-        : lanes(1 << log2_lanes), lane(threadIdx.x & (lanes - 1)), number(threadIdx.x >> log2_lanes), per_block(blockDim.x >> log2_lanes) {}
+        : lanes(1 << log2_lanes),
+          lane(threadIdx.x & (lanes - 1)),
+          number(threadIdx.x >> log2_lanes),
+          per_block(blockDim.x >> log2_lanes) {}
 };
 
 INLINE Accumulator fuse_in_warp(Accumulator accumulator, u32 lanes) {
-    NO_UNROLL for (u32 distance = lanes / 2; distance; distance /= 2)
+    NO_UNROLL
+    for (u32 distance = lanes / 2; distance; distance /= 2)
         accumulator = Op::fuse_accumulators(accumulator, shuffle_down(accumulator, distance));
     return accumulator;
 }
@@ -93,17 +101,22 @@ template <class Part> INLINE Accumulator fuse_parts(Group group, Index count, Pa
     constexpr int IN_FLIGHT = sizeof(Accumulator) <= 16 ? 4 : 2;
     Accumulator fused = Op::null_accumulator();
     walk<IN_FLIGHT>({group.lane, group.lanes, IN_FLIGHT * group.lanes, count}, part, [&](const auto& batch) {
-        UNROLL for (const Accumulator& item : batch.items) fused = Op::fuse_accumulators(fused, item);
+        UNROLL
+        for (const Accumulator& item : batch.items) fused = Op::fuse_accumulators(fused, item);
     });
     return fused;
 }
 
 // Where a vector lies, and the position of its first element.
-struct Place { const T* address; Index position; };
+struct Place {
+    const T* address;
+    Index position;
+};
 
 // Takes into one accumulator the vectors of Width elements that place_of(number) locates.
 template <int Width, int Loads, bool Ascending, bool Exact = false, class Locate, class Stop = NeverStop>
-INLINE void reduce_vectors(Accumulator& accumulator, Share share, Index position_step, Locate place_of, Stop stop = {}) {
+INLINE void reduce_vectors(Accumulator& accumulator, Share share, Index position_step, Locate place_of,
+                           Stop stop = {}) {
     const auto fetch = [&](Index number) { return load<Width>(place_of(number).address); };
     const auto consume = [&](const auto& batch) {
         // Widened, more than 32 values at once would not fit in registers.
@@ -111,10 +124,11 @@ INLINE void reduce_vectors(Accumulator& accumulator, Share share, Index position
         for_each_constant<FETCHED / N>([&](auto piece) {
             constexpr int first = decltype(piece)::VALUE * N;
             T values[N];
-            UNROLL for (int k = 0; k < N; ++k) values[k] = batch.items[(first + k) / Width][k % Width];
+            UNROLL
+            for (int k = 0; k < N; ++k) values[k] = batch.items[(first + k) / Width][k % Width];
             Op::reduce(accumulator, values, positions<Ascending, Exact>([&](u32 k) {
-                return place_of(batch.number((first + k) / Width)).position + k % Width * position_step;
-            }));
+                           return place_of(batch.number((first + k) / Width)).position + k % Width * position_step;
+                       }));
         });
     };
     walk<Loads, Exact>(share, fetch, consume, stop);

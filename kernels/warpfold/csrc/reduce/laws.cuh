@@ -1,7 +1,8 @@
 // Reduces one row a thread in each of several ways, all of which must agree. testing.py names them, in this order.
 #include "reduce/engine.cuh"
 
-template <int Loads, bool Ascending> INLINE Accumulator reduce_range(const T* row, Index first, Index end, Accumulator accumulator) {
+template <int Loads, bool Ascending>
+INLINE Accumulator reduce_range(const T* row, Index first, Index end, Accumulator accumulator) {
     reduce_vectors<1, Loads, Ascending>(accumulator, {0, 1, Loads, end - first}, 0, [&](Index number) {
         const Index at = Ascending ? first + number : end - 1 - number;
         return Place{row + at, at};
@@ -19,7 +20,8 @@ REDUCTION_KERNEL {
     const Index cut = trial % (n + 1), second_cut = cut + trial / 3 % (n - cut + 1);
 
     Accumulator until_decided = null;
-    for (Index at = 0; at < n && !is_decided(until_decided); ++at) until_decided = reduce_range<1, true>(row, at, at + 1, until_decided);
+    for (Index at = 0; at < n && !is_decided(until_decided); ++at)
+        until_decided = reduce_range<1, true>(row, at, at + 1, until_decided);
 
     const Accumulator ways[] = {
         reduce_range<1, true>(row, 0, n, null),
@@ -34,5 +36,6 @@ REDUCTION_KERNEL {
         reduce_range<4, true>(row, n, n + 4, range(0, n)),
     };
     Index way = 0;
-    for (const Accumulator& accumulator : ways) write_output({OUTPUT_POINTERS}, way++ * p.trials + trial, accumulator, p);
+    for (const Accumulator& accumulator : ways)
+        write_output({OUTPUT_POINTERS}, way++ * p.trials + trial, accumulator, p);
 }

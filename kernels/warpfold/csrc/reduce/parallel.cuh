@@ -23,7 +23,8 @@ struct StopWhenDecided {
 INLINE void reduce_edges(Accumulator& accumulator, const T* set, Share lanes, const Params& p) {
     constexpr int ALONG_RUN = 2;
     constexpr int IN_FLIGHT = decltype(p.edges)::RANK > 1 ? 4 : 1;
-    const Share share = {blockIdx.y * lanes.step * IN_FLIGHT + lanes.first, lanes.step, gridDim.y * lanes.step * IN_FLIGHT, lanes.count};
+    const Share share = {blockIdx.y * lanes.step * IN_FLIGHT + lanes.first, lanes.step,
+                         gridDim.y * lanes.step * IN_FLIGHT, lanes.count};
     reduce_vectors<1, IN_FLIGHT, false>(accumulator, share, 0, [&](Index number) {
         const auto at = p.edges(number);
         const bool in_head = at[ALONG_RUN] < Offset(elements_to_boundary<WIDTH>(set + (at[INPUT] - at[ALONG_RUN])));
@@ -42,7 +43,8 @@ REDUCTION_KERNEL {
 
     Accumulator accumulator = Op::null_accumulator();
     const Index block_batch = group.lanes * LOADS;
-    const Share share = {blockIdx.y * block_batch + group.lane, group.lanes, gridDim.y * block_batch, live ? p.reduced.count : 0};
+    const Share share = {blockIdx.y * block_batch + group.lane, group.lanes, gridDim.y * block_batch,
+                         live ? p.reduced.count : 0};
     const auto place_of = [&](Index number) {
         const auto at = p.reduced(number);
         const T* run = decltype(p.reduced)::RANK > 1 ? set + at[INPUT] : set + p.reduced.origin[INPUT];

@@ -4,7 +4,9 @@
 #include "reduce/engine.cuh"
 
 // A thread owns SPREAD vectors of WIDTH columns: several vectors where only narrow loads are aligned.
-struct Row { Vector<T, WIDTH> vectors[SPREAD]; };
+struct Row {
+    Vector<T, WIDTH> vectors[SPREAD];
+};
 using Columns = Accumulator[SPREAD][WIDTH];
 
 struct StopWhenAllDecided {
@@ -13,7 +15,8 @@ struct StopWhenAllDecided {
     INLINE bool before_batch() { return false; }
     INLINE bool stop_after_batch(bool) {
         bool decided = true;
-        UNROLL for (int i = 0; i < SPREAD * WIDTH; ++i) decided &= is_decided(columns[i / WIDTH][i % WIDTH]);
+        UNROLL
+        for (int i = 0; i < SPREAD * WIDTH; ++i) decided &= is_decided(columns[i / WIDTH][i % WIDTH]);
         return decided;
     }
 };
@@ -21,27 +24,33 @@ struct StopWhenAllDecided {
 INLINE void reduce_rows(Columns& columns, const T* input, Index first_vector, Share share, const Params& p) {
     const T* tops[SPREAD];
     Index fold_positions[SPREAD][WIDTH];
-    UNROLL for (int s = 0; s < SPREAD; ++s) {
+    UNROLL
+    for (int s = 0; s < SPREAD; ++s) {
         // Vectors past the end repeat the last one, which spares each load a mask.
         const Index vector = min(first_vector + s * p.across.value, p.columns.count - 1);
         tops[s] = input + p.columns(vector)[INPUT];
-        UNROLL for (int e = 0; e < WIDTH; ++e) {
+        UNROLL
+        for (int e = 0; e < WIDTH; ++e) {
             columns[s][e] = Op::null_accumulator();
-            fold_positions[s][e] = FOLDS ? p.fold.remainder(p.fold_inner.quotient(vector * WIDTH + e)) * p.fold_position_step : 0;
+            fold_positions[s][e] =
+                FOLDS ? p.fold.remainder(p.fold_inner.quotient(vector * WIDTH + e)) * p.fold_position_step : 0;
         }
     }
     const auto fetch = [&](Index number) {
         const Offset down = p.rows(number)[INPUT];
         Row row;
-        UNROLL for (int s = 0; s < SPREAD; ++s) row.vectors[s] = load<WIDTH>(tops[s] + down);
+        UNROLL
+        for (int s = 0; s < SPREAD; ++s) row.vectors[s] = load<WIDTH>(tops[s] + down);
         return row;
     };
     const auto consume = [&](const auto& batch) {
         constexpr int N = sizeof(batch.items) / sizeof(Row);
-        UNROLL for (int i = 0; i < SPREAD * WIDTH; ++i) {
+        UNROLL
+        for (int i = 0; i < SPREAD * WIDTH; ++i) {
             const int s = i / WIDTH, e = i % WIDTH;
             T values[N];
-            UNROLL for (int k = 0; k < N; ++k) {
+            UNROLL
+            for (int k = 0; k < N; ++k) {
                 if constexpr (sizeof(T) == 1 && WIDTH >= 4 && N % 4 == 0) {  // instructions take bytes best in words
                     const auto row = [&](int r) { return batch.items[k / 4 * 4 + r].vectors[s].words[e / 4]; };
                     values[k] = Vector<T, 4>{{byte_column(row(0), row(1), row(2), row(3), e % 4)}}[k % 4];
@@ -50,8 +59,8 @@ INLINE void reduce_rows(Columns& columns, const T* input, Index first_vector, Sh
                 }
             }
             Op::reduce(columns[s][e], values, positions<ASCENDING, EXACT>([&](int k) {
-                return p.rows(batch.number(k))[POSITION] + fold_positions[s][e];
-            }));
+                           return p.rows(batch.number(k))[POSITION] + fold_positions[s][e];
+                       }));
         }
     };
     walk<LOADS, EXACT>(share, fetch, consume, StopWhenAllDecided{columns});
@@ -72,11 +81,13 @@ REDUCTION_KERNEL {
 
     const Destination<Op::Output> outputs = {OUTPUT_POINTERS};
     if constexpr (ALONE) {  // no other thread has a share of these columns
-        UNROLL for (int s = 0; s < SPREAD; ++s) {
+        UNROLL
+        for (int s = 0; s < SPREAD; ++s) {
             const Index vector = first_vector + s * across;
             if (vector >= p.columns.count) return;
             Op::Output results[WIDTH];
-            UNROLL for (int e = 0; e < WIDTH; ++e) results[e] = to_output(columns[s][e], p);
+            UNROLL
+            for (int e = 0; e < WIDTH; ++e) results[e] = to_output(columns[s][e], p);
             outputs.write<WIDTH>(p.columns(vector)[OUTPUT], p.output_step, [&](int e) { return results[e]; });
         }
     } else {
@@ -84,17 +95,22 @@ REDUCTION_KERNEL {
         Accumulator* slots = shared_memory<Accumulator>();
         const u32 block_columns = block_vectors * WIDTH;
         if (depth < p.down) {
-            UNROLL for (int i = 0; i < SPREAD * WIDTH; ++i)
-                slots[depth * block_columns + i % WIDTH * block_vectors + i / WIDTH * across + lane] = columns[i / WIDTH][i % WIDTH];
+            UNROLL
+            for (int i = 0; i < SPREAD * WIDTH; ++i)
+                slots[depth * block_columns + i % WIDTH * block_vectors + i / WIDTH * across + lane] =
+                    columns[i / WIDTH][i % WIDTH];
         }
         __syncthreads();
-        NO_UNROLL for (u32 layers = p.down; layers > 1; layers = (layers + 1) / 2) {
+        NO_UNROLL
+        for (u32 layers = p.down; layers > 1; layers = (layers + 1) / 2) {
             const u32 upper = (layers + 1) / 2 * block_columns;
-            NO_UNROLL for (u32 i = threadIdx.x; i < layers / 2 * block_columns; i += blockDim.x)
+            NO_UNROLL
+            for (u32 i = threadIdx.x; i < layers / 2 * block_columns; i += blockDim.x)
                 slots[i] = Op::fuse_accumulators(slots[i], slots[i + upper]);
             __syncthreads();
         }
-        NO_UNROLL for (u32 column = threadIdx.x; column < block_columns; column += blockDim.x) {
+        NO_UNROLL
+        for (u32 column = threadIdx.x; column < block_columns; column += blockDim.x) {
             const u32 e = column % WIDTH;
             const Index vector = block_first + column / WIDTH;
             if (vector >= p.columns.count) return;

@@ -17,12 +17,14 @@ REDUCTION_KERNEL {
     const Group group(EXACT ? 0 : p.log2_lanes);
 
     constexpr int UNROLLED = EXACT ? 4 : 1;
-    _Pragma("unroll UNROLLED") for (u32 first = 0; first < outputs; first += group.per_block) {
+    _Pragma("unroll UNROLLED")
+    for (u32 first = 0; first < outputs; first += group.per_block) {
         // Groups past the end repeat the last output, which spares the loop a mask.
         const u32 output = first + group.number;
         const auto at = p.kept(min(output, outputs - 1));
         Accumulator accumulator = Op::null_accumulator();
-        NO_UNROLL for (Index number = 0; number < (LAYERED ? p.layers.count : 1); ++number) {
+        NO_UNROLL
+        for (Index number = 0; number < (LAYERED ? p.layers.count : 1); ++number) {
             const auto layer = p.layers(number);
             if constexpr (LAYERED) {
                 __syncthreads();  // the last layer has been read
@@ -35,6 +37,7 @@ REDUCTION_KERNEL {
             });
         }
         accumulator = fuse_in_warp(accumulator, group.lanes);
-        if (output < outputs && group.lane == 0) write_output({OUTPUT_POINTERS}, origin[OUTPUT] + at[OUTPUT], accumulator, p);
+        if (output < outputs && group.lane == 0)
+            write_output({OUTPUT_POINTERS}, origin[OUTPUT] + at[OUTPUT], accumulator, p);
     }
 }

@@ -3,14 +3,17 @@
 #include "core/types.cuh"
 
 // One thread's share of items 0 … count − 1: batches start `leap` apart, their items `step` apart.
-struct Share { Index first, step, leap, count; };
+struct Share {
+    Index first, step, leap, count;
+};
 
 template <class Item, int N> struct Batch {
     Item items[N];
     Index first, step;
 
     template <class Fetch> INLINE void fill(Fetch fetch) {
-        UNROLL for (int i = 0; i < N; ++i) items[i] = fetch(number(i));
+        UNROLL
+        for (int i = 0; i < N; ++i) items[i] = fetch(number(i));
     }
     INLINE Index number(int i) const { return first + i * step; }
 };
@@ -44,7 +47,8 @@ INLINE void walk(Share share, Fetch fetch, Consume consume, Stop stop = {}) {
         batch.fill(fetch);
         consume(batch);
     } else {
-        NO_UNROLL for (; batch.number(N - 1) < share.count; batch.first += share.leap) {
+        NO_UNROLL
+        for (; batch.number(N - 1) < share.count; batch.first += share.leap) {
             const bool told = stop.before_batch();
             batch.fill(fetch);
             consume(batch);
@@ -52,7 +56,8 @@ INLINE void walk(Share share, Fetch fetch, Consume consume, Stop stop = {}) {
         }
         if (batch.first >= share.count) return;
         int left = 1;
-        UNROLL for (int i = 1; i < N - 1; ++i) left += batch.number(i) < share.count;
+        UNROLL
+        for (int i = 1; i < N - 1; ++i) left += batch.number(i) < share.count;
         walk_tail<1, N>(batch.first, share.step, left, fetch, consume);
     }
 }

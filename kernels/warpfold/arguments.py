@@ -1,0 +1,37 @@
+"""Checks of the arguments that both families take. Each raises what NumPy would, and names the argument."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from warpfold.backends.base import Shape, View
+from warpfold.dtypes import checked_dtype
+from warpfold.space import row_major_strides
+
+
+def checked_axis(axis: Any, ndim: int) -> int:
+    if isinstance(axis, bool | np.bool_) or not hasattr(axis, "__index__"):
+        raise TypeError(f"axis must be an integer, not {axis!r}")
+    if not -ndim <= operator.index(axis) < ndim:
+        raise np.exceptions.AxisError(operator.index(axis), ndim)
+    return operator.index(axis) % ndim
+
+
+def checked_shape(shape: Any, argument: str) -> Shape:
+    try:
+        sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
+    except TypeError:
+        raise TypeError(f"{argument} must be a sequence of integers, not {shape!r}") from None
+    if any(size < 0 for size in sizes):
+        raise ValueError(f"{argument}: negative dimensions are not allowed, as in {sizes}")
+    return sizes
+
+
+def planned_view(shape: Any, dtype: Any, strides: Sequence[int] | None, offset: int = 0) -> View:
+    shape, dtype = checked_shape(shape, "shape"), checked_dtype(dtype, "dtype")
+    strides = row_major_strides(shape, dtype.itemsize) if strides is None else tuple(map(operator.index, strides))
+    if len(strides) != len(shape):
+        raise ValueError(f"strides: {strides} does not give one stride for each axis of shape {shape}")
+    return View(shape, strides, dtype, operator.index(offset) % 16)
