@@ -1,6 +1,8 @@
 """The `warpfold` command."""
 
 import functools
+import io
+import sys
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -75,4 +77,6 @@ register("doctor", doctor.doctor)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a locale without µ must not end a sweep
     app(prog_name="warpfold")

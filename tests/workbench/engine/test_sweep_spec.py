@@ -225,3 +225,11 @@ def test_a_cases_row_and_command_give_it_back():
 def test_the_key_is_stable():
     case = Case("sum", "float32", (4, 8), (1,), view="offset", name="any name")
     assert case.key == "op=sum dtype=float32 shape=4x8 axes=1 view=offset"
+
+
+def test_other_data_in_the_same_file_is_another_sweep():
+    digests = []
+    for value in (1, 1, 2):
+        np.save("x.npy", np.full(3, value))
+        digests.append(make_sweep(values="x.npy").digest(["warpfold"], "wall"))
+    assert digests[0] == digests[1] != digests[2]

@@ -182,3 +182,9 @@ def test_two_kernels_of_one_run_are_told_apart_where_two_runs_cannot_be(tmp_path
 def test_any_two_implementations_of_a_run_can_be_compared(tmp_path, base, new, status, said):
     result = warpfold("compare", base, new, "--within", write(tmp_path, contest()))
     assert result.exit_code == status and said in result.output
+
+
+def test_a_run_on_both_sides_is_pointed_out(tmp_path):
+    base, new = write(tmp_path, measured(1)), write(tmp_path / "new", measured(2))
+    assert f"{new.name} is on both sides" in warpfold("compare", tmp_path, new).output
+    assert "both sides" not in warpfold("compare", base, new).output

@@ -1,4 +1,6 @@
+import os
 import re
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -179,3 +181,16 @@ def test_no_color_is_respected(tmp_path, monkeypatch, no_color, coloured):
 )
 def test_numbers_round_into_the_next_unit(convert, value, expected):
     assert convert(value) == expected
+
+
+def test_without_textual_only_the_explorer_is_missing(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "textual", None)
+    path = write(tmp_path, contest())
+    refused = warpfold("explore", path)
+    assert refused.exit_code == 2 and "pip install textual" in refused.output
+    assert warpfold("show", path).exit_code == 0
+
+
+def test_a_terminal_without_unicode_is_no_error(tmp_path):
+    command = [sys.executable, "-m", "warpfold_bench", "show", write(tmp_path, contest())]
+    assert b"125 ?s" in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})

@@ -1,4 +1,5 @@
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -17,6 +18,8 @@ def explore(
 ) -> None:
     """Browse runs: filter, sort and pivot their rows; open a case, measure it again or profile it."""
     named = resolve_runs(runs)
+    if not find_spec("textual"):
+        raise UsageError("the explorer needs Textual: pip install textual")
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise UsageError("the explorer needs a terminal; `warpfold show` and `warpfold export` write to a pipe")
     from warpfold_bench.views.explorer.app import Explorer

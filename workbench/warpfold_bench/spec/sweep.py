@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from warpfold_bench.errors import UsageError
-from warpfold_bench.spec.case import Case, has_words
+from warpfold_bench.spec.case import Case, has_words, is_data_file
 from warpfold_bench.spec.expand import Impossible, count_cases, expand, keys_of
 from warpfold_bench.spec.impls import FUNCTION_PREFIX, role_of
 from warpfold_bench.spec.keys import CASE_KEYS, TABLE_KEYS, TABLE_LISTS, TOP_KEYS, tidy
@@ -70,12 +70,15 @@ class Sweep:
         return [fold for op in ops for fold in op_named(op).folds if is_user_fold(fold)]
 
     def digest(self, impls: Iterable[str], timer: str) -> str:
-        """Of all that must be the same for two rows to belong to one run, the user's source files included."""
+        """Of all that must be the same for two rows to belong to one run, the user's files included."""
         settings = asdict(self.settings) | {"timer": timer, "device": None, "timeout": None}
         digest = hashlib.sha256(json.dumps([sorted(case.key for case in self.cases), sorted(impls), settings]).encode())
         user_impls = [impl for impl in self.impls if role_of(impl) == "user" and impl not in self.functions]
         for reference in sorted({*user_impls, *self.user_folds}):
             digest.update(Path(reference.rpartition(":")[0]).read_bytes())
+        for file in sorted(filter(is_data_file, {case.values for case in self.cases})):
+            with Path(file).open("rb") as data:
+                digest.update(hashlib.file_digest(data, "sha256").digest())
         return digest.hexdigest()[:16]
 
 

@@ -97,6 +97,8 @@ def _described(runs: Sequence[Run]) -> str:
 
 def _caveats(base: Sequence[Run], new: Sequence[Run]) -> Iterator[str]:
     headers = [run.header for run in (*base, *new)]
+    if both := {run.path.resolve() for run in base} & {run.path.resolve() for run in new}:
+        yield f"{min(both).name} is on both sides, which hides a change."
     if len({header.device.sku for header in headers}) > 1:
         yield "The devices differ: a change is the machines' as well as the code's."
     if len(timings := dict.fromkeys(map(formats.timing, headers))) > 1:
