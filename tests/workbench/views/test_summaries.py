@@ -117,6 +117,12 @@ def test_layouts_of_one_size_are_not_pooled_into_one_cell():
     assert heat_map(summary(rows).rows, most_rows=8, most_columns=8).caption == "worst 8 of 20 layouts"
 
 
+def test_a_live_heat_map_follows_the_cells_that_are_filling_in():
+    rows = [row(case(n, op), "warpfold", 200) for op, count in (("sum", 9), ("var", 4)) for n in range(1, count + 1)]
+    grid = heat_map(summary(rows).rows, most_rows=2, most_columns=8, latest=True)
+    assert list(grid.values.index) == ["1024x3 axes 1", "1024x4 axes 1"]
+
+
 def test_pivot_agrees_with_the_standings():
     contested = summary(contest())
     grid = pivot(contested.rows, "view", "impl", "share")

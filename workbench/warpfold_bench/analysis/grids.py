@@ -52,7 +52,10 @@ def heat_map(rows: pd.DataFrame, most_rows: int, most_columns: int, *, latest: b
     cells = rows[["failed"]].assign(ranked=ranked).groupby(by, sort=False).agg({"ranked": "min", "failed": "max"})
     across = pd.MultiIndex.from_frame(cells.index.to_frame()[["op", "dtype"]].drop_duplicates())
     table = cells["ranked"].unstack(["op", "dtype"]).reindex(index=down.unique(), columns=across)
-    table = table.tail(most_rows) if latest else _keep_worst(table, most_rows, "layouts", remarks)
+    if latest:
+        table = table[table.index.isin(down.sort_index().drop_duplicates(keep="last").tail(most_rows))]
+    else:
+        table = _keep_worst(table, most_rows, "layouts", remarks)
     table = _keep_worst(table.T, most_columns, "ops", remarks).T
     failed = cells["failed"].unstack(["op", "dtype"]).reindex(index=table.index, columns=table.columns).eq(True)
     return Grid(table.where(table >= 0), failed, ", ".join(remarks))
