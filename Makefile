@@ -17,6 +17,7 @@ test: .venv/has-test $(TEST_CUDA:%=.venv/has-%)
 lint: .venv/has-lint .venv/has-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	find kernels workbench -name '*.cuh' -o -name '*.h' -o -name '*.cpp' | xargs $(BIN)/clang-format --dry-run --Werror
 	$(BIN)/mypy
 
 bench: .venv/has-test $(CUDA:%=.venv/has-%)

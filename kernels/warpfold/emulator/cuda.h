@@ -49,7 +49,7 @@ inline void expect_aligned(const void* pointer, int bytes) {
         return old;                               \
     }
 ATOMIC(atomicAdd, old + value)
-ATOMIC(atomicAnd, old& value)
+ATOMIC(atomicAnd, old bitand value)
 ATOMIC(atomicOr, old | value)
 ATOMIC(atomicXor, old ^ value)
 ATOMIC(atomicMax, old > value ? old : value)

@@ -16,7 +16,7 @@ BLOCK_ELEMENTS = 1 << 18
 # NumPy adds along an outer axis one row at a time, so rows are summed this many at a time, in levels.
 CHAIN = 16
 # Below this length, NumPy's cost of starting a loop outweighs the loop.
-SHORT_RUN = 2 * CHAIN
+SHORT_RUN = 20
 
 Box: TypeAlias = tuple[slice, ...]
 Part = TypeVar("Part")

@@ -37,7 +37,7 @@ def run_pytest(time, *options):
 def test_saved_times_carry_skus_and_gate_a_slowdown():
     saving = run_pytest(100, "--benchmark-autosave")
     assert "1 failed, 4 passed" in saving.stdout, saving.stdout
-    assert "outputs are wrong" in saving.stdout
+    assert "the result is wrong" in saving.stdout
     (path,) = Path(".benchmarks").rglob("*.json")
     saved = {each["name"]: each for each in json.loads(path.read_text())["benchmarks"]}
     recorded = saved.pop("test_recorded")

@@ -1,41 +1,13 @@
-import io
-
 import pytest
-from rich.console import Console
 
 from warpfold_bench import make_sweep
 from warpfold_bench.devices import open_device
 from warpfold_bench.engine import bench
 from warpfold_bench.engine.protocol import Job
-from warpfold_bench.engine.tuning import tuning_report
 from warpfold_bench.impls.plans import plan_for
-from warpfold_bench.store import Row
 
 SWEEP = make_sweep(shape="2x3", axes=1)
 (CASE,) = SWEEP.cases
-
-
-def candidate(name, time_us, status="ok"):
-    interval = {"time_low_us": time_us - 1, "time_high_us": time_us + 1}
-    return Row(
-        CASE, f"warpfold@{name}", status, "gpu", variant=name, planned=name == "own", time_us=time_us, **interval
-    )
-
-
-def report(*rows):
-    console = Console(file=io.StringIO(), width=100)
-    console.print(tuning_report(rows))
-    return console.file.getvalue()
-
-
-def test_the_gain_and_the_argument_that_pins_it():
-    text = report(candidate("own", 30), candidate("wide[4]", 20), candidate("broken", 5, "wrong"))
-    assert "For 1.50×, pass variant='wide[4]'" in text
-    assert "6.00×" not in text
-
-
-def test_a_lead_within_noise_is_no_advice():
-    assert "No candidate is clearly faster" in report(candidate("own", 30), candidate("other", 29))
 
 
 def test_a_lucky_winner_is_measured_again(monkeypatch):

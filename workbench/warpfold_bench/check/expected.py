@@ -79,7 +79,8 @@ class Expected:
         allowed = f" ± {bound:.2g}" if 0 < bound < math.inf else ""
         place = [int(coordinate) for coordinate in np.unravel_index(at, self.shape)]
         poisoned = not any_set(wrong & (bits(flat) != bits(self.poison)))
-        state = "wrong or unwritten (they hold the poison put there)" if poisoned else "wrong"
+        state = "wrong or unwritten (the poison put there is still there)" if poisoned else "wrong"
         # CuPy ships a compiled sum of int64, but takes seconds to compile one of bool.
         count = f"{int(wrong.astype('int64').sum()):,} of {flat.size:,} outputs"
-        return f"{count} are {state}; at {place} it gave {got!s}, not {wanted!s}{allowed}"
+        where = f"{count} are {state}; at {place}" if self.shape else f"the result is {state}:"
+        return f"{where} it gave {got!s}, not {wanted!s}{allowed}"

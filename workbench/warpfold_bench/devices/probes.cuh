@@ -3,8 +3,7 @@
 constexpr int LOADS_IN_FLIGHT = 4;  // 64 bytes a thread hide the latency of DRAM
 
 // Hands each of `count` 16-byte words to `use`, with several loads under way before the first is needed.
-template <class Use>
-__device__ void for_each_word(const uint4* __restrict__ words, long long count, Use use) {
+template <class Use> __device__ void for_each_word(const uint4* __restrict__ words, long long count, Use use) {
     const long long threads = (long long)gridDim.x * blockDim.x;
 #pragma unroll 1  // unrolled, it takes so many registers that only half of the blocks fit an SM at once
     for (long long first = (long long)blockIdx.x * blockDim.x + threadIdx.x; first < count;

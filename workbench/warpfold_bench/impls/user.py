@@ -12,6 +12,8 @@ from typing import Any, TypeVar
 from warpfold_bench.errors import UsageError, unknown
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+# By the folder of a user's file, the modules that it imported from there.
+_neighbours: dict[Path, set[str]] = {}
 
 
 def takes_tensors(function: Function) -> Function:
@@ -51,12 +53,29 @@ def _module(path: Path) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     assert spec is not None and spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    sys.path.append(str(path.parent))
+    _make_neighbours_importable(path.parent)
+    known = set(sys.modules)
     try:
         spec.loader.exec_module(module)
     except (Exception, SystemExit) as error:
         raise UsageError(f"cannot import {path}: {describe(error)}") from error
+    _neighbours[path.parent] |= {new for new in sys.modules.keys() - known if _is_neighbour(new, path.parent)}
     return module
+
+
+def _make_neighbours_importable(folder: Path) -> None:
+    """Other folders' neighbours are forgotten, so that two versions of a kernel each get their own helpers."""
+    for other in _neighbours.keys() - {folder}:
+        for name in _neighbours[other]:
+            sys.modules.pop(name, None)
+    others = {str(other) for other in _neighbours}
+    sys.path.insert(next((i for i, entry in enumerate(sys.path) if i and entry in others), len(sys.path)), str(folder))
+    _neighbours.setdefault(folder, set())
+
+
+def _is_neighbour(name: str, folder: Path) -> bool:
+    file, top = getattr(sys.modules[name], "__file__", None), folder / name.partition(".")[0]
+    return file is not None and (Path(file) == top.with_suffix(".py") or Path(file).is_relative_to(top))
 
 
 def describe(error: BaseException) -> str:

@@ -10,7 +10,7 @@ from warpfold_bench.arrays import Array, assign, bits, from_host
 from warpfold_bench.devices import Device
 from warpfold_bench.inputs.indices import draw_indices
 from warpfold_bench.inputs.values import draw_values, load_values
-from warpfold_bench.spec.case import Case
+from warpfold_bench.spec.case import Case, is_data_file
 from warpfold_bench.spec.traffic import moved_shape, storage_shape
 
 
@@ -68,7 +68,7 @@ def make_operands(case: Case, device: Device, seed: int = 0) -> Operands:
         return draw_values(case, math.prod(shape), device, generator).reshape(shape)
 
     x = draw(storage_shape(case))
-    if case.values.lower().endswith(".npy"):
+    if is_data_file(case.values):
         data = from_host(device.xp, load_values(case))
         if case.view == "broadcast":
             assign(x, data[:1])
