@@ -129,3 +129,37 @@ def test_a_compile_error_points_at_the_users_line(compiler):
 def test_settings_that_contradict_the_struct_are_refused(compiler, settings, words):
     with pytest.raises(wf.CompileError, match=words):
         compile_with(compiler, dataclasses.replace(last_positive, **settings))
+
+
+values_read = wf.Instruction(
+    "values_read",
+    struct="ValuesRead<T>",
+    source="""
+    template <class T> struct ValuesRead {
+        struct Accumulator { u32 read, found; };
+        using Output = u32;
+        static Accumulator null_accumulator() { return {0, 0}; }
+        template <int N, class At> static void reduce(Accumulator& a, const T (&batch)[N], At) {
+            for (int k = 0; k < N; ++k) a = {a.read + 1, a.found | batch[k]};
+        }
+        static bool decided(Accumulator a) { return a.found; }
+        static Accumulator fuse_accumulators(Accumulator a, Accumulator b) {
+            return {a.read + b.read, a.found | b.found};
+        }
+        static Output to_output(Accumulator a, Context) { return a.read; }
+    };""",
+    reference=len,
+    accumulator_size=2,
+    stops_early=True,
+)
+
+
+@pytest.mark.parametrize("variant", ["parallel-l256-s1", "parallel-l64-s4", "perpendicular-y1-s1"])
+def test_one_deciding_value_stops_the_reading(kernel_device, variant):
+    x = np.zeros(1 << 20, "u4")
+    plan = wf.ReducePlan(values_read, x.shape, x.dtype, variant=variant)
+    assert kernel_device.get(plan.run(kernel_device.put(x))) == x.size
+    x[0] = 1
+    array = kernel_device.put(x)
+    # The emulator runs one thread after another, in changing order, so the one that decides may come late.
+    assert min(kernel_device.get(plan.run(array)) for _ in range(40)) < x.size / 2
