@@ -27,7 +27,7 @@ def test_the_gpu_tests_pass_on_the_stand_in():
             chosen,
             *(HERE / file for file in files),
         ],
-        env={**os.environ, "PYTHONPATH": str(HERE / "pretend_gpu")},
+        env={**os.environ, "PYTHONPATH": os.pathsep.join([str(HERE / "pretend_gpu"), *sys.path])},
         capture_output=True,
         text=True,
     )
