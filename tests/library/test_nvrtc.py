@@ -67,12 +67,12 @@ def test_a_cubin_is_compiled_once_and_errors_are_shown(tmp_path, monkeypatch):
 def test_cupy_takes_a_launch_as_warpfold_makes_it():
     """Without a GPU, the real CuPy gets as far as the driver, having accepted and packed every argument."""
     cupy = pytest.importorskip("cupy")
-    from warpfold.backends.cuda import external_stream
+    from warpfold.backends.cuda import PackedStruct, external_stream
 
     parameters = bytes(range(200))
-    packed = cupy._core._scalar.CScalar(np.void(parameters))
+    packed = PackedStruct(parameters)
     assert ctypes.string_at(packed.ptr, len(parameters)) == parameters
     assert cupy._core._scalar.CScalar(0).dtype.itemsize == 8
     function = cupy.cuda.Function.__new__(cupy.cuda.Function)
     with pytest.raises(cupy.cuda.runtime.CUDARuntimeError):
-        function((1, 1), (32,), (1 << 47, 0, np.void(parameters)), 0, external_stream(0))
+        function((1, 1), (32,), (1 << 47, None, packed), 0, external_stream(0))

@@ -161,6 +161,10 @@ class KernelBackend(Backend):
     @abstractmethod
     def new_fault_words(self) -> FaultWords: ...
 
+    def packed(self, parameters: bytes) -> Any:
+        """A struct, as the argument of a loaded kernel."""
+        return np.void(parameters)
+
     def is_capturing(self) -> bool:
         return False
 
@@ -171,9 +175,8 @@ class KernelBackend(Backend):
 def runner(backend: KernelBackend, program: Program) -> Runner:
     """Loads a program, and works out all that is the same on every call."""
     functions = backend.functions([launch.kernel for launch in program.launches])
-    # CuPy passes an np.void by value in 0.1 µs; a one-element structured array takes several.
     steps = [
-        (function, launch.grid, (launch.threads,), np.void(launch.parameters), launch.shared_bytes)
+        (function, launch.grid, (launch.threads,), backend.packed(launch.parameters), launch.shared_bytes)
         for function, launch in zip(functions, program.launches, strict=True)
     ]
     scratch_bytes, counter_words, stream_argument = (
@@ -183,7 +186,7 @@ def runner(backend: KernelBackend, program: Program) -> Runner:
     )
 
     def run(pointers: tuple[int, ...], workspace: Workspace, x: Any = None, results: Any = None) -> None:
-        scratch = counters = 0
+        scratch = counters = None  # a null pointer, and the argument that CuPy converts soonest
         # The arrays made here must live until every launch is queued, or another thread could be handed them.
         if scratch_bytes:
             if workspace and workspace[1] >= scratch_bytes:

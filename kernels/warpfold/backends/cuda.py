@@ -48,6 +48,14 @@ def device_spec(ordinal: int) -> DeviceSpec:
     )
 
 
+class PackedStruct(cupy.cuda.function.CPointer):  # type: ignore[misc]
+    """An argument in the form that CuPy converts all others to. A structured array would take 5 µs a launch."""
+
+    def __init__(self, parameters: bytes) -> None:
+        self.memory = np.frombuffer(parameters, np.uint8)
+        super().__init__(self.memory.ctypes.data)
+
+
 class CupyBackend(KernelBackend):
     pointer_of: Callable[[Array], int] = attrgetter("data.ptr")
 
@@ -69,6 +77,9 @@ class CupyBackend(KernelBackend):
 
     def stream(self) -> Any:
         return cupy.cuda.get_current_stream(self.ordinal)
+
+    def packed(self, parameters: bytes) -> Any:
+        return PackedStruct(parameters)
 
     def is_capturing(self) -> bool:
         return bool(self.stream().is_capturing())

@@ -45,7 +45,7 @@ def load(kernel: Kernel, library: Path) -> Callable[..., None]:
 
     def run(grid: tuple[int, int], block: tuple[int], arguments: tuple[Any, ...], shared_bytes: int, _: None) -> None:
         *words, parameters = arguments
-        values = [*map(ctypes.c_uint64, words), ctypes.create_string_buffer(parameters.tobytes())]
+        values = [*(ctypes.c_uint64(word or 0) for word in words), ctypes.create_string_buffer(parameters.tobytes())]
         addresses = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
         with _ONE_LAUNCH_AT_A_TIME:
             fault = launch(entry, *grid, *block, shared_bytes, addresses)

@@ -138,7 +138,7 @@ class Call:
         elif self.raises:
             self._execute_and_check(self.execute, indices, pointers, workspace)
         else:
-            self.execute((*pointers, 0, 0, 0), workspace)
+            self.execute((*pointers, None, None, None), workspace)
         if backend.mark_written and self.overlap_ranges:
             backend.mark_written((written,))
         return written

@@ -52,7 +52,9 @@ def plan_direct(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
 
 
 def plan_serial(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
-    lines, updates = layout.space([*layout.batch, *layout.row], order_by=VALUES), layout.space(layout.updates)
+    # Where values and table are laid out differently, scattered loads cost less than scattered stores.
+    lines = layout.space([*layout.batch, *layout.row], order_by=VALUES if layout.batch else TABLE)
+    updates = layout.space(layout.updates)
     loads = min(SERIAL_BATCH, ceil_power_of_two(updates.size))
     if layout.problem.rounds and updates.size > loads:
         raise DoesNotFit(f"variant: serial can round a sum once only if a line has at most {SERIAL_BATCH} updates")

@@ -12,6 +12,7 @@ from warpfold.variant import DoesNotFit, Variant
 SORT_LOADS = 8
 SORT_TILE = THREADS * SORT_LOADS
 MAX_DIGIT_BITS = 9  # MAX_DIGITS, in sort.cuh
+TOTALS_BYTES = 32  # a thread; more costs more in occupancy than wider loads gain
 MIN_CHUNK, MAX_CHUNK = 16, 256
 PARTS_CHUNK = 32  # each further launch has a sixteenth of the entries
 
@@ -34,7 +35,7 @@ def plan_sorted(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
     cells, arena = layout.cells(layout.batch), Arena()
     items = layout.space([*cells.lines, *layout.updates], ignoring=[TABLE], order_by=INDICES)
     row = layout.space(layout.row, order_by=VALUES)
-    width = layout.row_width(row, min(knobs.get("v", 8), 2 if layout.problem.multiplies else 8))
+    width = layout.row_width(row, min(knobs.get("v", 8), TOTALS_BYTES // _total_bytes(layout)))
     vectors = row.in_vectors(width)
     # A lone value travels with its entry, which spares a random read after the sort.
     carries = layout.row_size == 1 and layout.problem.values.dtype.itemsize <= layout.index_bytes
@@ -52,6 +53,10 @@ def plan_sorted(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
         f"each thread then sums {chunk} of them, {width} elements of the row wide, with no atomics",
     )
     return Choice(Variant.of("sorted", v=width, r=chunk), Program((*sort, *segments), arena.size), reasons)
+
+
+def _total_bytes(layout: Layout) -> int:
+    return layout.accumulator_dtype.itemsize * (2 if layout.problem.multiplies else 1)
 
 
 def _sort_launches(
@@ -103,12 +108,11 @@ def _segment_launches(
     arena: Arena,
 ) -> Iterator[Launch]:
     parts: int | None = None
-    total_bytes = layout.accumulator_dtype.itemsize * (2 if layout.problem.multiplies else 1)
     while True:
         chunks = ceil_div(count, chunk)
         left = 2 * chunks if chunks > 1 else 0
         next_entries = arena.take(left, 2 * layout.index_bytes)
-        next_parts = arena.take(ceil_div(left * layout.row_size * total_bytes, 16), 16)
+        next_parts = arena.take(ceil_div(left * layout.row_size * _total_bytes(layout), 16), 16)
         yield layout.launch(
             "segments",
             {

@@ -44,6 +44,10 @@ def plan_parallel(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) ->
     if "s" not in knobs and lanes == THREADS and not (can_widen and batches <= MAX_UNSPLIT_BATCHES):
         machine = tuning.Machine.of(spec, per_sm, loads * tuning.fetched_bytes(vectors, width, layout.itemsize))
         splits = machine.best_splits(kept.size, batches, limit)
+        # Blocks with next to nothing to read spend their time fusing, the more so with a large accumulator.
+        is_crowded = batches == splits and kept.size * splits >= 3 * spec.sm_count
+        if splits >= WARP and (is_crowded or (layout.accumulator_bytes > 16 and batches < 4 * splits)):
+            splits = ceil_div(splits, 2)
     if splits > max(limit, 1):
         raise DoesNotFit(f"variant: {kept.size} outputs are too many to split {splits} ways")
     if splits > 1:
@@ -104,7 +108,7 @@ def _lanes(layout: Layout, spec: DeviceSpec, vectors: Space, loads: int, vector_
     if len(vectors.axes) > 1 and run_bytes < tuning.LINE_BYTES and outputs > 1:
         lanes = min(lanes, ceil_power_of_two(vectors.inner.size))  # the next output's run is the next in memory
     idle_lanes = spec.sm_count * tuning.BLOCKS_PER_SM * THREADS // outputs
-    return min(THREADS, max(lanes, min(floor_power_of_two(idle_lanes), ceil_power_of_two(vectors.size // loads))))
+    return min(THREADS, max(lanes, min(floor_power_of_two(idle_lanes), ceil_power_of_two(vectors.size // 4))))
 
 
 def _widen_block(layout: Layout, lane_batches: int, spec: DeviceSpec) -> int:

@@ -86,10 +86,11 @@ def _suits_staging(layout: Layout) -> bool:
         wanted = min(wanted_width(layout), VECTOR_BYTES // itemsize)
         is_aligned = column_width(layout, layout.kept, layout.reduced, wanted) == wanted
         return not is_aligned or layout.kept.inner.size * itemsize < 2 * SECTOR_BYTES
-    # In place, a row is best read as whole batches of aligned 16-byte loads.
+    # In place, a row is best read as whole batches of aligned 16-byte loads, by one lane or by four or more.
     run_bytes = layout.reduced.inner.size * itemsize
     is_aligned = aligned_width(layout, VECTOR_BYTES // itemsize) * itemsize == VECTOR_BYTES
-    return not is_aligned or (run_bytes % (4 * VECTOR_BYTES) != 0 and run_bytes < KIB)
+    batches, loose = divmod(run_bytes, 4 * VECTOR_BYTES)
+    return not is_aligned or (run_bytes < KIB and (loose != 0 or batches in (2, 3)))
 
 
 def _touched_bytes(layout: Layout, span: int) -> int:

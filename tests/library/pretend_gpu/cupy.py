@@ -187,7 +187,8 @@ class RawModule:
 
         def launch(grid, block, arguments, shared_bytes, stream):
             assert shared_bytes <= loaded.max_dynamic_shared_size_bytes
-            assert all(type(argument) in (int, np.void) for argument in arguments)
+            assert all(argument is None or type(argument) is int for argument in arguments[:-1])
+            arguments = (*arguments[:-1], arguments[-1].memory)
             (stream or get_current_stream()).put(lambda: run(grid, block, arguments, shared_bytes, None))
 
         loaded.kernel = launch
@@ -212,7 +213,13 @@ class Pinned(bytearray):
         return np.frombuffer(self, "u1").ctypes.data
 
 
+class CPointer:
+    def __init__(self, address):
+        self.ptr = address
+
+
 cuda = SimpleNamespace(
+    function=SimpleNamespace(CPointer=CPointer),
     Device=Device,
     Event=lambda block, disable_timing: None,
     Stream=Stream,

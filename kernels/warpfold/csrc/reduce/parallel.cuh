@@ -14,7 +14,8 @@ struct StopWhenDecided {
 
     INLINE bool stop_after_batch(bool told) {
         if (!is_decided(accumulator)) return told;
-        if (flag) *flag = 1;
+        // On dense data every thread decides at once, and their stores would queue on the one word.
+        if (flag && !told && !*flag) *flag = 1;
         return true;
     }
 };
