@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from warpfold_bench import Case, make_sweep
 from warpfold_bench.arrays import numpy_dtype, widen
 from warpfold_bench.check.checker import expect
+from warpfold_bench.check.reductions import expect_reduction
 from warpfold_bench.devices import open_device
 from warpfold_bench.inputs import Operands, make_operands
 from warpfold_bench.spec.ops import OPS, UFUNC_OF_FOLD
@@ -201,3 +202,11 @@ def test_var_on_a_large_mean_passes_merged_float32_moments_and_not_a_lost_item()
     expected = expected_of("var", x)
     assert expected.judge((squares / (count - 1)).reshape(())).error_ratio < 0.2
     assert expected.judge(expected_of("var", x[:-1]).value.astype("float32").reshape(())).fault
+
+
+@pytest.mark.parametrize("dtype", ["int64", "uint64"])
+def test_var_of_integers_that_float64_cannot_hold(dtype):
+    (case,) = make_sweep(op="var", dtype=dtype, shape="1x3", axes=1).cases
+    x = np.array([[2**62 + 1, 2**62, 2**62 + 2]], dtype)
+    (expected,) = expect_reduction(case, x, 1024)
+    assert expected.value.tolist() == [1]

@@ -157,6 +157,11 @@ class _Rows:
         xp, freedom = self.xp, self.length - 1 or math.nan
         mean = self._total(self.scaled) / self.length
         deviations = self.scaled - mean[:, None]
+        if self.dtype in ("int64", "uint64"):  # float64 cannot hold these, but holds their distances well enough
+            first = self.native[:, :1]
+            distances = (bits(xp.maximum(self.native, first)) - bits(xp.minimum(self.native, first))).astype("float64")
+            offsets = xp.where(self.native < first, -distances, distances)
+            deviations = offsets - (self._total(offsets) / self.length)[:, None]
         squares = self._total(deviations * deviations)
         # Chan, Golub and LeVeque: each level of pairwise merging can cost half an ε of sqrt(Σx² · Σ(x − mean)²).
         raw_squares = squares + mean * mean * self.length

@@ -8,14 +8,15 @@
 struct StopWhenDecided {
     const Accumulator& accumulator;
     volatile u32* flag;
+    u32* block_has_told;  // in shared memory, for a split output
     u32 turn_mask, turn;
 
     INLINE bool before_batch() { return flag && (turn++ & turn_mask) == 0 && *flag; }
 
     INLINE bool stop_after_batch(bool told) {
         if (!is_decided(accumulator)) return told;
-        // On dense data every thread decides at once, and their stores would queue on the one word.
-        if (flag && !told && !*flag) *flag = 1;
+        // On dense data every thread decides at once, and a store from each warp would queue on the one word.
+        if (flag && (gridDim.y == 1 || atomicExch(block_has_told, 1u) == 0)) *flag = 1;
         return true;
     }
 };
@@ -52,7 +53,12 @@ REDUCTION_KERNEL {
         const u32 head = PEELS ? elements_to_boundary<WIDTH>(run) : 0;
         return Place{set + head + at[INPUT], at[POSITION] + head * p.position_step};
     };
-    const StopWhenDecided stop = {accumulator, flag, gridDim.y > 1 ? 7u : 0u, threadIdx.x / WARP};
+    __shared__ u32 block_has_told;
+    if (STOPS_EARLY && p.shares_decisions && gridDim.y > 1) {
+        if (threadIdx.x == 0) block_has_told = 0;
+        __syncthreads();
+    }
+    const StopWhenDecided stop = {accumulator, flag, &block_has_told, gridDim.y > 1 ? 7u : 0u, threadIdx.x / WARP};
     reduce_vectors<WIDTH, LOADS, ASCENDING>(accumulator, share, p.position_step, place_of, stop);
     if constexpr (PEELS) reduce_edges(accumulator, set, {group.lane, group.lanes, 0, live ? p.edges.count : 0}, p);
     accumulator = fuse_in_group(accumulator, group);
