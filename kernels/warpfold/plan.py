@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from warpfold.backends.base import Target, View
 from warpfold.backends.locate import check_device, target_of
-from warpfold.program import KernelResources, Program
+from warpfold.program import KernelResources, Launch, Program
 from warpfold.sku import KernelSku, Precision
 from warpfold.variant import DoesNotFit, Variant
 
@@ -84,22 +84,27 @@ class Plan(ABC):
         return self._choice.program.scratch_bytes
 
     @property
+    def launches(self) -> tuple[Launch, ...]:
+        """In order, each with its `kernel`, `grid`, `threads` and `shared_bytes`."""
+        return self._choice.program.launches
+
+    @property
     def source(self) -> str:
         """The CUDA source of each kernel, as compiled."""
-        kernels = dict.fromkeys(launch.kernel for launch in self._choice.program.launches)
+        kernels = dict.fromkeys(launch.kernel for launch in self.launches)
         return "\n\n".join(f"// ===== {kernel.name} =====\n{kernel.source}" for kernel in kernels)
 
     def compile(self) -> tuple[KernelResources, ...]:
         """Compiles the kernels into the disk cache, and tells what each launch uses. It needs NVRTC, but no GPU."""
         from warpfold import nvrtc
 
-        return tuple(nvrtc.resources(launch, self._target.architecture) for launch in self._choice.program.launches)
+        return tuple(nvrtc.resources(launch, self._target.architecture) for launch in self.launches)
 
     def explain(self) -> str:
         """The merged layout, the launch shape, and the reasons for it."""
         lines = [*self._describe().items(), ("variant", self.variant)]
         lines += [("" if i else "why", reason) for i, reason in enumerate(self._choice.reasons)]
-        for launch in self._choice.program.launches:
+        for launch in self.launches:
             shared = f", {launch.shared_bytes:,} B of shared memory" if launch.shared_bytes else ""
             blocks = " × ".join(f"{extent:,}" for extent in launch.grid[: 1 + (launch.grid[1] > 1)])
             lines.append(("launch", f"{launch.kernel.name}: {blocks} blocks of {launch.threads} threads{shared}"))
