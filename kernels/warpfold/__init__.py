@@ -4,11 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from warpfold.architectures import ARCHITECTURES, DeviceSpec
+from warpfold.backends.emulated import emulating
 from warpfold.disk_cache import CompileError
-from warpfold.ops import ReduceKind, ReduceToOp, ReductionOp
-from warpfold.program import KernelResources
-from warpfold.reductions.catalog import OP_NAMES
-from warpfold.reductions.functions import (
+from warpfold.families.reductions.catalog import OP_NAMES
+from warpfold.families.reductions.functions import (
     all,
     any,
     argmax,
@@ -33,12 +32,14 @@ from warpfold.reductions.functions import (
     var,
     var_mean,
 )
-from warpfold.reductions.instruction import Instruction
+from warpfold.families.reductions.instruction import Instruction
+from warpfold.ops import ReduceKind, ReduceToOp, ReductionOp
+from warpfold.program import KernelResources
 from warpfold.sku import KernelSku, Precision
 
 if TYPE_CHECKING:
     from warpfold import testing
-    from warpfold.indexing.descriptors import (
+    from warpfold.families.indexing.descriptors import (
         Gather,
         IndexingPrimsDescriptor,
         IndexPut,
@@ -46,13 +47,19 @@ if TYPE_CHECKING:
         Scatter,
         ScatterReduction,
     )
-    from warpfold.indexing.functions import gather, index_add, index_put, index_select, scatter
-    from warpfold.indexing.plans import IndexingPlan
+    from warpfold.families.indexing.functions import gather, index_add, index_put, index_select, scatter
+    from warpfold.families.indexing.plans import IndexingPlan
+    from warpfold.families.reductions.plans import ReducePlan, ReduceToPlan, TracePlan
     from warpfold.introspect import plan_of
-    from warpfold.reductions.plans import ReducePlan, ReduceToPlan, TracePlan
 
 # Indexing and the planners are most of the package, so their names load on first use, from these modules.
-_LAZY = ("indexing.descriptors", "indexing.functions", "indexing.plans", "reductions.plans", "introspect")
+_LAZY = (
+    "families.indexing.descriptors",
+    "families.indexing.functions",
+    "families.indexing.plans",
+    "families.reductions.plans",
+    "introspect",
+)
 
 __all__ = [
     "ARCHITECTURES",
@@ -84,6 +91,7 @@ __all__ = [
     "bitwise_or",
     "bitwise_xor",
     "count_nonzero",
+    "emulating",
     "gather",
     "index_add",
     "index_put",

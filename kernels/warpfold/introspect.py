@@ -8,14 +8,14 @@ from warpfold.backends.base import Array, View
 from warpfold.backends.guests import adopt_all
 from warpfold.backends.locate import LOCATORS
 from warpfold.dtypes import checked_dtype
-from warpfold.indexing import functions as indexing_functions
-from warpfold.indexing.call import named_arrays
-from warpfold.indexing.literals import is_literal, literal_as_array
-from warpfold.indexing.plans import IndexingPlan
-from warpfold.indexing.problem import Request, pose
+from warpfold.families.indexing import functions as indexing_functions
+from warpfold.families.indexing.call import named_arrays
+from warpfold.families.indexing.literals import is_literal, literal_as_array
+from warpfold.families.indexing.plans import IndexingPlan
+from warpfold.families.indexing.problem import Request, pose
+from warpfold.families.reductions import catalog, functions
+from warpfold.families.reductions.plans import ReducePlan, ReduceToPlan, TracePlan
 from warpfold.plan import Plan
-from warpfold.reductions import catalog, functions
-from warpfold.reductions.plans import ReducePlan, ReduceToPlan, TracePlan
 
 _GROUPS = {"var_mean": ("var", "mean"), "min_max": ("min", "max")}
 

@@ -7,13 +7,13 @@ import ml_dtypes
 import numpy as np
 
 from warpfold.backends.base import runner
-from warpfold.backends.host import EMULATOR
+from warpfold.backends.emulated import EMULATOR
 from warpfold.dtypes import BOOL, FLOAT64, DType, checked_dtype, is_float
+from warpfold.families.reductions.instruction import Instruction, for_dtype
+from warpfold.families.reductions.layout import Layout
+from warpfold.families.reductions.operation import Operation
+from warpfold.families.reductions.tuning import reduction_launch
 from warpfold.program import Program
-from warpfold.reductions.instruction import Instruction, for_dtype
-from warpfold.reductions.layout import Layout
-from warpfold.reductions.operation import Operation
-from warpfold.reductions.tuning import reduction_launch
 from warpfold.space import Axis, Space
 
 # In the order of `ways`, in laws.cuh: how the values were reduced, and what is then at fault.

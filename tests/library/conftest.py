@@ -4,32 +4,34 @@ import pytest
 from devices import ALL_DEVICES, KERNEL_DEVICES, Device
 from hypothesis import HealthCheck, settings
 
+import warpfold as wf
+
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 
 
-def _use(name, monkeypatch):
-    monkeypatch.setenv("WARPFOLD_EMULATE", "1" if name == "emulator" else "0")
+def _use(name):
     device = Device(name)
-    yield device
+    with wf.emulating(name == "emulator"):
+        yield device
     device.check_guards()
 
 
 @pytest.fixture(params=ALL_DEVICES)
-def device(request, monkeypatch):
-    yield from _use(request.param, monkeypatch)
+def device(request):
+    yield from _use(request.param)
 
 
 @pytest.fixture(params=KERNEL_DEVICES)
-def kernel_device(request, monkeypatch):
-    yield from _use(request.param, monkeypatch)
+def kernel_device(request):
+    yield from _use(request.param)
 
 
 @pytest.fixture
-def cpu(monkeypatch):
-    yield from _use("cpu", monkeypatch)
+def cpu():
+    yield from _use("cpu")
 
 
 @pytest.fixture

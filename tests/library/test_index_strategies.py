@@ -9,7 +9,7 @@ from index_cases import FUNCTIONS, UFUNCS, Call, draw_indices, random_call
 
 import warpfold as wf
 from warpfold import program
-from warpfold.indexing import call as calls
+from warpfold.families.indexing import call as calls
 
 
 @settings(max_examples=100)

@@ -11,7 +11,7 @@ from expected import as_rows
 from test_reduce_layouts import FORCED
 
 import warpfold as wf
-from warpfold.reductions.catalog import INSTRUCTIONS
+from warpfold.families.reductions.catalog import INSTRUCTIONS
 
 LAST_POSITIVE = """
 template <class T> struct LastPositive {

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from devices import needs_compiler
 
+import warpfold as wf
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -17,12 +19,12 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("emulate", ["0", pytest.param("1", marks=needs_compiler)])
+@pytest.mark.parametrize("emulate", [False, pytest.param(True, marks=needs_compiler)])
 @pytest.mark.parametrize("page", ["README.md", "docs/reductions.md", "docs/indexing.md", "docs/arrays-and-plans.md"])
-def test_python_examples(page, emulate, monkeypatch):
-    monkeypatch.setenv("WARPFOLD_EMULATE", emulate)
-    (example,) = blocks(page, "python")
-    exec(example, {})
+def test_python_examples(page, emulate):
+    for example in blocks(page, "python"):
+        with wf.emulating(emulate):
+            exec(example, {})
 
 
 @needs_compiler

@@ -141,11 +141,10 @@ def test_lists_and_scalars_are_arrays(cpu):
     assert wf.max(np.float32(2)).dtype == "f4"
 
 
-def test_unaligned_elements(cpu, monkeypatch):
+def test_unaligned_elements(cpu):
     field = np.ones(5, [("flag", "u1"), ("value", "f4")])["value"]
     assert wf.sum(field) == 5
-    monkeypatch.setenv("WARPFOLD_EMULATE", "1")
-    with pytest.raises(ValueError, match=r"x: .* not aligned"):
+    with wf.emulating(), pytest.raises(ValueError, match=r"x: .* not aligned"):
         wf.sum(field)
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import warpfold as wf
 from warpfold import program
-from warpfold.reductions import call
+from warpfold.families.reductions import call
 
 KINDS = ["plain", "ties", "extreme"]
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from warpfold.architectures import ARCHITECTURES
 from warpfold.backends.base import Array, Backend, Signature, Target, View, Workspace
-from warpfold.backends.host import EMULATOR, NUMPY, is_emulating, locate_ndarray
+from warpfold.backends.emulated import EMULATOR, host_backend
+from warpfold.backends.host import NUMPY
 from warpfold.space import row_major_strides
 
 Locator: TypeAlias = Callable[[Array], tuple[int, Signature | None]]
@@ -18,6 +19,11 @@ def is_a(kind: type, module: str, name: str) -> bool:
     """Whether `kind` derives from a library's class, without importing that library."""
     library = sys.modules.get(module)
     return library is not None and issubclass(kind, getattr(library, name))
+
+
+def locate_ndarray(array: np.ndarray) -> tuple[int, Signature]:
+    pointer = array.ctypes.data
+    return pointer, (host_backend(), array.shape, array.strides, array.dtype, pointer & 15, array.flags.writeable)
 
 
 class _Locators(dict[type, Locator]):
@@ -60,8 +66,8 @@ def target_of(device: str | None) -> Target:
         return _HOST_DEVICES[device].target
     if device in ARCHITECTURES:
         return Target("cuda", ARCHITECTURES[device])
-    if device is None and is_emulating():
-        return EMULATOR.target
+    if device is None and host_backend() is not NUMPY:
+        return host_backend().target
     try:
         from warpfold.backends.cuda import cupy, cupy_backend  # type: ignore[attr-defined]
 

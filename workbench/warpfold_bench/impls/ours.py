@@ -1,15 +1,12 @@
 """warpfold, through each of its interfaces."""
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
-from unittest.mock import patch
 
 import warpfold as wf
 from warpfold_bench.devices import Device
-from warpfold_bench.devices.detect import EMULATE_VARIABLE
 from warpfold_bench.errors import Unsupported
 from warpfold_bench.impls.call import Call
 from warpfold_bench.impls.functions import arrays_for, index_argument, plain_call, with_arguments
@@ -30,7 +27,7 @@ def bind(impl: str, case: Case, stored: Operands, device: Device) -> Call:
 
 
 def _emulated(action: Callable[[], Result]) -> Result:
-    with patch.dict(os.environ, {EMULATE_VARIABLE: "1"}):
+    with wf.emulating():
         return action()
 
 

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 from warpfold.architectures import KIB, DeviceSpec
+from warpfold.families.reductions.folding import folding_of
+from warpfold.families.reductions.layout import INPUT, Layout
+from warpfold.families.reductions.parallel import PEEL_FROM_VECTORS, aligned_width, plan_parallel
+from warpfold.families.reductions.perpendicular import column_width, plan_folded, plan_perpendicular, wanted_width
+from warpfold.families.reductions.staged import plan_staged, slabs_of
+from warpfold.families.reductions.tuning import LINE_BYTES, MAX_SPLITS, SECTOR_BYTES, THREADS, VECTOR_BYTES
 from warpfold.plan import Choice
-from warpfold.reductions.folding import folding_of
-from warpfold.reductions.layout import INPUT, Layout
-from warpfold.reductions.parallel import PEEL_FROM_VECTORS, aligned_width, plan_parallel
-from warpfold.reductions.perpendicular import column_width, plan_folded, plan_perpendicular, wanted_width
-from warpfold.reductions.staged import plan_staged, slabs_of
-from warpfold.reductions.tuning import LINE_BYTES, MAX_SPLITS, SECTOR_BYTES, THREADS, VECTOR_BYTES
 from warpfold.variant import DoesNotFit, Grammar, Variant, powers_of_two
 
 _WIDTHS, _LOADS, _SPLITS = powers_of_two(1, 16), powers_of_two(1, 16), range(1, MAX_SPLITS + 1)

@@ -9,10 +9,10 @@ import numpy as np
 from warpfold.arguments import checked_axis, checked_shape
 from warpfold.backends.base import Shape, View
 from warpfold.dtypes import checked_dtype
+from warpfold.families.reductions import catalog
+from warpfold.families.reductions.instruction import Instruction
+from warpfold.families.reductions.operation import Operation, instruction_for, operation_of
 from warpfold.ops import ReduceKind, ReduceToOp, ReductionOp
-from warpfold.reductions import catalog
-from warpfold.reductions.instruction import Instruction
-from warpfold.reductions.operation import Operation, instruction_for, operation_of
 from warpfold.variant import Variant
 
 _TRACE_CODE = ReduceKind.TRACE.value

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from warpfold.reductions.layout import INPUT, Layout
+from warpfold.families.reductions.layout import INPUT, Layout
 from warpfold.space import Axis, Space, common_width
 
 

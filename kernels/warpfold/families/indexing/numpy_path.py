@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from warpfold.blocks import BLOCK_ELEMENTS, Box, block_shape, boxes, restrided
 from warpfold.dtypes import FLOAT64, converted, unsigned
-from warpfold.indexing.problem import Problem
+from warpfold.families.indexing.problem import Problem
 from warpfold.ops import ReductionOp
-from warpfold.reductions.blocks import BLOCK_ELEMENTS, Box, block_shape, boxes, restrided
 
 MAX_CELLS_PER_INDEX = 8  # beyond this, only the cells that are named get an accumulator
 

@@ -10,8 +10,8 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
+from warpfold.blocks import Tile
 from warpfold.dtypes import DTYPES, DType, checked_dtype, converted, is_float, widened
-from warpfold.reductions.blocks import Tile
 
 Value = TypeVar("Value")
 PerDtype: TypeAlias = Value | Callable[[DType], Value]

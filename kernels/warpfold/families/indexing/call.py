@@ -10,9 +10,9 @@ from warpfold.backends.base import Array, Backend, KernelBackend, Signature, Tar
 from warpfold.backends.guests import with_guests
 from warpfold.backends.locate import LOCATORS, backend_for, common_backend
 from warpfold.dtypes import checked_dtype
-from warpfold.indexing import numpy_path
-from warpfold.indexing.literals import is_literal, literal_as_array
-from warpfold.indexing.problem import Problem, Request, pose
+from warpfold.families.indexing import numpy_path
+from warpfold.families.indexing.literals import is_literal, literal_as_array
+from warpfold.families.indexing.problem import Problem, Request, pose
 from warpfold.plan import ON_THE_CPU, Choice
 
 # A Request's fields, then the type of its axis (or the cache would take 1.0 for 1), then None or
@@ -41,7 +41,7 @@ def run(request: RawRequest, table: Array, indices: tuple[Array, ...], values: A
 def choose_for(problem: Problem, target: Target) -> Choice:
     if target.spec is None:
         return ON_THE_CPU
-    from warpfold.indexing.planner import choose  # the NumPy path never needs it
+    from warpfold.families.indexing.planner import choose  # the NumPy path never needs it
 
     return choose(problem, target.spec)
 

@@ -5,10 +5,10 @@ from contextlib import suppress
 from math import prod
 
 from warpfold.architectures import DeviceSpec
-from warpfold.indexing import accumulation, direct, private, sorting
-from warpfold.indexing.layout import VALUES, Layout
-from warpfold.indexing.problem import Problem
-from warpfold.indexing.tiling import SECTOR_BYTES, TILE_ITEMS, lines_are_inner
+from warpfold.families.indexing import accumulation, direct, private, sorting
+from warpfold.families.indexing.layout import VALUES, Layout
+from warpfold.families.indexing.problem import Problem
+from warpfold.families.indexing.tiling import SECTOR_BYTES, TILE_ITEMS, lines_are_inner
 from warpfold.plan import NOTHING_TO_DO, Choice
 from warpfold.program import Program
 from warpfold.variant import DoesNotFit, Grammar, Variant, powers_of_two

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from warpfold.blocks import Tile
 from warpfold.dtypes import (
     BOOL,
     CUDA_NAMES,
@@ -21,10 +22,9 @@ from warpfold.dtypes import (
     unsigned,
     widened,
 )
+from warpfold.families.reductions import numpy_ops
+from warpfold.families.reductions.instruction import Instruction, PerDtype, for_dtype
 from warpfold.ops import ReduceKind, ReduceToOp, ReductionOp, operator_struct
-from warpfold.reductions import numpy_ops
-from warpfold.reductions.blocks import Tile
-from warpfold.reductions.instruction import Instruction, PerDtype, for_dtype
 
 _OP_CODES = {kind.name.lower(): kind.value for kind in ReduceKind} | {
     "max_abs": 15,

@@ -8,11 +8,11 @@ from warpfold.arguments import checked_shape, planned_view
 from warpfold.backends.base import Array, Shape, View
 from warpfold.backends.locate import checked_workspace
 from warpfold.dtypes import DType
+from warpfold.families.reductions import planner
+from warpfold.families.reductions.call import choose_for, run
+from warpfold.families.reductions.layout import INPUT, layout_of, without_repeated_outputs
+from warpfold.families.reductions.problem import Problem, pose_reduce, pose_reduce_to, pose_trace
 from warpfold.plan import Choice, Plan
-from warpfold.reductions import planner
-from warpfold.reductions.call import choose_for, run
-from warpfold.reductions.layout import INPUT, layout_of, without_repeated_outputs
-from warpfold.reductions.problem import Problem, pose_reduce, pose_reduce_to, pose_trace
 from warpfold.sku import KernelSku, Precision
 from warpfold.variant import Variant, neighbours, parse_variant
 

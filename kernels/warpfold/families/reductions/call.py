@@ -10,11 +10,11 @@ import numpy as np
 from warpfold.backends.base import Array, Backend, KernelBackend, Runner, Signature, Target, View, Workspace, runner
 from warpfold.backends.guests import with_guests
 from warpfold.backends.locate import LOCATORS, backend_for, common_backend
+from warpfold.blocks import joined, tiles
 from warpfold.dtypes import converted
+from warpfold.families.reductions.layout import layout_of, without_repeated_outputs
+from warpfold.families.reductions.problem import Problem
 from warpfold.plan import NOTHING_TO_DO, ON_THE_CPU, Choice
-from warpfold.reductions.blocks import joined, tiles
-from warpfold.reductions.layout import layout_of, without_repeated_outputs
-from warpfold.reductions.problem import Problem
 
 # (pose, *arguments): pose(x's View, *arguments) checks a call and gives its Problem.
 Request: TypeAlias = tuple[Any, ...]
@@ -45,7 +45,7 @@ def choose_for(problem: Problem, target: Target, output_strides: tuple[int, ...]
         return ON_THE_CPU
     if prod(problem.result_shape) == 0:
         return NOTHING_TO_DO
-    from warpfold.reductions.planner import choose  # the NumPy path never needs it
+    from warpfold.families.reductions.planner import choose  # the NumPy path never needs it
 
     return choose(layout_of(problem, output_strides), target.spec, problem.pinned)
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from warpfold.arguments import checked_axis
 from warpfold.backends.base import Shape, View
 from warpfold.dtypes import BOOL, FLOAT64, INTEGERS, DType, is_float, widened
-from warpfold.indexing.descriptors import ScatterReduction, checked_reduction
+from warpfold.families.indexing.descriptors import ScatterReduction, checked_reduction
 from warpfold.ops import ReductionOp
 from warpfold.space import row_major_strides
 from warpfold.variant import Variant

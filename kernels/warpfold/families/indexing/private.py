@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from warpfold.architectures import KIB, DeviceSpec
-from warpfold.indexing import tiling
-from warpfold.indexing.accumulation import (
+from warpfold.families.indexing import tiling
+from warpfold.families.indexing.accumulation import (
     accumulated_lines,
     refuse_unless_atomics_serve,
     store_beats_check,
     through_store,
 )
-from warpfold.indexing.direct import checks_before
-from warpfold.indexing.layout import VALUES, Cells, Layout
+from warpfold.families.indexing.direct import checks_before
+from warpfold.families.indexing.layout import VALUES, Cells, Layout
 from warpfold.plan import Choice
 from warpfold.program import Launch, Program
 from warpfold.space import ceil_power_of_two, floor_power_of_two

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from warpfold.architectures import KIB, DeviceSpec
-from warpfold.indexing.layout import TABLE, THREADS, VALUES, Layout, pace
+from warpfold.families.indexing.layout import TABLE, THREADS, VALUES, Layout, pace
 from warpfold.program import WARP, Divisor, Field, Launch
 from warpfold.space import Space, ceil_div, ceil_power_of_two, clamp, floor_power_of_two, round_up
 from warpfold.variant import DoesNotFit, Variant

@@ -5,12 +5,12 @@ from math import prod
 from typing import NamedTuple
 
 from warpfold.architectures import KIB, DeviceSpec
+from warpfold.families.reductions import tuning
+from warpfold.families.reductions.folding import Folding, folding_of
+from warpfold.families.reductions.layout import INPUT, OUTPUT, POSITION, Layout, positions_ascend
+from warpfold.families.reductions.tuning import THREADS, VECTOR_BYTES
 from warpfold.plan import Choice
 from warpfold.program import WARP, Divisor, Launch, Program
-from warpfold.reductions import tuning
-from warpfold.reductions.folding import Folding, folding_of
-from warpfold.reductions.layout import INPUT, OUTPUT, POSITION, Layout, positions_ascend
-from warpfold.reductions.tuning import THREADS, VECTOR_BYTES
 from warpfold.space import (
     Axis,
     Space,

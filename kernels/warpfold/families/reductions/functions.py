@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from warpfold.backends.base import Array
-from warpfold.reductions.call import run
-from warpfold.reductions.problem import pose_arithmetic, pose_reduce, pose_reduce_to, pose_trace
+from warpfold.families.reductions.call import run
+from warpfold.families.reductions.problem import pose_arithmetic, pose_reduce, pose_reduce_to, pose_trace
 
 Axes: TypeAlias = int | tuple[int, ...] | None
 Function = TypeVar("Function", bound=Callable[..., Any])

@@ -4,9 +4,9 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 from warpfold.dtypes import CUDA_NAMES, DType
+from warpfold.families.reductions import catalog
+from warpfold.families.reductions.instruction import Instruction, for_dtype, hashed_op_code
 from warpfold.ops import ReduceKind, ReduceToOp, ReductionOp
-from warpfold.reductions import catalog
-from warpfold.reductions.instruction import Instruction, for_dtype, hashed_op_code
 from warpfold.space import round_up
 
 # Every output is a kernel parameter and every accumulator takes registers and shared memory.

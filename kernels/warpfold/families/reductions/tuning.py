@@ -5,8 +5,8 @@ from math import cbrt
 from typing import NamedTuple
 
 from warpfold.architectures import DeviceSpec
+from warpfold.families.reductions.layout import INPUT, Layout
 from warpfold.program import Field, Launch, make_launch
-from warpfold.reductions.layout import INPUT, Layout
 from warpfold.space import Space, ceil_div, clamp
 
 VECTOR_BYTES = 16

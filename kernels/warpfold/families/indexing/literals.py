@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from warpfold.dtypes import INT64, DType, checked_dtype, converted
-from warpfold.indexing.problem import check_cast
+from warpfold.families.indexing.problem import check_cast
 
 _LITERALS = (list, tuple, range, bool, int, float, np.generic)
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 from warpfold.architectures import DeviceSpec
 from warpfold.dtypes import is_float
-from warpfold.indexing import tiling
-from warpfold.indexing.direct import batch_size, checks_before
-from warpfold.indexing.layout import CELL, INDICES, TABLE, THREADS, VALUES, Cells, Layout
+from warpfold.families.indexing import tiling
+from warpfold.families.indexing.direct import batch_size, checks_before
+from warpfold.families.indexing.layout import CELL, INDICES, TABLE, THREADS, VALUES, Cells, Layout
 from warpfold.plan import Choice
 from warpfold.program import Divisor, Launch, Program
 from warpfold.space import Axis, ceil_div, ceil_power_of_two, clamp, floor_power_of_two

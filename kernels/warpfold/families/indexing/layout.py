@@ -5,7 +5,7 @@ from math import prod
 from typing import NamedTuple
 
 from warpfold.dtypes import CUDA_NAMES, DType, unsigned
-from warpfold.indexing.problem import MODES, Problem
+from warpfold.families.indexing.problem import MODES, Problem
 from warpfold.ops import ReductionOp, operator_struct
 from warpfold.program import Field, Launch, make_launch, needs_wide_indices
 from warpfold.space import Axis, Space, ceil_div, common_width, row_major_strides

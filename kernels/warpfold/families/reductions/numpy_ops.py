@@ -11,9 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from warpfold.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT8, UINT64, DType, is_float, real, unsigned, widened
-from warpfold.ops import ReductionOp
-from warpfold.reductions.blocks import (
+from warpfold.blocks import (
     SHORT_RUN,
     Box,
     Tile,
@@ -23,6 +21,8 @@ from warpfold.reductions.blocks import (
     fuse_pairwise,
     memory_order,
 )
+from warpfold.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT8, UINT64, DType, is_float, real, unsigned, widened
+from warpfold.ops import ReductionOp
 from warpfold.space import row_major_strides
 
 DOT_LENGTH = 512  # BLAS spreads a dot product over many accumulators, so this is a short chain of roundings

@@ -4,9 +4,9 @@ from math import prod
 from typing import NamedTuple
 
 from warpfold.architectures import MIB
+from warpfold.families.reductions.operation import Operation
+from warpfold.families.reductions.problem import Problem
 from warpfold.program import needs_wide_indices
-from warpfold.reductions.operation import Operation
-from warpfold.reductions.problem import Problem
 from warpfold.space import Axis, Space, clamp, row_major_strides
 
 # Operands: kept axes step through the input and the output, reduced axes through the input and the positions.

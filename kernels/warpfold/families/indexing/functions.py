@@ -7,7 +7,7 @@ nothing written; it waits for the stream), "clip", "wrap" or "drop" (a read give
 from typing import Any
 
 from warpfold.backends.base import Array
-from warpfold.indexing.call import run
+from warpfold.families.indexing.call import run
 
 
 def index_select(x: Array, index: Array, axis: int = 0, *, out: Array | None = None, mode: str = "raise") -> Array:

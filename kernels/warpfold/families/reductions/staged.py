@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from warpfold.architectures import KIB, DeviceSpec
+from warpfold.families.reductions import tuning
+from warpfold.families.reductions.layout import INPUT, POSITION, Layout, positions_ascend
+from warpfold.families.reductions.parallel import aligned_width
+from warpfold.families.reductions.tuning import THREADS, VECTOR_BYTES
 from warpfold.plan import Choice
 from warpfold.program import WARP, Program
-from warpfold.reductions import tuning
-from warpfold.reductions.layout import INPUT, POSITION, Layout, positions_ascend
-from warpfold.reductions.parallel import aligned_width
-from warpfold.reductions.tuning import THREADS, VECTOR_BYTES
 from warpfold.space import Axis, Space, ceil_div, ceil_power_of_two, clamp, round_up
 from warpfold.variant import DoesNotFit, Variant
 

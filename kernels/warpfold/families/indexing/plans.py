@@ -7,11 +7,11 @@ from warpfold.arguments import checked_shape, planned_view
 from warpfold.backends.base import Array, Shape, View
 from warpfold.backends.locate import checked_workspace
 from warpfold.dtypes import DType, checked_dtype
-from warpfold.indexing import planner
-from warpfold.indexing.call import choose_for, named_arrays, run
-from warpfold.indexing.descriptors import Gather, IndexingPrimsDescriptor, IndexPut, IndexSelect, Scatter
-from warpfold.indexing.layout import TABLE, VALUES, Layout
-from warpfold.indexing.problem import OP_CODES, Problem, Request, pose, reduction_of
+from warpfold.families.indexing import planner
+from warpfold.families.indexing.call import choose_for, named_arrays, run
+from warpfold.families.indexing.descriptors import Gather, IndexingPrimsDescriptor, IndexPut, IndexSelect, Scatter
+from warpfold.families.indexing.layout import TABLE, VALUES, Layout
+from warpfold.families.indexing.problem import OP_CODES, Problem, Request, pose, reduction_of
 from warpfold.plan import Choice, Plan
 from warpfold.sku import KernelSku, Precision
 from warpfold.variant import Variant, neighbours, parse_variant

@@ -1,0 +1,1 @@
+"""One folder a family of ops: its functions, planner and NumPy path."""
