@@ -5,13 +5,10 @@ from functools import lru_cache
 from math import prod
 from typing import Any, TypeAlias
 
-import numpy as np
-
 from warpfold.backends.base import Array, Backend, KernelBackend, Runner, Signature, Target, View, Workspace, runner
 from warpfold.backends.guests import with_guests
 from warpfold.backends.locate import LOCATORS, backend_for, common_backend
-from warpfold.blocks import joined, tiles
-from warpfold.dtypes import converted
+from warpfold.families.reductions import numpy_path
 from warpfold.families.reductions.layout import layout_of, without_repeated_outputs
 from warpfold.families.reductions.problem import Problem
 from warpfold.plan import NOTHING_TO_DO, ON_THE_CPU, Choice
@@ -145,27 +142,6 @@ class Call:
 
     def _computation(self, problem: Problem, output_strides: tuple[int, ...] | None) -> Runner:
         if not isinstance(self.backend, KernelBackend):
-            return lambda pointers, workspace, x, results: _compute_with_numpy(problem, x, results)
+            compute = numpy_path.prepare(problem)
+            return lambda pointers, workspace, x, results: compute(x, results)
         return runner(self.backend, choose_for(problem, self.backend.target, output_strides).program)
-
-
-def _compute_with_numpy(problem: Problem, x: np.ndarray, results: Any) -> None:
-    if prod(problem.result_shape) == 0:
-        return
-    if problem.family == "trace":
-        x = x.diagonal(0, -2, -1)
-    if x.shape != problem.input.shape:
-        x = x[tuple(map(slice, problem.input.shape))]
-    x = np.atleast_1d(x)
-    shape = [1 if axis in problem.axes else size for axis, size in enumerate(x.shape)]
-    outputs = [result.reshape(shape) for result in results]  # only axes of size 1 differ, so these are views
-    if len(problem.axes) > 1:
-        x = joined(x, problem.axes, keeps_order=problem.operation.needs_coordinates)
-    with np.errstate(all="ignore"):
-        for instruction, output in zip(problem.operation.instructions, outputs, strict=True):
-            for box, tile in tiles(x, problem.axes, instruction.parameter, whole_rows=not instruction.blockwise):
-                if instruction.blockwise:
-                    values = instruction.blockwise(tile)
-                else:
-                    values = instruction.reference_result(tile.rows(tile.values))
-                output[box] = converted(values, output.dtype).reshape(tile.result_shape)
