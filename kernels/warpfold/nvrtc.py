@@ -8,7 +8,15 @@ from typing import Any
 from warpfold.disk_cache import CompileError, cached_file
 from warpfold.program import KernelResources, Launch
 
-OPTIONS = ("--std=c++17", "--ftz=false", "--fmad=false", "--device-as-default-execution-space", "--ptxas-options=-v")
+OPTIONS = ("--std=c++17", "--ftz=false", "--fmad=false", "--device-as-default-execution-space")
+# Early releases of NVRTC 12 do not declare __dp4a. The macro keeps these apart from those of a release that does.
+_DP4A = """#define DP4A(Word, types) __device__ inline Word warpfold_dp4a(Word a, Word b, Word sum) { \\
+    asm("dp4a." types " %0, %1, %2, %0;" : "+r"(sum) : "r"(a), "r"(b)); return sum; }
+DP4A(int, "s32.s32") DP4A(unsigned, "u32.u32")
+#undef DP4A
+#define __dp4a warpfold_dp4a
+#line 1
+"""
 
 
 @cache
@@ -28,24 +36,51 @@ def version() -> tuple[int, int]:
     return major, minor
 
 
-def compile_cubin(source: str, arch: str = "sm_90") -> Path:
+def compile_cubin(source: str, arch: str = "sm_90", options: tuple[str, ...] = OPTIONS) -> Path:
     """The cached cubin of `source`, for `cupy.RawModule(path=…)`. No GPU is needed."""
+    _check_architecture(arch)
     # From 12.9 NVRTC has a cache of its own, and on a hit it leaves out the assembler's report.
-    options = (*OPTIONS, f"--gpu-architecture={arch}", *(["--no-cache"] if version() >= (12, 9) else []))
+    uncached = ["--no-cache"] if version() >= (12, 9) else []
+    options = (*options, "--ptxas-options=-v", f"--gpu-architecture={arch}", *uncached)
+    source = source if version() >= (12, 4) else _DP4A + source
     return cached_file(f"{version()} {options} {source}", ".cubin", lambda path: _compile(source, options, path))
 
 
 def resources(launch: Launch, arch: str) -> KernelResources:
     """Compiles a launch's kernel, and reads what it uses from the assembler's report."""
-    report = compile_cubin(launch.kernel.source, arch).with_suffix(".log").read_text(encoding="utf-8")
+    registers, shared_bytes, spill_bytes = usage(compile_cubin(launch.kernel.source, arch), launch.kernel.name)
+    blocks = launch.grid[0] * launch.grid[1]
+    return KernelResources(
+        launch.kernel.name, registers, shared_bytes + launch.shared_bytes, spill_bytes, launch.threads, blocks
+    )
+
+
+def usage(cubin: Path, name: str) -> tuple[int, int, int]:
+    """A kernel's registers, bytes of static shared memory, and bytes of local memory a thread."""
+    entries = cubin.with_suffix(".log").read_text(encoding="utf-8").split("Compiling entry function ")
+    report = next((entry for entry in entries if entry.startswith(f"'{name}'")), None)
+    if report is None:
+        raise CompileError(f'the source has no kernel named {name}; is it declared extern "C" __global__?')
 
     def figure(label: str) -> int:
         return max(map(int, re.findall(rf"(\d+) {label}", report)), default=0)
 
-    shared_bytes = figure("bytes smem") + launch.shared_bytes
-    blocks = launch.grid[0] * launch.grid[1]
-    spill_bytes = max(figure("bytes spill stores"), figure("bytes stack frame"))
-    return KernelResources(launch.kernel.name, figure("registers"), shared_bytes, spill_bytes, launch.threads, blocks)
+    return figure("registers"), figure("bytes smem"), max(figure("bytes spill stores"), figure("bytes stack frame"))
+
+
+@cache
+def _check_architecture(arch: str) -> None:
+    _, known = _bindings().nvrtcGetSupportedArchs()
+    number = int(re.sub(r"\D", "", arch))
+    if number not in known:
+        remedy = (
+            "install warpfold's cuda12 extra in place of cuda13"
+            if number < min(known)
+            else "upgrade it with `pip install -U nvidia-cuda-nvrtc-cu12`, or `nvidia-cuda-nvrtc` beside CUDA 13, "
+            "and PyTorch too if that pins it"
+        )
+        major, minor = version()
+        raise CompileError(f"NVRTC {major}.{minor} cannot compile for this GPU ({arch}): {remedy}")
 
 
 def _compile(source: str, options: tuple[str, ...], path: Path) -> None:

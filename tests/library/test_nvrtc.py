@@ -63,6 +63,17 @@ def test_a_cubin_is_compiled_once_and_errors_are_shown(tmp_path, monkeypatch):
     assert nvrtc.compile_cubin('extern "C" __global__ void k() {}') == cubin
 
 
+def test_a_gpu_that_nvrtc_does_not_know_is_refused_with_a_remedy():
+    with pytest.raises(wf.CompileError, match=r"cannot compile for this GPU \(sm_990\): upgrade"):
+        nvrtc.compile_cubin("", "sm_990")
+
+
+def test_an_nvrtc_without_dp4a_is_given_one(monkeypatch):
+    monkeypatch.setattr(nvrtc, "version", lambda: (12, 1))
+    source = 'extern "C" __global__ void k(int* x) { *x = warpfold_dp4a(x[1], x[2], 0) + __dp4a(x[3] + 0u, 1u, 0u); }'
+    assert nvrtc.compile_cubin(source).exists()
+
+
 @pytest.mark.skipif(has_gpu(), reason="it launches a null kernel")
 def test_cupy_takes_a_launch_as_warpfold_makes_it():
     """Without a GPU, the real CuPy gets as far as the driver, having accepted and packed every argument."""
