@@ -19,6 +19,13 @@ _FOLDER = Path(__file__).parent
 _OPTIONS = ("-std=c++17", "-O1", "-fwrapv", "-fno-strict-aliasing", "-ffp-contract=off", "-fno-math-errno")
 _LIBRARY_OPTIONS = ("-shared", "-fPIC", "-fvisibility=hidden", "-fno-exceptions", "-pipe", "-w")
 _ONE_LAUNCH_AT_A_TIME = threading.Lock()
+# A fork waits for the launch under way. Its child would have the lock, the fibers and the counters as they stood.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_ONE_LAUNCH_AT_A_TIME.acquire,
+        after_in_parent=_ONE_LAUNCH_AT_A_TIME.release,
+        after_in_child=_ONE_LAUNCH_AT_A_TIME.release,
+    )
 
 
 class EmulatorFault(RuntimeError):

@@ -19,21 +19,79 @@ static Machine* machine;
 #define gridDim (machine->grid_size)
 #define memcpy __builtin_memcpy
 
+constexpr int warpSize = 32;
+
 inline void __syncthreads() { machine->sync_block(); }
-inline void __syncwarp() { machine->exchange(0); }
+inline void __threadfence() {}
+inline void __threadfence_block() {}
+inline void __trap() { machine->fault("trap"); }
 
-inline unsigned __shfl_down_sync(unsigned, unsigned value, unsigned distance) {
-    const unsigned* values = machine->exchange(value);
-    const unsigned from = threadIdx.x % 32 + distance;
-    return from < 32 ? values[from] : value;
+// Every thread leaves a barrier before any passes the next, so three make a count safe to reset.
+inline int __syncthreads_count(int vote) {
+    static int votes;
+    votes += vote != 0;
+    __syncthreads();
+    const int count = votes;
+    __syncthreads();
+    votes = 0;
+    __syncthreads();
+    return count;
+}
+inline int __syncthreads_or(int vote) { return __syncthreads_count(vote) != 0; }
+inline int __syncthreads_and(int vote) { return __syncthreads_count(!vote) == 0; }
+
+inline const unsigned* exchange_in_warp(unsigned mask, unsigned value) {
+    if (~mask) machine->fault("a shuffle or vote must name the whole warp");
+    return machine->exchange(value);
 }
 
-inline unsigned __ballot_sync(unsigned, bool vote) {
-    const unsigned* votes = machine->exchange(vote);
-    unsigned mask = 0;
-    for (int lane = 0; lane < 32; ++lane) mask |= votes[lane] << lane;
-    return mask;
+inline void __syncwarp(unsigned mask = ~0u) { exchange_in_warp(mask, 0); }
+
+// The value of lane `from`, counted within this lane's `width`; its own, if there is no such lane.
+template <class T> T value_of_lane(unsigned mask, T value, unsigned from, unsigned width) {
+    static_assert(sizeof(T) == 4 || sizeof(T) == 8);
+    const unsigned lane = threadIdx.x % 32, source = from < width ? lane / width * width + from : lane;
+    unsigned words[sizeof(T) / 4];
+    memcpy(words, &value, sizeof(T));
+    for (unsigned& word : words) word = exchange_in_warp(mask, word)[source];
+    memcpy(&value, words, sizeof(T));
+    return value;
 }
+
+#define SHUFFLE(name, from)                                                                 \
+    template <class T> auto name(unsigned mask, T value, unsigned n, unsigned width = 32) { \
+        return value_of_lane(mask, +value, from, width);                                    \
+    }
+SHUFFLE(__shfl_sync, n % width)
+SHUFFLE(__shfl_up_sync, threadIdx.x % width - n)
+SHUFFLE(__shfl_down_sync, threadIdx.x % width + n)
+SHUFFLE(__shfl_xor_sync, threadIdx.x % width ^ n)
+
+inline unsigned __match_any_sync(unsigned mask, unsigned value) {
+    const unsigned* values = exchange_in_warp(mask, value);
+    unsigned equal = 0;
+    for (int lane = 0; lane < 32; ++lane) equal |= unsigned(values[lane] == value) << lane;
+    return equal;
+}
+
+inline unsigned __ballot_sync(unsigned mask, bool vote) { return __match_any_sync(mask, vote) ^ (vote ? 0 : ~0u); }
+inline int __any_sync(unsigned mask, bool vote) { return __ballot_sync(mask, vote) != 0; }
+inline int __all_sync(unsigned mask, bool vote) { return __ballot_sync(mask, !vote) == 0; }
+
+// Cache hints mean nothing here.
+#define HINTED_LOAD(name) \
+    template <class T> T name(const T* from) { return *from; }
+#define HINTED_STORE(name) \
+    template <class T> void name(T* to, T value) { *to = value; }
+HINTED_LOAD(__ldg)
+HINTED_LOAD(__ldca)
+HINTED_LOAD(__ldcg)
+HINTED_LOAD(__ldcs)
+HINTED_LOAD(__ldlu)
+HINTED_LOAD(__ldcv)
+HINTED_STORE(__stcg)
+HINTED_STORE(__stcs)
+HINTED_STORE(__stwt)
 
 template <class T> T* shared_memory() { return static_cast<T*>(machine->shared); }
 
@@ -49,6 +107,7 @@ inline void expect_aligned(const void* pointer, int bytes) {
         return old;                               \
     }
 ATOMIC(atomicAdd, old + value)
+ATOMIC(atomicSub, old - value)
 ATOMIC(atomicAnd, old bitand value)
 ATOMIC(atomicOr, old | value)
 ATOMIC(atomicXor, old ^ value)
@@ -65,6 +124,21 @@ template <class A> A atomicCAS(A* cell, A expected, A value) {
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
+inline int __clz(unsigned bits) { return bits ? __builtin_clz(bits) : 32; }
+inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
+inline int __ffsll(unsigned long long bits) { return __builtin_ffsll(bits); }
+inline int __clzll(unsigned long long bits) { return bits ? __builtin_clzll(bits) : 64; }
+inline unsigned __brev(unsigned bits) {
+    unsigned reversed = 0;
+    for (int i = 0; i < 32; ++i) reversed |= (bits >> i & 1) << (31 - i);
+    return reversed;
+}
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+    return ((unsigned long long)high << 32 | low) >> shift % 32;
+}
+inline unsigned __funnelshift_l(unsigned low, unsigned high, unsigned shift) {
+    return ((unsigned long long)high << 32 | low) << shift % 32 >> 32;
+}
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
     return (unsigned __int128)a * b >> 64;
@@ -83,6 +157,21 @@ template <class Word> Word __dp4a(Word a, Word b, Word sum) {
 }
 
 inline float __fdividef(float a, float b) { return a / b; }
+inline float __frcp_rn(float x) { return 1 / x; }
+inline float __saturatef(float x) { return x > 0 ? __builtin_fminf(x, 1) : 0; }
+
+#define SAME_BITS(name, To, From)      \
+    inline To name(From from) {        \
+        To to;                         \
+        memcpy(&to, &from, sizeof to); \
+        return to;                     \
+    }
+SAME_BITS(__float_as_int, int, float)
+SAME_BITS(__float_as_uint, unsigned, float)
+SAME_BITS(__int_as_float, float, int)
+SAME_BITS(__uint_as_float, float, unsigned)
+SAME_BITS(__double_as_longlong, long long, double)
+SAME_BITS(__longlong_as_double, double, long long)
 
 // Namespaced, so that they do not collide with the C library's symbols.
 namespace warpfold {
@@ -119,6 +208,12 @@ MATH(ceil)
 MATH(trunc)
 MATH(rint)
 MATH(round)
+inline float rsqrtf(float x) { return 1 / sqrt(double(x)); }
+inline float rsqrt(float x) { return rsqrtf(x); }
+inline double rsqrt(double x) { return 1 / sqrt(x); }
+inline float __expf(float x) { return exp(x); }
+inline float __logf(float x) { return log(x); }
+inline float __log2f(float x) { return log2(x); }
 template <class A> A abs(A x) { return x <= 0 ? 0 - x : x; }
 template <class F> bool isnan(F x) { return __builtin_isnan(x); }
 template <class F> bool isinf(F x) { return __builtin_isinf(x); }
