@@ -52,7 +52,8 @@ def test_the_device_describes_an_h100_and_launches_its_probes(cuda_module, monke
     cupy, nvml, launches = cuda_module.cupy, cuda_module.pynvml, []
     properties = {"name": b"NVIDIA H100 80GB HBM3", "major": 9, "minor": 0, "multiProcessorCount": 132}
     properties |= {"totalGlobalMem": 85017493504, "l2CacheSize": 52428800}
-    handle = SimpleNamespace(use=lambda: None, pci_bus_id="0000:00:06.0", attributes={"ClockRate": 1980000})
+    attributes = {"ClockRate": 1980000, "MemoryClockRate": 2619000, "GlobalMemoryBusWidth": 5120}
+    handle = SimpleNamespace(use=lambda: None, pci_bus_id="0000:00:06.0", attributes=attributes)
     module = SimpleNamespace(get_function=lambda name: lambda *launch: launches.append((name, *launch)))
     answers = {
         cupy.cuda.runtime: {"getDeviceCount": 1, "getDeviceProperties": properties, "memGetInfo": (8 * 10**10, 0)},

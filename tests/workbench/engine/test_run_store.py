@@ -1,10 +1,11 @@
 import json
+import resource
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from warpfold_bench import Case, UsageError, load, make_sweep
+from warpfold_bench import Case, UsageError, load, load_runs, make_sweep
 from warpfold_bench.store import DeviceInfo, Header, Row, RunWriter, read_run, resolve_runs
 
 VERSION_1 = Path(__file__).parent / "data" / "version-1.jsonl"
@@ -101,7 +102,7 @@ def test_other_programs_files_in_a_folder_are_passed_over_but_a_damaged_run_is_n
     Path("results/._copied-from-a-mac.jsonl").write_bytes(b"\0\5\26\7")
     Path("results/folder.jsonl").mkdir()
     assert resolve_runs() == resolve_runs("results") == [path]
-    path.write_bytes(path.read_bytes()[:50])
+    path.write_bytes(path.read_bytes().replace(b"{", b"", 1))
     with pytest.raises(UsageError, match="no whole run header"):
         load()
 
@@ -120,3 +121,34 @@ def test_samples_stay_with_their_rows():
         [],
         [3.5],
     ]
+
+
+def test_a_byte_that_is_not_utf_8_costs_only_itself():
+    reason = b"caf\xe9 \\udce9 \\\xe9 ".decode(errors="surrogateescape") + "\ud83d 🙂"
+    row = replace(ROW, status="error", reason=reason)
+    path = written(row, ROW)
+    assert read_run(path)[1] == [row, ROW]
+    assert load(path)["reason"].tolist() == ["caf� \\udce9 \\� � 🙂", ""]
+
+
+def test_a_disk_that_fills_during_the_header_leaves_no_stub_and_an_old_stub_is_passed_over():
+    path = written(ROW)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (50, limits[1]))
+    try:
+        with pytest.raises(OSError, match="too large"):
+            written()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert list(path.parent.iterdir()) == [path]
+    path.with_name("20310101-000000-stub.jsonl").write_bytes(path.read_bytes()[:50])
+    assert resolve_runs() == resolve_runs("results") == [path]
+
+
+def test_each_row_has_its_rival_in_its_own_run():
+    written(replace(ROW, impl="numpy", time_us=0.1))
+    path = written(ROW, replace(ROW, impl="numpy", time_us=8.0), replace(ROW, impl="torch", time_us=4.0))
+    frame = load("results").sort_values("time_us")
+    assert frame["rival"].tolist() == ["", "torch", "warpfold", "warpfold"]
+    assert frame["speed_up"].fillna(0).tolist() == [0, 2, 0.5, 0.25]
+    assert repr(*load_runs(path)) == f"<Run 'a/b c' on a-cpu, 3 rows, '{path}'>"

@@ -13,6 +13,7 @@ from warpfold_bench.cli import app
 from warpfold_bench.spec.case import Case
 from warpfold_bench.store import DeviceInfo, Header, Row, RunWriter
 from warpfold_bench.store.frame import Run, to_frame
+from warpfold_bench.store.provenance import kernel_digest
 
 GPU = DeviceInfo("cuda", "Made-up GPU", "made-up-sm90", processors=132, architecture="sm_90", driver="580.1")
 OTHER_GPU = replace(GPU, name="Other GPU", sku="other-sm80", architecture="sm_80")
@@ -44,7 +45,7 @@ def header(rows=(), **fields):
         "timer": "events",
         "planned_rows": len(rows),
         "ceilings": {"read": [[2**10, 2.0], [2**28, 100.0]]},
-        "versions": {"warpfold": "0.1.0", "cupy": "14.2.0"},
+        "versions": {"warpfold": "0.1.0", "cupy": "14.2.0", "kernels": kernel_digest()},
     }
     return Header(**known | fields)
 

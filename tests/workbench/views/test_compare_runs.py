@@ -25,10 +25,16 @@ def verdicts(comparison):
     return comparison.cases["verdict"].astype(str).value_counts().to_dict()
 
 
-@pytest.mark.parametrize("impls", [("warpfold", "cupy"), ("warpfold",)])
+def spread_out(each, spread):
+    return replace(each, samples_us=[each.time_us * (1 + spread * step) for step in (-1, -0.5, 0, 0.5, 1)])
+
+
 @pytest.mark.parametrize("noise", [0.003, 0.05])
-def test_the_same_code_passes(noise, impls):
-    runs = [measured(seed, noise, 200, impls) for seed in range(6)]
+@pytest.mark.parametrize("shown_by", ["peers", "samples"])
+def test_the_same_code_passes(noise, shown_by):
+    runs = [measured(seed, noise, 200) for seed in range(6)]
+    if shown_by == "samples":
+        runs = [[spread_out(each, 2 * noise) for each in rows if each.impl == "warpfold"] for rows in runs]
     assert [compared(base, new).regressions() for base, new in zip(runs[::2], runs[1::2], strict=True)] == [[]] * 3
 
 
@@ -154,9 +160,7 @@ def test_an_empty_base_cannot_pass(tmp_path):
 
 
 def disturbed(impl, factor):
-    """On a busy machine, where the median is well above the best sample."""
-    rows = [row(case(n), impl, 100.0 * n * factor) for n in range(1, 9)]
-    return [replace(each, samples_us=[each.time_us / 1.3, *each.samples_us]) for each in rows]
+    return [spread_out(row(case(n), impl, 100.0 * n * factor), 0.2) for n in range(1, 9)]
 
 
 def test_two_kernels_of_one_run_are_told_apart_where_two_runs_cannot_be(tmp_path):

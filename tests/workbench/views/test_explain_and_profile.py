@@ -20,6 +20,15 @@ from warpfold_bench.views import profile
 H100_CSV = Path(__file__).parent / "data" / "ncu-h100.csv"
 COLUMNS = ["--op", "sum", "--shape", "16384x4096", "--axes", "0"]
 SMALL = ["--op", "sum", "--shape", "64x64", "--axes", "0"]
+NCU_WITHOUT_DRAM = """#!{python}
+import csv, sys
+metrics = sys.argv[sys.argv.index("--metrics") + 1].split(",")
+if {refuses} and "dram__bytes.sum" in metrics:
+    print("==ERROR== Failed to find metric regex:^dram__bytes")
+    sys.exit(9)
+values = ["n/a" if "dram" in name else 10**6 if "duration" in name else 3125000 for name in metrics]
+csv.writer(sys.stdout, quoting=csv.QUOTE_ALL).writerows([["ID", "Kernel Name", *metrics], [0, "k", *values]])
+"""
 
 
 @pytest.fixture
@@ -50,7 +59,7 @@ def fake_ncu(tmp_path, monkeypatch):
 def test_explain_plans_and_compiles_for_a_named_gpu(needs_nvrtc):
     explained = warpfold("explain", *COLUMNS, "--device", "A100").output
     assert "A100 80GB SXM, sm_80, 108 SMs" in explained and "perpendicular" in explained
-    assert re.search(r"ceiling +132 µs: 256 MiB at the data sheet's 2,039 GB/s", explained)
+    assert re.search(r"data sheet +132 µs: 256 MiB at 2,039 GB/s", explained)
     assert re.search(r"[1-9]\d* registers, .* of shared memory", explained)
 
 
@@ -166,3 +175,12 @@ def test_timing_and_attributes_point_to_a_limit(time_us, registers, blocks, expe
 def test_profile_on_a_real_gpu(needs_gpu):
     result = warpfold("profile", *COLUMNS)
     assert result.exit_code == 0 and re.search("Limited by|bandwidth is not its limit", result.output)
+
+
+@pytest.mark.parametrize("refuses", [True, False])
+def test_a_chip_without_dram_counters_gives_those_that_it_has(fake_ncu, tmp_path, refuses):
+    fake_ncu("")
+    (tmp_path / "ncu").write_text(NCU_WITHOUT_DRAM.format(python=sys.executable, refuses=refuses))
+    result = warpfold("profile", *COLUMNS, columns=300)
+    expected = ["1.00 ms", "300 GB/s", "286 MiB; the call needs 256 MiB", "no DRAM counters"]
+    assert result.exit_code == 0 and [part for part in expected if part not in result.output] == []

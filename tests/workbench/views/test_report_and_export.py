@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import re
+import resource
 import shlex
 from html.parser import HTMLParser
 from xml.etree import ElementTree
@@ -40,9 +41,12 @@ def report(folder, *runs_and_flags):
 
 def test_the_report_opens_with_the_answer_and_stands_alone(tmp_path):
     page, markdown = report(tmp_path, write(tmp_path, contest()))
-    answer = "warpfold: 40% of the ceiling, 4.00× cupy, 1.00× torch, 1.00× fastest peer."
+    answer = "warpfold: 1.00× the fastest peer (median 1.25×), 40% of the ceiling."
     assert page.text.index(answer) < page.text.index("warpfold on 1 case") < page.text.index("Worst cases")
     assert answer in markdown.text
+    assert all(
+        "plain read of as many bytes" in each.text and "on 0 of 2 cases" in each.text for each in (page, markdown)
+    )
     assert page.sources and all(source.startswith("data:image/png;base64,") for source in page.sources)
     assert [(tmp_path / "out" / source).read_bytes()[1:4] for source in markdown.sources] == [b"PNG"] * len(
         page.sources
@@ -149,3 +153,29 @@ def test_export_refuses_a_run_file_and_an_unknown_format(tmp_path):
     for out in (path, tmp_path / "link.csv", tmp_path / "rows.xlsx"):
         assert warpfold("export", path, "--out", out, *["--format", "csv"] * (out == path)).exit_code == 2
     assert path.read_bytes() == before and not (tmp_path / "rows.xlsx").exists()
+
+
+@pytest.mark.parametrize(("command", "name"), [("export", "rows.csv"), ("show", "text.txt"), ("report", "page.html")])
+def test_a_write_that_fails_leaves_the_earlier_files_standing(tmp_path, command, name):
+    def files():
+        return {path: path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file()}
+
+    out = tmp_path / "out" / name
+    warpfold(command, write(tmp_path, ODD_RUNS["all failed"]), "--out", out)
+    earlier, other_run = files(), write(tmp_path, ODD_RUNS["untimed"])
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100, limits[1]))
+    try:
+        result = warpfold(command, other_run, "--out", out)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert result.exit_code == 2 and f"{out}: File too large" in result.output
+    assert out in earlier and files() == earlier
+
+
+def test_a_replaced_file_keeps_its_links_and_its_permissions(tmp_path):
+    private, link = tmp_path / "private.csv", tmp_path / "link.csv"
+    private.touch(0o600)
+    link.symlink_to(private)
+    warpfold("export", write(tmp_path, contest()), "--out", link)
+    assert link.is_symlink() and private.stat().st_mode & 0o777 == 0o600 and b"warpfold" in private.read_bytes()

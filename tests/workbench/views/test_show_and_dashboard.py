@@ -86,7 +86,7 @@ def test_a_large_run_fits_eighty_columns(tmp_path):
     lines = warpfold("show", write(tmp_path, grid_of_rows(40)), columns=80).output.splitlines()
     assert max(map(len, lines)) <= 80 and len(lines) < 60
     assert any(line.split() == ["1024x1", "axes", "1", *["80"] * 14] for line in lines)
-    assert any(line.split() == ["torch-compile", "560/560", "40%", "2.00×"] for line in lines)
+    assert any(line.split() == ["torch-compile", "560/560", "40%", "2.00×", "(2.00×)"] for line in lines)
 
 
 def test_a_peers_many_failures_do_not_crowd_out_ours(tmp_path):
@@ -120,7 +120,15 @@ def dashboard_frame(rows, total=None, seconds=60):
 def test_the_dashboard_has_everything_on_a_small_terminal():
     frame = dashboard_frame(grid_of_rows()[:1050], total=1400)
     assert len(frame.splitlines()) < 24
-    expected = ["Made-up GPU", "1,050/1,400", "0:00:20 left", "1024x77", "1024x15 axes 1", "8.00× cupy", "Worst cases"]
+    expected = [
+        "Made-up GPU",
+        "1,050/1,400",
+        "0:00:20 left",
+        "1024x77",
+        "1024x15 axes 1",
+        "fastest peer (median",
+        "Worst cases",
+    ]
     assert [part for part in expected if part not in frame] == []
 
 
@@ -194,3 +202,13 @@ def test_without_textual_only_the_explorer_is_missing(tmp_path, monkeypatch):
 def test_a_terminal_without_unicode_is_no_error(tmp_path):
     command = [sys.executable, "-m", "warpfold_bench", "show", write(tmp_path, contest())]
     assert b"125 ?s" in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+
+
+@pytest.mark.parametrize(
+    ("versions", "said"), [({"kernels": "0123abcd"}, "changed: this run measured 0123abcd"), ({}, "may have changed")]
+)
+def test_figures_of_other_kernels_are_marked_unless_only_peers_are_shown(tmp_path, versions, said):
+    path = write(tmp_path, contest(), versions=versions)
+    assert said in warpfold("show", path).output
+    assert "changed" not in warpfold("show", path, "--impl", "peers").output
+    assert "changed" not in warpfold("show", write(tmp_path, contest())).output

@@ -24,7 +24,7 @@ def test_our_wrong_result_is_a_contest_lost():
 def test_a_peers_wrong_result_is_flagged_and_still_the_time_to_beat():
     contested = summary(contest())
     (worst,) = contested.worst(1).to_dict("records")
-    assert (worst["op"], worst["rival"], worst["speedup"]) == ("max", "torch", 0.5)
+    assert (worst["op"], worst["rival"], worst["speed_up"]) == ("max", "torch", 0.5)
     assert list(contested.failures["impl"]) == ["warpfold", "torch"]
 
 
@@ -46,7 +46,7 @@ def test_without_contenders_the_peers_are_the_subject():
 def test_a_peer_is_set_against_the_fastest_other_and_never_itself():
     rows = summary(contest()).rows.query("role == 'peer' and counted_us > 0")
     assert list(rows["rival"]) == ["warpfold", "warpfold", "torch", "warpfold", ""]
-    assert list(rows["speedup"][:4]) == [0.125, 0.5, 0.25, 2]
+    assert list(rows["speed_up"][:4]) == [0.125, 0.5, 0.25, 2]
 
 
 def test_data_files_are_named_without_the_folder_that_they_share():

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from warpfold_bench.analysis import selection
-from warpfold_bench.analysis.noise import Noise, own_error
-from warpfold_bench.analysis.results import counted_time, latest_rows
+from warpfold_bench.analysis.noise import SIGMA_A_DEVIATION, Noise, own_error
+from warpfold_bench.analysis.results import latest_rows
 from warpfold_bench.analysis.summary import subject_rows
 from warpfold_bench.errors import UsageError
 from warpfold_bench.store import FAILURES
+from warpfold_bench.store.rivals import counted_time
 
 DEFAULT_THRESHOLD = 0.05
 
@@ -23,7 +24,7 @@ VERDICTS = (BROKEN, MISSING, SLOWER, FASTER, UNSURE, STILL_BROKEN, MENDED, ADDED
 """From the most urgent to the least."""
 
 _IDENTITY = ["key", "impl"]
-_ERROR_A_DEVIATION = 1.48 * 1.25  # from the median deviation to sigma, and from a mean's error to a median's
+_ERROR_A_DEVIATION = SIGMA_A_DEVIATION * 1.25  # from a mean's error to a median's
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ def compare(
     tested = timed[timed["label"].notna()]
     witnesses = timed["label"].isna() & (timed["role"] == "peer") & ~timed["impl"].isin(judged["impl"].unique())
     same_device = set(base["device_sku"]) == set(new["device_sku"])
-    noise = Noise(timed, witnesses, len(tested) + tested["impl"].nunique(), same_device)
+    noise = Noise.of(timed[witnesses & same_device], len(tested) + tested["impl"].nunique(), in_turns)
 
     cases = _judged(rows[rows["label"].notna()].join(noise.of_cases(tested)), threshold)
     cases = cases.assign(
@@ -95,7 +96,7 @@ def compare(
     columns = ["label", "impl", "verdict", "base_us", "new_us", "ratio", "low", "high", "status", "reason"]
     return Comparison(
         cases[columns].fillna({"status": "", "reason": ""}),
-        _judged(noise.of_means(tested, in_turns), threshold),
+        _judged(noise.of_means(tested), threshold),
         float(np.exp(timed.loc[witnesses, "change"].mean())),
     )
 
@@ -130,9 +131,8 @@ def _moved_files(base: pd.DataFrame, new: pd.DataFrame) -> dict[str, str]:
 
 def _side(frame: pd.DataFrame, in_turns: bool) -> pd.DataFrame:
     """One row for each case and implementation, with the median `log_time` of its repeats and the `error` of that."""
-    frame = frame[[*_IDENTITY, "role", "status", "reason", "time_us", "time_low_us", "time_high_us", "samples_us"]]
     frame = frame.reset_index(drop=True).assign(log_time=lambda rows: np.log(counted_time(rows)))
-    timed = frame.assign(error=own_error(frame, in_turns)).dropna(subset="log_time")
+    timed = frame.dropna(subset="log_time").assign(error=lambda rows: own_error(rows, in_turns))
     timed["deviation"] = (timed["log_time"] - timed.groupby(_IDENTITY)["log_time"].transform("median")).abs()
     repeats = timed.groupby(_IDENTITY)
     pooled = repeats[["log_time", "error", "deviation"]].median()

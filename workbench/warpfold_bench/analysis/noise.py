@@ -1,11 +1,12 @@
-"""Intervals for the change in time between two runs. Everything here is a logarithm of a ratio of times.
+"""Intervals for a change in time. Everything here is a logarithm of a ratio of times.
 
-A run's samples say how well it knows its own median, not how far the next run's will lie from it. That is learnt
-from the two runs themselves: above all from the peers, whose code has not changed.
+Noise is read only from what a change of code cannot have moved: the spread of samples, repeats, and the peers. How the
+judged cases differ from each other is never taken for noise, so no case can excuse another.
 """
 
+from dataclasses import dataclass
 from statistics import NormalDist
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -15,78 +16,77 @@ Values: TypeAlias = "pd.Series[float]"
 FALSE_ALARM_RATE = 0.01
 """The chance, were the noise normal, that any interval of a comparison misses its true change."""
 
-# What two runs differ by even on an idle machine: a share of the time, and a timer's jitter.
-_LEAST_NOISE, _JITTER_US = 0.003, 0.1
-_SHARE_OF_EXCESS = 1 / 3
-_LEAST_ROWS = 4
+LEAST_ERROR = 0.003
+"""By this much a time moves even on an idle machine."""
+_JITTER_US = {"cupti": 0.032}  # one tick of its clock
+_OTHER_JITTER_US = 0.1
+# Fitted to repeated sweeps on a busy CPU: how much of the samples' spread shows again between runs, and how much of
+# a case's noise falls on its whole run, and so does not average out.
+_SHARE_OF_SPREAD, _SHARED_NOISE = 0.5, 0.4
+_LEAST_PEER_ROWS = 4
 _NORMAL = NormalDist()
+SIGMA_A_DEVIATION = 1 / _NORMAL.inv_cdf(0.75)
+"""From a median absolute deviation to a standard one."""
 
 
 def own_error(rows: pd.DataFrame, in_turns: bool) -> Values:
-    """How far each row's median may lie from the truth, as far as its own samples show.
+    """How far each timed row's median may lie from the truth, as far as samples show.
 
-    Rows that were sampled `in_turns` suffered the same interference, which leaves their ratio alone.
+    Rows that were sampled `in_turns` suffered the same interference, which leaves their ratio alone. Between runs it
+    counts, and a row that happened to be steady is trusted no more than the others of its run.
     """
-    interval = np.log(rows["time_high_us"] / rows["time_low_us"].where(rows["time_low_us"] > 0)).fillna(0)
-    # Interference only adds time: a median far above the best sample was disturbed, however narrow its interval.
-    best = np.array([min(each, default=0.0) for each in rows["samples_us"]])
-    excess = np.log(rows["time_us"] / np.where((best > 0) & (not in_turns), best, np.nan))
-    sampling = np.fmax(interval / (2 * _NORMAL.inv_cdf(0.975)), _SHARE_OF_EXCESS * excess)
-    error: Values = (sampling**2 + _LEAST_NOISE**2 + (_JITTER_US / rows["time_us"]) ** 2) ** 0.5
-    return error
+    interval = np.log(rows["time_high_us"] / rows["time_low_us"].where(rows["time_low_us"] > 0))
+    errors = {
+        "median": interval / (2 * _NORMAL.inv_cdf(0.975)),
+        "jitter": rows["timer"].map(_JITTER_US).astype("float64").fillna(_OTHER_JITTER_US) / rows["time_us"],
+    }
+    if not in_turns:
+        spread = rows["samples_us"].map(_quartile_range).astype("float64") / rows["time_us"]
+        errors["spread"] = _SHARE_OF_SPREAD * spread.clip(lower=spread.groupby(rows["run"]).transform("median"))
+    return pd.DataFrame(errors).max(axis="columns").clip(lower=LEAST_ERROR)
 
 
-def _spread(values: Values, quantile: float) -> float:
-    """The standard deviation of a normal distribution whose magnitudes have this quantile where `values` do."""
-    if len(values) < _LEAST_ROWS:
-        return 0.0
-    return float(values.abs().quantile(quantile)) / _NORMAL.inv_cdf((1 + quantile) / 2)
+def _quartile_range(samples: list[float]) -> float:
+    ordered, quarter = sorted(samples), len(samples) // 4
+    return ordered[-1 - quarter] - ordered[quarter] if ordered else 0.0
 
 
+@dataclass(frozen=True)
 class Noise:
-    """`pairs` has `key`, `impl`, `change` and its `error`; `witnesses` marks the rows whose code is unchanged."""
+    """What holds for a whole comparison."""
 
-    def __init__(self, pairs: pd.DataFrame, witnesses: "pd.Series[bool]", comparisons: int, same_device: bool) -> None:
-        self._z = _NORMAL.inv_cdf(1 - FALSE_ALARM_RATE / (2 * max(comparisons, 1)))
-        self._peers = pairs[witnesses & same_device]
-        # Peers can show how heavy the tails are. Among rows that may have changed, only the bulk is noise.
-        sample, quantile = (self._peers, 0.9) if len(self._peers) >= _LEAST_ROWS else (pairs, 0.5)
-        sample = sample if same_device else sample.iloc[:0]
-        scatter = sample["change"] - sample.groupby("impl")["change"].transform("median")
-        self._scatter = _spread(scatter, quantile)
-        self._inflation = max(1.0, _spread(scatter / sample["error"], quantile))
+    z: float
+    """How many errors an interval reaches to each side."""
+    scatter: float = 0.0
+    """The error of a change, as the peers show it."""
+    drift: float = 0.0
+    """How far the machine may have moved all times."""
+    shared: float = 0.0
+    """The share of a case's error that its mean keeps, however many cases there are."""
+
+    @classmethod
+    def of(cls, peers: pd.DataFrame, comparisons: int, in_turns: bool) -> Self:
+        """`peers` has the `impl` and `change` of the rows whose code and device are the same on both sides."""
+        z = _NORMAL.inv_cdf(1 - FALSE_ALARM_RATE / (2 * max(comparisons, 1)))
+        if len(peers) < _LEAST_PEER_ROWS:
+            return cls(z, shared=0.0 if in_turns else _SHARED_NOISE)
+        deviations = peers["change"] - peers.groupby("impl")["change"].transform("median")
+        scatter = SIGMA_A_DEVIATION * float(deviations.abs().median())
+        # A busy machine slows the peers unevenly. If all rows move alike and cleanly, something real has slowed them.
+        return cls(z, scatter, float(np.clip(peers["change"].median(), -z * scatter, z * scatter)))
 
     def of_cases(self, pairs: pd.DataFrame) -> pd.DataFrame:
-        """`low` and `high` for each row."""
-        drift = pairs["key"].map(self._peers.groupby("key")["change"].median()).astype("float64").fillna(0)
-        error = self._inflation * pairs["error"]
-        return self._interval(pairs["change"], error, self._believed(drift, error))
+        """`low` and `high` for each row of `pairs`, which has `impl`, `change` and its `error`."""
+        return self._interval(pairs["change"], pairs["error"].clip(lower=self.scatter))
 
-    def of_means(self, pairs: pd.DataFrame, in_turns: bool) -> pd.DataFrame:
-        """`change`, `low` and `high` for each implementation, of the mean over its cases."""
-        by_impl = pairs.assign(variance=(self._inflation * pairs["error"]) ** 2).groupby("impl", sort=False)
+    def of_means(self, pairs: pd.DataFrame) -> pd.DataFrame:
+        """`change`, `low` and `high` for each implementation, of the mean over its `cases`."""
+        by_impl = pairs.assign(variance=pairs["error"].clip(lower=self.scatter) ** 2).groupby("impl", sort=False)
         change, cases = by_impl["change"].mean(), by_impl.size()
-        # Noise that falls on a whole run does not average out; it goes with the noise from case to case.
-        shared = _LEAST_NOISE**2 * 2 + (self._scatter / 2) ** 2 * (len(self._peers) < _LEAST_ROWS and not in_turns)
-        # Enough cases show their own variance, which real changes can only raise.
-        observed = by_impl["change"].var().where(cases >= 2 * _LEAST_ROWS)
-        error = (by_impl["variance"].mean().clip(upper=observed) / cases + shared) ** 0.5
-        drift = pd.Series(self._peers["change"].mean(), index=change.index).fillna(0)
-        return self._interval(change, error, self._believed(drift, by_impl["variance"].mean() ** 0.5)).assign(
-            change=change, cases=cases
-        )
+        variance = by_impl["variance"].mean() * (1 / cases).clip(lower=self.shared**2)
+        return self._interval(change, (variance**0.5).clip(lower=LEAST_ERROR)).assign(change=change, cases=cases)
 
-    def _believed(self, drift: Values, error: Values) -> Values:
-        """The peers' drift excuses a row only as far as both the machine and that row show themselves unsteady.
-
-        If all rows move alike and cleanly, something real has slowed them all.
-        """
-        limit = self._z * error.clip(upper=self._scatter)
-        return drift.clip(-limit, limit)
-
-    def _interval(self, change: Values, error: Values, drift: Values) -> pd.DataFrame:
+    def _interval(self, change: Values, error: Values) -> pd.DataFrame:
         """Covers the change both as measured and with the drift taken out."""
-        margin = self._z * error
-        return pd.DataFrame(
-            {"low": change - drift.clip(lower=0) - margin, "high": change - drift.clip(upper=0) + margin}
-        )
+        margin = self.z * error
+        return pd.DataFrame({"low": change - max(self.drift, 0) - margin, "high": change - min(self.drift, 0) + margin})

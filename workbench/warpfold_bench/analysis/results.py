@@ -10,12 +10,7 @@ import pandas as pd
 from warpfold_bench.spec.case import is_data_file
 from warpfold_bench.store import FAILURES, Header
 from warpfold_bench.store.frame import Run, all_rows
-
-
-def counted_time(frame: pd.DataFrame) -> "pd.Series[float]":
-    """The time that a row may be credited with. A peer's wrong result is still the time to beat; ours is nothing."""
-    counts = (frame["status"] == "ok") | ((frame["status"] == "wrong") & (frame["role"] == "peer"))
-    return frame["time_us"].where(counts & (frame["time_us"] > 0))
+from warpfold_bench.store.rivals import counted_time, with_rivals
 
 
 def latest_rows(frame: pd.DataFrame) -> pd.DataFrame:
@@ -44,26 +39,13 @@ def _short_layouts(frame: pd.DataFrame) -> "pd.Series[str]":
     return layouts
 
 
-def _rivals(frame: pd.DataFrame) -> pd.DataFrame:
-    """For each row, the `impl` and `counted_us` to beat: the fastest peer's or, for a peer, the fastest other's."""
-    keys, _ = frame["key"].factorize()  # numbers are matched faster than text
-
-    def fastest(rows: pd.DataFrame) -> pd.DataFrame:
-        return rows.drop_duplicates("key").set_index("key").reindex(keys).set_axis(frame.index)
-
-    timed = frame[["impl", "role", "counted_us"]].assign(key=keys).dropna().sort_values("counted_us")
-    first, second = fastest(timed), fastest(timed[timed["key"].duplicated()])
-    other = first.where(first["impl"] != frame["impl"], second)
-    return other.where(frame["role"] == "peer", fastest(timed[timed["role"] == "peer"]))
-
-
 @dataclass(frozen=True)
 class Results:
     """The rows of runs that share a device, a timer and software versions.
 
     Beside the columns of `load`, `frame` has: `place` and `title`, short names of the layout and the case;
-    `failed`; the row's `rival` and its `rival_us`; and, NaN where the time does not count, `counted_us`,
-    `share` of the ceiling, `speedup` over the rival, and `lost_us`, the time beyond the lesser of those two.
+    `failed`; and, NaN where the time does not count, `counted_us`, `share` of the ceiling, and `lost_us`, the time
+    beyond the lesser of the ceiling's and the rival's.
     """
 
     header: Header
@@ -75,17 +57,14 @@ class Results:
 
     @classmethod
     def of(cls, *runs: Run) -> Self:
-        frame = latest_rows(all_rows(runs))
+        frame = with_rivals(latest_rows(all_rows(runs)))  # a rival may be in another of the runs
         frame = frame.assign(
             failed=frame["status"].isin(FAILURES), counted_us=counted_time(frame), place=_places(frame)
         )
         peers = frame[(frame["role"] == "peer") & frame["counted_us"].notna()]
-        rivals = _rivals(frame)
-        frame = frame.assign(rival=rivals["impl"].fillna(""), rival_us=rivals["counted_us"])
         frame = frame.assign(
             title=frame["op"] + " " + frame["dtype"] + " " + frame["place"],
             share=frame["ceiling_us"] / frame["counted_us"],
-            speedup=frame["rival_us"] / frame["counted_us"],
             lost_us=(frame["counted_us"] - frame[["ceiling_us", "rival_us"]].min(axis="columns")).clip(lower=0),
         )
         return cls(

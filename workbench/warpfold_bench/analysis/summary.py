@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from warpfold.architectures import ARCHITECTURES
 from warpfold_bench.analysis.results import Results
 from warpfold_bench.spec.impls import VARIANT_PREFIX
 
@@ -56,16 +57,34 @@ class Summary:
 
     @cached_property
     def speedups(self) -> pd.DataFrame:
-        """Geometric means of a peer's time over an implementation's: implementations down, peers across."""
+        """Geometric means of a peer's time over an implementation's: implementations down, peers across.
+
+        The fastest peer of each case comes first: any one peer's mean owes much to its worst cases.
+        """
+        return geometric_means(self._case_speedups, self.ranked_rows["impl"])
+
+    @cached_property
+    def median_speedups(self) -> pd.DataFrame:
+        return self._case_speedups.groupby(self.ranked_rows["impl"], sort=False).median()
+
+    @cached_property
+    def _case_speedups(self) -> pd.DataFrame:
         rows = self.ranked_rows
         peer_times = self.results.peer_times.reindex(rows["key"]).set_axis(rows.index).dropna(axis="columns", how="all")
         if len(peer_times.columns) > 1:
-            peer_times[FASTEST_PEER] = peer_times.min(axis="columns")
-        return geometric_means(peer_times.div(rows["counted_us"], axis="index"), rows["impl"])
+            peer_times.insert(0, FASTEST_PEER, peer_times.min(axis="columns"))
+        return peer_times.div(rows["counted_us"], axis="index")
+
+    @cached_property
+    def peak_gbps(self) -> float | None:
+        """The data sheet's bandwidth, where the run recorded it or its GPU is a known one."""
+        device = self.results.header.device
+        known = (gpu for gpu in ARCHITECTURES.values() if device.name.removeprefix("NVIDIA ") == gpu.name)
+        return device.peak_gbps or next((gpu.peak_bytes_per_second / 1e9 for gpu in known), None)
 
     @cached_property
     def standings(self) -> pd.DataFrame:
-        """For each implementation, contenders first: its counts of cases and its mean `share` of the ceiling.
+        """For each implementation, contenders first: its counts of cases, mean `share` of the ceiling and `gbps`.
 
         `contests` are the cases that it tried and a peer timed, so a failure is a contest that it did not win.
         """
@@ -78,10 +97,12 @@ class Summary:
             "not_run": ~tried,
             "timed": rows["counted_us"].notna(),
             "contests": tried & rows["rival_us"].notna(),
-            "wins": rows["speedup"] > 1,
+            "above_ceiling": rows["share"] > 1,
+            "wins": rows["speed_up"] > 1,
         }
         table = pd.DataFrame(flags).groupby(rows["impl"], sort=False).sum()
-        table["share"] = geometric_means(rows[["share"]], rows["impl"])["share"]
+        speeds = rows[["share", "gbps"]].where(rows["counted_us"].notna(), axis="index")
+        table = table.join(geometric_means(speeds, rows["impl"]))
         table["is_peer"] = (rows["role"] == "peer").groupby(rows["impl"]).all()
         return table.sort_values("is_peer", kind="stable")
 

@@ -10,6 +10,7 @@ import typer
 
 from warpfold_bench.commands.options import AXES_FLAGS, CaseFlags, Texts
 from warpfold_bench.errors import UsageError
+from warpfold_bench.views.files import write_files
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -51,8 +52,7 @@ class RowFilters:
 def write_output(out: Path, content: bytes, runs: Iterable[Path]) -> None:
     if out.suffix == ".jsonl" or (out.exists() and any(map(out.samefile, runs))):
         raise UsageError(f"{out} is the name of a run file, which is never replaced; choose another")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    out.write_bytes(content)
+    write_files({out: content})
 
 
 def named_sweep(flags: CaseFlags, most: int) -> "Sweep":

@@ -63,6 +63,9 @@ class CudaDevice:
             l2_bytes=properties["l2CacheSize"],
             architecture=f"sm_{capability}",
             driver=driver,
+            peak_gbps=self._device.attributes["MemoryClockRate"]
+            * self._device.attributes["GlobalMemoryBusWidth"]
+            / 4e6,
         )
         self.identity = f"{socket.gethostname()} {self._device.pci_bus_id} {properties.get('uuid', b'').hex()}"
         largest = min(_LARGEST_CEILING_BYTES, self.free_bytes() // 4)

@@ -2,7 +2,6 @@
 
 import contextlib
 import shlex
-import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,6 +16,7 @@ from warpfold_bench.spec.case import Case
 from warpfold_bench.spec.impls import EMULATOR_IMPL
 from warpfold_bench.spec.sweep import Sweep
 from warpfold_bench.store import DEFAULT_DIRECTORY, Header, Row, RunWriter, read_header, read_run
+from warpfold_bench.store.provenance import checkout_commit, warpfold_commit
 
 
 class Crew(Protocol):
@@ -105,7 +105,8 @@ def _header(sweep: Sweep, station: Station, jobs: list[Job]) -> Header:
         planned_rows=sum(len(job.impls) for job in jobs),
         ceilings=station.ceilings,
         versions=station.versions,
-        commit=_commit(),
+        commit=checkout_commit(Path.cwd()) or warpfold_commit(),
+        warpfold_commit=warpfold_commit(),
         sweep=sweep.keys,
         digest=sweep.digest(impls, station.timer),
         notes=_device_notes(sweep, station) + sweep.notes,
@@ -141,11 +142,3 @@ def _pickled(sweep: Sweep) -> bytes | None:
         return bytes(cloudpickle.dumps(sweep.functions))
     except Exception as error:
         raise UsageError(f"impl: cannot send the function to the worker ({error}); name it as FILE.py:NAME") from error
-
-
-def _commit() -> str | None:
-    """Of the checkout that the sweep is started in, which is where the user's kernels are."""
-    command = ["git", "--no-optional-locks", "describe", "--always", "--dirty", "--exclude=*"]
-    with contextlib.suppress(OSError, subprocess.SubprocessError):
-        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=10).stdout.strip()
-    return None

@@ -22,6 +22,7 @@ from warpfold_bench.errors import Unsupported, UsageError
 from warpfold_bench.impls.registry import is_installed, resolve_impls
 from warpfold_bench.impls.user import load_function, load_instruction
 from warpfold_bench.spec.impls import IMPLS, role_of
+from warpfold_bench.store.provenance import KERNELS, kernel_digest
 from warpfold_bench.timing.ceilings import measure_ceilings
 from warpfold_bench.timing.timers import choose_timer, make_timer
 
@@ -88,6 +89,7 @@ def _versions(impls: list[str], xp: Any) -> dict[str, str]:
         with contextlib.suppress(metadata.PackageNotFoundError):  # CuPy's distribution has many names
             if package:
                 versions[package] = metadata.version(package)
+    versions[KERNELS] = kernel_digest()
     versions[xp.__name__] = xp.__version__
     if xp.__name__ == "cupy":
         major, minor = divmod(xp.cuda.runtime.runtimeGetVersion(), 1000)

@@ -27,7 +27,6 @@ _STALL_METRIC = "smsp__average_warps_issue_stalled_{}_per_issue_active.ratio"
 
 _METRIC_OF_FIELD = {
     "duration_ns": "gpu__time_duration.sum",
-    "dram_percent": "dram__throughput.avg.pct_of_peak_sustained_elapsed",
     "l2_percent": "lts__throughput.avg.pct_of_peak_sustained_elapsed",
     "l1_percent": "l1tex__throughput.avg.pct_of_peak_sustained_elapsed",
     "sm_percent": "sm__throughput.avg.pct_of_peak_sustained_elapsed",
@@ -48,9 +47,15 @@ _METRIC_OF_FIELD = {
 }
 # Only the total has one name on every chip, and naming a metric that a chip lacks is an error.
 _DRAM_TOTAL, _DRAM_PARTS = "dram__bytes.sum", ["dram__bytes_read.sum", "dram__bytes_write.sum"]
+_DRAM_PERCENT = "dram__throughput.avg.pct_of_peak_sustained_elapsed"
+# A chip that shares the host's memory, such as a Jetson or a DGX Spark, has no DRAM counters. What L2 fetches and
+# what is written to it stand in.
+_L2_TRAFFIC = ("lts__d_sectors_fill_device.sum", "lts__d_sectors_fill_sysmem.sum", "lts__t_sectors_op_write.sum")
 _ATOMIC_METRICS = [f"l1tex__t_sectors_pipe_lsu_mem_global_op_{op}.sum" for op in ("atom", "red")]
 
-METRICS = (*_METRIC_OF_FIELD.values(), _DRAM_TOTAL, *_ATOMIC_METRICS, *map(_STALL_METRIC.format, STALLS))
+_COMMON = (*_METRIC_OF_FIELD.values(), *_ATOMIC_METRICS, *map(_STALL_METRIC.format, STALLS))
+METRIC_SETS = ((*_COMMON, _DRAM_TOTAL, _DRAM_PERCENT), (*_COMMON, *_L2_TRAFFIC), _COMMON)
+"""To be tried in turn, until a chip has one."""
 
 
 @dataclass(frozen=True)
@@ -111,9 +116,11 @@ def _kernel(record: Mapping[str, str]) -> KernelCounters:
 
     stalled = {reason: cycles for reason in STALLS if (cycles := number(_STALL_METRIC.format(reason))) > 0}
     ranked = sorted(stalled, key=stalled.__getitem__, reverse=True)
+    counted = [number(_DRAM_TOTAL), sum(map(number, _DRAM_PARTS)), SECTOR_BYTES * sum(map(number, _L2_TRAFFIC))]
     return KernelCounters(
         name=record["Kernel Name"],
-        dram_bytes=number(_DRAM_TOTAL) if _DRAM_TOTAL in record else sum(map(number, _DRAM_PARTS)),
+        dram_bytes=next((moved for moved in counted if not math.isnan(moved)), math.nan),
+        dram_percent=number(_DRAM_PERCENT),
         atomic_sectors=sum(map(number, _ATOMIC_METRICS)),
         stalls=tuple((reason, stalled[reason] / sum(stalled.values())) for reason in ranked),
         **{field: number(metric) for field, metric in _METRIC_OF_FIELD.items()},

@@ -1,5 +1,6 @@
 """Running a command under Nsight Compute."""
 
+import math
 import os
 import shutil
 import subprocess
@@ -7,7 +8,7 @@ from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
 
-from warpfold_bench.profiling.counters import METRICS, KernelCounters, parse_counters
+from warpfold_bench.profiling.counters import METRIC_SETS, KernelCounters, parse_counters
 
 INSTALL_REMEDY = (
     "Install Nsight Compute, which comes with the CUDA toolkit or alone from "
@@ -25,7 +26,6 @@ _OPTIONS = {
     "--profile-from-start": "off",
     "--cache-control": "all",
     "--clock-control": "none",
-    "--metrics": ",".join(METRICS),
 }
 
 
@@ -51,17 +51,21 @@ def collect_counters(program: Sequence[str]) -> list[KernelCounters]:
     ncu = find_ncu()
     if ncu is None:
         raise CountersUnavailable(f"Nsight Compute was not found. {INSTALL_REMEDY}")
-    finished = subprocess.run(
-        [ncu, "--csv", *chain.from_iterable(_OPTIONS.items()), *program],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        env={**os.environ, "LC_ALL": "C.UTF-8"},  # so that no locale turns the decimal point into a comma
-        encoding="utf-8",
-        errors="replace",
-    )
-    if "ERR_NVGPUCTRPERM" in finished.stdout + finished.stderr:
+    for metrics in METRIC_SETS:
+        finished = subprocess.run(
+            [ncu, "--csv", *chain.from_iterable(_OPTIONS.items()), "--metrics", ",".join(metrics), *program],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            env={**os.environ, "LC_ALL": "C.UTF-8"},  # so that no locale turns the decimal point into a comma
+            encoding="utf-8",
+            errors="replace",
+        )
+        said, kernels = finished.stdout + finished.stderr, parse_counters(finished.stdout)
+        # Some versions refuse a metric that the chip lacks, and others report it as n/a.
+        if "Failed to find metric" not in said and not any(math.isnan(kernel.dram_bytes) for kernel in kernels):
+            break
+    if "ERR_NVGPUCTRPERM" in said:
         raise CountersUnavailable(f"The driver denies access to the counters (ERR_NVGPUCTRPERM). {PERMISSION_REMEDY}")
-    kernels = parse_counters(finished.stdout)
     if finished.returncode or not kernels:
         outcome = f"exited with status {finished.returncode}" if finished.returncode else "saw no kernel"
         errors = [line for line in finished.stdout.splitlines() if line.startswith("==ERROR==")]

@@ -15,7 +15,8 @@ from warpfold_bench.errors import UsageError
 from warpfold_bench.spec.case import CASE_DEFAULTS, Names, names_of
 from warpfold_bench.spec.impls import role_of
 from warpfold_bench.store.locate import PathLike, resolve_runs
-from warpfold_bench.store.runfile import FIELD_FORMS, REQUIRED_FIELDS, read_lines, read_run
+from warpfold_bench.store.rivals import with_rivals
+from warpfold_bench.store.runfile import FIELD_FORMS, REQUIRED_FIELDS, json_line, read_lines, read_run
 from warpfold_bench.store.schema import Header, Row
 
 _TEXT = ("impl", "status", "device_sku", "reason", "kernel_sku", "variant", "stop", "throttle")
@@ -27,6 +28,8 @@ _TYPES = {
 _COLUMNS = [*CASE_DEFAULTS, *(item.name for item in fields(Row) if item.name != "case")]
 _SCHEMA = pa.schema([(name, _TYPES.get(name, pa.float64())) for name in _COLUMNS])
 _PARSING = pyarrow.json.ParseOptions(explicit_schema=_SCHEMA, unexpected_field_behavior="ignore")
+_ESCAPES = re.compile(rb"\\(?:ud[89ab]..\\ud[c-f]..|\\|(ud[89a-f]..))")
+"""Of JSON; the group is half a surrogate pair that stands alone."""
 _FILL = {
     **dict.fromkeys(_TEXT, ""),
     **{name: default if isinstance(default, str | bool) else "" for name, default in CASE_DEFAULTS.items()},
@@ -39,13 +42,17 @@ class Run:
     header: Header
     frame: pd.DataFrame
 
+    def __repr__(self) -> str:
+        return f"<Run {self.header.name!r} on {self.header.device.sku}, {len(self.frame):,} rows, {str(self.path)!r}>"
+
 
 def load(runs: PathLike | Iterable[PathLike] | None = None) -> pd.DataFrame:
     """The rows of a run file, of a folder of them, of several such, or of the latest run.
 
     Columns are the fields of `Case` and `Row` (shapes and axes as text), and: `key`, `label` and `layout` of the
-    case; `role` (ours, user or peer); `gbps`; `ceiling_fraction`; and from the header `run` (the file's path),
-    `device_kind`, `timer`, `cache` and `seed`. Missing text is "", a missing number NaN.
+    case; `role` (ours, user or peer); `gbps`; `ceiling_fraction`; the `rival` in its run, its `rival_us` and the
+    `speed_up` over it; and from the header `run` (the file's path), `device_kind`, `timer`, `cache` and `seed`.
+    Missing text is "", a missing number NaN.
     """
     return all_rows(load_runs(runs))
 
@@ -65,14 +72,20 @@ def load_runs(runs: PathLike | Iterable[PathLike] | None = None) -> list[Run]:
 
 def to_frame(header: Header, rows: Sequence[Row], run: str = "") -> pd.DataFrame:
     """The DataFrame that `load` would give for these rows."""
-    return _frame(header, pa.Table.from_pylist([row.to_json() for row in rows], _SCHEMA), run)
+    return _frame(header, _parsed(b"".join(json_line(row.to_json()) for row in rows)), run)
+
+
+def _parsed(text: bytes) -> Any:
+    if not text or text.isspace():
+        return _SCHEMA.empty_table()
+    # Python keeps a byte that is not UTF-8 as half a surrogate pair, which Arrow refuses.
+    text = _ESCAPES.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], text)
+    return pyarrow.json.read_json(pa.BufferReader(text), parse_options=_PARSING)
 
 
 def _table(path: Path, text: bytes) -> Any:
-    if not text or text.isspace():
-        return _SCHEMA.empty_table()
     try:
-        table = pyarrow.json.read_json(pa.BufferReader(text), parse_options=_PARSING)
+        table = _parsed(text)
         if any(table[name].null_count for name in REQUIRED_FIELDS):
             raise ValueError("a row is incomplete")
         for name, form in FIELD_FORMS.items():
@@ -88,18 +101,19 @@ def _frame(header: Header, table: Any, run: str) -> pd.DataFrame:
     flat = table.drop_columns("samples_us").to_pandas(types_mapper={pa.bool_(): pd.BooleanDtype()}.get)
     frame: pd.DataFrame = flat.fillna(_FILL).astype({"deterministic": "bool"})
     time = frame["time_us"].where(frame["time_us"] > 0)
-    return frame.assign(
+    frame = frame.assign(
         samples_us=_lists(table["samples_us"].combine_chunks()),
         **_names(frame, table),
         role=frame["impl"].map({impl: role_of(impl) for impl in frame["impl"].unique()}).astype("str"),
         gbps=frame["bytes"] / time / 1e3,
         ceiling_fraction=frame["ceiling_us"] / time,
-        run=run,
+        run=run.encode(errors="replace").decode(),
         device_kind=header.device.kind,
         timer=header.timer,
         cache=header.cache,
         seed=header.seed,
     )
+    return with_rivals(frame)
 
 
 def _lists(column: Any) -> "pd.Series[Any]":

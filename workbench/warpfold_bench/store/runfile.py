@@ -44,7 +44,12 @@ class RunWriter:
                 break
             except FileExistsError:
                 continue
-        writer._append(header.to_json())
+        try:
+            writer._append(header.to_json())
+        except BaseException:
+            writer.close()
+            path.unlink()
+            raise
         return writer
 
     @classmethod
@@ -64,15 +69,19 @@ class RunWriter:
         self._file.close()
 
     def _append(self, record: dict[str, Any]) -> None:
-        line = json.dumps(record, separators=(",", ":"), allow_nan=False).encode() + b"\n"
+        line = json_line(record)
         while line:  # a disk that is filling up takes part of a line before it refuses
             line = line[self._file.write(line) :]
 
 
+def json_line(record: dict[str, Any]) -> bytes:
+    return json.dumps(record, separators=(",", ":"), allow_nan=False).encode() + b"\n"
+
+
 def is_run(path: Path) -> bool:
-    """By the format's name alone, so that a damaged run is reported and not passed over."""
+    """By the format's name, so that a damaged run is reported. A file that ends inside its header never had a row."""
     with path.open("rb") as file:
-        return f'"{FORMAT_NAME}"'.encode() in file.readline()
+        return f'"{FORMAT_NAME}"'.encode() in _whole_lines(file.readline())
 
 
 def read_header(path: Path) -> Header:

@@ -49,6 +49,8 @@ class DeviceInfo:
     l2_bytes: int | None = None
     architecture: str | None = None
     driver: str | None = None
+    peak_gbps: float | None = None
+    """The data sheet's bandwidth: the memory's clock times its bus."""
 
 
 @dataclass(frozen=True)
@@ -66,13 +68,16 @@ class Header:
     """How many rows the finished run has."""
     ceilings: Ceilings = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
+    """Of the packages, and under `kernels` a digest of warpfold's library."""
     commit: str | None = None
+    """Of the checkout that the sweep was started in, where the user's kernels are; outside one, warpfold's."""
     sweep: dict[str, Any] = field(default_factory=dict)
     """The sweep's keys, as a sweep file would give them."""
     digest: str = ""
     """Of the cases, implementations and settings: `--resume` refuses another."""
     notes: list[str] = field(default_factory=list)
     """What the user should know of this run, such as that no GPU was found."""
+    warpfold_commit: str | None = None
 
     def ceiling_us(self, size: float, kind: str = "read") -> float | None:
         return ceiling_us(self.ceilings, size, kind)

@@ -19,6 +19,7 @@ from warpfold_bench.analysis.compare import (
     Comparison,
 )
 from warpfold_bench.store.frame import Run
+from warpfold_bench.store.provenance import KERNELS
 from warpfold_bench.views import formats
 from warpfold_bench.views.formats import Record
 from warpfold_bench.views.sheet import Cell, Sheet, Tone
@@ -104,7 +105,7 @@ def _caveats(base: Sequence[Run], new: Sequence[Run]) -> Iterator[str]:
     if len(timings := dict.fromkeys(map(formats.timing, headers))) > 1:
         yield f"The runs were not timed alike ({' and '.join(timings)}), which alone changes times."
     for side, runs in {"BASE": base, "NEW": new}.items():
-        if len({run.header.commit for run in runs}) > 1:
-            yield f"{side} pools runs of different commits."
+        if len({(run.header.commit, run.header.versions.get(KERNELS)) for run in runs}) > 1:
+            yield f"{side} pools runs of different commits or kernels."
         if any((run.frame["throttle"] != "").any() for run in runs):
             yield f"The GPU was throttled during {side}."

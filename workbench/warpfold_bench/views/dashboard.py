@@ -23,8 +23,8 @@ from warpfold_bench.store import FAILURES, Header, Row
 from warpfold_bench.store.frame import Run, to_frame
 from warpfold_bench.views import formats, sheets
 from warpfold_bench.views.heatmap import HEADER_LINES, heat_map_view
-from warpfold_bench.views.overview import print_overview, title_line
-from warpfold_bench.views.terminal import STYLES, facts, make_console, sheet_view, text
+from warpfold_bench.views.overview import print_overview, title_line, verdicts
+from warpfold_bench.views.terminal import STYLES, make_console, sheet_view, text
 
 # The summaries take at most this share of the sweep's time, however many rows there are.
 _DRAWING_SHARE = 0.05
@@ -139,8 +139,7 @@ class Dashboard(PlainLines):
     def _summaries(self) -> Group:
         """The heat map gets the lines that the tables leave."""
         summary = self.summary()
-        verdicts = [(formats.short_impl(impl), sheets.verdict(summary, impl)) for impl in summary.timed_subjects]
-        tables: list[RenderableType] = ["", facts(verdicts)]
+        tables: list[RenderableType] = ["", verdicts(summary)]
         if worst := sheets.worst(summary, _WORST_CASES):
             tables += ["", sheet_view(worst, clip=True)]
         used = len(self.console.render_lines(Group(*tables))) + HEADER_LINES + 5

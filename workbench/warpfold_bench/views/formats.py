@@ -14,12 +14,12 @@ MISSING = "–"
 Record = Mapping[Any, Any]
 """A row of a DataFrame, as `to_dict("records")` gives it."""
 
-_CONTROL = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CONTROL = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _DEVICE_MARKS = {"cpu": "CPU run: not GPU figures", "emulator": "Emulator run: checked, not timed"}
 
 
 def printable(text: str) -> str:
-    """Without the control characters that would steer a terminal or break a page."""
+    """Without the control characters and stray bytes that would steer a terminal or break a page."""
     return _CONTROL.sub("", text)
 
 
@@ -123,4 +123,6 @@ def timing(header: Header) -> str:
 def versions(header: Header) -> str:
     driver = {"driver": header.device.driver} if header.device.driver else {}
     commit = {"commit": header.commit} if header.commit else {}
+    if header.warpfold_commit and header.warpfold_commit != header.commit:
+        commit["warpfold commit"] = header.warpfold_commit
     return one_line(", ".join(f"{name} {version}" for name, version in (header.versions | driver | commit).items()))

@@ -1,5 +1,6 @@
 """What `explain` and `profile` print."""
 
+import math
 from collections.abc import Iterator
 
 from rich.console import Group, RenderableType
@@ -13,6 +14,10 @@ from warpfold_bench.views import formats
 from warpfold_bench.views.terminal import STYLES, facts, heading, text
 
 _TOP_STALLS, _LEAST_STALL_SHARE = 3, 0.02
+_NO_DRAM_COUNTERS = (
+    "This chip has no DRAM counters, so bytes are counted at L2, and a kernel at the limit of memory is not recognised "
+    "as that. `warpfold sweep` gives its share of the ceiling."
+)
 
 
 def explanation(case: Case, planned: Planned) -> Group:
@@ -30,7 +35,7 @@ def explanation(case: Case, planned: Planned) -> Group:
         moved, speed = sector_bytes(case), gpu.peak_bytes_per_second
         rate = f"{formats.figure(speed / 1e9)} GB/s"
         least = formats.duration(moved / speed * 1e6)
-        lines.append(("ceiling", f"{least}: {formats.size(moved)} at the data sheet's {rate}, which no kernel reaches"))
+        lines.append(("data sheet", f"{least}: {formats.size(moved)} at {rate}, which no kernel reaches"))
     try:
         lines += kernel_facts(planned.kernels())
     except ImportError as error:
@@ -57,6 +62,8 @@ def counters_report(kernels: list[KernelCounters], case: Case) -> Iterator[Rende
         share = f"{kernel.duration_us / total_us:.0%} of the call" if len(kernels) > 1 else ""
         verdict = text(diagnose(kernel, needed), STYLES["warning"])
         yield Group(heading(kernel.short_name, share), facts(_counter_facts(kernel, needed)), verdict)
+    if any(math.isnan(kernel.dram_percent) for kernel in kernels):
+        yield text(_NO_DRAM_COUNTERS, STYLES["warning"])
     if len(kernels) > 1:
         moved = _against(sum(kernel.dram_bytes for kernel in kernels), needed)
         longest = max(kernels, key=lambda kernel: kernel.duration_us)
@@ -69,7 +76,7 @@ def _waves(waves: float) -> str:
 
 
 def _against(moved: float, needed: int) -> str:
-    return f"{formats.size(moved)}; the call needs {formats.size(needed)} ({moved / max(needed, 1):.2f}×)"
+    return f"{formats.size(moved)}; the call needs {formats.size(needed)} ({formats.times(moved / max(needed, 1))})"
 
 
 def _counter_facts(kernel: KernelCounters, needed: int) -> Iterator[tuple[str, str]]:
@@ -78,7 +85,10 @@ def _counter_facts(kernel: KernelCounters, needed: int) -> Iterator[tuple[str, s
 
     speed = formats.figure(kernel.dram_bytes / max(kernel.duration_ns, 1))
     yield "Duration", formats.duration(kernel.duration_us)
-    yield "DRAM throughput", f"{speed} GB/s, {percent(kernel.dram_percent)} of peak"
+    if not math.isnan(kernel.dram_percent):
+        yield "DRAM throughput", f"{speed} GB/s, {percent(kernel.dram_percent)} of peak"
+    elif not math.isnan(kernel.dram_bytes):
+        yield "Memory throughput", f"{speed} GB/s"
     yield "Bytes moved", _against(kernel.dram_bytes, needed)
     yield "L2 hit rate", percent(kernel.l2_hit_percent)
     yield "Sectors a request", formats.figure(kernel.sectors_per_request)

@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 
 from rich.console import Console, Group, RenderableType
+from rich.table import Table
 from rich.text import Text
 
 from warpfold_bench.analysis.summary import Summary
 from warpfold_bench.store import Header
 from warpfold_bench.views import formats, sheets
 from warpfold_bench.views.heatmap import heat_map_view
-from warpfold_bench.views.terminal import STYLES, print_blocks, sheet_view, text
+from warpfold_bench.views.terminal import STYLES, facts, print_blocks, sheet_view, text
 
 _MOST_CASES_LISTED = 40
 _MOST_LAYOUTS = 24
@@ -35,10 +36,19 @@ def print_overview(console: Console, summary: Summary, *, top: int = 8, everythi
         sheets.tuning(summary, limit),
     ]
     blocks = [_preamble(summary), *_cases(console.width, summary, top, everything)]
-    print_blocks(console, [*blocks, *(sheet_view(sheet) for sheet in closing if sheet)])
+    print_blocks(console, [*blocks, *(sheet_view(sheet) for sheet in closing if sheet), *_answer(summary)])
     failed = summary.failures[summary.failures["role"] != "peer"]
     for row in failed.sort_values("bytes", kind="stable").head(1).to_dict("records"):
         console.print(text(f"\nTo repeat the smallest failure: {formats.repeat_command(row)}"), soft_wrap=True)
+
+
+def verdicts(summary: Summary) -> Table:
+    return facts((formats.short_impl(impl), sheets.verdict(summary, impl)) for impl in summary.timed_subjects)
+
+
+def _answer(summary: Summary) -> Iterator[RenderableType]:
+    if summary.timed_subjects:
+        yield Group(verdicts(summary), text(sheets.ceiling_note(summary), "dim"))
 
 
 def _preamble(summary: Summary) -> Group:

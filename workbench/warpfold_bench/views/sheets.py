@@ -6,8 +6,9 @@ import pandas as pd
 
 from warpfold_bench.analysis.devices import device_means
 from warpfold_bench.analysis.results import Results
-from warpfold_bench.analysis.summary import Summary
+from warpfold_bench.analysis.summary import FASTEST_PEER, Summary
 from warpfold_bench.spec.impls import VARIANT_PREFIX, role_of
+from warpfold_bench.store.provenance import KERNELS, kernel_digest
 from warpfold_bench.views import formats
 from warpfold_bench.views.formats import MISSING, Record
 from warpfold_bench.views.sheet import Cell, Sheet, Tone
@@ -47,37 +48,63 @@ def _details(row: Record) -> dict[str, str]:
     return dict(zip(DETAILS, (row["kernel_sku"], formats.repeat_command(row)), strict=True))
 
 
+def _speedup(summary: Summary, impl: str, peer: str) -> tuple[Cell, str]:
+    """The geometric mean, and the median."""
+    mean, median = (table[peer][impl] for table in (summary.speedups, summary.median_speedups))
+    return speedup_cell(mean), formats.times(median)
+
+
 def verdict(summary: Summary, impl: str) -> str:
-    """One implementation's geometric means, in a line."""
+    """One implementation's standing, in a line: against the fastest peer of each case, and against the ceiling."""
     row = summary.standings.to_dict("index")[impl]
     if not row["timed"]:
         return f"right on {row['ok']:,} of {formats.count(row['ok'] + row['failed'], 'case')}, none timed"
-    speedups = summary.speedups.T[impl].drop(impl, errors="ignore").dropna()
-    against = [f"{formats.times(ratio)} {peer}" for peer, ratio in speedups.items()]
-    return ", ".join([f"{formats.percent(row['share'])} of the ceiling", *against])
+    said = []
+    for peer in summary.speedups.T[impl].drop(impl, errors="ignore").dropna().index[:1]:
+        mean, median = _speedup(summary, impl, peer)
+        said.append(f"{mean.text} {'the ' * (peer == FASTEST_PEER)}{peer} (median {median})")
+    return ", ".join([*said, f"{formats.percent(row['share'])} of the ceiling"])
+
+
+def ceiling_note(summary: Summary) -> str:
+    """What the ceiling is, and how the subjects stand to it and to the data sheet."""
+    said = []
+    for impl in summary.timed_subjects:
+        row = summary.standings.to_dict("index")[impl]
+        note = (
+            f"{formats.short_impl(impl)} beats it on {row['above_ceiling']:,} of {formats.count(row['timed'], 'case')}"
+        )
+        if peak := summary.peak_gbps:
+            note += f", and averages {formats.percent(row['gbps'] / peak)} of the data sheet's {peak:,.0f} GB/s"
+        said.append(note)
+    return f"The ceiling is a plain read of as many bytes, timed in the same run: {'; '.join(said)}." if said else ""
 
 
 def standings(summary: Summary) -> Sheet:
     """Implementations down. Each contender also has a column, of its speed-up over the peer in that line."""
-    table, speedups = summary.standings.to_dict("index"), summary.speedups
-    contenders = [str(impl) for impl, row in table.items() if not row["is_peer"] and row["timed"]]
+    table, peers = summary.standings.to_dict("index"), list(summary.speedups.columns)
+    ours = [impl for impl, row in table.items() if not row["is_peer"]]
+    contenders = [str(impl) for impl in ours if table[impl]["timed"]]
     shortened = len(set(map(formats.short_impl, contenders))) == len(contenders)
     records = []
-    for impl in dict.fromkeys([*table, *(speedups.columns if contenders else ())]):
+    for impl in dict.fromkeys([*ours, *(peers if contenders else ()), *table]):
         record: dict[str, str | Cell] = {"Impl": str(impl), "Right": "", "Ceiling": ""}
         if row := table.get(impl):
             tone: Tone = "" if not row["failed"] else "warning" if row["is_peer"] else "bad"
             record["Right"] = Cell(f"{row['ok']:,}/{row['ok'] + row['failed']:,}", tone)
             record["Ceiling"] = formats.percent(row["share"]) if row["timed"] or not row["ok"] else "untimed"
         for contender in contenders:
-            cell = speedup_cell(speedups[impl][contender]) if impl in speedups.columns else ""
-            record[formats.short_impl(contender) if shortened else contender] = cell
+            column = formats.short_impl(contender) if shortened else contender
+            record[column] = ""
+            if impl in peers:
+                mean, median = _speedup(summary, contender, str(impl))
+                record[column] = mean._replace(text=f"{mean.text} ({median})")
         records.append(record)
-    if not (contenders and len(speedups.columns)):
+    if not (contenders and peers):
         return Sheet.of("Standings", records, ("Impl",), "geometric means")
     wins = [f"{table[impl]['wins']:,}/{table[impl]['contests']:,}" for impl in contenders]
     records.append(dict(zip(records[0], ["cases won", "", "", *wins], strict=True)))
-    return Sheet.of("Standings", records, ("Impl",), "geometric means; × is that column's speed-up over the peer")
+    return Sheet.of("Standings", records, ("Impl",), "geometric means (medians); × is a speed-up over that peer")
 
 
 def worst(summary: Summary, count: int, *, details: bool = False) -> Sheet:
@@ -89,7 +116,7 @@ def worst(summary: Summary, count: int, *, details: bool = False) -> Sheet:
             "Time": time_cell(row),
             "Lost": formats.duration(row["lost_us"]),
             "Ceiling": formats.percent(row["share"]),
-            "vs best": speedup_cell(row["speedup"]) if row["rival"] else "",
+            "vs best": speedup_cell(row["speed_up"]) if row["rival"] else "",
             "Best": formats.short_impl(row["rival"]),
             **(_details(row) if details else {}),
         }
@@ -119,7 +146,7 @@ def cases(results: Results, impl: str, rows: pd.DataFrame, *, each_peer: bool) -
                 record |= {peer: peer_cells.get((row["key"], peer), MISSING) for peer in peers}
             elif peers:
                 record["Best"] = peer_cells.get((row["key"], row["rival"]), MISSING)
-            record["Speed-up"] = speedup_cell(row["speedup"]) if peers else ""
+            record["Speed-up"] = speedup_cell(row["speed_up"]) if peers else ""
         else:
             record["Result"] = status_cell(row)
             record["Error/bound"] = formats.error(row["error_ratio"]) if row["status"] in ("ok", "wrong") else ""
@@ -135,7 +162,7 @@ def all_rows(rows: pd.DataFrame, *, details: bool = False) -> Sheet:
             "Time": time_cell(row),
             "GB/s": _bandwidth(row),
             "Ceiling": formats.percent(row["share"]),
-            "vs best": speedup_cell(row["speedup"]),
+            "vs best": speedup_cell(row["speed_up"]),
             "Error/bound": formats.error(row["error_ratio"]),
             **(_details(row) if details else {}),
         }
@@ -252,6 +279,13 @@ def caveats(summary: Summary) -> list[str]:
     if results.unfinished_rows:
         missing = formats.count(results.unfinished_rows, "row")
         said.append(f"Unfinished, with {missing} to go: warpfold sweep --resume RUN does the rest.")
+    measured = results.header.versions.get(KERNELS)
+    if measured != kernel_digest() and (summary.rows["role"] == "ours").any():
+        said.append(
+            f"warpfold's kernels have changed: this run measured {measured}, and {kernel_digest()} is installed."
+            if measured
+            else "This run does not record which of warpfold's kernels it measured; they may have changed since."
+        )
     throttled = summary.rows.loc[summary.rows["throttle"] != "", "throttle"]
     if len(throttled):
         said.append(f"The GPU was throttled during {formats.count(len(throttled), 'row')} ({throttled.mode()[0]}).")

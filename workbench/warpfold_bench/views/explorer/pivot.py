@@ -19,7 +19,7 @@ from warpfold_bench.views.terminal import STYLES, heading, text
 _DIMENSIONS = {"op": "op", "dtype": "dtype", "shape": "shape", "axes": "axes", "place": "layout", "impl": "impl"}
 _VALUES = {
     "share": ("Share of the ceiling", formats.percent),
-    "speedup": ("Speed-up over the fastest peer", formats.times),
+    "speed_up": ("Speed-up over the fastest peer", formats.times),
     "counted_us": ("Time", formats.duration),
 }
 _MOST_ROWS, _MOST_COLUMNS = 500, 40

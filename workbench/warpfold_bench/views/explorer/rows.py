@@ -51,7 +51,7 @@ FIELDS = (
     Field("Impl", "impl", lambda row: text(formats.short_impl(row["impl"]), "dim" if row["role"] == "peer" else "")),
     Field("Time", "counted_us", lambda row: cell_text(sheets.time_cell(row, wrong="✗")), True),
     Field("Ceil", "share", _share, True),
-    Field("Speed", "speedup", lambda row: cell_text(sheets.speedup_cell(row["speedup"])), True),
+    Field("Speed", "speed_up", lambda row: cell_text(sheets.speedup_cell(row["speed_up"])), True),
     Field("Lost", "lost_us", lambda row: text(formats.duration(row["lost_us"])), True),
     Field("Error", "error_ratio", lambda row: text(formats.error(row["error_ratio"])), True),
     Field("Layout", "place", _rest_of_layout),

@@ -11,6 +11,7 @@ import jinja2
 from warpfold_bench.analysis.devices import shared_rows
 from warpfold_bench.analysis.summary import Summary
 from warpfold_bench.views import formats, sheets
+from warpfold_bench.views.files import write_files
 from warpfold_bench.views.report import figures
 from warpfold_bench.views.report.canvas import Plot, figure_style
 from warpfold_bench.views.sheet import Sheet, markdown_text
@@ -58,6 +59,7 @@ def is_page(out: Path) -> bool:
 def write_report(summaries: Sequence[Summary], out: Path, image_format: str = "png") -> ReportFiles:
     files = ReportFiles.at(out)
     files.figures.mkdir(parents=True, exist_ok=True)
+    contents: dict[Path, bytes] = {}
     taken: set[str] = set()
 
     def saved(plots: Iterable[Plot], prefix: str = "") -> list[Image]:
@@ -68,7 +70,7 @@ def write_report(summaries: Sequence[Summary], out: Path, image_format: str = "p
                 stem += "_"
             taken.add(stem.lower())
             path, content = files.figures / f"{stem}.{image_format}", plot.image(image_format)
-            path.write_bytes(content)
+            contents[path] = content
             data_url = f"data:{_MEDIA_TYPES[image_format]};base64,{base64.b64encode(content).decode()}"
             images.append(Image(plot.title, path.relative_to(files.page.parent), data_url))
         return images
@@ -90,8 +92,9 @@ def write_report(summaries: Sequence[Summary], out: Path, image_format: str = "p
         "device_images": device_images,
     }
     templates = _templates()
-    files.page.write_text(templates.get_template("report.html.j2").render(content), encoding="utf-8")
-    files.summary.write_text(templates.get_template("summary.md.j2").render(content), encoding="utf-8")
+    for path, template in {files.page: "report.html.j2", files.summary: "summary.md.j2"}.items():
+        contents[path] = templates.get_template(template).render(content).encode(errors="replace")
+    write_files(contents)
     return files
 
 
@@ -115,6 +118,8 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(formats=formats, caveats=sheets.caveats, DETAILS=sheets.DETAILS)
+    environment.globals.update(
+        formats=formats, caveats=sheets.caveats, ceiling_note=sheets.ceiling_note, DETAILS=sheets.DETAILS
+    )
     environment.filters["md"] = markdown_text
     return environment
