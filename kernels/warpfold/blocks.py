@@ -2,7 +2,8 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import lru_cache
+from contextlib import suppress
+from functools import lru_cache, partial
 from math import prod
 from typing import Any, TypeAlias, TypeVar
 
@@ -17,23 +18,22 @@ BLOCK_ELEMENTS = 1 << 18
 CHAIN = 16
 # Below this length, NumPy's cost of starting a loop outweighs the loop.
 SHORT_RUN = 20
+# From this length on, that cost does not show.
+LONG_RUN_BYTES = 1024
 
+Shape: TypeAlias = tuple[int, ...]
 Box: TypeAlias = tuple[slice, ...]
 Part = TypeVar("Part")
 Transform: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
 
-def memory_order(array: np.ndarray) -> tuple[int, ...]:
-    """Axes from innermost to outermost, with those of size 1 last."""
-    return _memory_order(array.shape, array.strides)
-
-
 @lru_cache(maxsize=1024)
-def _memory_order(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, ...]:
+def memory_order(shape: Shape, strides: Shape) -> tuple[int, ...]:
+    """Axes from innermost to outermost, with those of size 1 last."""
     return tuple(sorted(range(len(shape)), key=lambda a: (shape[a] == 1, strides[a] == 0, abs(strides[a]), -a)))
 
 
-def block_shape(shape: tuple[int, ...], inner_first: Iterable[int], budget: int = BLOCK_ELEMENTS) -> list[int]:
+def block_shape(shape: Shape, inner_first: Iterable[int], budget: int) -> list[int]:
     extents = [1] * len(shape)
     for axis in inner_first:
         extents[axis] = max(1, min(shape[axis], budget))
@@ -41,7 +41,7 @@ def block_shape(shape: tuple[int, ...], inner_first: Iterable[int], budget: int 
     return extents
 
 
-def boxes(shape: tuple[int, ...], extents: list[int], cut: Iterable[int]) -> Iterator[Box]:
+def boxes(shape: Shape, extents: Sequence[int], cut: Iterable[int]) -> Iterator[Box]:
     """Covers an array with boxes, in row-major order. They have `extents` along the axes in `cut`."""
     cuts = [[slice(0, None)] for _ in shape]
     for axis in cut:
@@ -62,97 +62,116 @@ def fuse_pairwise(parts: Iterable[Part], fuse: Callable[[Part, Part], Part]) -> 
     return fused
 
 
+class Tiling:
+    """How a tile of some shape is read: what all such tiles share."""
+
+    def __init__(self, shape: Shape, axes: tuple[int, ...], extents: Sequence[int]) -> None:
+        self.shape, self.axes, self.extents = shape, axes, extents
+        self.count = prod(shape[axis] for axis in axes)
+        self.result_shape = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+        self.is_one_block = self.count == 0 or all(shape[axis] <= extents[axis] for axis in axes)
+
+
 class Tile:
-    """Some outputs with all of their inputs. Results keep the reduced axes, at size 1."""
+    """Some outputs with all of their inputs. Results keep the reduced axes, at size 1.
 
-    def __init__(self, values: np.ndarray, axes: tuple[int, ...], extents: list[int], parameter: float) -> None:
-        self.values, self.axes, self.extents, self.parameter = values, axes, extents, parameter
+    Ops get at the values only through `read`, a block at a time, so the values need not all exist at once.
+    """
+
+    def __init__(self, values: np.ndarray, tiling: Tiling, parameter: float) -> None:
+        self.read: Callable[[Box], np.ndarray] = values.__getitem__
         self.dtype: DType = values.dtype
-        self.count = prod([values.shape[axis] for axis in axes])
-        self.result_shape = tuple([1 if axis in axes else size for axis, size in enumerate(values.shape)])
+        self.tiling, self.axes, self.count, self.parameter = tiling, tiling.axes, tiling.count, parameter
 
-    def blocks(self) -> Iterator[tuple[Box, np.ndarray]]:
-        if self.values.size <= BLOCK_ELEMENTS:
-            return iter([((slice(0, None),) * self.values.ndim, self.values)])
-        return ((box, self.values[box]) for box in boxes(self.values.shape, self.extents, self.axes))
+    def boxes(self) -> Iterator[Box]:
+        return boxes(self.tiling.shape, self.tiling.extents, self.axes)
 
-    def fold(self, ufunc: np.ufunc, transform: Transform, initial: Any = None, wider: DType | None = None) -> Any:
+    def blocks(self) -> Iterable[np.ndarray]:
+        return (self.read(()),) if self.tiling.is_one_block else map(self.read, self.boxes())
+
+    def reduce(self, ufunc: np.ufunc, transform: Transform, initial: Any = None, wider: DType | None = None) -> Any:
         """Reduces transform(block) by `ufunc`. After a block's first level, the work is done in `wider`."""
         if self.count == 0:
-            return ufunc.reduce(transform(self.values), self.axes, wider, keepdims=True, initial=initial)
-        parts = (fold_block(ufunc, transform(block), self.axes, wider) for _, block in self.blocks())
-        return fuse_pairwise(parts, lambda a, b: ufunc(a, b, dtype=wider))
-
-    def rows(self, block: np.ndarray) -> np.ndarray:
-        """`block` with one row an output, and each row in row-major order."""
-        kept = [axis for axis in range(block.ndim) if axis not in self.axes]
-        return block.transpose(*kept, *self.axes).reshape(
-            prod(block.shape[axis] for axis in kept), -1 if block.size else 0
-        )
+            return ufunc.reduce(transform(self.read(())), self.axes, wider, keepdims=True, initial=initial)
+        if self.tiling.is_one_block:
+            return reduce_block(ufunc, transform(self.read(())), self.axes, wider)
+        parts = (reduce_block(ufunc, transform(block), self.axes, wider) for block in self.blocks())
+        return fuse_pairwise(parts, partial(ufunc, dtype=wider))
 
 
-def tiles(x: np.ndarray, axes: tuple[int, ...], parameter: float, whole_rows: bool) -> Iterator[tuple[Box, Tile]]:
-    """With `whole_rows`, each tile is as small as it can be while it holds whole outputs."""
-    if x.size <= BLOCK_ELEMENTS:
-        yield (), Tile(x, axes, [], parameter)
-        return
-    order = list(memory_order(x))
+def as_rows(block: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:
+    """`block` with one row an output, and each row in row-major order."""
+    kept = [axis for axis in range(block.ndim) if axis not in axes]
+    return block.transpose(*kept, *axes).reshape(prod([block.shape[axis] for axis in kept]), -1 if block.size else 0)
+
+
+def block_extents(shape: Shape, strides: Shape, axes: tuple[int, ...], budget: int, whole_rows: bool) -> list[int]:
+    """A block's shape. With `whole_rows`, each tile is as small as it can be while it holds whole outputs."""
+    order = list(memory_order(shape, strides))
     if whole_rows:
         order.sort(key=lambda axis: axis not in axes)
-    extents = block_shape(x.shape, order)
+    extents = block_shape(shape, order, budget)
     # A block that is a single row would make every add a wide one, so blocks are kept CHAIN rows deep.
-    depth = min(CHAIN, prod(x.shape[axis] for axis in axes))
-    if not whole_rows and prod(extents[axis] for axis in axes) < depth:
-        kept_extents = block_shape(x.shape, [axis for axis in order if axis not in axes], BLOCK_ELEMENTS // depth)
-        reduced_extents = block_shape(x.shape, [axis for axis in order if axis in axes], depth)
-        extents = list(map(max, kept_extents, reduced_extents))
-    for box in boxes(x.shape, extents, (axis for axis in range(x.ndim) if axis not in axes)):
-        yield box, Tile(x[box], axes, extents, parameter)
-
-
-def joined(x: np.ndarray, axes: tuple[int, ...], keeps_order: bool) -> np.ndarray:
-    """`x` with each run of reduced axes that step as one joined into one of them, and the others left at size 1."""
-    shape, strides = list(x.shape), list(x.strides)
-    inner_first = [
-        axis for axis in (axes[::-1] if keeps_order else memory_order(x)) if axis in axes and shape[axis] > 1
-    ]
-    for place, outer in enumerate(inner_first[1:]):
-        inner = inner_first[place]
-        if strides[outer] == strides[inner] * shape[inner]:
-            shape[outer], strides[outer], shape[inner] = shape[outer] * shape[inner], strides[inner], 1
-    return x if shape == list(x.shape) else restrided(x, shape, strides)
+    depth = min(CHAIN, prod(shape[axis] for axis in axes))
+    if whole_rows or prod(extents[axis] for axis in axes) >= depth:
+        return extents
+    kept_extents = block_shape(shape, [axis for axis in order if axis not in axes], budget // depth)
+    return list(map(max, kept_extents, block_shape(shape, [axis for axis in order if axis in axes], depth)))
 
 
 def restrided(array: np.ndarray, shape: Sequence[int], strides: Sequence[int]) -> np.ndarray:
-    """`as_strided`, by way of bits, since it knows no bfloat16."""
+    """`as_strided`, which is slow and knows no bfloat16."""
+    if array.shape == shape and array.strides == strides:
+        return array
+    if array.flags.c_contiguous:
+        with suppress(ValueError):  # the view reaches beyond `array`
+            return np.ndarray(shape, array.dtype, array, 0, strides)
     return as_strided(array.view(unsigned(array.itemsize)), shape, strides).view(array.dtype)
 
 
-def fold_block(ufunc: np.ufunc, block: np.ndarray, axes: tuple[int, ...], wider: DType | None) -> np.ndarray:
+def reduce_block(ufunc: np.ufunc, block: np.ndarray, axes: tuple[int, ...], wider: DType | None = None) -> np.ndarray:
     """Reduces a block without long chains of roundings, and without NumPy's slow short loops."""
-    order, dtype = memory_order(block), block.dtype
-    # Outer axes go first: they shrink the block with long contiguous loops.
-    for axis in reversed(order):
-        while axis in axes and block.shape[axis] > 1:
-            block, dtype = fold_level(ufunc, block.astype(dtype, copy=False), axis), wider or dtype
+    dtype = block.dtype
+    while level := next_level(ufunc, block.shape, block.strides, dtype, axes):
+        block, dtype = level(block.astype(dtype, copy=False)), wider or dtype
     return block
 
 
-def fold_level(ufunc: np.ufunc, block: np.ndarray, axis: int) -> Any:
-    """Shortens `axis`, with no chain of additions longer than twice CHAIN."""
-    size, before = block.shape[axis], (slice(None),) * axis
-    if size < SHORT_RUN and abs(block.strides[axis]) < CHAIN * block.itemsize and block.size > 128 * size:
-        folded = ufunc(block[*before, 0:1], block[*before, 1:2])
+@lru_cache(maxsize=4096)
+def next_level(ufunc: np.ufunc, shape: Shape, strides: Shape, dtype: DType, axes: tuple[int, ...]) -> Transform | None:
+    """What shortens one of `axes`, with no chain of additions longer than twice CHAIN. None once all are of size 1."""
+    order = memory_order(shape, strides)
+    # Outer axes go first: they shrink the block with long contiguous loops.
+    axis = next((axis for axis in reversed(order) if axis in axes and shape[axis] > 1), None)
+    if axis is None:
+        return None
+    size, before = shape[axis], (slice(None),) * axis
+    rounds = dtype.kind == "f" and ufunc in (np.add, np.multiply)
+    # NumPy starts a sum from +0, which would hide a sum of −0.
+    start: dict[str, Any] = {"initial": -0.0} if rounds and ufunc is np.add else {}
+    whole = partial(ufunc.reduce, axis=axis, dtype=dtype, keepdims=True, **start)
+
+    def by_slices(block: np.ndarray) -> Any:
+        result = ufunc(block[*before, 0:1], block[*before, 1:2])
         for i in range(2, size):
-            ufunc(folded, block[*before, i : i + 1], out=folded)
-        return folded
+            ufunc(result, block[*before, i : i + 1], out=result)
+        return result
+
+    if size < SHORT_RUN and abs(strides[axis]) < CHAIN * dtype.itemsize and prod(shape) > 128 * size:
+        return by_slices
     # Along the innermost axis NumPy adds pairwise, but multiplies in one chain, which must not run out of range.
-    if size < 2 * CHAIN or (axis == memory_order(block)[0] and (ufunc is not np.multiply or size <= CHAIN**2)):
-        return ufunc.reduce(block, axis, block.dtype, keepdims=True)
+    if size < 2 * CHAIN or (axis == order[0] and (ufunc is not np.multiply or size <= CHAIN**2)):
+        return whole
+    if not rounds and axis != order[0] and shape[order[0]] * dtype.itemsize >= LONG_RUN_BYTES:
+        return whole
     length, loose = divmod(size, CHAIN)
-    layers = block[*before, loose:].reshape(*block.shape[:axis], CHAIN, length, *block.shape[axis + 1 :])
-    folded = ufunc.reduce(layers, axis, block.dtype)
-    if loose:
-        first = folded[*before, :1]
-        ufunc(first, ufunc.reduce(block[*before, :loose], axis, block.dtype, keepdims=True), out=first)
-    return folded
+    layered = (*shape[:axis], CHAIN, length, *shape[axis + 1 :])
+
+    def by_layers(block: np.ndarray) -> Any:
+        result = whole((block[*before, loose:] if loose else block).reshape(layered), keepdims=False)
+        if loose:
+            first = result[*before, :1]
+            ufunc(first, whole(block[*before, :loose]), out=first)
+        return result
+
+    return by_layers

@@ -1,5 +1,6 @@
 """The element types that warpfold takes, and their names in CUDA source."""
 
+from functools import cache
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -28,6 +29,7 @@ CUDA_NAMES: dict[DType, str] = {
     BOOL: "boolean",
     **{dtype: f"{dtype.kind}{8 * dtype.itemsize}" for dtype in INTEGERS},
 }
+_FLOAT_SET = frozenset(FLOATS)
 _CANONICAL = {dtype: dtype for dtype in DTYPES}
 
 
@@ -43,9 +45,10 @@ def checked_dtype(dtype: Any, argument: str) -> DType:
 
 
 def is_float(dtype: DType) -> bool:
-    return dtype in FLOATS
+    return dtype in _FLOAT_SET
 
 
+@cache
 def unsigned(size: int) -> DType:
     return np.dtype(f"u{size}")
 
@@ -63,10 +66,19 @@ def real(dtype: DType) -> DType:
 
 
 def converted(values: Any, dtype: DType) -> np.ndarray:
-    """NumPy's `astype`, except that float64 reaches bfloat16 in one rounding."""
+    """NumPy's `astype`, except that float64, and the integers that it holds, reach bfloat16 in one rounding."""
     values = np.asarray(values)
-    if dtype == BFLOAT16 and values.dtype == FLOAT64:
+    if dtype == BFLOAT16 and values.itemsize >= 4 and values.dtype != FLOAT32:
+        values = values.astype(FLOAT64, copy=False)
         nearest = values.astype(FLOAT32)
         toward_zero = nearest.view(np.uint32) - (np.abs(nearest) > np.abs(values))
         values = np.where(nearest == values, nearest, np.asarray(toward_zero | np.uint32(1)).view(FLOAT32))
     return np.asarray(values.astype(dtype, copy=False))
+
+
+def saturated(values: np.ndarray, dtype: DType) -> np.ndarray:
+    """`converted`, except that an integer which `dtype` cannot hold becomes the nearest that it can."""
+    if dtype.kind in "iu" and not np.can_cast(values.dtype, dtype):
+        held, given = np.iinfo(dtype), np.iinfo(values.dtype)
+        values = values.clip(max(held.min, given.min), min(held.max, given.max))
+    return converted(values, dtype)

@@ -1,6 +1,7 @@
 """The three families of op names. They are plain Enums, so members of two families never compare equal."""
 
 from enum import Enum
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -64,7 +65,7 @@ class ReductionOp(Enum):
     def wgsl_atomic_name(self) -> str | None:
         return None if self is ReductionOp.PRODUCT else self.atomic_name
 
-    @property
+    @cached_property
     def ufunc(self) -> np.ufunc:
         return _SPELLINGS[self][2]
 
@@ -80,6 +81,11 @@ class ReductionOp(Enum):
     @property
     def is_bitwise(self) -> bool:
         return self in (ReductionOp.AND, ReductionOp.OR, ReductionOp.XOR)
+
+    @property
+    def compares(self) -> bool:
+        """Whether the result is one of the operands, chosen by their order."""
+        return self in (ReductionOp.MIN, ReductionOp.MAX)
 
     def identity(self, dtype: Any) -> Any:
         """The scalar of `dtype` that leaves the other operand unchanged."""
@@ -123,6 +129,7 @@ def operator_struct(op: ReductionOp, value_dtype: DType, identity: Any) -> tuple
         '#include "core/atomics.cuh"\n'
         f"struct {name} {{\n"
         f"    using Value = {value};\n"
+        f"    static constexpr bool COMPARES = {str(op.compares).lower()};\n"
         f"    static INLINE Value identity() {{ return bit_cast<Value>(u{8 * value_dtype.itemsize}({bits:#x})); }}\n"
         f"    static INLINE Value apply(Value a, Value b) {{ return {applied}; }}\n"
         f"    static INLINE void apply_atomically(Value* cell, Value b) {{ {op.atomic_name}(cell, b); }}\n"

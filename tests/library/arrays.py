@@ -12,7 +12,10 @@ DTYPES = [*FLOATS, *INTEGERS, np.dtype(bool)]
 def values(rng, shape, dtype, kind="plain"):
     dtype = np.dtype(dtype)
     if dtype.kind == "b":
-        return np.asarray(rng.random(shape) < {"plain": 0.5, "ties": 0.995, "extreme": 0.005}[kind])
+        return np.asarray(rng.random(shape) < {"plain": 0.5, "ties": 0.995, "extreme": 0.005, "zeros": 0}[kind])
+    if kind == "zeros":  # of one sign but for a few, so that results of both signs are likely at any length
+        share = rng.choice([0.5, 0.1, 0.01, 3 / max(np.prod(shape), 6)])
+        return np.where((rng.random(shape) < share) ^ (rng.random() < 0.5), 0.0, -0.0).astype(dtype)
     if kind == "ties":
         return np.asarray(rng.integers(-2, 3, shape)).astype(dtype)
     if dtype in INTEGERS:
@@ -24,6 +27,13 @@ def values(rng, shape, dtype, kind="plain"):
         special = rng.choice([np.nan, np.inf, -np.inf, 0.0, -0.0], shape)
         normal = np.where(rng.random(shape) < 3 / max(normal.size, 6), special, normal + 100)
     return normal.astype(dtype)
+
+
+def shape_of_about(rng, size):
+    """One to three axes that share `size` elements, evenly or not at all, and up to two more of length 1."""
+    shares = rng.dirichlet(np.full(rng.integers(1, 4), 0.7))
+    sizes = [max(2, round(size**share)) for share in np.sort(shares)[:-1]]
+    return tuple(map(int, rng.permutation([*sizes, size // np.prod(sizes, dtype=int) + 1, *[1] * rng.integers(3)])))
 
 
 def random_view(rng, array, broadcast=False):

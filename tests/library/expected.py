@@ -54,10 +54,18 @@ def rounded(op, rows, eps):
     if op == "norm2":
         result = np.sqrt((x * x).sum(-1))
     else:
+        x = x - x[..., :1]  # so that constant values have a mean with no rounding
         deviations = x - x.sum(-1, keepdims=True) / np.longdouble(n)
         result = (deviations**2).sum(-1) / (n - 1) if n > 1 else np.full(x.shape[:-1], np.nan)
         result = np.sqrt(result) if op == "std" else result
     return result, slack * result
+
+
+def assert_signs_of_zeros(op, rows, result):
+    """A zero minimum is −0 if any value is; a zero maximum, or a sum of zeros, only if all are."""
+    negative = np.signbit(rows).any(-1) if op == "min" else np.signbit(rows).all(-1)
+    zero = result == 0 if op in ("max", "min") else (rows == 0).all(-1)
+    np.testing.assert_array_equal(np.signbit(result)[zero], negative[zero], op)
 
 
 def assert_reduced(op, x, axis, result):
@@ -66,6 +74,8 @@ def assert_reduced(op, x, axis, result):
     if result.size == 0:
         return
     with np.errstate(all="ignore"):
+        if x.dtype in FLOATS and op in ("max", "min", "sum", "mean") and rows.size:
+            assert_signs_of_zeros(op, rows.astype("f8"), result.astype("f8"))
         if op not in STATISTICS and not (op in ("sum", "prod") and x.dtype in FLOATS):
             wanted = np.asarray(exact(op, rows))
             assert result.dtype == wanted.dtype, op

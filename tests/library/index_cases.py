@@ -2,7 +2,7 @@
 
 import ml_dtypes
 import numpy as np
-from arrays import DTYPES, FLOATS, INTEGERS, random_view, values
+from arrays import DTYPES, FLOATS, INTEGERS, random_view, shape_of_about, values
 
 import warpfold as wf
 
@@ -108,12 +108,14 @@ class Call:
         untouched = np.ones(before.size, bool)
         untouched[targets] = False
         np.testing.assert_array_equal(after.view(bits)[untouched], before.view(bits)[untouched])
+        if self.reduction in ("min", "max") and dtype in INTEGERS:
+            given = given.astype(object).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
         wide = np.longdouble if dtype in FLOATS else dtype
         with np.errstate(all="ignore"):
             wanted, given = (
                 a.astype("f8").astype(wide) if dtype in FLOATS else a.astype(dtype) for a in (before, given)
             )
-            sizes = np.abs(wanted)
+            sizes, start = np.abs(wanted), wanted.copy()
             if self.reduction == "none":
                 for target, value in zip(targets.tolist(), given, strict=True):
                     wanted[target] = value
@@ -121,6 +123,13 @@ class Call:
                 UFUNCS[self.reduction].at(wanted, targets, given)
             if dtype not in FLOATS:
                 return np.testing.assert_array_equal(after, wanted)
+            if self.reduction in ("min", "max", "add"):
+                # A zero minimum is −0 if any value is; a zero maximum, or a sum of zeros, only if all are.
+                negative, all_zero = np.signbit(start), start == 0
+                (np.logical_or if self.reduction == "min" else np.logical_and).at(negative, targets, np.signbit(given))
+                all_zero[targets[given != 0]] = False
+                zero = all_zero if self.reduction == "add" else wanted == 0
+                np.testing.assert_array_equal(np.signbit(after.astype("f8"))[zero], negative[zero])
             # Rounded once: half a unit in the last place, beside the float64 accumulator's own error.
             np.add.at(sizes, targets, np.abs(given))
             sizes = sizes if self.reduction == "add" else np.abs(wanted)
@@ -137,11 +146,8 @@ class Call:
         return None
 
 
-def random_call(rng, function=None, dtype=None, index_dtype=None, reduction=None, limit=30_000):
-    function = function or rng.choice(FUNCTIONS)
-    dtype = np.dtype(dtype or DTYPES[rng.integers(len(DTYPES))])
-    index_dtype = np.dtype(index_dtype or INTEGERS[rng.choice([2, 3, 3, rng.integers(8)])])
-    mode = str(rng.choice(["raise", "raise", "clip", "wrap", "drop"]))
+def small_shapes(rng, function, mode, limit=30_000):
+    """(the table's shape, the axis or the number of index arrays, the shape of the updates)."""
 
     def sizes(rank):
         return tuple(
@@ -149,16 +155,40 @@ def random_call(rng, function=None, dtype=None, index_dtype=None, reduction=None
         )
 
     while True:
-        shape, updates = sizes(rng.choice([1, 1, 2, 2, 2, 3, 4])), sizes(rng.choice([1, 1, 1, 2, 0]))
-        axis, count = int(rng.integers(len(shape))), int(rng.integers(len(shape))) + 1
-        if function.startswith("index_put"):
-            items = updates + (shape[count:] if function == "index_put" else ())
-        else:
-            items = (*shape[:axis], *sizes(1), *shape[axis + 1 :])
-        if max(np.prod(np.add(shape, 1)), np.prod(np.maximum(items, 1))) <= limit and (
-            0 not in shape or mode == "drop"
-        ):
-            break
+        shape = sizes(rng.choice([1, 1, 2, 2, 2, 3, 4]))
+        axis = int(rng.integers(len(shape)))
+        updates = sizes(rng.choice([1, 1, 1, 2, 0]) if function.startswith("index_put") else 1)
+        items = item_shape(function, shape, axis, updates)
+        fits = max(np.prod(np.add(shape, 1)), np.prod(np.maximum(items, 1))) <= limit
+        if fits and (0 not in shape or mode == "drop"):
+            return shape, axis, updates
+
+
+def large_shapes(rng, function, mode, size):
+    """About `size` items, in a table of far fewer or more cells."""
+    items, slots = shape_of_about(rng, size), rng.choice([0.001, 0.5, 6])
+    axis = int(rng.integers(len(items)))
+    if not function.startswith("index_put"):
+        return (*items[:axis], int(items[axis] * slots) + 1, *items[axis + 1 :]), axis, items[axis : axis + 1]
+    updates, row = (items[: axis + 1], items[axis + 1 :]) if function == "index_put" else (items, ())
+    indexed = shape_of_about(rng, int(np.prod(updates) * slots) + 1)
+    return indexed + row, len(indexed) - 1, updates
+
+
+def item_shape(function, shape, axis, updates):
+    """`axis` is the last that index_put has an index array for."""
+    if function.startswith("index_put"):
+        return updates + (shape[axis + 1 :] if function == "index_put" else ())
+    return (*shape[:axis], *updates, *shape[axis + 1 :])
+
+
+def random_call(rng, function=None, dtype=None, index_dtype=None, reduction=None, shapes=small_shapes, unique=False):
+    function = str(function or rng.choice(FUNCTIONS))
+    dtype = np.dtype(dtype or DTYPES[rng.integers(len(DTYPES) if rng.random() < 0.6 else len(FLOATS))])
+    index_dtype = np.dtype(index_dtype or INTEGERS[rng.choice([2, 3, 3, rng.integers(8)])])
+    mode = str(rng.choice(["raise", "raise", "clip", "wrap", "drop"]))
+    shape, axis, updates = shapes(rng, function, mode)
+    items, count = item_shape(function, shape, axis, updates), axis + 1
 
     def index(index_shape, bound):
         return random_view(rng, draw_indices(rng, index_shape, bound, index_dtype, mode != "raise"), broadcast=True)
@@ -177,14 +207,27 @@ def random_call(rng, function=None, dtype=None, index_dtype=None, reduction=None
     else:
         indices = [index(items[axis : axis + 1], shape[axis])]
 
-    kind = rng.choice(["plain", "plain", "extreme"])
+    kind = rng.choice(["plain", "plain", "extreme", "zeros"])
     table = random_view(rng, values(rng, shape, dtype, kind))
     if function in ("index_select", "gather"):
         return Call(function, table, indices, axis=axis, mode=mode)
     reductions = ["none", "add"] + (list(UFUNCS)[: 4 if dtype in FLOATS else 7] if function == "scatter" else [])
     reduction = "add" if function == "index_add" else reduction or str(rng.choice(reductions))
-    source = values(rng, items[rng.choice([0, 0, 0, 1, len(items)]) :], dtype, kind)
+    source_shape = [1 if rng.random() < 0.1 else size for size in items[rng.choice([0, 0, 0, 1, len(items)]) :]]
+    kin = FLOATS if dtype in FLOATS else INTEGERS if dtype in INTEGERS else [dtype]
+    source = values(rng, source_shape, kin[rng.integers(len(kin))] if rng.random() < 0.3 else dtype, kind)
     if reduction == "product" and dtype in FLOATS:
-        source = np.asarray(1 + np.tanh(source.astype("f8")) / 64).astype(dtype)
+        source = np.asarray(1 + np.tanh(source.astype("f8")) / 64).astype(source.dtype)
     options = {"mode": mode, "deterministic": bool(rng.random() < 0.2)}
-    return Call(function, table, indices, random_view(rng, source, broadcast=True), axis, reduction, **options)
+    call = Call(function, table, indices, random_view(rng, source, broadcast=True), axis, reduction, **options)
+    return with_unique_indices(rng, call) if unique else call
+
+
+def with_unique_indices(rng, call):
+    """A scatter or index_add with new indices that do not repeat. Those for which there is no slot are dropped."""
+    (index,), bound = call.indices, call.table.shape[call.axis]
+    axis = call.axis if call.function == "scatter" else 0
+    distinct = np.indices(index.shape)[axis] + (rng.integers(max(bound - index.shape[axis], 0) + 1))
+    call.indices = (random_view(rng, rng.permuted(distinct, axis=axis)),)
+    call.options |= {"unique_indices": True, "mode": "drop" if index.shape[axis] > bound else "raise"}
+    return call

@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
-from arrays import BF16
+from arrays import BF16, FLOATS, INTEGERS
 
 import warpfold as wf
+from warpfold.families.indexing.numpy_cells import BLOCK_ITEMS
 
 
 @pytest.mark.parametrize(("dtype", "count"), [("f2", 10_000), (BF16, 4096), ("f4", 2**24 + 2**20)])
@@ -29,6 +30,100 @@ def test_a_product_keeps_its_range(device, count):
     wf.scatter(out, device.put(np.zeros(count, "i8")), device.put(factors), 0, reduction="product")
     wf.scatter(out, [1, 1, 2, 2], 1e200, 0, reduction="product")
     np.testing.assert_allclose(device.get(out), [1, 0, 1e100, 3], rtol=1e-14)
+
+
+@pytest.mark.parametrize("slots", [3, 1 << 20])
+def test_a_product_of_rows_keeps_its_range(cpu, slots):
+    out, index = np.ones((slots, 2)), np.broadcast_to([[2]], (4, 2))
+    wf.scatter(out, index, np.array([[1e200, 1e-200]] * 2 + [[1e-200, 1e200]] * 2), 0, reduction="product")
+    np.testing.assert_allclose(out[:3], 1, rtol=1e-14)
+
+
+def test_gathering_the_maxima_of_feature_maps(device):
+    x = np.random.default_rng(0).standard_normal((2, 21, 128, 128), "f4")
+    picked = wf.gather(device.put(x), device.put(x.argmax(1, keepdims=True)), 1)
+    np.testing.assert_array_equal(device.get(picked), x.max(1, keepdims=True))
+
+
+@pytest.mark.parametrize(
+    ("reduction", "dtype", "start", "number", "count", "wanted"),
+    [
+        ("add", "f2", 0, 1e-8, 100_000, 0.001),
+        ("add", "f2", 0, [1e5, 1.5 - 1e5], 2, 1.5),
+        ("add", BF16, -512, 257, 2, 2),
+        ("add", "f4", -(2.0**71), 2**70 + 2**40, 2, 2.0**41),
+        ("product", "f2", 1, 1.0001, 10_000, 1.0001**10_000),
+        ("max", "f2", 0, 1e10, 2, np.inf),
+        ("none", BF16, 0, 2**24 + 2**16 + 1, 2, 2**24 + 2**17),
+    ],
+)
+def test_python_numbers_are_combined_before_they_are_rounded(device, reduction, dtype, start, number, count, wanted):
+    out = device.put(np.array([start], dtype))
+    wf.scatter(out, device.put(np.zeros(count, "i8")), number, 0, reduction=reduction)
+    assert device.get(out)[0] == np.dtype(dtype).type(wanted)
+
+
+@pytest.mark.parametrize("as_list", [False, True])
+@pytest.mark.parametrize(
+    ("reduction", "start", "given", "wanted"),
+    [
+        ("max", np.uint8(0), np.array([5, -1]), 5),
+        ("min", np.int32(100), np.array([7, 2**32 + 1]), 7),
+        ("max", np.int64(0), np.array([1, 2**64 - 1], "u8"), 2**63 - 1),
+        ("min", np.uint64(9), np.array([3, -1], "i1"), 0),
+        ("min", np.int8(0), np.array([-129, 5], "i2"), -128),
+    ],
+)
+def test_integers_saturate_in_min_and_max(device, as_list, reduction, start, given, wanted):
+    src = given.tolist() if as_list else device.put(given)
+    assert device.get(wf.scatter(device.put([start]), [0, 0], src, 0, reduction=reduction)).tolist() == [wanted]
+
+
+@pytest.mark.parametrize("dtype", INTEGERS, ids=str)
+def test_python_integers_of_any_size_saturate(cpu, dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    assert wf.scatter(np.ones(2, dtype), [0, 1], [10**30, -(10**30)], 0, reduction="max").tolist() == [high, 1]
+    assert wf.scatter(np.ones(1, dtype), [0], -(10**30), 0, reduction="min").tolist() == [low]
+
+
+def test_a_list_may_span_all_of_uint64(device):
+    out = wf.index_put(device.put(np.zeros(3, "u8")), [0, 1, 2], [2**63, 1, 2**64 - 1])
+    assert device.get(out).tolist() == [2**63, 1, 2**64 - 1]
+    assert device.get(wf.index_select(out, [2**63 + 2, 0], mode="wrap")).tolist() == [1, 2**63]
+
+
+def test_a_list_of_tensors_is_refused(cpu):
+    torch = pytest.importorskip("torch")
+    with pytest.raises(TypeError, match="values: a list must hold numbers, not Tensor"):
+        wf.index_put(torch.zeros(2), [0, 1], [torch.tensor(1.0), torch.tensor(2.0)])
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize(("reduction", "negatives"), [("min", range(1, 8)), ("max", [7]), ("add", [7])])
+def test_zeros_of_both_signs(device, dtype, reduction, negatives):
+    """Bit k of a row's number is the sign of its cell (k = 0) or of an update."""
+    zeros = np.where(np.arange(8)[:, None] >> np.arange(3) & 1, -0.0, 0.0).astype(dtype)
+    out, index, src = map(device.put, (zeros[:, :1], np.zeros((8, 2), "i8"), zeros[:, 1:]))
+    wf.scatter(out, index, src, 1, reduction=reduction)
+    assert np.flatnonzero(np.signbit(device.get(out).astype("f8"))).tolist() == list(negatives)
+
+
+@pytest.mark.parametrize("slots", [10, 100 * BLOCK_ITEMS])
+@pytest.mark.parametrize("reduction", ["none", "add", "max"])
+def test_a_bad_index_in_the_last_block_stops_every_write(cpu, slots, reduction):
+    out, index = np.zeros(slots, "f4"), np.r_[np.arange(3 * BLOCK_ITEMS) % 10, slots]
+    with pytest.raises(IndexError, match=rf"at index\[{3 * BLOCK_ITEMS}\]"):
+        wf.scatter(out, index, 1.0, 0, reduction=reduction)
+    result = np.zeros(index.shape, "f4")
+    with pytest.raises(IndexError):
+        wf.gather(out + 1, index, 0, out=result)
+    assert not out.any() and not result.any()
+
+
+def test_a_field_of_records_as_the_table(cpu):
+    records = np.zeros((4, 3), [("flag", "u1"), ("value", "f4")])
+    wf.index_add(records["value"], [1, 1, -1], 2.0)
+    assert wf.gather(records["value"], [[1, 3, 0]], 0).tolist() == [[4, 2, 0]] and not records["flag"].any()
 
 
 def test_the_last_of_many_duplicates_wins(device):
@@ -170,6 +265,13 @@ X, INDEX = np.zeros((4, 5), "f4"), np.zeros((4, 5), "i8")
         (lambda: wf.index_put(X, (INDEX, INDEX.T), 1), IndexError, "broadcast"),
         (lambda: wf.index_put(X, [INDEX, INDEX], 1), TypeError, "tuple"),
         (lambda: wf.index_put(INDEX.astype("i1"), [0], 300), OverflowError, "300"),
+        (lambda: wf.index_add(INDEX[0], [0, 1], [2**63, 1]), OverflowError, f"src: the integer {2**63} "),
+        (lambda: wf.index_select(X, [2**63, -1]), OverflowError, f"index: the integer {2**63} "),
+        (lambda: wf.index_select(X, [0.0, 2**70]), TypeError, "index must have an integer dtype"),
+        (lambda: wf.index_select(X, [0, np.ma.array(1, mask=True)]), TypeError, "index: .* not MaskedArray"),
+        (lambda: wf.index_add(X, [0], [np.ma.array(X[0] + 1, mask=True)]), TypeError, "src: .* not MaskedArray"),
+        (lambda: wf.index_add(X, [0], [[1, 2, 3, 4, np.ma.masked]]), TypeError, "src: .* not MaskedConstant"),
+        (lambda: wf.index_add(X, [0], ["1"]), TypeError, "src: .* not str"),
     ],
 )
 def test_bad_arguments_are_named(cpu, call, error, words):

@@ -1,30 +1,69 @@
 """Every indexing function and strategy against the item-by-item definition."""
 
+from collections import Counter
+from functools import partial
+
 import numpy as np
 import pytest
 from arrays import BF16, DTYPES, FLOATS, INTEGERS, values
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from index_cases import FUNCTIONS, UFUNCS, Call, draw_indices, random_call
+from index_cases import FUNCTIONS, UFUNCS, Call, draw_indices, large_shapes, random_call
 
 import warpfold as wf
 from warpfold import program
 from warpfold.families.indexing import call as calls
+from warpfold.families.indexing import planner
+from warpfold.families.indexing.numpy_cells import BLOCK_ITEMS
+from warpfold.variant import DoesNotFit
 
 
-@settings(max_examples=100)
+@settings(max_examples=200)
 @given(st.integers(0, 2**32), st.sampled_from(FUNCTIONS), st.sampled_from(DTYPES), st.sampled_from(INTEGERS[::-1]))
-def test_random_calls(device, seed, function, dtype, index_dtype):
+def test_random_calls_on_the_numpy_path(cpu, seed, function, dtype, index_dtype):
     call = random_call(np.random.default_rng(seed), function, dtype, index_dtype)
-    call.check(call.run(device))
-    device.check_guards()
-
-
-@settings(max_examples=25)
-@given(st.integers(0, 2**32))
-def test_the_numpy_path_across_many_blocks(cpu, seed):
-    call = random_call(np.random.default_rng(seed), limit=1_000_000)
     call.check(call.run(cpu))
+    cpu.check_guards()
+
+
+@pytest.mark.parametrize(("function", "unique"), [*((function, False) for function in FUNCTIONS), ("scatter", True)])
+def test_the_numpy_path_at_real_sizes(cpu, function, unique):
+    """Past a block, and so past NumPy's own buffer, with axes of length 1 in any operand."""
+    assert np.getbufsize() < BLOCK_ITEMS
+    rng = np.random.default_rng(FUNCTIONS.index(function))
+    for _ in range(20):
+        call = random_call(rng, function, shapes=partial(large_shapes, size=int(2.2 * BLOCK_ITEMS)), unique=unique)
+        call.check(call.run(cpu))
+        cpu.check_guards()
+
+
+def test_random_calls_under_the_planners_choice(kernel_device):
+    rng = np.random.default_rng(0)
+    for function in FUNCTIONS * 3:
+        call = random_call(rng, function)
+        call.check(call.run(kernel_device))
+
+
+def test_random_calls_under_every_strategy(kernel_device):
+    """Left to the planner, small calls would seldom reach most. So each goes to the least tried one that fits."""
+    rng, each = np.random.default_rng(1), 6
+    tried = Counter({strategy.traversal: 0 for strategy in planner.strategies()} | {"direct write": 0})
+    for number in range(400):
+        unique = number % 10 == 0
+        call = random_call(rng, rng.choice(["scatter", "index_add"]) if unique else None, unique=unique)
+        if call.flat_positions().size < 64 or call.table.size == 0:
+            continue
+        wanted = [name for name in sorted(tried, key=tried.get) if tried[name] < each]
+        for name in (name for name in wanted if (name == "direct write") == unique):
+            try:
+                plan = call.plan(variant=name.split()[0])
+                result = call.run(kernel_device, plan)
+            except DoesNotFit:
+                continue
+            call.check(result)
+            tried[plan.sku.traversal + " write" * unique] += 1
+            break
+    assert set(tried.values()) == {each}, tried
 
 
 def make_call(function, shape, index_shape, axis, dtype, reduction="none", seed=0, **options):
@@ -105,6 +144,14 @@ def test_one_bad_index_stops_every_write(kernel_device, case):
     with pytest.raises(IndexError, match="1000000"):
         plan.run(table, (index,) if call.function == "index_put" else index, other)
     assert [kernel_device.get(array).tobytes() for array in (table, other)] == [array.tobytes() for array in before]
+
+
+@pytest.mark.parametrize("variant", ["direct", "serial", "private", "keyed", "hashed", "inplace", "sorted"])
+def test_min_and_max_saturate_in_every_strategy(kernel_device, variant):
+    reduction, options = ("min", "max")[len(variant) % 2], {"unique_indices": variant == "direct"}
+    call = make_call("scatter", (300,), (200,), 0, "u1", reduction, **options)
+    call.source = np.random.default_rng(0).integers(-300, 600, 200, "i4")
+    call.check(call.run(kernel_device, call.plan(variant=variant)))
 
 
 @pytest.mark.parametrize("reduction", UFUNCS)

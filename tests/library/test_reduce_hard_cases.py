@@ -54,6 +54,12 @@ def assert_close(got, wanted, ulps=4):
         ("max", [1e-40, 0], "f4", 1e-40),
         ("sum", [1e-40, 1e-40], "f4", 2e-40),
         ("sum", [inf, 1], "f4", inf),
+        ("sum", [3e38, 3e38, -3e38], "f4", 3e38),
+        ("sum", [3e38, 3e38], "f4", inf),
+        ("sum", [3e38, 3e38, 3e38, -inf], "f4", -inf),
+        ("sum", [3e38, 3e38, inf, -inf], "f4", nan),
+        ("sum", [1.7e308, 1.7e308, -1.7e308], "f8", 1.7e308),
+        ("sum", [-1.7e308, -1.7e308], "f8", -inf),
         ("prod", [1e30, 1e30, 1e-30, 1e-30], "f4", 1),
         ("prod", [1e30, 1e30, 1e30, 0], "f4", 0),
         ("max_abs", [-128, 127], "i1", 128),
@@ -74,6 +80,41 @@ def test_range_holds_in_every_traversal(device, shape, axis, scale):
     for op, result in zip(ops, wf.reduce(device.put(x), ops, axis), strict=True):
         assert_reduced(op, x, axis, device.get(result))
     assert_reduced("mean", x, axis, device.get(wf.mean(device.put(x), axis)))
+
+
+@pytest.mark.parametrize(("dtype", "large"), [("f4", 3e38), (BF16, 3e38), ("f8", 1.7e308)])
+def test_a_sum_that_fits_never_overflows(device, dtype, large):
+    x = np.tile([[large], [-large]], (20, 4)).astype(dtype)
+    x[:, 3] = ml_dtypes.finfo(dtype).smallest_subnormal  # which the others' change of unit must not wipe out
+    wanted = [0, 0, 0, 40 * float(x[0, 3])]
+    assert device.get(wf.sum(device.put(x), 0)).astype("f8").tolist() == wanted
+    assert device.get(wf.reduce_to(device.put(x), (4,))).astype("f8").tolist() == wanted
+    assert device.get(wf.trace(device.put(np.diag(np.sort(x[:8, 0]))))) == 0
+    assert device.get(wf.sum(device.put(np.broadcast_to(np.sort(x[:4, :1], 0), (4, 1 << 10))))) == 0
+
+
+@pytest.mark.parametrize(("dtype", "large"), [("f4", 3e38), ("f8", 1.7e308)])
+def test_a_sum_beyond_the_range_keeps_its_low_bits(kernel_device, dtype, large):
+    """Each small value is less than a rounding of the sum that it meets."""
+    small = large * np.finfo(dtype).eps / 256
+    x = np.r_[large, large, np.full(1 << 18, small), -large, -large].astype(dtype)
+    plan = wf.ReducePlan("sum", x.shape, x.dtype, variant="parallel-l1-s1")
+    assert kernel_device.get(plan.run(kernel_device.put(x))) == pytest.approx(small * (1 << 18), rel=1e-3)
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+def test_zeros_of_both_signs(device, dtype):
+    x = device.put(np.array([[0.0, -0.0], [-0.0, 0.0], [-0.0, -0.0], [0.0, 0.0]], dtype))
+    all_negative, any_negative = [False, False, True, False], [True, True, True, False]
+
+    def signs(*results):
+        return [np.signbit(device.get(result).astype("f8")).ravel().tolist() for result in results]
+
+    assert signs(*wf.reduce(x, ("min", "max", "sum", "mean"), 1)) == [any_negative, *[all_negative] * 3]
+    low, high, mean, _, *positions = wf.reduce(x, ("min", "max", "mean", "var", "argmin", "argmax"), 1)
+    assert signs(low, high, mean) == [any_negative, all_negative, all_negative]
+    assert [device.get(position).tolist() for position in positions] == [[0] * 4] * 2
+    assert signs(wf.reduce_to(x, (4, 1), "max")) == [all_negative]
 
 
 def test_halves_accumulate_wide(device):
@@ -160,6 +201,7 @@ def test_empty_sets(device):
     np.testing.assert_array_equal([device.get(result) for result in results], [[v] * 3 for v in EMPTY.values()])
     bitwise = wf.reduce(device.put(np.zeros(0, "u1")), ("bitwise_and", "bitwise_or", "bitwise_xor"))
     assert [device.get(result) for result in bitwise] == [255, 0, 0]
+    assert not np.signbit([device.get(result) for result in results[:2]]).any()
     assert device.get(wf.trace(device.put(np.zeros((0, 0), "f4")))) == 0
 
 

@@ -2,16 +2,17 @@
 
 import numpy as np
 import pytest
-from arrays import BF16, DTYPES, random_view, values
-from expected import NEED_VALUES, assert_reduced, ops_for
+from arrays import BF16, DTYPES, random_view, shape_of_about, values
+from expected import NEED_VALUES, OPS, assert_reduced, ops_for
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import warpfold as wf
 from warpfold import program
+from warpfold.blocks import BLOCK_ELEMENTS
 from warpfold.families.reductions import call
 
-KINDS = ["plain", "ties", "extreme"]
+KINDS = ["plain", "ties", "extreme", "zeros"]
 
 
 def check(device, ops, x, axis, variant=None):
@@ -46,14 +47,23 @@ def test_random_problems_under_any_candidate(device, problem, pick):
     check(device, ops, x, axis, variants[pick] if pick < len(variants) else None)
 
 
-@settings(max_examples=60)
-@given(st.integers(0, 2**32))
-def test_the_numpy_path_across_many_blocks(cpu, seed):
-    rng = np.random.default_rng(seed)
-    shape = [(700, 900), (3, 200_001), (200_001, 3), (20, 30, 31, 32), (9, 70_000), (2, 300, 1000)][rng.integers(6)]
-    dtype = DTYPES[rng.integers(len(DTYPES))]
-    x = random_view(rng, values(rng, shape, dtype, rng.choice(KINDS)))
-    check(cpu, (str(rng.choice(ops_for(dtype))),), x, tuple(a for a in range(x.ndim) if rng.random() < 0.6))
+@pytest.mark.parametrize("op", OPS)
+def test_the_numpy_path_at_real_sizes(cpu, op):
+    """Past a block, or at least NumPy's own buffer, with axes of length 1 anywhere."""
+    rng = np.random.default_rng(OPS.index(op))
+    dtypes = [dtype for dtype in DTYPES if op in ops_for(dtype)]
+    for size in [3 * np.getbufsize()] * 6 + [int(2.2 * BLOCK_ELEMENTS)] * 3:
+        dtype = dtypes[rng.integers(len(dtypes) if rng.random() < 0.5 else 4)]
+        x = random_view(rng, values(rng, shape_of_about(rng, size), dtype, rng.choice(KINDS)), broadcast=True)
+        check(cpu, (op,), x, tuple(a for a in range(x.ndim) if rng.random() < 0.6))
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_a_search_through_many_blocks_of_booleans(cpu, axis):
+    x = np.zeros((40, BLOCK_ELEMENTS // 2), bool)
+    x[-1, -1] = True
+    np.testing.assert_array_equal(wf.any(x, axis), x.any(axis))
+    np.testing.assert_array_equal(wf.all(~x, axis), (~x).all(axis))
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -94,6 +104,19 @@ FORCED = [
 def test_forced_traversals(kernel_device, variant, shape, axes, view, dtype, ops):
     for kind in KINDS:
         check(kernel_device, ops, values(np.random.default_rng(1), shape, dtype, kind)[view], axes, variant)
+
+
+@pytest.mark.parametrize(("variant", "shape", "axes", "view"), FORCED, ids=[case[0] for case in FORCED])
+def test_a_sum_overflows_in_no_traversal(kernel_device, variant, shape, axes, view):
+    """The largest values cancel within each output, but not within a thread."""
+    rng = np.random.default_rng(7)
+    x = np.zeros(shape, "f4")[view]
+    rows = np.moveaxis(x, axes, range(-len(axes), 0))
+    count = np.prod(rows.shape[-len(axes) :])
+    signs = np.tile(np.r_[np.ones(count // 2), -np.ones(count // 2), np.zeros(count % 2)], (x.size // count, 1))
+    signs[1::2] = rng.permuted(signs[1::2], axis=1)
+    rows[...] = (signs * 3e38 + rng.random(signs.shape) * 1e34).reshape(rows.shape)
+    check(kernel_device, ("sum", "var", "mean", "argmax", "max", "logsumexp"), x, axes, variant)
 
 
 @pytest.mark.parametrize(("variant", "shape", "axes", "view"), FORCED, ids=[case[0] for case in FORCED])

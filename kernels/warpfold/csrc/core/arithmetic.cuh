@@ -3,9 +3,23 @@
 #pragma once
 #include "core/types.cuh"
 
-// These hide CUDA's max and min, which drop NaNs.
-template <class A> INLINE A max(A a, A b) { return a > b || a != a ? a : b; }
-template <class A> INLINE A min(A a, A b) { return a < b || a != a ? a : b; }
+template <class A> constexpr Unsigned<sizeof(A)> SIGN_BIT = Unsigned<sizeof(A)>(1) << (8 * sizeof(A) - 1);
+
+// IEEE 754's maximum and minimum: NaN propagates, and −0 < +0. They hide CUDA's, which drop NaNs.
+// A tie picks b, which then takes a's sign if that is the winning one; no other result is changed by that.
+template <class A> INLINE A max(A a, A b) {
+    const A picked = a > b || a != a ? a : b;
+    using Bits = Unsigned<sizeof(A)>;
+    if constexpr (is_float<A>) return bit_cast<A>(bit_cast<Bits>(picked) & (bit_cast<Bits>(a) | ~SIGN_BIT<A>));
+    else return picked;
+}
+
+template <class A> INLINE A min(A a, A b) {
+    const A picked = a < b || a != a ? a : b;
+    using Bits = Unsigned<sizeof(A)>;
+    if constexpr (is_float<A>) return bit_cast<A>(bit_cast<Bits>(picked) | (bit_cast<Bits>(a) & SIGN_BIT<A>));
+    else return picked;
+}
 
 #if __CUDA_ARCH__ >= 800
 INLINE float max(float a, float b) {
@@ -18,6 +32,17 @@ INLINE float min(float a, float b) {
     return a;
 }
 #endif
+
+// The nearest value that the integer type To holds.
+template <class To, class From> INLINE To saturate(From from) {
+    constexpr u64 HIGHEST = ~u64(0) >> (64 - 8 * sizeof(To) + is_signed_integer<To>);
+    constexpr i64 LOWEST = is_signed_integer<To> ? ~i64(HIGHEST) : 0;
+    const Wide<From> value = widen(from);
+    if constexpr (is_signed_integer<From>) {
+        if (value < 0) return To(max(i64(value), LOWEST));
+    }
+    return To(min(u64(value), HIGHEST));
+}
 
 template <class F> struct Format {
     using Bits = Unsigned<sizeof(F)>;

@@ -6,10 +6,13 @@
 
 using Accumulator = Operator::Value;
 
+// Narrowing a value first gives what narrowing the result would: rounding and saturating keep the order that min and
+// max go by, and wrapping keeps the low bits that the other integer ops make.
 // The templates let a product's struct stand where the other accumulators are numbers.
 template <class X, class O = Operator> INLINE Accumulator accumulator_of(X x) {
     if constexpr (sizeof(typename O::Value) > 8) return O::of(convert<double>(x));
     else if constexpr (is_same<typename O::Value, double>) return convert<typename O::Value>(x);
+    else if constexpr (O::COMPARES && !is_float<T> && !is_same<X, T>) return saturate<T>(x);
     else return convert<typename O::Value>(convert<T>(x));
 }
 

@@ -17,12 +17,12 @@ template <class Operator, class Out> struct Combining {
 };
 
 // max, min, the bitwise ops and integer products.
-template <class T, class Operator, class Out> struct Fold : Combining<Operator, Out> {
+template <class T, class Operator, class Out> struct Combined : Combining<Operator, Out> {
     using Value = typename Operator::Value;
     using Combining<Operator, Out>::to_output;
 
     template <int N, class At> static INLINE void reduce(Value& value, const T (&batch)[N], At) {
-        value = Operator::apply(value, Fold::template combine<N>([&](int k) { return convert<Value>(batch[k]); }));
+        value = Operator::apply(value, Combined::template combine<N>([&](int k) { return convert<Value>(batch[k]); }));
     }
 
     // Beside argmax or argmin, the extreme is read from their accumulator.
@@ -77,8 +77,10 @@ template <class T, class Operator> struct ArgExtreme {
         const Value extreme = Combining<Operator, T>::template combine<N>(item);
         const Value best = Operator::apply(leader.value, extreme);
         const auto matches = [&](int k) { return item(k) == extreme || item(k) != item(k); };
+        const bool stays = tied(leader.value, best);
+        leader.value = best;  // even in a tie, since max and min read it, and tell −0 from +0
         if constexpr (At::ASCENDING) {
-            if (tied(leader.value, best) && leader.position != NOWHERE) return;
+            if (stays && leader.position != NOWHERE) return;
             int first = N - 1;
             if (extreme == extreme) {
                 UNROLL
@@ -87,13 +89,13 @@ template <class T, class Operator> struct ArgExtreme {
                 UNROLL
                 for (int k = N - 2; k >= 0; --k) first = matches(k) ? k : first;
             }
-            leader = {extreme, at(first)};
+            leader.position = at(first);
         } else {
             if (!tied(extreme, best)) return;
-            Index first = tied(leader.value, best) ? leader.position : NOWHERE;
+            Index first = stays ? leader.position : NOWHERE;
             UNROLL
             for (int k = 0; k < N; ++k) first = matches(k) ? min(first, at(k)) : first;
-            leader = {extreme, first};
+            leader.position = first;
         }
     }
 

@@ -2,17 +2,60 @@
 #pragma once
 #include "instructions/exact.cuh"
 
+// A sum that has left the range of F goes on in units of 2^64, which no count can exhaust. Its `low` word is then
+// a NaN whose payload holds the leading bits of the rounding error. So the state takes no room, and the one test
+// that finds a new overflow also finds an earlier one.
+template <class F> struct Overflowed {
+    using Bits = Unsigned<sizeof(F)>;
+    static constexpr F UNIT = 0x1p64, INVERSE = 0x1p-64;
+    static constexpr int MARK_BITS = 8 * sizeof(F) - Format<F>::FRACTION_BITS + 1;  // sign, exponent and quiet bit
+
+    static INLINE bool marks(Compensated<F> sum) { return !is_finite(sum.low); }
+
+    static INLINE Compensated<F> in_units(Compensated<F> sum) {
+        if (marks(sum)) return {sum.high, bit_cast<F>(bit_cast<Bits>(sum.low) << MARK_BITS)};
+        return sum * INVERSE;
+    }
+
+    template <class T> static INLINE F value_in_units(T value) { return convert<F>(value) * INVERSE; }
+    // Not by `widen`, or the compiler would share its results with the usual path, and hold them all in registers.
+    static INLINE F value_in_units(bf16 value) { return bit_cast<float>(__byte_perm(value.bits, 0, 0x1044)) * INVERSE; }
+
+    static INLINE Compensated<F> marked(Compensated<F> in_units) {
+        const F high = in_units.value(), low = (in_units.high - high) + in_units.low;
+        return {high, bit_cast<F>(bit_cast<Bits>(low) >> MARK_BITS | ~(~Bits(0) >> MARK_BITS))};
+    }
+};
+
 template <class T, class F, class Out> struct FloatSum {
     using Accumulator = Compensated<F>;
     using Output = Out;
+    using Over = Overflowed<F>;
+    // Integers, float16, and float32 in float64 have range to spare.
+    static constexpr bool CAN_OVERFLOW = is_same<Wide<T>, F> && !is_same<T, f16>;
 
     static INLINE Accumulator null_accumulator() { return {-F(0), 0}; }
+
     template <int N, class At> static INLINE void reduce(Accumulator& sum, const T (&batch)[N], At) {
-        sum = sum + batch_sum<F>(batch);
+        const F part = batch_sum<F>(batch);
+        const Accumulator plain = At::ONLY_BATCH ? Accumulator{part, part - part} : sum + part;
+        if (CAN_OVERFLOW && Over::marks(plain)) {
+            const auto in_units = [&](int k) { return Over::value_in_units(batch[k]); };
+            sum = Over::marked(Over::in_units(sum) + tree_sum<N>(in_units));
+        } else {
+            sum = plain;
+        }
     }
-    static INLINE Accumulator fuse_accumulators(Accumulator a, Accumulator b) { return a + b; }
+
+    static INLINE Accumulator fuse_accumulators(Accumulator a, Accumulator b) {
+        const Accumulator plain = a + b;
+        if (CAN_OVERFLOW && Over::marks(plain)) return Over::marked(Over::in_units(a) + Over::in_units(b));
+        return plain;
+    }
+
     static INLINE Output to_output(Accumulator sum, Context context) {
-        return convert<Output>(context.count ? sum.value() : F(0));
+        const F total = CAN_OVERFLOW && Over::marks(sum) ? sum.high * Over::UNIT : sum.value();
+        return convert<Output>(context.count ? total : F(0));
     }
 };
 
@@ -63,7 +106,7 @@ template <class T, class U, int Degree> struct ScaledSum {
         return a.sum * (Degree == 1 ? ratio : ratio * ratio);
     }
 
-    static INLINE Accumulator null_accumulator() { return {{0, 0}, U::least()}; }
+    static INLINE Accumulator null_accumulator() { return {{Degree == 1 ? -F(0) : F(0), 0}, U::least()}; }
 
     template <int N, class At> static INLINE void reduce(Accumulator& a, const T (&batch)[N], At) {
         const U unit = a.unit.covering(batch);

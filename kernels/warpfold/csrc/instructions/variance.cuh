@@ -16,7 +16,7 @@ template <class T> struct FloatMoments {
         return F(If<is_signed_integer<T>, i32, u32>(value >> 32)) * F(0x1p32);
     }
 
-    static INLINE FloatMoments none() { return {0, {0, 0}, {0, 0}, Unit<T>::least()}; }
+    static INLINE FloatMoments none() { return {0, {-F(0), 0}, {0, 0}, Unit<T>::least()}; }
 
     INLINE FloatMoments in(Unit<T> larger) const {
         const F ratio = unit.in(larger);
@@ -25,7 +25,8 @@ template <class T> struct FloatMoments {
 
     // Both are in the same unit. Moving the heavier side's mean keeps a light outlier's rounding error light.
     static INLINE FloatMoments merge(FloatMoments heavy, FloatMoments light, F share_of_light) {
-        const F gap = (light.mean.high - heavy.mean.high) + (light.mean.low - heavy.mean.low);
+        // Written so that it is −0 between two means of −0, which then stay so, and +0 from −0 to +0.
+        const F gap = -((heavy.mean.high - light.mean.high) - (light.mean.low - heavy.mean.low));
         const F shift = gap * share_of_light;
         Compensated<F> mean = heavy.mean + shift;
         if (!is_finite(gap)) mean.high = heavy.mean.high + light.mean.high;

@@ -28,7 +28,7 @@ struct NeverStop {
 template <int N, int Limit, class Fetch, class Consume>
 INLINE void walk_tail(Index first, Index step, int left, Fetch fetch, Consume consume) {
     if constexpr (N < Limit) {
-        Batch<decltype(fetch(first)), N> batch;
+        Batch<decltype(fetch(first)), N> batch = {};  // or its registers would be held through the loop before
         batch.first = first + (left & -2 * N) * step;
         batch.step = step;
         if (left & N) batch.fill(fetch);

@@ -12,7 +12,7 @@ from warpfold.backends.locate import LOCATORS, backend_for, common_backend
 from warpfold.dtypes import checked_dtype
 from warpfold.families.indexing import numpy_path
 from warpfold.families.indexing.literals import is_literal, literal_as_array
-from warpfold.families.indexing.problem import Problem, Request, pose
+from warpfold.families.indexing.problem import Problem, Request, pose, reduction_of
 from warpfold.plan import ON_THE_CPU, Choice
 
 # A Request's fields, then the type of its axis (or the cache would take 1.0 for 1), then None or
@@ -82,15 +82,20 @@ def named_arrays(request: Request, table: Array, indices: tuple[Array, ...], val
 
 def _run_with_guests(raw: RawRequest, table: Array, indices: tuple[Array, ...], values: Any, *_: Any) -> Any:
     """Guests are viewed as native arrays; then lists and numbers are made into arrays beside the table."""
-    arrays = named_arrays(Request(*raw[:-2]), table, indices, values)
+    request = Request(*raw[:-2])
+    arrays = named_arrays(request, table, indices, values)
     literals = {name: array for name, array in arrays.items() if is_literal(name, array)}
     given = {name: array for name, array in arrays.items() if name not in literals}
 
     def on_natives(*natives: Array) -> Any:
         signature: Any = LOCATORS[type(natives[0])](natives[0])[1]
         backend, dtype = signature[0], checked_dtype(signature[3], next(iter(given)))
+        op = reduction_of(request) if not request.reads else None
         with backend.activate():
-            made = {name: backend.from_numpy(literal_as_array(one, name, dtype)) for name, one in literals.items()}
+            made = {
+                name: backend.from_numpy(literal_as_array(one, name, dtype, saturates=bool(op and op.compares)))
+                for name, one in literals.items()
+            }
         table, *others = {**arrays, **dict(zip(given, natives, strict=True)), **made}.values()
         return run(raw, table, tuple(others[values is not None :]), None if values is None else others[0])
 
@@ -112,6 +117,8 @@ class Call:
         self.execute = None
         if isinstance(backend, KernelBackend):
             self.execute = runner(backend, choose_for(problem, backend.target).program)
+        else:
+            self.compute = numpy_path.prepare(problem)
 
     def run(
         self,
@@ -134,7 +141,7 @@ class Call:
         if overlapping := [i for i, low, high in self.overlap_ranges if low < pointers[i] - origin < high]:
             self._run_apart(request, [table, values, *indices], overlapping, workspace)
         elif self.execute is None:
-            numpy_path.compute(self.problem, table, indices, values)
+            self.compute(table, indices, values)
         elif self.raises:
             self._execute_and_check(self.execute, indices, pointers, workspace)
         else:

@@ -1,199 +1,198 @@
 """Indexing on the CPU, with the kernels' semantics. Extra memory follows the updates, never the table."""
 
-from collections.abc import Iterator, Sequence
-from math import prod
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
-from warpfold.blocks import BLOCK_ELEMENTS, Box, block_shape, boxes, restrided
-from warpfold.dtypes import FLOAT64, converted, unsigned
+from warpfold.dtypes import FLOAT64, UINT64, converted, is_float, saturated
+from warpfold.families.indexing.numpy_cells import Cells, Updates, check_indices, is_in_range, is_plain
 from warpfold.families.indexing.problem import Problem
 from warpfold.ops import ReductionOp
 
-MAX_CELLS_PER_INDEX = 8  # beyond this, only the cells that are named get an accumulator
+__all__ = ["check_indices", "compute", "prepare"]
+
+# Beyond this, and a few pages, sorting the updates costs less than an accumulator for every cell.
+MAX_CELLS_PER_INDEX, SMALL_STORE = 2, 1 << 12
+_IDENTITIES = {ReductionOp.SUM: np.array(-0.0), ReductionOp.PRODUCT: np.array(1.0)}
+
+Indices: TypeAlias = Sequence[np.ndarray]
+Compute: TypeAlias = Callable[[np.ndarray, Indices, np.ndarray], None]
 
 
-def is_in_range(index: np.ndarray, bound: int) -> bool:
-    return index.size == 0 or (-bound <= int(index.min()) and int(index.max()) < bound)
+def compute(problem: Problem, table: np.ndarray, indices: Indices, values: np.ndarray) -> None:
+    prepare(problem)(table, indices, values)
 
 
-def check_indices(problem: Problem, indices: Sequence[np.ndarray]) -> None:
-    """Raises IndexError for the first index that is out of range."""
-    names = problem.request.argument_names(len(indices))[1]
-    for k, (index, bound) in enumerate(zip(indices, problem.bounds, strict=True)):
-        if not is_in_range(index, bound):
-            place = np.unravel_index(np.argmax((index < -bound) | (index >= bound)), index.shape)
-            is_flat = problem.request.function == "index_put" and not problem.request.per_axis
-            where = f"size {bound}" if is_flat else f"axis {problem.slot_axes[k]} with size {bound}"
-            at = f"{names[k]}[{', '.join(map(str, place))}]" if place else names[k]
-            raise IndexError(f"index {index[place]} is out of bounds for {where} (at {at})")
+def prepare(problem: Problem) -> Compute:
+    """A function of the table, the indices and the values. What it writes must not overlap the others."""
+    if problem.values.size == 0 or problem.table.size == 0:
+        return partial(_with_no_cells, problem)
+    is_exact = problem.op is not None and not problem.rounds
+    cells = Cells(problem, by_rows=not is_exact)  # `ufunc.at` is quick only on single elements
+    strategy, writes_as_it_goes = _strategy(problem, cells)
+    # Each block's indices are checked as it is reached, which is too late once an earlier one has been written.
+    checks_before = problem.raises and problem.writes_callers_array and writes_as_it_goes and not cells.is_one_block
+
+    @np.errstate(all="ignore")
+    def run(table: np.ndarray, indices: Indices, values: np.ndarray) -> None:
+        if checks_before:
+            check_indices(problem, indices)
+        strategy(cells, cells.memory(table), indices, cells.arranged(values))
+
+    return partial(_select, problem, run) if problem.request.function == "index_select" else run
 
 
-def compute(problem: Problem, table: np.ndarray, indices: Sequence[np.ndarray], values: np.ndarray) -> None:
+def _strategy(problem: Problem, cells: Cells) -> tuple[Callable[..., None], bool]:
+    """It, and whether it writes before it has seen every index."""
+    if problem.op is None:
+        return _read if problem.request.reads else _overwrite, True
+    if not problem.rounds:
+        return partial(_combine_in_place, problem.op), True
+    if problem.request.unique_indices:
+        return partial(_combine_unique, problem.op), True
+    most = max(problem.index_count * (MAX_CELLS_PER_INDEX if cells.width == 1 else 1), SMALL_STORE // cells.width)
+    return partial(_combine_densely if cells.count <= most else _combine_sorted, problem.op), False
+
+
+def _with_no_cells(problem: Problem, table: np.ndarray, indices: Indices, values: np.ndarray) -> None:
     if problem.raises and problem.index_count:
         check_indices(problem, indices)
-    if problem.values.size == 0:
+    if problem.request.reads:
+        values[...] = 0
+
+
+def _select(problem: Problem, otherwise: Compute, table: np.ndarray, indices: Indices, result: np.ndarray) -> None:
+    """`take` does it in one call. It would copy any other table, and in its mode "raise" the result."""
+    (index,), (bound,), (axis,) = indices, problem.bounds, problem.slot_axes
+    is_taken_in_place = table.flags.c_contiguous and table.flags.aligned
+    if is_taken_in_place and is_plain(index, bound):
+        table.take(index.astype(np.intp, copy=False), axis, result, "clip")
+    elif is_taken_in_place and is_in_range(index, bound):
+        table.take(index.astype(np.intp, copy=False), axis, result, "wrap")
+    else:
+        otherwise(table, indices, result)
+
+
+def _rows_at(memory: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+    flags = memory.flags
+    return memory.take(numbers, 0, mode="clip") if flags.c_contiguous and flags.aligned else memory[numbers]
+
+
+def _read(cells: Cells, memory: np.ndarray, indices: Indices, result: np.ndarray) -> None:
+    for box, numbers, kept in cells.blocks(indices):
+        result[box] = _rows_at(memory, numbers.ravel()).reshape(numbers.shape + cells.row_shape)
+        if kept is not None:
+            result[box][~kept] = 0
+
+
+def _overwrite(cells: Cells, memory: np.ndarray, indices: Indices, values: np.ndarray) -> None:
+    for numbers, rows in cells.updates(indices, values):
+        memory[numbers] = converted(rows, memory.dtype)  # NumPy assigns along a 1-D index in order: the last one wins
+
+
+def _combine_in_place(op: ReductionOp, cells: Cells, memory: np.ndarray, indices: Indices, values: np.ndarray) -> None:
+    """For ops that do not round."""
+    for numbers, given in cells.updates(indices, values):
+        amounts = (saturated if op.compares else converted)(given, memory.dtype)
+        (_float_extreme_at if is_float(memory.dtype) else _at)(op, memory, numbers, amounts)
+
+
+def _at(op: ReductionOp, array: np.ndarray, numbers: np.ndarray, rows: np.ndarray) -> None:
+    if rows.ndim > 1:  # only accumulators have rows, and they are contiguous
+        width = array.size // len(array)
+        array, numbers, rows = array.reshape(-1), (numbers[:, None] * width + np.arange(width)).ravel(), rows.ravel()
+    op.ufunc.at(array, numbers, rows)
+
+
+def _float_extreme_at(op: ReductionOp, memory: np.ndarray, numbers: np.ndarray, amounts: np.ndarray) -> None:
+    """NumPy picks either of two zeros, so the winning one is put back where it took part."""
+    (zeros,) = (amounts == 0).nonzero()
+    met, is_min = numbers[zeros], op is ReductionOp.MIN
+    # A cell that has the winning sign and ends as a zero was that zero from the start.
+    won = met[(np.signbit(amounts[zeros]) == is_min) | (np.signbit(memory[met]) == is_min)]
+    op.ufunc.at(memory, numbers, amounts)
+    memory[won[memory[won] == 0]] = -0.0 if is_min else 0.0
+
+
+def _combine_unique(op: ReductionOp, cells: Cells, memory: np.ndarray, indices: Indices, values: np.ndarray) -> None:
+    for numbers, rows in cells.updates(indices, values):
+        _apply(op, memory, numbers, rows.astype(FLOAT64, copy=False))
+
+
+def _apply(
+    op: ReductionOp, memory: np.ndarray, numbers: np.ndarray, totals: np.ndarray, exponents: np.ndarray | None = None
+) -> None:
+    """Rounds once, as each cell is named once. A product's total may be in units of 2^exponent."""
+    old = _rows_at(memory, numbers).astype(FLOAT64, copy=False)
+    if exponents is None:
+        new = op.ufunc(old, totals, out=old)
+    else:
+        fractions, powers = np.frexp(old)
+        new = np.ldexp(fractions * totals, (powers + exponents).clip(-4096, 4096).astype(np.int32))
+    memory[numbers] = converted(new, memory.dtype)
+
+
+def _totals(
+    op: ReductionOp, shape: tuple[int, ...], updates: Callable[[], Iterable[Updates]]
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The updates combined in float64, and the exponents of a product that would otherwise leave its range."""
+    totals = np.full(shape, _IDENTITIES[op])
+    try:
+        with np.errstate(over="raise", under="raise") if op is ReductionOp.PRODUCT else np.errstate():
+            for numbers, rows in updates():
+                _at(op, totals, numbers, rows.astype(FLOAT64, copy=False))
+        return totals, None
+    except FloatingPointError:
+        totals[...] = 1
+    exponents = np.zeros(shape, np.int64)
+    for numbers, rows in updates():
+        fractions, powers = np.frexp(rows.astype(FLOAT64, copy=False))
+        _at(ReductionOp.SUM, exponents, numbers, powers.astype(np.int64))
+        for first in range(0, len(numbers), 1000):  # so many fractions of at least a half cannot underflow
+            some = numbers[first : first + 1000]
+            _at(op, totals, some, fractions[first : first + 1000])
+            totals[some], shifts = np.frexp(totals[some])
+            exponents[some] += shifts
+    return totals, exponents
+
+
+def _combine_densely(op: ReductionOp, cells: Cells, memory: np.ndarray, indices: Indices, values: np.ndarray) -> None:
+    totals, exponents = _totals(op, memory.shape, partial(cells.updates, indices, values))
+    # As in the kernels, a total that is still the identity leaves its cell's bits alone.
+    for first in range(0, cells.count, cells.per_block):
+        some = slice(first, first + cells.per_block)
+        changed = totals[some].view(UINT64) != _IDENTITIES[op].view(UINT64)
+        if exponents is not None:
+            changed |= exponents[some] != 0
+        (chosen,) = (changed.reshape(len(changed), -1).any(axis=1) if cells.row_shape else changed).nonzero()
+        powers = None if exponents is None else exponents[some][chosen]
+        _apply(op, memory[some], chosen, _rows_at(totals[some], chosen), powers)
+
+
+def _combine_sorted(op: ReductionOp, cells: Cells, memory: np.ndarray, indices: Indices, values: np.ndarray) -> None:
+    for numbers, rows in _by_cell(cells, indices, values):
+        is_first = np.empty(len(numbers), bool)
+        is_first[0], is_first[1:] = True, numbers[1:] != numbers[:-1]
+        named, entries = numbers[is_first], is_first.cumsum() - 1
+        _apply(op, memory, named, *_totals(op, (len(named), *cells.row_shape), partial(iter, [(entries, rows)])))
+
+
+def _by_cell(cells: Cells, indices: Indices, values: np.ndarray) -> Iterator[Updates]:
+    """The updates in the order of their cells, in blocks that hold all of a cell's."""
+    keys, rows = map(np.concatenate, zip(*cells.updates(indices, values), strict=True))
+    bits = len(keys).bit_length()
+    if cells.count.bit_length() + bits > 63:
+        order = keys.argsort(kind="stable")
+        yield keys[order], rows[order]
         return
-    selects = problem.request.function == "index_select" and table.flags.c_contiguous and table.flags.aligned
-    if selects and (problem.raises or is_in_range(indices[0], problem.bounds[0])):
-        np.take(table, indices[0], problem.slot_axes[0], values, mode="wrap")  # "raise" would copy the result
-        return
-    arranged = Arranged(problem, table, indices, values)
-    with np.errstate(all="ignore"):
-        if problem.request.reads:
-            arranged.read()
-        elif problem.op is None:
-            arranged.overwrite()
-        elif table.size:
-            arranged.accumulate(problem.op)
-
-
-def _distinct(cells: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray]:
-    """`np.unique` with the inverse. Sorting cells with their places packed in is several times quicker than argsort."""
-    bits = len(cells).bit_length()
-    if bound.bit_length() + bits > 63:
-        return np.unique(cells, return_inverse=True)
-    packed = np.sort(cells << bits | np.arange(len(cells)))
-    is_first = np.diff(packed >> bits, prepend=-1) != 0
-    inverse = np.empty_like(cells)
-    inverse[packed & (1 << bits) - 1] = is_first.cumsum() - 1
-    return packed[is_first] >> bits, inverse
-
-
-def _multiply_at(fractions: np.ndarray, exponents: np.ndarray, places: np.ndarray, factors: np.ndarray) -> None:
-    """`np.multiply.at` on numbers that are held as a fraction and an exponent."""
-    factor_fractions, factor_exponents = np.frexp(factors)
-    np.add.at(exponents, places, factor_exponents.astype(np.int64))
-    for first in range(0, len(places), 1000):  # so many fractions of at least a half cannot underflow
-        some = places[first : first + 1000]
-        np.multiply.at(fractions, some, factor_fractions[first : first + 1000])
-        fractions[some], shifts = np.frexp(fractions[some])
-        exponents[some] += shifts
-
-
-class Arranged:
-    """The table as (batch…, slots…, row…), the values as (batch…, updates…, row…), the indices without the row."""
-
-    def __init__(self, problem: Problem, table: np.ndarray, indices: Sequence[np.ndarray], values: np.ndarray) -> None:
-        self.problem, lines, shape = problem, problem.line_axes, problem.values.shape
-        row = problem.row_axes
-        batch = [axis for axis in lines if axis not in row]
-        order = [*batch, *(axis for axis in range(len(shape)) if axis not in lines), *row]
-        reached = {table_axis: slice(shape[axis]) for axis, table_axis in lines.items()}
-        table = table[tuple(reached.get(axis, slice(None)) for axis in range(table.ndim))] if lines else table
-        table = table.transpose([*map(lines.get, batch), *problem.slot_axes, *map(lines.get, row)])  # type: ignore[list-item]
-        # A leading batch axis of size 1 spares every later step the case of having none.
-        self.table, self.values = table[None], restrided(values, *problem.values[:2]).transpose(order)[None]
-        self.indices = [
-            restrided(index, *view[:2]).transpose(order)[None, ..., *(0,) * len(row)]
-            for index, view in zip(indices, problem.indices, strict=True)
-        ]
-        self.batch_rank, self.row_shape = len(batch) + 1, tuple(shape[axis] for axis in row)
-        self.batch_shape = self.table.shape[: self.batch_rank]
-        self.slot_shape = self.table.shape[self.batch_rank : self.table.ndim - len(row)]
-        self.slot_count = prod(self.slot_shape)
-        try:  # where the cells can be numbered in place, NumPy has far quicker loops
-            self.flat: np.ndarray | None = self.table.reshape(
-                prod(self.batch_shape) * self.slot_count, *self.row_shape, copy=False
-            )
-        except ValueError:
-            self.flat = None
-
-    def blocks(self) -> Iterator[tuple[Box, np.ndarray, np.ndarray | None]]:
-        """In row-major order: (box, its items' cell numbers, which of them are kept if not all are)."""
-        shape = self.indices[0].shape
-        budget = max(1, BLOCK_ELEMENTS // prod(self.row_shape))
-        for box in boxes(shape, block_shape(shape, reversed(range(len(shape))), budget), range(len(shape))):
-            cells: Any = None
-            for axis, size in enumerate(self.batch_shape[1:], start=1):
-                along = np.arange(*box[axis].indices(size)).reshape(-1, *(1,) * (len(shape) - axis - 1))
-                cells = along if cells is None else cells * size + along
-            kept = None
-            for index, bound in zip(self.indices, self.problem.bounds, strict=True):
-                slots, found = self._resolve(index[box], bound)
-                cells = slots if cells is None else cells * bound + slots
-                kept = found if kept is None else kept if found is None else kept & found
-            yield box, np.ascontiguousarray(cells), kept
-
-    def _resolve(self, index: np.ndarray, bound: int) -> tuple[np.ndarray, np.ndarray | None]:
-        mode = self.problem.request.mode
-        if mode == "raise" or is_in_range(index, bound):
-            slots = index.astype(np.intp, copy=False)
-            return (np.where(slots < 0, slots + bound, slots) if slots.min() < 0 else slots), None
-        wide = index.astype(np.uint64 if index.dtype.kind == "u" else np.int64, copy=False)
-        if mode == "wrap":
-            return (wide % wide.dtype.type(bound)).astype(np.intp), None
-        slots = np.minimum(wide, bound).astype(np.intp)
-        slots = np.where(slots < 0, slots + bound, slots)
-        return slots.clip(0, max(bound - 1, 0)), None if mode == "clip" else (slots >= 0) & (slots < bound)
-
-    def _updates(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Blocks of (cells, their rows of values), flattened, without the dropped ones."""
-        for box, cells, kept in self.blocks():
-            values = self.values[box]
-            yield (
-                (cells.ravel(), values.reshape(cells.size, *self.row_shape))
-                if kept is None
-                else (cells[kept], values[kept])
-            )
-
-    def _get(self, cells: np.ndarray) -> np.ndarray:
-        if self.flat is None:
-            return self.table[np.unravel_index(cells, self.batch_shape + self.slot_shape)]
-        return self.flat.take(cells, axis=0) if self.flat.flags.c_contiguous else self.flat[cells]
-
-    def _set(self, cells: np.ndarray, rows: np.ndarray) -> None:
-        rows = converted(rows, self.table.dtype)
-        if self.flat is None:
-            self.table[np.unravel_index(cells, self.batch_shape + self.slot_shape)] = rows
-        else:
-            self.flat[cells] = rows
-
-    def read(self) -> None:
-        for box, cells, kept in self.blocks():
-            if kept is None:
-                self.values[box] = self._get(cells)
-            else:
-                self.values[box] = 0
-                self.values[box][kept] = self._get(cells[kept])
-
-    def overwrite(self) -> None:
-        for cells, rows in self._updates():
-            self._set(cells, rows)  # NumPy assigns along a 1-D index in order, so the last one wins
-
-    def accumulate(self, op: ReductionOp) -> None:
-        dtype, width = self.problem.accumulator_dtype, prod(self.row_shape)
-        count, index_count = prod(self.batch_shape) * self.slot_count, self.indices[0].size
-        named = entries = None
-        if count > index_count * (MAX_CELLS_PER_INDEX if width == 1 else 1):
-            named, entries = _distinct(np.concatenate([cells for cells, _ in self._updates()]), count)
-            count = len(named)
-        start = -0.0 if dtype == FLOAT64 and op is ReductionOp.SUM else op.identity(self.table.dtype)
-        totals, done = np.full((count, *self.row_shape), start, dtype), 0
-        exponents = np.zeros(totals.shape, np.int64) if self.problem.multiplies else None
-        for cells, rows in self._updates():
-            places, done = cells if entries is None else entries[done : done + len(cells)], done + len(cells)
-            places = places if width == 1 else (places[:, None] * width + np.arange(width)).ravel()
-            amounts = (
-                (rows if dtype == FLOAT64 else converted(rows, self.table.dtype)).astype(dtype, copy=False).ravel()
-            )
-            if exponents is None:
-                op.ufunc.at(totals.reshape(-1), places, amounts)  # quick only if flat
-            else:
-                _multiply_at(totals.reshape(-1), exponents.reshape(-1), places, amounts)
-
-        # As in the kernels, a total that is still the identity leaves its cell's bits alone.
-        bits, step = unsigned(dtype.itemsize), max(1, BLOCK_ELEMENTS // width)
-        for first in range(0, count, step):
-            changed = totals[first : first + step].view(bits) != np.array(start, dtype).view(bits)
-            changed |= exponents is not None and exponents[first : first + step] != 0
-            chosen = first + np.flatnonzero(changed.reshape(-1, width).any(axis=1) if width > 1 else changed)
-            cells = chosen if named is None else named[chosen]
-            old = self._get(cells).astype(dtype)
-            if exponents is None:
-                self._set(cells, op.ufunc(old, totals[chosen]))
-            else:
-                fractions, powers = np.frexp(old)
-                powers = (powers + exponents[chosen]).clip(-4096, 4096).astype(np.int32)
-                self._set(cells, np.ldexp(fractions * totals[chosen], powers))
+    # Sorting cells with their places packed in is several times quicker than argsort.
+    keys <<= bits
+    keys |= np.arange(len(keys))
+    keys.sort()
+    first, places = 0, (1 << bits) - 1
+    while first < len(keys):
+        end = int(keys.searchsorted(keys[min(first + cells.per_block, len(keys)) - 1] | places, "right"))
+        yield keys[first:end] >> bits, _rows_at(rows, keys[first:end] & places)
+        first = end

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from warpfold.blocks import Tile
+from warpfold.blocks import Tile, Tiling
 from warpfold.dtypes import (
     BOOL,
     CUDA_NAMES,
@@ -59,7 +59,9 @@ def _built_in(
 
     def reference(rows: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):
-            results = blockwise(Tile(rows, (1,), [max(size, 1) for size in rows.shape], instruction.parameter))
+            results = blockwise(
+                Tile(rows, Tiling(rows.shape, (1,), [max(size, 1) for size in rows.shape]), instruction.parameter)
+            )
             return converted(results, instruction.output_type(rows.dtype)).reshape(len(rows))
 
     settings.setdefault("defined_when_empty", True)
@@ -79,13 +81,15 @@ def _operator(op: ReductionOp, identity: Callable[[DType], Any] | None = None) -
     return lambda dtype: operator_struct(op, widened(dtype), (identity or op.identity)(dtype))
 
 
-def _fold(name: str, op: ReductionOp, identity: Callable[[DType], Any] | None = None, **settings: Any) -> Instruction:
-    start = identity or op.identity
+def _combined(
+    name: str, op: ReductionOp, identity: Callable[[DType], Any] | None = None, **settings: Any
+) -> Instruction:
+    start = cache(identity or op.identity)
     return _built_in(
         name,
         "exact",
-        "Fold<T, {operator}, T>",
-        lambda tile: numpy_ops.fold(tile, op, start(tile.dtype)),
+        "Combined<T, {operator}, T>",
+        lambda tile: numpy_ops.combined(tile, op, start(tile.dtype)),
         _operator(op, start),
         null_input=start,
         **settings,
@@ -104,7 +108,7 @@ _ARITHMETIC = {
     ("sum", True): _Arithmetic("sums", "FloatSum<T, {accumulator}, {output}>", lambda dtype: 2 * dtype.itemsize),
     ("prod", True): _Arithmetic("product", "FloatProduct<T, {accumulator}, {output}>", lambda dtype: 16),
     ("sum", False): _Arithmetic("exact", "IntegerSum<T, {operator}, {output}>", lambda dtype: dtype.itemsize),
-    ("prod", False): _Arithmetic("exact", "Fold<T, {operator}, {output}>", lambda dtype: dtype.itemsize),
+    ("prod", False): _Arithmetic("exact", "Combined<T, {operator}, {output}>", lambda dtype: dtype.itemsize),
 }
 
 
@@ -122,6 +126,7 @@ def arithmetic(name: str, requested: DType | None = None) -> Instruction:
             return requested
         return dtype if is_float(dtype) else UINT64 if dtype.kind == "u" else INT64
 
+    @cache
     def accumulator(dtype: DType) -> DType:
         if is_float(output(dtype)):
             return FLOAT64 if FLOAT64 in (dtype, output(dtype)) else FLOAT32
@@ -131,11 +136,8 @@ def arithmetic(name: str, requested: DType | None = None) -> Instruction:
         return _ARITHMETIC[name, is_float(output(dtype))]
 
     def blockwise(tile: Tile) -> Any:
-        return (
-            on_floats(tile, accumulator(tile.dtype))
-            if is_float(output(tile.dtype))
-            else numpy_ops.integer_fold(tile, op)
-        )
+        working = accumulator(tile.dtype)
+        return on_floats(tile, working) if working.kind == "f" else numpy_ops.integer_arithmetic(tile, op)
 
     return _built_in(
         name,
@@ -205,8 +207,8 @@ _ROWS = (
     arithmetic("sum"),
     _statistic("mean", "sums", "Mean<T>", numpy_ops.mean, accumulator_size=3),
     arithmetic("prod"),
-    _fold("max", ReductionOp.MAX, defined_when_empty=False),
-    _fold("min", ReductionOp.MIN, defined_when_empty=False),
+    _combined("max", ReductionOp.MAX, defined_when_empty=False),
+    _combined("min", ReductionOp.MIN, defined_when_empty=False),
     _built_in(
         "max_abs",
         "exact",
@@ -242,9 +244,9 @@ _ROWS = (
         accumulator_dtype=INT64,
         null_input=0,
     ),
-    _fold("bitwise_and", ReductionOp.AND),
-    _fold("bitwise_or", ReductionOp.OR),
-    _fold("bitwise_xor", ReductionOp.XOR),
+    _combined("bitwise_and", ReductionOp.AND),
+    _combined("bitwise_or", ReductionOp.OR),
+    _combined("bitwise_xor", ReductionOp.XOR),
 )
 
 INSTRUCTIONS: dict[str, Instruction] = {instruction.name: instruction for instruction in _ROWS}
@@ -254,15 +256,15 @@ OP_NAMES = (*INSTRUCTIONS, "trace")
 OF_REDUCTION_OP = {
     ReductionOp.SUM: INSTRUCTIONS["sum"],
     ReductionOp.PRODUCT: INSTRUCTIONS["prod"],
-    ReductionOp.MAX: _fold("max", ReductionOp.MAX),
-    ReductionOp.MIN: _fold("min", ReductionOp.MIN),
+    ReductionOp.MAX: _combined("max", ReductionOp.MAX),
+    ReductionOp.MIN: _combined("min", ReductionOp.MIN),
     **{op: INSTRUCTIONS[f"bitwise_{op}"] for op in ReductionOp if op.is_bitwise},
 }
 OF_EMPTY_REDUCE_TO = {
     ReduceToOp.SUM: INSTRUCTIONS["sum"],
     ReduceToOp.PROD: INSTRUCTIONS["prod"],
-    ReduceToOp.MAX: _fold("max", ReductionOp.MAX, partial(_finite_identity, ReductionOp.MAX)),
-    ReduceToOp.MIN: _fold("min", ReductionOp.MIN, partial(_finite_identity, ReductionOp.MIN)),
+    ReduceToOp.MAX: _combined("max", ReductionOp.MAX, partial(_finite_identity, ReductionOp.MAX)),
+    ReduceToOp.MIN: _combined("min", ReductionOp.MIN, partial(_finite_identity, ReductionOp.MIN)),
 }
 
 # An op that can read its result from another's accumulator, and those others.

@@ -5,7 +5,7 @@ the tile is done again, scaled by a power of two.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from math import prod
 from typing import Any
 
@@ -16,40 +16,59 @@ from warpfold.blocks import (
     Box,
     Tile,
     Transform,
-    fold_block,
-    fold_level,
+    as_rows,
     fuse_pairwise,
     memory_order,
+    next_level,
+    reduce_block,
 )
 from warpfold.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT8, UINT64, DType, is_float, real, unsigned, widened
 from warpfold.ops import ReductionOp
 from warpfold.space import row_major_strides
 
 DOT_LENGTH = 512  # BLAS spreads a dot product over many accumulators, so this is a short chain of roundings
+SUM_UNIT = 2.0**64  # in which no count of values can overflow
+FEW_ELEMENTS = 1 << 14  # so few that the number of calls to NumPy decides the time
 
 
+@cache
 def _as(dtype: DType) -> Transform:
     return lambda block: block.astype(dtype, copy=False)
 
 
 def _sum(tile: Tile, transform: Transform) -> Any:
-    return tile.fold(np.add, transform, 0, FLOAT64)
+    return tile.reduce(np.add, transform, 0, FLOAT64)
 
 
-def fold(tile: Tile, op: ReductionOp, identity: Any) -> Any:
-    """min, max and the bitwise ops. NumPy compares halves slowly, so they are widened first."""
-    if tile.dtype == BOOL:  # and it is far quicker on bytes than on booleans
-        return tile.fold(op.ufunc, lambda block: (block.view(UINT8) != 0).view(UINT8), identity)
-    return tile.fold(op.ufunc, _as(widened(tile.dtype) if is_float(tile.dtype) else tile.dtype), identity)
+def combined(tile: Tile, op: ReductionOp, identity: Any) -> Any:
+    """min, max and the bitwise ops."""
+    if is_float(tile.dtype):
+        return _float_extreme(tile, op, identity)
+    if tile.dtype == BOOL:  # NumPy is far quicker on bytes than on booleans
+        return tile.reduce(op.ufunc, lambda block: (block.view(UINT8) != 0).view(UINT8), identity)
+    return tile.reduce(op.ufunc, _as(tile.dtype), identity)
 
 
-def integer_fold(tile: Tile, op: ReductionOp) -> Any:
+def _float_extreme(tile: Tile, op: ReductionOp, identity: Any) -> Any:
+    """NumPy compares halves slowly, so they are widened first. It picks either zero, so signs are settled after."""
+    extremes = tile.reduce(op.ufunc, _as(widened(tile.dtype)), identity)
+    if (
+        np.count_nonzero(extremes) == extremes.size
+        or (np.signbit(extremes[extremes == 0]) == (op is ReductionOp.MIN)).all()
+    ):
+        return extremes
+    # Read as signed integers, the values have an extreme of the right sign.
+    signs = tile.reduce(op.ufunc, lambda block: block.view(f"i{block.itemsize}"))
+    return np.copysign(extremes, np.sign(signs).astype(extremes.dtype))
+
+
+def integer_arithmetic(tile: Tile, op: ReductionOp) -> Any:
     """Wrapping sums and products."""
     if is_float(tile.dtype):
-        return tile.fold(op.ufunc, _truncated, op.identity(INT64))
+        return tile.reduce(op.ufunc, _truncated, op.identity(INT64))
     if op is ReductionOp.SUM and tile.dtype.itemsize == 1:  # a block of bytes cannot overflow 32 bits
-        return tile.fold(np.add, _as(np.dtype(np.int32)), 0, INT64)
-    return tile.fold(op.ufunc, _as(INT64), op.identity(INT64))
+        return tile.reduce(np.add, _as(np.dtype(np.int32)), 0, INT64)
+    return tile.reduce(op.ufunc, _as(INT64), op.identity(INT64))
 
 
 def _truncated(block: np.ndarray) -> np.ndarray:
@@ -57,41 +76,58 @@ def _truncated(block: np.ndarray) -> np.ndarray:
     return np.where(values < 0, values.astype(INT64), values.astype(UINT64).view(INT64))
 
 
+_sum_unless_it_overflows = np.errstate(over="raise")(_sum)
+
+
+def _total(tile: Tile, working: DType, divisor: int | None = None) -> Any:
+    """The sum, or its quotient, with no overflow on the way."""
+    try:
+        total = _sum_unless_it_overflows(tile, _as(working))
+        return total if divisor is None else total.astype(FLOAT64, copy=False) / divisor
+    except FloatingPointError:
+        plain = _sum(tile, _as(working)).astype(FLOAT64)
+    scaled = _sum(tile, lambda block: block.astype(FLOAT64) / SUM_UNIT)
+    return np.where(np.isfinite(plain), plain / (divisor or 1), scaled / (divisor or 1) * SUM_UNIT)
+
+
 def float_sum(tile: Tile, accumulator: DType) -> Any:
-    return _sum(tile, _as(accumulator))
+    return _total(tile, accumulator)
+
+
+def mean(tile: Tile) -> Any:
+    return _total(tile, real(tile.dtype), tile.count)
 
 
 def float_product(tile: Tile, accumulator: DType) -> Any:
     """Fractions and exponents are kept apart, as in the kernel, from the first level at which that is needed."""
 
     def of_block(block: np.ndarray) -> tuple[Any, Any]:
-        fractions, exponent, working = block, np.zeros((), INT64), accumulator
-        for axis in reversed(memory_order(block)):
-            while axis in tile.axes and fractions.shape[axis] > 1:
-                try:
-                    with np.errstate(over="raise", under="raise"):
-                        fractions = fold_level(np.multiply, fractions.astype(working, copy=False), axis)
-                except FloatingPointError:
-                    fractions, exponents = np.frexp(fractions.astype(working, copy=False))
-                    exponent = exponent + fold_block(np.add, exponents, tile.axes, None)
-                working = FLOAT64
-        return fractions.astype(working, copy=False) if fractions is block else fractions, exponent
+        fractions, exponent, working = block.astype(accumulator, copy=False), np.zeros((), INT64), accumulator
+        while level := next_level(np.multiply, fractions.shape, fractions.strides, working, tile.axes):
+            try:
+                with np.errstate(over="raise", under="raise"):
+                    fractions = level(fractions.astype(working, copy=False))
+            except FloatingPointError:
+                fractions, exponents = np.frexp(fractions.astype(working, copy=False))
+                exponent = exponent + reduce_block(np.add, exponents, tile.axes)
+            working = FLOAT64
+        return fractions, exponent
 
     def fuse(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any]:
         (a_fraction, a_exponent), (b_fraction, b_exponent) = np.frexp(a[0]), np.frexp(b[0])
         return a_fraction * b_fraction, a[1] + b[1] + a_exponent + b_exponent
 
     if tile.count == 0:
-        return np.ones(tile.result_shape)
-    fraction, exponent = fuse_pairwise((of_block(block) for _, block in tile.blocks()), fuse)
+        return np.ones(tile.tiling.result_shape)
+    fraction, exponent = fuse_pairwise(map(of_block, tile.blocks()), fuse)
     return np.ldexp(fraction, exponent.clip(-4096, 4096).astype(np.int32)) if exponent.ndim else fraction
 
 
 def max_abs(tile: Tile) -> Any:
     if is_float(tile.dtype):
-        return tile.fold(np.maximum, lambda block: np.abs(block, dtype=widened(tile.dtype)), 0)
+        return tile.reduce(np.maximum, lambda block: np.abs(block, dtype=widened(tile.dtype)), 0)
     # The magnitude of the most negative integer wraps to the right unsigned value.
-    return tile.fold(np.maximum, lambda block: np.abs(block).view(unsigned(block.itemsize)), 0)
+    return tile.reduce(np.maximum, lambda block: np.abs(block).view(unsigned(block.itemsize)), 0)
 
 
 def _truth(block: np.ndarray) -> np.ndarray:
@@ -103,45 +139,53 @@ def _truth(block: np.ndarray) -> np.ndarray:
 
 def seek(tile: Tile, sought: bool) -> Any:
     """any and all, which stop once every output of the tile is decided."""
-    found = np.zeros(tile.result_shape, BOOL)
-    for _, block in tile.blocks():
-        part = Tile(block, tile.axes, tile.extents, 0)
-        found |= part.fold(np.logical_or if sought else np.logical_and, _truth, not sought) == sought
-        if found.all():
+    ufunc = np.logical_or if sought else np.logical_and
+    if tile.tiling.is_one_block:
+        return tile.reduce(ufunc, _truth, not sought)
+    result = np.full(tile.tiling.result_shape, not sought)
+    for block in tile.blocks():
+        ufunc(result, reduce_block(ufunc, _truth(block), tile.axes), out=result)
+        if np.count_nonzero(result) == sought * result.size:
             break
-    return found == sought
+    return result
 
 
 def count_nonzero(tile: Tile) -> Any:
-    if max(tile.result_shape) == 1:
-        return np.array(sum(np.count_nonzero(_truth(block)) for _, block in tile.blocks()))
-    return tile.fold(np.add, lambda block: _truth(block).astype(np.int32), 0, INT64)
+    if max(tile.tiling.result_shape) == 1:
+        return np.array(sum(np.count_nonzero(_truth(block)) for block in tile.blocks()))
+    return tile.reduce(np.add, lambda block: _truth(block).astype(np.int32), 0, INT64)
 
 
 def arg_extreme(tile: Tile, op: ReductionOp) -> Any:
-    steps = row_major_strides([tile.values.shape[axis] for axis in tile.axes])
     search = np.ndarray.argmax if op is ReductionOp.MAX else np.ndarray.argmin
+    comparable = _as(widened(tile.dtype) if is_float(tile.dtype) else tile.dtype)
+    if tile.tiling.is_one_block and len(tile.axes) == 1:  # no extreme has to be compared with another block's
+        block, (axis,) = tile.read(()), tile.axes
+        if block.size <= FEW_ELEMENTS or block.strides[axis] == block.itemsize:
+            return search(comparable(block), axis, keepdims=True)
+    steps = row_major_strides([tile.tiling.shape[axis] for axis in tile.axes])
 
-    def of_block(box: Box, block: np.ndarray) -> tuple[Any, Any]:
+    def of_block(box: Box) -> tuple[Any, Any]:
         """The extremes and their positions, flat."""
-        block = block.astype(FLOAT32) if is_float(tile.dtype) and block.itemsize == 2 else block
+        block = comparable(tile.read(box))
         first = sum(box[axis].start * step for axis, step in zip(tile.axes, steps, strict=True))
-        inner, longest = memory_order(block)[0], max(tile.axes, key=block.shape.__getitem__, default=-1)
-        is_one_axis = longest >= 0 and block.size == block.shape[longest] * prod(tile.result_shape)
+        inner, longest = (
+            memory_order(block.shape, block.strides)[0],
+            max(tile.axes, key=block.shape.__getitem__, default=-1),
+        )
+        is_one_axis = longest >= 0 and block.size == block.shape[longest] * prod(tile.tiling.result_shape)
         if is_one_axis and (inner == longest or block.shape[inner] < SHORT_RUN):
-            rows = tile.rows(block)
+            rows = as_rows(block, tile.axes)
             found = search(rows, axis=1)
             return rows[np.arange(len(rows)), found], first + found * steps[tile.axes.index(longest)]
         # NumPy would transpose a wide block. Instead, take the match that is furthest from the block's end.
-        peaks = fold_block(op.ufunc, block, tile.axes, None)
+        peaks = reduce_block(op.ufunc, block, tile.axes)
         matches = (block == peaks) | (block != block) if is_float(tile.dtype) else block == peaks
         last = sum((block.shape[axis] - 1) * step for axis, step in zip(tile.axes, steps, strict=True))
         to_end: Any = last
         for axis, step in zip(tile.axes, steps, strict=True):
             to_end = to_end - step * np.arange(block.shape[axis]).reshape(-1, *(1,) * (block.ndim - axis - 1))
-        furthest = fold_block(
-            np.maximum, matches * np.asarray(to_end).astype(np.min_scalar_type(last)), tile.axes, None
-        )
+        furthest = reduce_block(np.maximum, matches * np.asarray(to_end).astype(np.min_scalar_type(last)), tile.axes)
         return peaks.ravel(), first + last - furthest.ravel().astype(INT64)
 
     def fuse(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any]:
@@ -152,13 +196,14 @@ def arg_extreme(tile: Tile, op: ReductionOp) -> Any:
         places = (np.where((value == best) | (value != value), place, tile.count) for value, place in (a, b))
         return best, np.minimum(*places)
 
-    return fuse_pairwise((of_block(box, block) for box, block in tile.blocks()), fuse)[1]
+    return fuse_pairwise(map(of_block, tile.boxes()), fuse)[1]
 
 
-def _within_range(tile: Tile, statistic: Callable[[Transform, DType], Any], tiny: float) -> tuple[Any, Any]:
-    """(statistic of the values in some unit, that unit). Results below `tiny` may have lost bits to underflow."""
+def _within_range(tile: Tile, statistic: Callable[[Transform, DType], Any]) -> tuple[Any, Any]:
+    """(a sum of squares of the values in some unit, that unit)."""
     plain = statistic(_as(real(tile.dtype)), real(tile.dtype))
-    trusted = np.isfinite(plain) & (plain >= tiny) if tiny else np.isfinite(plain)
+    # Beside a sum this large, squares that underflowed are less than a rounding.
+    trusted = np.isfinite(plain) & (plain >= tile.count * (2.0**-126 if real(tile.dtype) == FLOAT32 else 2.0**-1022))
     if not is_float(tile.dtype) or trusted.all():
         return plain, 1.0
     peak = max_abs(tile).astype(FLOAT64)
@@ -169,14 +214,9 @@ def _within_range(tile: Tile, statistic: Callable[[Transform, DType], Any], tiny
     return statistic(lambda block: block.astype(FLOAT64) / unit, FLOAT64), unit
 
 
-def _tiny_squares(tile: Tile) -> float:
-    """Beside a sum of squares this large, squares that underflowed are less than a rounding."""
-    return tile.count * (2.0**-126 if real(tile.dtype) == FLOAT32 else 2.0**-1022)
-
-
 def _squares(block: np.ndarray, axes: tuple[int, ...]) -> Any:
     """The block's squares, partly summed where dot products can do so in the same pass."""
-    axis = memory_order(block)[0]
+    axis = memory_order(block.shape, block.strides)[0]
     size = block.shape[axis]
     if axis not in axes or size < DOT_LENGTH // 8:
         return np.square(block)
@@ -189,16 +229,11 @@ def _squares(block: np.ndarray, axes: tuple[int, ...]) -> Any:
     return sums.swapaxes(axis, -1)
 
 
-def mean(tile: Tile) -> Any:
-    total, unit = _within_range(tile, lambda scaled, _: _sum(tile, scaled), 0)
-    return total / tile.count if isinstance(unit, float) else total / tile.count * unit
-
-
 def norm2(tile: Tile) -> Any:
     def sum_of_squares(scaled: Transform, working: DType) -> Any:
         return _sum(tile, lambda block: _squares(scaled(block), tile.axes))
 
-    squares, unit = _within_range(tile, sum_of_squares, _tiny_squares(tile))
+    squares, unit = _within_range(tile, sum_of_squares)
     return np.sqrt(squares) * unit
 
 
@@ -215,19 +250,20 @@ def variance(tile: Tile, takes_root: bool) -> Any:
         def of_block(block: np.ndarray) -> tuple[Any, ...]:
             deviations = scaled(block) - centre
             return tuple(
-                fold_block(np.add, terms, tile.axes, FLOAT64) for terms in (deviations, _squares(deviations, tile.axes))
+                reduce_block(np.add, terms, tile.axes, FLOAT64)
+                for terms in (deviations, _squares(deviations, tile.axes))
             )
 
         def fuse(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
             return np.add(a[0], b[0], dtype=FLOAT64), np.add(a[1], b[1], dtype=FLOAT64)
 
-        residue, squares = fuse_pairwise((of_block(block) for _, block in tile.blocks()), fuse)
+        residue, squares = fuse_pairwise(map(of_block, tile.blocks()), fuse)
         return residue, squares
 
     def sum_of_squares(scaled: Transform, working: DType) -> Any:
         """Two passes, corrected for the rounding of the mean. A third, where that rounding is most of the spread."""
         if not is_float(tile.dtype) and tile.dtype.itemsize == 8:
-            scaled = partial(_long_differences, origin=tile.values[tuple(map(slice, tile.result_shape))])
+            scaled = partial(_long_differences, origin=tile.read(tuple(map(slice, tile.tiling.result_shape))))
         centre = (_sum(tile, scaled) / tile.count).astype(working)
         residue, squares = about(centre, scaled)
         if (2 * residue * (residue / tile.count) > squares).any():
@@ -235,8 +271,8 @@ def variance(tile: Tile, takes_root: bool) -> Any:
         return np.maximum(squares - residue * (residue / tile.count), 0)
 
     if tile.count == 0 or tile.count <= tile.parameter:
-        return np.full(tile.result_shape, np.nan)
-    squares, unit = _within_range(tile, sum_of_squares, _tiny_squares(tile))
+        return np.full(tile.tiling.result_shape, np.nan)
+    squares, unit = _within_range(tile, sum_of_squares)
     scaled_variance = squares / (tile.count - tile.parameter)
     return np.sqrt(scaled_variance) * unit if takes_root else scaled_variance * unit * unit
 
@@ -244,7 +280,7 @@ def variance(tile: Tile, takes_root: bool) -> Any:
 def logsumexp(tile: Tile) -> Any:
     working = real(tile.dtype)
     limit = np.finfo(working).max
-    shift = tile.fold(np.maximum, _as(working), -np.inf).clip(-limit, limit)
+    shift = tile.reduce(np.maximum, _as(working), -np.inf).clip(-limit, limit)
 
     def terms(block: np.ndarray) -> np.ndarray:
         shifted: np.ndarray = np.subtract(block, shift, dtype=working)

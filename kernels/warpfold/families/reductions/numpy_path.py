@@ -1,38 +1,78 @@
 """Reductions on the CPU. All that follows from shapes, strides and dtypes is worked out once, in `prepare`."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from math import prod
+from typing import Any
 
 import numpy as np
 
-from warpfold.blocks import joined, tiles
-from warpfold.dtypes import converted
+from warpfold.blocks import BLOCK_ELEMENTS, Shape, Tile, Tiling, as_rows, block_extents, boxes, memory_order, restrided
+from warpfold.dtypes import BFLOAT16, BOOL, DType, converted
+from warpfold.families.reductions.instruction import Instruction
 from warpfold.families.reductions.problem import Problem
 
 
 def prepare(problem: Problem) -> Callable[[np.ndarray, Sequence[np.ndarray]], None]:
-    """A function of `x` and the results to fill, one for each op. They must not overlap `x`."""
-    return partial(_compute, problem)
+    """A function of `x` and the results to fill, one for each op. They must not overlap `x`.
 
-
-def _compute(problem: Problem, x: np.ndarray, results: Sequence[np.ndarray]) -> None:
+    `x` gives the address at which the problem's input starts.
+    """
     if prod(problem.result_shape) == 0:
-        return
-    if problem.family == "trace":
-        x = x.diagonal(0, -2, -1)
-    if x.shape != problem.input.shape:
-        x = x[tuple(map(slice, problem.input.shape))]
-    x = np.atleast_1d(x)
-    shape = [1 if axis in problem.axes else size for axis, size in enumerate(x.shape)]
-    outputs = [result.reshape(shape) for result in results]  # only axes of size 1 differ, so these are views
-    if len(problem.axes) > 1:
-        x = joined(x, problem.axes, keeps_order=problem.operation.needs_coordinates)
-    with np.errstate(all="ignore"):
-        for instruction, output in zip(problem.operation.instructions, outputs, strict=True):
-            for box, tile in tiles(x, problem.axes, instruction.parameter, whole_rows=not instruction.blockwise):
-                if instruction.blockwise:
-                    values = instruction.blockwise(tile)
-                else:
-                    values = instruction.reference_result(tile.rows(tile.values))
-                output[box] = converted(values, output.dtype).reshape(tile.result_shape)
+        return lambda x, results: None
+    shape, strides, axes = _simplified(problem)
+    fills = [_filler(one, shape, strides, axes, problem.input.dtype) for one in problem.operation.instructions]
+
+    @np.errstate(all="ignore")
+    def compute(x: np.ndarray, results: Sequence[np.ndarray]) -> None:
+        x = restrided(x, shape, strides)
+        for i, fill in enumerate(fills):
+            fill(x, results[i])
+
+    return compute
+
+
+def _simplified(problem: Problem) -> tuple[Shape, Shape, tuple[int, ...]]:
+    """The input's shape, strides and reduced axes: without axes of size 1, and with those that step as one joined."""
+    x, axes = problem.input, problem.axes
+    shape, strides = list(x.shape), list(x.strides)
+    order = axes[::-1] if problem.operation.needs_coordinates else memory_order(x.shape, x.strides)
+    inner_first = [axis for axis in order if axis in axes and shape[axis] > 1]
+    for place, outer in enumerate(inner_first[1:]):
+        inner = inner_first[place]
+        if strides[outer] == strides[inner] * shape[inner]:
+            shape[outer], strides[outer], shape[inner] = shape[outer] * shape[inner], strides[inner], 1
+    left = [axis for axis, size in enumerate(shape) if size != 1]
+    if not left:
+        return (1,), (x.dtype.itemsize,), (0,)
+    reduced = tuple(place for place, axis in enumerate(left) if axis in axes)
+    return tuple(shape[axis] for axis in left), tuple(strides[axis] for axis in left), reduced
+
+
+def _filler(
+    instruction: Instruction, shape: Shape, strides: Shape, axes: tuple[int, ...], dtype: DType
+) -> Callable[[np.ndarray, np.ndarray], None]:
+    """What fills one op's result, tile by tile."""
+    of_tile, parameter = instruction.blockwise or partial(_by_reference, instruction), instruction.parameter
+    # A search through booleans makes no temporaries, and is so quick that it needs more to outweigh Python.
+    budget = BLOCK_ELEMENTS * (8 if instruction.blockwise and instruction.stops_early and dtype == BOOL else 1)
+    extents = block_extents(shape, strides, axes, budget, whole_rows=not instruction.blockwise)
+    whole, kept = Tiling(shape, axes, extents), [axis for axis in range(len(shape)) if axis not in axes]
+    tiling_of = cache(partial(Tiling, axes=axes, extents=extents))
+    assignment_rounds_once = instruction.output_type(dtype) != BFLOAT16
+
+    def fill_tile(x: np.ndarray, result: np.ndarray, tiling: Tiling = whole) -> None:
+        values = of_tile(Tile(x, tiling, parameter))
+        result[...] = (values if assignment_rounds_once else converted(values, BFLOAT16)).reshape(result.shape)
+
+    def fill_tiles(x: np.ndarray, result: np.ndarray) -> None:
+        result = result.reshape(whole.result_shape)  # only axes of size 1 differ, so this is a view
+        for box in boxes(shape, extents, kept):
+            part = x[box]
+            fill_tile(part, result[box], tiling_of(part.shape))
+
+    return fill_tile if all(shape[axis] <= extents[axis] for axis in kept) else fill_tiles
+
+
+def _by_reference(instruction: Instruction, tile: Tile) -> Any:
+    return instruction.reference_result(as_rows(tile.read(()), tile.axes))
