@@ -1,18 +1,35 @@
 PYTHON ?= python3
 BIN := .venv/bin
+FLOORS := .venv/floors
+PYTEST := pytest -n auto --maxprocesses 8 --dist loadgroup
+VENV_OR_PYTHON := $(firstword $(wildcard $(BIN)/python) $(PYTHON))
 
-# The CuPy build follows the driver. Without one, the tests still want NVRTC, whose wheels are for Linux.
+# $(call extra,PYTHON) is cuda12 or cuda13: by that Python's CuPy, else its PyTorch, else the driver.
 DRIVER_CUDA := $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA (UMD )?Version: *([0-9]+).*/\2/p' | head -n 1)
-CUDA ?= $(if $(DRIVER_CUDA),$(if $(filter 12,$(DRIVER_CUDA)),cuda12,cuda13))
-TEST_CUDA := $(or $(CUDA),$(if $(filter Linux,$(shell uname -s)),cuda12))
+extra = $(shell $1 -I workbench/warpfold_bench/installing.py $(DRIVER_CUDA))
+# pip keeps PyTorch's pins only if the command names PyTorch.
+install = $1 -m pip install $2 $$($1 -m pip list --format freeze 2>/dev/null | grep '^torch==')
 
-.PHONY: sweep test lint bench
+VENV_CUDA := $(or $(CUDA),$(call extra,$(VENV_OR_PYTHON)))
+GPU_CUDA := $(if $(CUDA)$(DRIVER_CUDA),$(VENV_CUDA))
+# Without a GPU the tests still want NVRTC, whose wheels are for Linux.
+TEST_CUDA := $(or $(VENV_CUDA),$(if $(filter Linux,$(shell uname -s)),cuda12))
 
-sweep: .venv/has-warpfold $(CUDA:%=.venv/has-%)
+.PHONY: sweep install test test-floors lint bench reference
+
+sweep: .venv/has-warpfold $(GPU_CUDA:%=.venv/has-%)
 	$(BIN)/warpfold sweep $(ARGS)
 
+# Into the Python that is active, not into .venv.
+install:
+	$(call install,$(PYTHON),'.$(patsubst %,[%],$(or $(CUDA),$(call extra,$(PYTHON))))')
+
 test: .venv/has-test $(TEST_CUDA:%=.venv/has-%)
-	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadgroup $(ARGS)
+	$(BIN)/$(PYTEST) $(ARGS)
+
+# Compiled kernels are cached by their source, so this finds those of `make test`.
+test-floors: $(FLOORS)/ready
+	$(FLOORS)/bin/$(PYTEST) $(ARGS)
 
 lint: .venv/has-lint .venv/has-test
 	$(BIN)/ruff check .
@@ -20,16 +37,26 @@ lint: .venv/has-lint .venv/has-test
 	find kernels workbench -name '*.cuh' -o -name '*.h' -o -name '*.cpp' | xargs $(BIN)/clang-format --dry-run --Werror
 	$(BIN)/mypy
 
-bench: .venv/has-test $(CUDA:%=.venv/has-%)
+bench: .venv/has-test $(GPU_CUDA:%=.venv/has-%)
 	$(BIN)/pytest benchmarks $(ARGS)
+
+# Installs nothing, so it needs no network.
+reference:
+	$(VENV_OR_PYTHON) benchmarks/reference.py $(PARTS) $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/has-warpfold: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet -e .
+	$(call install,$(BIN)/python,--quiet -e .)
 	@touch $@
 
 .venv/has-%: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet -e '.[$*]'
+	$(call install,$(BIN)/python,--quiet -e '.[$*]')
+	@touch $@
+
+$(FLOORS)/ready: pyproject.toml | $(BIN)/pip
+	$(PYTHON) -m venv --clear $(FLOORS)
+	$(PYTHON) .ci/floors.py test $(TEST_CUDA) > $(FLOORS)/floors.txt
+	$(FLOORS)/bin/pip install --quiet -r $(FLOORS)/floors.txt -e '.[test$(TEST_CUDA:%=,%)]'
 	@touch $@

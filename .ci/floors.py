@@ -1,4 +1,4 @@
-"""Prints, as pip constraints, the oldest versions that pyproject.toml allows for warpfold and the named extras."""
+"""Prints, as requirements for pip, the oldest versions that pyproject.toml allows for warpfold and the named extras."""
 
 import re
 import sys

@@ -24,7 +24,8 @@ def test_a_gpu_without_a_working_cupy_is_never_a_silent_cpu_run(monkeypatch, cud
     monkeypatch.setattr(detect, "driver_cuda_version", lambda: cuda)
     monkeypatch.delitem(sys.modules, "warpfold_bench.devices.cuda", raising=False)
     monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(UsageError, match=rf"(?s)has an NVIDIA GPU.*cupy-cuda{cuda}x.*--device cpu"):
+    monkeypatch.setattr("importlib.metadata.distributions", lambda **_: [])
+    with pytest.raises(UsageError, match=rf"(?s)has an NVIDIA GPU.*\[cuda{cuda}].*--device cpu"):
         open_device()
     assert open_device("cpu").info.kind == "cpu"
 

@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 from made_up_runs import AWKWARD, CPU, ODD_RUNS, case, contest, recording_console, row, warpfold, write
+
+pytest.importorskip("textual")
+
 from textual.widgets import DataTable, Input, Static
 
 from warpfold_bench.store import find_runs

@@ -1,9 +1,12 @@
 import re
+from functools import partial
+from importlib import metadata
 
 import pynvml
 import pytest
 from made_up_runs import contest, warpfold, write
 
+from warpfold_bench.installing import install_command
 from warpfold_bench.profiling import doctor, ncu
 from warpfold_bench.spec.ops import OPS
 
@@ -23,7 +26,7 @@ def test_list_takes_one_topic(tmp_path):
 
 
 @pytest.fixture
-def machine(monkeypatch):
+def machine(monkeypatch, tmp_path):
     """A machine with the given driver (an NVML error code, or its CUDA version) and packages."""
 
     def set_up(driver, packages=()):
@@ -43,7 +46,13 @@ def machine(monkeypatch):
             monkeypatch.setattr(pynvml, name, lambda *_, answer=answer: answer)
         monkeypatch.setattr(pynvml, "nvmlInit", start)
         monkeypatch.setattr(doctor, "has_nvidia_gpu", lambda: driver >= 1000)
-        monkeypatch.setattr(doctor, "_installed", packages.__contains__)
+        for package in packages:
+            name, version, *needs = f"{package} 99".split() if " " not in package else package.split(" ")
+            record = tmp_path / f"{name.replace('-', '_')}-{version}.dist-info"
+            record.mkdir()
+            lines = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {need}" for need in needs)]
+            (record / "METADATA").write_text("\n".join(lines))
+        monkeypatch.setattr(metadata, "distributions", partial(metadata.distributions, path=[str(tmp_path)]))
         monkeypatch.setattr(ncu, "find_ncu", lambda: None)
 
     return set_up
@@ -55,8 +64,16 @@ def machine(monkeypatch):
         (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, (), 0, r"absent +Driver.*absent +CuPy.*absent +ncu.*Install Nsight"),
         (pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH, (), 1, r"broken +Driver.*Reboot"),
         (11080, (), 1, r"broken +Driver.*CUDA 12 or later"),
-        (13000, (), 1, r"2 × NVIDIA H100.*broken +CuPy +not installed.*cupy-cuda13x.*broken +NVRTC"),
-        (12040, ("cupy-cuda12x", "cupy-cuda13x"), 1, r"overwrite each other.*pip uninstall.*cupy-cuda12x\[ctk\]"),
+        (13000, (), 1, r"2 × NVIDIA H100.*broken +CuPy +not installed.*\[cuda13].*broken +NVRTC"),
+        (12040, ("cupy-cuda12x", "cupy-cuda13x"), 1, r"overwrite each other.*pip uninstall.*\[cuda12]"),
+        (12040, ("cupy-cuda13x",), 1, r"built for CUDA 13, and the driver has CUDA 12"),
+        (13000, ("cupy-cuda12x",), 1, r"NVRTC +not installed.*\[cuda12]"),
+        (
+            pynvml.NVML_ERROR_LIBRARY_NOT_FOUND,
+            ("warpfold 1 numpy>=2.1 rich>=13.9 pytest>=8;extra=='test'", "numpy 1.26.4", "rich 13.10", "pytest 7"),
+            1,
+            r"driver\.?[^\n]*\n[^\n]*\nbroken +Versions +numpy 1.26.4 is too old[^\n]*\n.*'numpy>=2.1' *\nabsent +CuPy",
+        ),
     ],
 )
 def test_doctor_gives_each_fault_its_remedy(machine, driver, packages, status, pattern):
@@ -87,3 +104,20 @@ def test_doctor_sees_counters_that_are_kept_for_root(machine, tmp_path, monkeypa
     monkeypatch.setattr(ncu, "find_ncu", lambda: "true")
     monkeypatch.setattr(doctor.os, "geteuid", lambda: 1000)
     assert "NVreg_RestrictProfilingToAdminUsers=0" in warpfold("doctor", columns=300).output
+
+
+@pytest.mark.parametrize(
+    ("driver", "packages", "wanted"),
+    [
+        (12, (), "'.[cuda12]'"),
+        (14, (), "'.[cuda13]'"),
+        (13, ("cupy-cuda12x", "torch 2.11.0+cu130"), "'.[cuda12]' torch"),
+        (13, ("torch 2.10.0 nvidia-cuda-nvrtc-cu12==12.8.93",), "'.[cuda12]' torch"),
+        (13, ("torch 2.10.0+cu128",), "'.[cuda12]' torch"),
+        (13, ("torch 2.13.0+cpu",), "'.[cuda13]' torch"),
+        (13, ("cupy",), ". cuda-bindings"),
+    ],
+)
+def test_an_install_goes_by_cupy_then_pytorch_then_the_driver(machine, driver, packages, wanted):
+    machine(driver * 1000, packages)
+    assert install_command(driver).startswith(f"pip install {wanted} (")

@@ -168,6 +168,8 @@ def test_only_a_watched_terminal_gets_the_dashboard(monkeypatch, is_terminal, va
 def test_no_color_is_respected(tmp_path, monkeypatch, no_color, coloured):
     for name, value in {"FORCE_COLOR": "1", "TERM": "xterm-256color", "NO_COLOR": no_color}.items():
         monkeypatch.setenv(name, value)
+    if not no_color:
+        monkeypatch.delenv("NO_COLOR")
     assert bool(re.search(r"[34]8;[25];", warpfold("show", write(tmp_path, contest())).output)) == coloured
 
 

@@ -1,7 +1,7 @@
 """Intervals for a change in time. Everything here is a logarithm of a ratio of times.
 
 Noise is read only from what a change of code cannot have moved: the spread of samples, repeats, and the peers. How the
-judged cases differ from each other is never taken for noise, so no case can excuse another.
+judged cases differ from each other never widens an interval, so no case can excuse another.
 """
 
 from dataclasses import dataclass
@@ -22,8 +22,8 @@ _JITTER_US = {"cupti": 0.032}  # one tick of its clock
 _OTHER_JITTER_US = 0.1
 # Fitted to repeated sweeps on a busy CPU: how much of the samples' spread shows again between runs, and how much of
 # a case's noise falls on its whole run, and so does not average out.
-_SHARE_OF_SPREAD, _SHARED_NOISE = 0.5, 0.4
-_LEAST_PEER_ROWS = 4
+_SHARE_OF_SPREAD, _SHARED_NOISE = 0.5, 0.35
+_LEAST_PEER_ROWS, _LEAST_CASES = 4, 8
 _NORMAL = NormalDist()
 SIGMA_A_DEVIATION = 1 / _NORMAL.inv_cdf(0.75)
 """From a median absolute deviation to a standard one."""
@@ -73,7 +73,8 @@ class Noise:
         deviations = peers["change"] - peers.groupby("impl")["change"].transform("median")
         scatter = SIGMA_A_DEVIATION * float(deviations.abs().median())
         # A busy machine slows the peers unevenly. If all rows move alike and cleanly, something real has slowed them.
-        return cls(z, scatter, float(np.clip(peers["change"].median(), -z * scatter, z * scatter)))
+        drift = float(np.clip(peers["change"].median(), -z * scatter, z * scatter))
+        return cls(z, scatter, drift, shared=len(peers) ** -0.5)  # the drift has an error of its own
 
     def of_cases(self, pairs: pd.DataFrame) -> pd.DataFrame:
         """`low` and `high` for each row of `pairs`, which has `impl`, `change` and its `error`."""
@@ -83,7 +84,9 @@ class Noise:
         """`change`, `low` and `high` for each implementation, of the mean over its `cases`."""
         by_impl = pairs.assign(variance=pairs["error"].clip(lower=self.scatter) ** 2).groupby("impl", sort=False)
         change, cases = by_impl["change"].mean(), by_impl.size()
-        variance = by_impl["variance"].mean() * (1 / cases).clip(lower=self.shared**2)
+        # Enough cases show how much they vary at most, since real changes can only add to that.
+        observed = by_impl["change"].var().where(cases >= _LEAST_CASES)
+        variance = by_impl["variance"].mean().clip(upper=observed) * (1 / cases + self.shared**2)
         return self._interval(change, (variance**0.5).clip(lower=LEAST_ERROR)).assign(change=change, cases=cases)
 
     def _interval(self, change: Values, error: Values) -> pd.DataFrame:

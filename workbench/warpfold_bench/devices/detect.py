@@ -5,6 +5,7 @@ import os
 
 from warpfold_bench.devices.device import Device
 from warpfold_bench.errors import UsageError
+from warpfold_bench.installing import install_command
 
 EMULATE_VARIABLE = "WARPFOLD_EMULATE"
 
@@ -59,10 +60,8 @@ def _open_gpu(ordinal: int) -> Device:
     except Exception as error:  # CuPy, NVRTC and cuRAND each have errors of their own for a broken install
         if not has_nvidia_gpu():
             raise UsageError("no NVIDIA GPU was found; use --device cpu or --device emulator") from error
-        extra = "cuda12" if driver_cuda_version() == 12 else "cuda13"
         raise UsageError(
             f"this machine has an NVIDIA GPU, but CuPy cannot use it ({type(error).__name__}: {str(error).strip()}).\n"
-            f"Install the build for this driver with: pip install '.[{extra}]' in warpfold's checkout, "
-            f"or pip install 'cupy-{extra}x[ctk]' cuda-bindings=={extra[4:]}.*\n"
+            f"`warpfold doctor` says more. To install it: {install_command(driver_cuda_version() or 13)}\n"
             "To measure the CPU instead, pass --device cpu."
         ) from error

@@ -1,6 +1,5 @@
 """Checks of everything that a sweep or a profile can need, each with its remedy."""
 
-import importlib.metadata
 import os
 import subprocess
 import sys
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from warpfold_bench.devices.detect import has_nvidia_gpu
+from warpfold_bench.installing import CUPY_BUILDS, cuda_major, install_command, installed_version, too_old
 from warpfold_bench.profiling import ncu
 
 DRIVER_PARAMETERS = Path("/proc/driver/nvidia/params")
@@ -65,9 +65,10 @@ def examine() -> Iterator[Finding]:
     finding, driver = _driver()
     yield finding
     gpu = driver is not None and has_nvidia_gpu()  # CUDA_VISIBLE_DEVICES may hide it
-    cuda = min(driver.cuda_major, 13) if driver else 12
-    install_cuda = f"pip install 'cupy-cuda{cuda}x[ctk]' 'cuda-bindings=={cuda}.*'"
-    yield _cupy(gpu, install_cuda)
+    newest = driver.cuda_major if driver else 12
+    cuda, install_cuda = cuda_major(newest), install_command(newest)
+    yield from _versions()
+    yield _cupy(gpu, install_cuda, newest)
     yield _probed("NVRTC", "cuda-bindings", _NVRTC_PROBE, install_cuda, needed=gpu)
     yield _compiler()
     yield _probed("PyTorch", "torch", _TORCH_PROBE.format(gpu=gpu), "pip install torch" + gpu * " (a CUDA build)")
@@ -100,11 +101,22 @@ def _driver() -> tuple[Finding, Driver | None]:
     return Finding("Driver", "ok", detail), driver
 
 
-def _cupy(gpu: bool, install: str) -> Finding:
-    builds = [name for name in ("cupy", "cupy-cuda12x", "cupy-cuda13x") if _installed(name)]
+def _versions() -> Iterator[Finding]:
+    for name, floor in (old := too_old()).items():
+        detail = f"{name} {installed_version(name)} is too old: warpfold needs {floor} or later"
+        yield Finding("Versions", "broken", detail, f"pip install '{name}>={floor}'")
+    if not old:
+        yield Finding("Versions", "ok", "no package is older than warpfold needs")
+
+
+def _cupy(gpu: bool, install: str, driver_cuda: int) -> Finding:
+    builds = [name for name in ("cupy", *CUPY_BUILDS) if installed_version(name)]
     if len(builds) > 1:
         remedy = f"pip uninstall {' '.join(builds)}, then {install}"
         return Finding("CuPy", "broken", f"{' and '.join(builds)} overwrite each other", remedy)
+    if gpu and builds == ["cupy-cuda13x"] and driver_cuda < 13:
+        remedy = "Update the driver to 580 or later; or pip uninstall cupy-cuda13x, and install the extra cuda12."
+        return Finding("CuPy", "broken", f"it is built for CUDA 13, and the driver has CUDA {driver_cuda}", remedy)
     return _probed("CuPy", builds[0] if builds else "cupy", _CUPY_GPU_PROBE if gpu else _CUPY_PROBE, install, gpu)
 
 
@@ -132,14 +144,10 @@ def _profiler() -> Finding:
 
 def _probed(subject: str, distribution: str, probe: str, remedy: str, needed: bool = False) -> Finding:
     """Try a package in a process of its own, since a broken CUDA install can crash on import."""
-    if not _installed(distribution):
+    if not installed_version(distribution):
         return Finding(subject, "broken" if needed else "absent", "not installed", remedy)
     works, lines = _run([sys.executable, "-c", probe])
     return Finding(subject, "ok", lines[-1]) if works else Finding(subject, "broken", lines[-1], remedy)
-
-
-def _installed(distribution: str) -> bool:
-    return any(importlib.metadata.distributions(name=distribution))
 
 
 def _run(command: list[str]) -> tuple[bool, list[str]]:

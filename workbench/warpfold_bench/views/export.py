@@ -21,7 +21,7 @@ _MARKDOWN_NUMBERS = ("time_us", "gbps", "ceiling_fraction", "error_ratio")
 def to_csv(frame: pd.DataFrame) -> bytes:
     """With a byte-order mark, without which Excel misreads every character outside ASCII."""
     safe = frame.copy()
-    for name in frame.columns[frame.dtypes == "str"]:
+    for name in (name for name in frame.columns.drop("samples_us") if pd.api.types.is_string_dtype(frame[name].dtype)):
         safe[name] = frame[name].mask(frame[name].str.contains(_FORMULA_START), "'" + frame[name])
     samples = pa.array(frame["samples_us"], pa.list_(pa.float64())).cast(pa.list_(pa.string()))
     safe["samples_us"] = "[" + pyarrow.compute.binary_join(samples, ", ").to_pandas().set_axis(frame.index) + "]"
