@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from warpfold.dtypes import DType, unsigned
+from warpfold.space import Axis
 
 # Small enough that a block's temporaries stay in cache, and large enough to outweigh Python's overhead.
 BLOCK_ELEMENTS = 1 << 18
@@ -89,6 +90,11 @@ class Tile:
     def blocks(self) -> Iterable[np.ndarray]:
         return (self.read(()),) if self.tiling.is_one_block else map(self.read, self.boxes())
 
+    def over_blocks(self, of_block: Callable[[np.ndarray], Part], fuse: Callable[[Part, Part], Part]) -> Part:
+        if self.tiling.is_one_block:
+            return of_block(self.read(()))
+        return fuse_pairwise(map(of_block, self.blocks()), fuse)
+
     def reduce(self, ufunc: np.ufunc, transform: Transform, initial: Any = None, wider: DType | None = None) -> Any:
         """Reduces transform(block) by `ufunc`. After a block's first level, the work is done in `wider`."""
         if self.count == 0:
@@ -117,6 +123,16 @@ def block_extents(shape: Shape, strides: Shape, axes: tuple[int, ...], budget: i
         return extents
     kept_extents = block_shape(shape, [axis for axis in order if axis not in axes], budget // depth)
     return list(map(max, kept_extents, block_shape(shape, [axis for axis in order if axis in axes], depth)))
+
+
+def offsets_of(positions: np.ndarray, axes: Sequence[Axis]) -> np.ndarray:
+    """Where row-major positions among `axes` lie, by the axes' one stride."""
+    size, (step,) = axes[-1] if axes else (1, (1,))
+    if len(axes) < 2:
+        return positions if step == 1 else positions * step
+    quotients = positions // size
+    offsets: np.ndarray = offsets_of(quotients, axes[:-1]) + (positions - quotients * size) * step
+    return offsets
 
 
 def restrided(array: np.ndarray, shape: Sequence[int], strides: Sequence[int]) -> np.ndarray:

@@ -120,6 +120,14 @@ def test_a_bad_index_in_the_last_block_stops_every_write(cpu, slots, reduction):
     assert not out.any() and not result.any()
 
 
+def test_updates_whose_cell_numbers_leave_no_room_for_a_payload(cpu):
+    """The table is a view with rows that are far apart, of which only the first exists."""
+    first_row = np.zeros(3, "f4")
+    out = np.lib.stride_tricks.as_strided(first_row, (2, 3), (1 << 62, 4))
+    wf.index_put(out, [2, 1, 2, 0, 2], np.arange(1.0, 6), accumulate=True)
+    assert first_row.tolist() == [4, 2, 9]
+
+
 def test_a_field_of_records_as_the_table(cpu):
     records = np.zeros((4, 3), [("flag", "u1"), ("value", "f4")])
     wf.index_add(records["value"], [1, 1, -1], 2.0)

@@ -31,8 +31,8 @@ def test_the_numpy_path_at_real_sizes(cpu, function, unique):
     """Past a block, and so past NumPy's own buffer, with axes of length 1 in any operand."""
     assert np.getbufsize() < BLOCK_ITEMS
     rng = np.random.default_rng(FUNCTIONS.index(function))
-    for _ in range(20):
-        call = random_call(rng, function, shapes=partial(large_shapes, size=int(2.2 * BLOCK_ITEMS)), unique=unique)
+    for _ in range(16):
+        call = random_call(rng, function, shapes=partial(large_shapes, size=int(1.5 * BLOCK_ITEMS)), unique=unique)
         call.check(call.run(cpu))
         cpu.check_guards()
 

@@ -6,13 +6,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from warpfold.blocks import Box, block_shape, boxes, restrided
+from warpfold.blocks import Box, block_shape, boxes, offsets_of, restrided
 from warpfold.dtypes import unsigned
 from warpfold.families.indexing.problem import Problem
 from warpfold.space import Axis, Space
 
 # Fewer than a reduction's: each item has a few temporaries of eight bytes, which must leave cache for the table.
-BLOCK_ITEMS = 1 << 15
+BLOCK_ITEMS = 1 << 16
 
 Updates: TypeAlias = tuple[np.ndarray, np.ndarray]  # cell numbers, and their rows of values
 
@@ -74,7 +74,7 @@ class Cells:
         slots = [Axis(table.shape[axis], (table.strides[axis] // unit,)) for axis in problem.slot_axes]
         # Each index chooses along one axis, or along all if it is a flat position.
         groups = [[axis] for axis in slots] if len(slots) == len(problem.indices) else [slots]
-        self._slot_axes = [Space.of(group, 1).merged().axes or (Axis(1, (0,)),) for group in groups]
+        self._slot_axes = [Space.of(group, 1).merged().axes for group in groups]
 
     def memory(self, table: np.ndarray) -> np.ndarray:
         """The table as (cells, row…). It spans the table's gaps, whose numbers no index leads to."""
@@ -101,7 +101,7 @@ class Cells:
                 if 0 in index.strides:
                     index = index[tuple([slice(None if stride else 1) for stride in index.strides])]
                 slots, found = self._resolve(index, self.problem.bounds[k], indices)
-                offsets = _offsets(slots, self._slot_axes[k])
+                offsets = offsets_of(slots, self._slot_axes[k])
                 numbers = offsets if numbers is None else numbers + offsets
                 kept = found if kept is None else kept if found is None else kept & found
             if numbers.shape != shape:
@@ -135,13 +135,3 @@ class Cells:
 
 def _along(axes: list[int], numbers: Sequence[int]) -> tuple[int, ...]:
     return tuple(numbers[axis] for axis in axes)
-
-
-def _offsets(positions: np.ndarray, axes: Sequence[Axis]) -> np.ndarray:
-    """Where row-major positions among `axes` lie."""
-    size, (step,) = axes[-1]
-    if len(axes) == 1:
-        return positions if step == 1 else positions * step
-    quotients = positions // size
-    offsets: np.ndarray = _offsets(quotients, axes[:-1]) + (positions - quotients * size) * step
-    return offsets

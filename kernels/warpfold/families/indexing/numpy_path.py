@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from math import prod
 from typing import TypeAlias
 
 import numpy as np
 
-from warpfold.dtypes import FLOAT64, UINT64, converted, is_float, saturated
+from warpfold.dtypes import FLOAT64, UINT64, converted, is_float, saturated, unsigned
 from warpfold.families.indexing.numpy_cells import Cells, Updates, check_indices, is_in_range, is_plain
 from warpfold.families.indexing.problem import Problem
 from warpfold.ops import ReductionOp
@@ -175,24 +176,36 @@ def _combine_sorted(op: ReductionOp, cells: Cells, memory: np.ndarray, indices: 
     for numbers, rows in _by_cell(cells, indices, values):
         is_first = np.empty(len(numbers), bool)
         is_first[0], is_first[1:] = True, numbers[1:] != numbers[:-1]
-        named, entries = numbers[is_first], is_first.cumsum() - 1
+        named, entries = numbers.compress(is_first), is_first.cumsum()
+        entries -= 1
         _apply(op, memory, named, *_totals(op, (len(named), *cells.row_shape), partial(iter, [(entries, rows)])))
 
 
 def _by_cell(cells: Cells, indices: Indices, values: np.ndarray) -> Iterator[Updates]:
-    """The updates in the order of their cells, in blocks that hold all of a cell's."""
-    keys, rows = map(np.concatenate, zip(*cells.updates(indices, values), strict=True))
-    bits = len(keys).bit_length()
-    if cells.count.bit_length() + bits > 63:
-        order = keys.argsort(kind="stable")
-        yield keys[order], rows[order]
+    """The updates in the order of their cells, in blocks that hold all of a cell's.
+
+    Sorting keys with a payload in their low bits is several times quicker than argsort. The payload is a lone value
+    itself if there is room, which spares a random read, and else the update's place.
+    """
+    room, count, raw = 63 - cells.count.bit_length(), prod(cells.shape), unsigned(values.itemsize)
+    carries = not cells.row_shape and 8 * values.itemsize <= room
+    bits = 8 * values.itemsize if carries else count.bit_length()
+    if bits > room:
+        numbers, rows = map(np.concatenate, zip(*cells.updates(indices, values), strict=True))
+        order = numbers.argsort(kind="stable")
+        if len(order):
+            yield numbers[order], rows[order]
         return
-    # Sorting cells with their places packed in is several times quicker than argsort.
-    keys <<= bits
-    keys |= np.arange(len(keys))
+    keys, held = np.empty(count, np.int64), np.empty((0 if carries else count, *cells.row_shape), values.dtype)
+    end = 0
+    for numbers, rows in cells.updates(indices, values):
+        first, end = end, end + len(numbers)
+        np.bitwise_or(numbers << bits, rows.view(raw) if carries else np.arange(first, end), out=keys[first:end])
+        if not carries:
+            held[first:end] = rows
+    keys, first, mask = keys[:end], 0, (1 << bits) - 1
     keys.sort()
-    first, places = 0, (1 << bits) - 1
     while first < len(keys):
-        end = int(keys.searchsorted(keys[min(first + cells.per_block, len(keys)) - 1] | places, "right"))
-        yield keys[first:end] >> bits, _rows_at(rows, keys[first:end] & places)
-        first = end
+        end = int(keys.searchsorted(keys[min(first + cells.per_block, len(keys)) - 1] | mask, "right"))
+        some, first = keys[first:end], end
+        yield some >> bits, some.astype(raw).view(values.dtype) if carries else _rows_at(held, some & mask)

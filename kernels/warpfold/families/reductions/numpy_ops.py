@@ -5,8 +5,8 @@ the tile is done again, scaled by a power of two.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -20,11 +20,12 @@ from warpfold.blocks import (
     fuse_pairwise,
     memory_order,
     next_level,
+    offsets_of,
     reduce_block,
 )
 from warpfold.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT8, UINT64, DType, is_float, real, unsigned, widened
 from warpfold.ops import ReductionOp
-from warpfold.space import row_major_strides
+from warpfold.space import Axis, row_major_strides
 
 DOT_LENGTH = 512  # BLAS spreads a dot product over many accumulators, so this is a short chain of roundings
 SUM_UNIT = 2.0**64  # in which no count of values can overflow
@@ -51,15 +52,31 @@ def combined(tile: Tile, op: ReductionOp, identity: Any) -> Any:
 
 def _float_extreme(tile: Tile, op: ReductionOp, identity: Any) -> Any:
     """NumPy compares halves slowly, so they are widened first. It picks either zero, so signs are settled after."""
-    extremes = tile.reduce(op.ufunc, _as(widened(tile.dtype)), identity)
-    if (
-        np.count_nonzero(extremes) == extremes.size
-        or (np.signbit(extremes[extremes == 0]) == (op is ReductionOp.MIN)).all()
-    ):
-        return extremes
-    # Read as signed integers, the values have an extreme of the right sign.
-    signs = tile.reduce(op.ufunc, lambda block: block.view(f"i{block.itemsize}"))
-    return np.copysign(extremes, np.sign(signs).astype(extremes.dtype))
+    working = widened(tile.dtype)
+    bits, sign, losing_zero = _zeros_of(working, op)
+
+    def settled(extremes: np.ndarray, as_integers: np.ndarray) -> Any:
+        """Read as signed integers, the same values have an extreme of the right sign."""
+        return ((extremes.view(bits) & ~sign) | (as_integers & sign)).view(working)
+
+    def of_block(block: np.ndarray) -> Any:
+        block = block.astype(working, copy=False)
+        extremes = reduce_block(op.ufunc, block, tile.axes)
+        if not np.count_nonzero(extremes.view(bits) == losing_zero):
+            return extremes
+        return settled(extremes, reduce_block(op.ufunc, block.view(bits), tile.axes))
+
+    def fuse(a: np.ndarray, b: np.ndarray) -> Any:
+        return settled(op.ufunc(a, b), op.ufunc(a.view(bits), b.view(bits)))
+
+    return tile.over_blocks(of_block, fuse) if tile.count else np.full(tile.tiling.result_shape, identity)
+
+
+@cache
+def _zeros_of(dtype: DType, op: ReductionOp) -> tuple[DType, Any, Any]:
+    """The signed integer as wide as `dtype`, its sign bit, and the bits of the zero that `op` should pass over."""
+    sign = np.array(-0.0, dtype).view(f"i{dtype.itemsize}")
+    return sign.dtype, sign, sign if op is ReductionOp.MAX else np.zeros_like(sign)
 
 
 def integer_arithmetic(tile: Tile, op: ReductionOp) -> Any:
@@ -105,8 +122,7 @@ def float_product(tile: Tile, accumulator: DType) -> Any:
         fractions, exponent, working = block.astype(accumulator, copy=False), np.zeros((), INT64), accumulator
         while level := next_level(np.multiply, fractions.shape, fractions.strides, working, tile.axes):
             try:
-                with np.errstate(over="raise", under="raise"):
-                    fractions = level(fractions.astype(working, copy=False))
+                fractions = level(fractions.astype(working, copy=False))
             except FloatingPointError:
                 fractions, exponents = np.frexp(fractions.astype(working, copy=False))
                 exponent = exponent + reduce_block(np.add, exponents, tile.axes)
@@ -114,12 +130,15 @@ def float_product(tile: Tile, accumulator: DType) -> Any:
         return fractions, exponent
 
     def fuse(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any]:
+        with suppress(FloatingPointError):
+            return np.multiply(a[0], b[0], dtype=FLOAT64), a[1] + b[1]
         (a_fraction, a_exponent), (b_fraction, b_exponent) = np.frexp(a[0]), np.frexp(b[0])
         return a_fraction * b_fraction, a[1] + b[1] + a_exponent + b_exponent
 
     if tile.count == 0:
         return np.ones(tile.tiling.result_shape)
-    fraction, exponent = fuse_pairwise(map(of_block, tile.blocks()), fuse)
+    with np.errstate(over="raise", under="raise"):
+        fraction, exponent = tile.over_blocks(of_block, fuse)
     return np.ldexp(fraction, exponent.clip(-4096, 4096).astype(np.int32)) if exponent.ndim else fraction
 
 
@@ -169,15 +188,12 @@ def arg_extreme(tile: Tile, op: ReductionOp) -> Any:
         """The extremes and their positions, flat."""
         block = comparable(tile.read(box))
         first = sum(box[axis].start * step for axis, step in zip(tile.axes, steps, strict=True))
-        inner, longest = (
-            memory_order(block.shape, block.strides)[0],
-            max(tile.axes, key=block.shape.__getitem__, default=-1),
-        )
-        is_one_axis = longest >= 0 and block.size == block.shape[longest] * prod(tile.tiling.result_shape)
-        if is_one_axis and (inner == longest or block.shape[inner] < SHORT_RUN):
+        inner = memory_order(block.shape, block.strides)[0]
+        if inner in tile.axes or block.shape[inner] < SHORT_RUN:
             rows = as_rows(block, tile.axes)
             found = search(rows, axis=1)
-            return rows[np.arange(len(rows)), found], first + found * steps[tile.axes.index(longest)]
+            reduced = [Axis(block.shape[axis], (step,)) for axis, step in zip(tile.axes, steps, strict=True)]
+            return rows[np.arange(len(rows)), found], first + offsets_of(found, reduced)
         # NumPy would transpose a wide block. Instead, take the match that is furthest from the block's end.
         peaks = reduce_block(op.ufunc, block, tile.axes)
         matches = (block == peaks) | (block != block) if is_float(tile.dtype) else block == peaks
@@ -257,7 +273,7 @@ def variance(tile: Tile, takes_root: bool) -> Any:
         def fuse(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
             return np.add(a[0], b[0], dtype=FLOAT64), np.add(a[1], b[1], dtype=FLOAT64)
 
-        residue, squares = fuse_pairwise(map(of_block, tile.blocks()), fuse)
+        residue, squares = tile.over_blocks(of_block, fuse)
         return residue, squares
 
     def sum_of_squares(scaled: Transform, working: DType) -> Any:

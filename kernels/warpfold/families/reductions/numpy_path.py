@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from warpfold.blocks import BLOCK_ELEMENTS, Shape, Tile, Tiling, as_rows, block_extents, boxes, memory_order, restrided
-from warpfold.dtypes import BFLOAT16, BOOL, DType, converted
+from warpfold.dtypes import BFLOAT16, DType, converted
 from warpfold.families.reductions.instruction import Instruction
 from warpfold.families.reductions.problem import Problem
 
@@ -54,8 +54,9 @@ def _filler(
 ) -> Callable[[np.ndarray, np.ndarray], None]:
     """What fills one op's result, tile by tile."""
     of_tile, parameter = instruction.blockwise or partial(_by_reference, instruction), instruction.parameter
-    # A search through booleans makes no temporaries, and is so quick that it needs more to outweigh Python.
-    budget = BLOCK_ELEMENTS * (8 if instruction.blockwise and instruction.stops_early and dtype == BOOL else 1)
+    # A search through bytes widens none, and is so quick that it needs more of them to outweigh Python.
+    searches_bytes = dtype.itemsize == 1 and (instruction.stops_early or instruction.keeps_first)
+    budget = BLOCK_ELEMENTS * (4 if instruction.blockwise and searches_bytes else 1)
     extents = block_extents(shape, strides, axes, budget, whole_rows=not instruction.blockwise)
     whole, kept = Tiling(shape, axes, extents), [axis for axis in range(len(shape)) if axis not in axes]
     tiling_of = cache(partial(Tiling, axes=axes, extents=extents))
