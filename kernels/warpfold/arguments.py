@@ -1,4 +1,4 @@
-"""Checks of the arguments that both families take. Each raises what NumPy would, and names the argument."""
+"""Checks of the arguments that several families take. Each raises what NumPy would, and names the argument."""
 
 import operator
 from collections.abc import Iterable, Sequence
@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from warpfold.backends.base import Shape, View
 from warpfold.dtypes import checked_dtype
 from warpfold.space import row_major_strides
+from warpfold.view import Shape, View
 
 
 def checked_axis(axis: Any, ndim: int) -> int:
@@ -17,6 +17,20 @@ def checked_axis(axis: Any, ndim: int) -> int:
     if not -ndim <= operator.index(axis) < ndim:
         raise np.exceptions.AxisError(operator.index(axis), ndim)
     return operator.index(axis) % ndim
+
+
+def checked_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    """Ascending."""
+    if axis is None:
+        return tuple(range(ndim))
+    if isinstance(axis, list):
+        raise TypeError(f"axis must be None, an integer or a tuple of integers, not the list {axis!r}")
+    if not isinstance(axis, tuple):
+        return (checked_axis(axis, max(ndim, 1)),)[:ndim]  # as in NumPy, a 0-d array has an axis 0 or −1
+    axes = sorted(checked_axis(one, ndim) for one in axis)
+    if len(set(axes)) < len(axes):
+        raise ValueError(f"axis: {axis} names an axis twice")
+    return tuple(axes)
 
 
 def checked_shape(shape: Any, argument: str) -> Shape:

@@ -1,69 +1,53 @@
 """The plan behind a function call."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
-from warpfold.backends.base import Array, View
-from warpfold.backends.guests import adopt_all
+from warpfold.backends.adoption import adopt_all, check_literal, is_literal
+from warpfold.backends.base import Array
 from warpfold.backends.locate import LOCATORS
-from warpfold.dtypes import checked_dtype
-from warpfold.families.indexing import functions as indexing_functions
-from warpfold.families.indexing.call import named_arrays
-from warpfold.families.indexing.literals import is_literal, literal_as_array
+from warpfold.call import checked_outs, invocation_of, out_operands
 from warpfold.families.indexing.plans import IndexingPlan
-from warpfold.families.indexing.problem import Request, pose
-from warpfold.families.reductions import catalog, functions
 from warpfold.families.reductions.plans import ReducePlan, ReduceToPlan, TracePlan
+from warpfold.family import Operand
 from warpfold.plan import Plan
+from warpfold.view import View
 
-_GROUPS = {"var_mean": ("var", "mean"), "min_max": ("min", "max")}
+# By the first part of the SKU, the plans that have a `run` of their own.
+_PLANS: dict[str, type[Plan]] = {
+    "reduce": ReducePlan,
+    "reduce_to": ReduceToPlan,
+    "trace": TracePlan,
+    "index": IndexingPlan,
+}
 
 
-def plan_of(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
+def plan_of(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """The plan that `function(*args, **kwargs)` would use. Nothing is run."""
-    module = getattr(function, "__module__", None)
-    if module not in (functions.__name__, indexing_functions.__name__):
-        raise TypeError(f"function must be one of warpfold's, not {function!r}")
-    bound = inspect.signature(function).bind(*args, **kwargs)
-    bound.apply_defaults()
-    make_plan = _reduction_plan if module == functions.__name__ else _indexing_plan
-    return make_plan(function.__name__, bound.arguments)
+    op, settings, inputs, out = invocation_of(function, *args, **kwargs)
+    request = op.request(*settings)
+    operands = op.family.operands(request, len(inputs))
+    first, device = _view_and_device(operands[0], inputs[0])
+
+    def view_of(operand: Operand, array: Array) -> Any:
+        if is_literal(array):
+            check_literal(array, operand.name)
+            array = op.family.from_literal(request, operand.name, array, first.dtype)
+        return None if array is None and operand.optional else _view_and_device(operand, array)[0]
+
+    views = (first, *map(view_of, operands[1:], inputs[1:]))
+    problem, outs = op.family.check(request, views), None
+    if out is not None:
+        given = out if type(out) is tuple else (out,)
+        outs = checked_outs(
+            op.family.outputs(problem), tuple(map(view_of, out_operands(type(out), len(given)), given)), type(out)
+        )
+    return _PLANS.get(op.family.identity(problem).family, Plan)._from_call(op, settings, views, device, outs)
 
 
-def _view_and_device(array: Array, name: str) -> tuple[View, str]:
-    signature: Any = LOCATORS[type(array)](array)[1]
-    if signature is None:
-        return _view_and_device(adopt_all({name: array})[0], name)
+def _view_and_device(operand: Operand, array: Array) -> tuple[View, str]:
+    signature = LOCATORS[type(array)](array)[1]
+    if not signature or signature[0] is None:
+        return _view_and_device(operand, adopt_all([operand], [array])[0])
     backend = signature[0]
-    return backend.view(signature, name), "cpu" if backend.target.backend == "numpy" else backend.target.backend
-
-
-def _reduction_plan(name: str, arguments: dict[str, Any]) -> Plan:
-    x, device = _view_and_device(next(iter(arguments.values())), "x")
-    options: dict[str, Any] = {"strides": x.strides, "offset": x.offset, "device": device}
-    if name == "trace":
-        return TracePlan(x.shape, x.dtype, **options)
-    if name == "reduce_to":
-        return ReduceToPlan(arguments["op"], x.shape, x.dtype, arguments["shape"], **options)
-    op = arguments.get("op", _GROUPS.get(name, name))
-    if arguments.get("dtype") is not None:
-        op = catalog.arithmetic(name, checked_dtype(arguments["dtype"], "dtype"))
-    return ReducePlan(op, x.shape, x.dtype, arguments["axis"], correction=arguments.get("correction", 1), **options)
-
-
-def _indexing_plan(name: str, arguments: dict[str, Any]) -> Plan:
-    table, index = list(arguments.values())[:2]
-    per_axis = name == "index_put" and isinstance(index, tuple)
-    reduction = arguments.get("reduction", arguments.get("accumulate", "add"))
-    promises = (arguments.get("unique_indices", False), arguments.get("deterministic", False))
-    request = Request(name, arguments.get("axis"), reduction, per_axis, arguments["mode"], *promises)
-    indices = index if per_axis else (index,)
-    table_name, index_names, values_name = request.argument_names(len(indices))
-    table_view, device = _view_and_device(table, table_name)
-    views = {
-        key: _view_and_device(literal_as_array(one, key, table_view.dtype) if is_literal(key, one) else one, key)[0]
-        for key, one in named_arrays(request, table, indices, arguments[values_name]).items()
-    }
-    index_views = tuple(views[key] for key in index_names)
-    return IndexingPlan._of(pose(request, table_view, index_views, views.get(values_name)), index_views, device)
+    return backend.view(signature, operand.name), "cpu" if backend.target.backend == "numpy" else backend.target.backend

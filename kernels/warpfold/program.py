@@ -12,12 +12,14 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from warpfold.space import Space
+from warpfold.variant import DoesNotFit
 
 # Counts and offsets below this use 32-bit arithmetic. The margin below 2^31 lets loops step past their end.
 NARROW_LIMIT = (1 << 31) - (1 << 27)
 # Words that are zero before a launch and that kernels leave at zero. Each stream has its own.
 COUNTER_WORDS = 1 << 16
 WARP = 32
+MAX_GRID = ((1 << 31) - 1, 65535)
 
 _HEADERS = Path(__file__).parent / "csrc"
 _INCLUDE = re.compile(r'#include "(.+)"')
@@ -77,6 +79,10 @@ def make_launch(
     shared_bytes: int = 0,
 ) -> Launch:
     """A launch of the kernel in `header`, which is compiled after `definitions`, `constants` and `Params`."""
+    if grid[0] > MAX_GRID[0] or grid[1] > MAX_GRID[1]:
+        raise DoesNotFit(
+            f"the problem is too large: it needs {grid[0]:,} × {grid[1]:,} blocks, more than a grid can have"
+        )
     bits = 64 if wide else 32
     # Doubles go first, so that the struct has no padding inside.
     ordered = sorted(fields.items(), key=lambda item: not isinstance(item[1], float))

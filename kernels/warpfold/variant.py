@@ -39,7 +39,7 @@ def parse_variant(text: str, grammar: Grammar) -> Variant:
         raise ValueError(f"variant: {traversal!r} is not one of {', '.join(grammar)}")
     knobs = {}
     for setting in settings:
-        match = re.fullmatch(r"([a-z])([0-9]{1,9})", setting)
+        match = re.fullmatch(r"([a-z])([0-9]{1,10})", setting)
         if not match or match[1] not in grammar[traversal]:
             letters = ", ".join(grammar[traversal]) or "none"
             raise ValueError(f"variant: {setting!r} is not a knob of {traversal} and a number; its knobs: {letters}")

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from index_cases import FUNCTIONS, UFUNCS, Call, draw_indices, large_shapes, random_call
 
 import warpfold as wf
+from warpfold import call as calls
 from warpfold import program
-from warpfold.families.indexing import call as calls
 from warpfold.families.indexing import planner
 from warpfold.families.indexing.numpy_cells import BLOCK_ITEMS
 from warpfold.variant import DoesNotFit
@@ -47,7 +47,7 @@ def test_random_calls_under_the_planners_choice(kernel_device):
 def test_random_calls_under_every_strategy(kernel_device):
     """Left to the planner, small calls would seldom reach most. So each goes to the least tried one that fits."""
     rng, each = np.random.default_rng(1), 6
-    tried = Counter({strategy.traversal: 0 for strategy in planner.strategies()} | {"direct write": 0})
+    tried = Counter(dict.fromkeys(planner.READS | planner.WRITES, 0) | {"direct write": 0})
     for number in range(400):
         unique = number % 10 == 0
         call = random_call(rng, rng.choice(["scatter", "index_add"]) if unique else None, unique=unique)
@@ -129,7 +129,7 @@ def test_64_bit_offsets(kernel_device, monkeypatch, case):
     plan = call.plan(variant=variant)
     assert "using Index = u64" in plan.source
     call.check(call.run(kernel_device, plan))
-    calls._cached_prepare.cache_clear()
+    calls._calls.clear()
 
 
 @forced

@@ -79,10 +79,67 @@ def test_a_lazily_negated_view(torch, place):
     assert wf.sum(torch.tensor([1 + 2j, 3j], device=place).conj().imag).item() == -5
 
 
-def test_tensors_that_hold_no_plain_memory_are_refused(torch):
-    for tensor in (torch.ones(3, device="meta"), torch.ones(3).to_sparse()):
+def test_tensors_that_hold_no_plain_memory_are_refused(torch, place):
+    class Wrapper(torch.Tensor):
+        @classmethod
+        def __torch_dispatch__(cls, *_):
+            raise AssertionError("no op of PyTorch's should be tried")
+
+    x = torch.ones(3, device=place)
+    for call in (
+        lambda: wf.sum(x.to("meta")),
+        lambda: wf.sum(x.to_sparse()),
+        lambda: wf.sum(Wrapper._make_wrapper_subclass(Wrapper, (3,), device=place)),
+        lambda: torch.func.functionalize(lambda x: wf.sum(x + 1))(x),
+        lambda: torch.func.vmap(wf.sum)(x),
+    ):
         with pytest.raises(TypeError, match="x must be a dense"):
-            wf.sum(tensor)
+            call()
+    x.untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="freed"):
+        wf.sum(x)
+
+
+def test_a_tangent_is_never_lost(torch, place):
+    x = torch.ones(3, device=place)
+    with torch.autograd.forward_ad.dual_level():
+        assert wf.sum(x) == 3
+        with pytest.raises(RuntimeError, match="tangent"):
+            wf.sum(torch.autograd.forward_ad.make_dual(x, x))
+
+
+def test_a_tensor_as_a_setting_is_read_each_time(torch, cpu):
+    x, axis = np.ones((2, 3)), torch.tensor(0)
+    assert wf.sum(x, axis).shape == wf.sum(x, (axis,)).shape == (3,)
+    axis += 1
+    assert wf.sum(x, axis).shape == wf.sum(x, (axis,)).shape == (2,)
+
+
+def test_under_torch_compile_a_call_gives_the_eager_result(torch, kernel_device):
+    def step(index, src):
+        return wf.sum(wf.index_add(torch.zeros(50, 16, device=src.device), index, src * 2), 0) + 1
+
+    place = "cuda" if kernel_device.name == "cuda" else "cpu"
+    arguments = torch.arange(400, device=place) % 50, torch.ones(400, 16, device=place)
+    torch.testing.assert_close(step(*arguments), torch.compile(step, backend="eager")(*arguments))
+
+
+def test_arrays_that_mean_more_than_their_elements_are_refused(torch, cpu):
+    class WithUnit(np.ndarray):
+        def __array_ufunc__(self, *arguments): ...
+
+    class Tagged(np.ndarray): ...
+
+    class Lazy:
+        def __array__(self, dtype=None, copy=None):
+            return masked
+
+    x, masked = np.ones(3), np.ma.masked_less([1.0, 2.0], 2)
+    for array in (masked, x.view(WithUnit), Lazy(), [masked, masked], [[1.0, np.ma.masked]], [torch.ones(2)]):
+        for call in (wf.sum, lambda values: wf.index_put(np.zeros(9), [0, 1], values)):
+            with pytest.raises(TypeError, match=r"more than its elements|a list must hold numbers"):
+                call(array)
+    assert wf.sum(x.view(Tagged)) == wf.sum([x]) == 3
 
 
 def test_a_dlpack_producer(cpu):

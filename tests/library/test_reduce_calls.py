@@ -100,6 +100,9 @@ SHARED = np.lib.stride_tricks.as_strided(np.zeros(8, "f4"), (4, 8), (0, 4))
         (lambda: wf.sum(X, [0, 1]), TypeError, "axis"),
         (lambda: (wf.sum(X, 1), wf.sum(X, 1.0)), TypeError, "axis"),
         (lambda: (wf.sum(X, 1), wf.sum(X, True)), TypeError, "axis"),
+        (lambda: (wf.sum(X, (1,)), wf.sum(X, (1.0,))), TypeError, "axis"),
+        (lambda: (wf.reduce_to(X, (6, 1)), wf.reduce_to(X, (6.0, 1))), TypeError, "shape"),
+        (lambda: wf.sum(X[0, 0, 0], 1), np.exceptions.AxisError, "axis 1"),
         (lambda: wf.sum(X, keepdims="no"), TypeError, "keepdims"),
         (lambda: wf.sum(X, dtype="c8"), TypeError, "dtype"),
         (lambda: wf.sum(X.astype("c8")), TypeError, "x: dtype complex64"),
@@ -134,6 +137,35 @@ def test_one_bad_out_leaves_the_others_unwritten(device):
     with pytest.raises(TypeError, match=r"out\[1\]"):
         wf.min_max(device.put(X), 1, out=out)
     assert not device.get(out[0]).any()
+
+
+def test_written_arrays_may_interleave_but_not_meet(device):
+    x, pairs = device.put(X), device.put(np.zeros((4, 8, 2), "f4"))
+    for out in ((pairs[..., 0], pairs[..., 0]), (pairs[..., 0], pairs[::-1, :, 0])):
+        with pytest.raises(ValueError, match=r"out\[0\] and out\[1\] share memory"):
+            wf.min_max(x, 1, out=out)
+    assert not device.get(pairs).any()
+    wf.min_max(x, 1, out=(pairs[..., 0], pairs[..., 1]))
+    np.testing.assert_array_equal(device.get(pairs), np.stack([X.min(1), X.max(1)], -1))
+
+
+def test_an_array_that_overlaps_itself_is_not_written(cpu):
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        shape, steps = rng.integers(1, 5, 3), rng.integers(-9, 10, 3)
+        table = np.lib.stride_tricks.as_strided(np.zeros(200)[100:], shape, 8 * steps)
+        if len(np.unique(steps @ np.indices(shape).reshape(3, -1))) == table.size:
+            assert wf.index_add(table, [0], 1.0).sum() == table[0].size
+        else:
+            with pytest.raises(ValueError, match="share memory"):
+                wf.index_add(table, [0], 1.0)
+
+
+@pytest.mark.parametrize("axis", [0, -1])
+def test_a_0d_array_has_one_axis_as_in_numpy(device, axis):
+    x = device.put(np.array(5.0))
+    assert device.get(wf.sum(x, axis, keepdims=True)).tolist() == 5
+    assert device.get(wf.index_select(x, [0, -1], axis)).tolist() == [5, 5]
 
 
 def test_lists_and_scalars_are_arrays(cpu):

@@ -8,9 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import warpfold as wf
-from warpfold import program
+from warpfold import call, program
 from warpfold.blocks import BLOCK_ELEMENTS
-from warpfold.families.reductions import call
 
 KINDS = ["plain", "ties", "extreme", "zeros"]
 
@@ -125,7 +124,7 @@ def test_64_bit_offsets(kernel_device, monkeypatch, variant, shape, axes, view):
     x = values(np.random.default_rng(2), shape, "i2", "ties")[view]
     assert "using Index = u64" in wf.ReducePlan("sum", x.shape, x.dtype, axes).source
     check(kernel_device, ("var", "argmin", "count_nonzero"), x, axes, variant)
-    call._cached_prepare.cache_clear()
+    call._calls.clear()
 
 
 def test_the_highest_rank(device):

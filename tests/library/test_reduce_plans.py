@@ -128,13 +128,23 @@ def test_every_plan_keeps_within_the_limits(data):
     gpu = data.draw(st.sampled_from(["h100", "t4", "rtx4090"]))
     plan = wf.ReducePlan(ops, shape, dtype, axes, device=gpu, offset=data.draw(st.sampled_from([0, dtype.itemsize])))
     assert plan.workspace_size <= max(8 << 20, np.prod(shape) * dtype.itemsize // 100)
-    launches = plan._choice.program.launches
+    launches = plan.launches
     assert len(launches) <= 2
     for launch in launches:
         assert 0 < launch.grid[0] < 2**31 and 0 < launch.grid[1] < 2**16
         assert launch.threads in range(32, 1025, 32) and launch.shared_bytes <= wf.ARCHITECTURES[gpu].shared_bytes
     assert plan.variants[0] == plan.variant
     assert (
-        wf.ReducePlan(ops, shape, dtype, axes, device=gpu, offset=plan._input.offset, variant=plan.variant).sku
+        wf.ReducePlan(ops, shape, dtype, axes, device=gpu, offset=plan._inputs[0].offset, variant=plan.variant).sku
         == plan.sku
     )
+
+
+def test_every_listed_variant_can_be_pinned():
+    plan = wf.IndexingPlan(wf.Gather(0), (256,), "f4", (1 << 28,), "i8", device="h100")
+    assert tuple(plan.pinned(variant).variant for variant in plan.variants) == plan.variants
+
+
+def test_a_plan_past_the_grid_limit_is_refused():
+    with pytest.raises(ValueError, match="more than a grid can have"):
+        planned("sum", (1 << 44, 64), 1).explain()

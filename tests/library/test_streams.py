@@ -1,6 +1,9 @@
 """Streams, threads and graphs. Without a GPU, test_pretend_gpu.py runs these on a stand-in for CuPy."""
 
+import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -65,6 +68,72 @@ def test_a_graph_replays_after_other_allocations():
             graph.launch(stream)
             check(factor, *own)
         assert all((array.get() == 7).all() for array in bystanders)
+
+
+def test_a_graphs_scratch_lives_as_long_as_the_graph():
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        own = arrays(1)
+        scratch_users(*own)
+        check(1, *own)
+        used = cupy.get_default_memory_pool().used_bytes
+        before, graphs = used(), []
+        for _ in range(3):
+            stream.begin_capture()
+            scratch_users(*own)
+            graphs.append(stream.end_capture())
+        assert used() > before
+        graphs.clear()
+        deadline = time.monotonic() + 30  # the driver releases a graph's objects in its own time
+        while used() > before and time.monotonic() < deadline:
+            time.sleep(0.01)
+        assert used() <= before
+
+
+def test_a_stream_with_pending_work_keeps_its_handle():
+    """Or a new stream would get the handle, and with it counters and scratch that are still in use."""
+    x, handles = cupy.asarray(X), set()
+    for _ in range(5):
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            wf.sum(x)
+        handles.add(stream.ptr)
+        del stream
+    assert len(handles) == 5
+
+
+def test_idle_streams_are_let_go():
+    x, streams = cupy.asarray(X[:2000]), weakref.WeakValueDictionary()
+    plan = wf.ReducePlan("sum", x.shape, x.dtype, variant="parallel-s2")
+    for number in range(150):
+        with cupy.cuda.Stream(non_blocking=True) as streams[number]:
+            assert plan.run(x).get() == X[:2000].sum()
+    assert len(streams) <= 70
+
+
+def test_threads_do_not_share_counters_on_the_default_stream():
+    """With CUPY_CUDA_PER_THREAD_DEFAULT_STREAM=1, it is another stream in each."""
+    from warpfold.backends.cuda import BACKENDS
+
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(BACKENDS[0].counters, 1).result() is not BACKENDS[0].counters(1)
+
+
+def test_a_write_reaches_an_interface_array_on_another_gpu():
+    if cupy.cuda.runtime.getDeviceCount() < 2:
+        pytest.skip("needs two GPUs")
+    with cupy.cuda.Device(1):
+        table = cupy.zeros(3, "f4")
+        handed = Handed(table, cupy.cuda.Stream(), "interface")
+    wf.index_put(handed, [1], 5.0)
+    assert table.get().tolist() == [0, 5, 0]
+
+
+def test_a_read_only_dlpack_array_is_not_written():
+    frozen = SimpleNamespace(
+        __dlpack_device__=lambda: (2, 0),
+        __dlpack__=lambda stream, **options: np.broadcast_to(X, X.shape).__dlpack__(**options),
+    )
+    with pytest.raises(ValueError, match="out is read-only"):
+        wf.index_put(frozen, [1], 5)
 
 
 def test_raising_cannot_be_captured():

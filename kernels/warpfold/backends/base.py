@@ -4,7 +4,6 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,46 +12,20 @@ import numpy as np
 from warpfold.architectures import DeviceSpec
 from warpfold.dtypes import UINT8, DType, checked_dtype
 from warpfold.program import Kernel, Program
+from warpfold.view import Shape as Shape
+from warpfold.view import View
 
 Array: TypeAlias = Any
-Shape: TypeAlias = tuple[int, ...]
 # (backend, shape, strides, dtype, address % 16, writable) in the array library's own terms. It keys the cache
 # of prepared calls, so it is a plain tuple, and is checked and normalised only on a miss.
 Signature: TypeAlias = tuple[Any, ...]
+# The signatures of guests: arrays that have no backend, and must first be viewed as those of one.
+GUEST: Signature = (None, "guest")
+CPU_TENSOR: Signature = (None, "tensor")
 # A caller's scratch memory, as (address, bytes).
 Workspace: TypeAlias = tuple[int, int] | None
-# Called as (pointers, workspace). It ignores two more arguments, the arrays, which the NumPy path takes instead.
+# Called as (pointers, workspace, inputs, results). Kernels need only the first two, and the NumPy path the others.
 Runner: TypeAlias = Callable[..., None]
-
-
-class View(NamedTuple):
-    """An array without its address."""
-
-    shape: Shape
-    strides: tuple[int, ...]  # in bytes
-    dtype: DType
-    offset: int = 0  # bytes past a 16-byte boundary
-
-    @property
-    def size(self) -> int:
-        return prod(self.shape)
-
-    def element_strides(self, argument: str) -> tuple[int, ...]:
-        itemsize = self.dtype.itemsize
-        strides = [stride if size > 1 else 0 for size, stride in zip(self.shape, self.strides, strict=True)]
-        if self.size and any(step % itemsize for step in (self.offset, *strides)):
-            raise ValueError(f"{argument}: a GPU cannot read elements that are not aligned to their {itemsize} bytes")
-        return tuple(stride // itemsize for stride in strides)
-
-    def span(self) -> tuple[int, int]:
-        """The first byte and the end of its memory, relative to its address."""
-        steps = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
-        return sum(min(step, 0) for step in steps), sum(max(step, 0) for step in steps) + self.dtype.itemsize
-
-    def overlap_range(self, other: "View") -> tuple[int, int]:
-        """The two may share memory if other's address less this one's lies strictly between these."""
-        (first, end), (other_first, other_end) = self.span(), other.span()
-        return (first - other_end, end - other_first) if self.size and other.size else (0, 0)
 
 
 class Target(NamedTuple):
@@ -74,8 +47,8 @@ class Backend(ABC):
     ordinal = 0
     current_ordinal: Callable[[], int] = int
     pointer_of: Callable[[Array], int]
-    # Tells the arrays' library, if it cares, that they were changed in place.
-    mark_written: Callable[[tuple[Array, ...]], None] | None = None
+    # Tells the arrays' library, if it cares, that one was changed in place.
+    mark_written: Callable[[Array], None] | None = None
 
     def activate(self) -> AbstractContextManager[Any]:
         """Makes this the current device."""
@@ -89,17 +62,29 @@ class Backend(ABC):
         view = self.view(signature, argument)
         if not signature[-1]:
             raise ValueError(f"{argument} is read-only")
-        if view.size and any(size > 1 and not stride for size, stride in zip(view.shape, view.strides, strict=True)):
-            raise ValueError(f"{argument} is a broadcast view, whose elements share memory; it cannot be written")
+        if view.overlaps_itself():
+            raise ValueError(
+                f"{argument} is a broadcast or overlapping view, whose elements share memory; it cannot be written"
+            )
         return view
 
     @abstractmethod
     def allocator(self, shape: Shape, dtype: DType) -> Callable[[], Array]:
         """A function that makes C-ordered arrays."""
 
+    def result_allocator(self, view: View) -> Callable[[], Array]:
+        """A function that makes arrays with the strides of a dense view."""
+        order = view.order
+        allocate = self.allocator(tuple(view.shape[axis] for axis in order), view.dtype)
+        back = tuple(map(order.index, range(len(order))))
+        return allocate if back == tuple(range(len(order))) else lambda: allocate().transpose(back)
+
+    def keep_if_captured(self, array: Array) -> Array:
+        """Lets a new array be dropped as soon as the work that uses it is queued, even into a graph."""
+        return array
+
     def temporary(self, shape: Shape, dtype: DType) -> Array:
-        """An array that may be dropped as soon as the work that uses it is queued."""
-        return self.allocator(shape, dtype)()
+        return self.keep_if_captured(self.allocator(shape, dtype)())
 
     @abstractmethod
     def from_numpy(self, array: np.ndarray) -> Array:
@@ -130,6 +115,11 @@ class KernelBackend(Backend):
     def __init__(self) -> None:
         self._functions: dict[Kernel, Callable[..., None]] = {}
         self.idle_fault_words: list[FaultWords] = []
+
+    @property
+    def spec(self) -> DeviceSpec:
+        assert self.target.spec is not None
+        return self.target.spec
 
     def functions(self, kernels: list[Kernel]) -> list[Callable[..., None]]:
         """The loaded kernels, each called as (grid, block, arguments, shared bytes, stream)."""
@@ -185,7 +175,7 @@ def runner(backend: KernelBackend, program: Program) -> Runner:
         backend.stream_argument,
     )
 
-    def run(pointers: tuple[int, ...], workspace: Workspace, x: Any = None, results: Any = None) -> None:
+    def run(pointers: tuple[int, ...], workspace: Workspace, inputs: Any = None, results: Any = None) -> None:
         scratch = counters = None  # a null pointer, and the argument that CuPy converts soonest
         # The arrays made here must live until every launch is queued, or another thread could be handed them.
         if scratch_bytes:
@@ -201,4 +191,13 @@ def runner(backend: KernelBackend, program: Program) -> Runner:
         for function, grid, block, parameters, shared_bytes in steps:
             function(grid, block, pointers + (scratch, counters, parameters), shared_bytes, stream)  # noqa: RUF005
 
-    return run
+    if len(steps) > 1 or scratch_bytes or counter_words or not steps:
+        return run
+    ((function, grid, block, parameters, shared_bytes),) = steps
+    last_arguments = (None, None, parameters)
+
+    def run_one(pointers: tuple[int, ...], workspace: Workspace, inputs: Any = None, results: Any = None) -> None:
+        """The usual program of a small call, whose host time shows."""
+        function(grid, block, pointers + last_arguments, shared_bytes, stream_argument())
+
+    return run_one

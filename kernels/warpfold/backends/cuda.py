@@ -3,9 +3,10 @@
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import cache, lru_cache, partial
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import cupy
@@ -14,10 +15,13 @@ import numpy as np
 from warpfold import nvrtc
 from warpfold.architectures import DeviceSpec
 from warpfold.backends.base import Array, FaultWords, KernelBackend, Shape, Signature, Target
+from warpfold.backends.lifetimes import outlast_graph
 from warpfold.dtypes import DType, unsigned
 from warpfold.program import COUNTER_WORDS, Kernel
 
-_PER_THREAD_STREAM = 2  # one handle that names another stream in each thread
+# Handles up to this one name default streams, which are never destroyed but may differ from thread to thread.
+_LAST_DEFAULT_STREAM = 2
+MOST_IDLE_STREAMS = 64
 
 
 class StreamHandle:
@@ -63,13 +67,10 @@ class CupyBackend(KernelBackend):
         super().__init__()
         self.ordinal, self.location = ordinal, f"cuda:{ordinal}"
         self.current_ordinal = cupy.cuda.runtime.getDevice
-        self.spec = device_spec(ordinal)
-        self.target = Target("cuda", self.spec)
-        # A graph may be replayed at any time and CuPy's pool knows nothing of it, so these are never freed.
-        self._captured: list[Array] = []
-        # Launches on one stream run in turn, so they can share counters. An evicted set goes back to its
-        # own stream's pool, behind the work that used it.
-        self._counters_of = lru_cache(maxsize=64)(lambda stream, thread: self.zeros(COUNTER_WORDS))
+        self.target = Target("cuda", device_spec(ordinal))
+        # Launches on one stream run in turn, so they can share counters.
+        self._of_this_thread = threading.local()
+        self._of_streams: dict[int, SimpleNamespace] = {}
 
     def activate(self) -> AbstractContextManager[Any]:
         device: AbstractContextManager[Any] = cupy.cuda.Device(self.ordinal)
@@ -94,18 +95,39 @@ class CupyBackend(KernelBackend):
         return cupy.zeros(words, np.uint32)
 
     def keep_if_captured(self, array: Array) -> Array:
-        if self.is_capturing():
-            self._captured.append(array)
+        stream = self.stream()
+        if stream.is_capturing():  # CuPy's pool knows nothing of graphs
+            outlast_graph(stream.ptr, array)
+        elif stream.ptr > _LAST_DEFAULT_STREAM:
+            self.state_of(stream)
         return array
-
-    def temporary(self, shape: Shape, dtype: DType) -> Array:
-        return self.keep_if_captured(self.allocator(shape, dtype)())
 
     def counters(self, words: int) -> Array:
         stream = self.stream()
         if stream.is_capturing():  # a graph can be replayed on any stream, so it zeroes counters of its own
             return self.keep_if_captured(self.zeros(words))
-        return self._counters_of(stream.ptr, stream.ptr == _PER_THREAD_STREAM and threading.get_ident())
+        if stream.ptr > _LAST_DEFAULT_STREAM:
+            state = self.state_of(stream)
+        else:
+            state = vars(self._of_this_thread).get(stream.ptr) or vars(self._of_this_thread).setdefault(
+                stream.ptr, SimpleNamespace()
+            )
+        if not hasattr(state, "counters"):
+            state.counters = self.zeros(COUNTER_WORDS)
+        return state.counters
+
+    def state_of(self, stream: Any) -> SimpleNamespace:
+        """Holds on to a stream while it has work. Once destroyed, its handle would be given to a new stream, and
+        with the handle its counters and the memory that the pool keeps for it."""
+        if state := self._of_streams.get(stream.ptr):
+            return state
+        if not isinstance(stream, cupy.cuda.Stream):  # a bare handle cannot be held, so its calls share nothing
+            return SimpleNamespace()
+        if len(self._of_streams) >= MOST_IDLE_STREAMS:
+            for handle, held in list(self._of_streams.items()):
+                if not held.stream.is_capturing() and held.stream.done:
+                    self._of_streams.pop(handle, None)
+        return self._of_streams.setdefault(stream.ptr, SimpleNamespace(stream=stream))
 
     def from_numpy(self, array: np.ndarray) -> Array:
         if array.ndim and self.is_capturing():
@@ -145,10 +167,15 @@ class CupyBackend(KernelBackend):
         return FaultWords(on_device.ptr, pinned.ptr, host_word, on_device)
 
 
-cupy_backend = cache(CupyBackend)
+class _Backends(dict[int, CupyBackend]):
+    def __missing__(self, ordinal: int) -> CupyBackend:
+        return self.setdefault(ordinal, CupyBackend(ordinal))
+
+
+BACKENDS = _Backends()  # by ordinal; a dictionary is quicker than a cached function
 
 
 def locate_cupy(array: Array) -> tuple[int, Signature]:
     data = array.data
     pointer = data.ptr
-    return pointer, (cupy_backend(data.device_id), array.shape, array.strides, array.dtype, pointer & 15, True)
+    return pointer, (BACKENDS[data.device_id], array.shape, array.strides, array.dtype, pointer & 15, True)

@@ -7,12 +7,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from warpfold.architectures import ARCHITECTURES
-from warpfold.backends.base import Array, Backend, Signature, Target, View, Workspace
+from warpfold.backends.base import GUEST, Array, Backend, Signature, Target, Workspace
 from warpfold.backends.emulated import EMULATOR, host_backend
 from warpfold.backends.host import NUMPY
 from warpfold.space import row_major_strides
+from warpfold.view import View
 
-Locator: TypeAlias = Callable[[Array], tuple[int, Signature | None]]
+Locator: TypeAlias = Callable[[Array], tuple[int, Signature]]
 
 
 def is_a(kind: type, module: str, name: str) -> bool:
@@ -27,7 +28,7 @@ def locate_ndarray(array: np.ndarray) -> tuple[int, Signature]:
 
 
 class _Locators(dict[type, Locator]):
-    """By array type. A locator gives no signature for a guest: an array that must first be viewed as a native one."""
+    """By array type."""
 
     def __missing__(self, kind: type) -> Locator:
         if is_a(kind, "cupy", "ndarray"):
@@ -39,17 +40,17 @@ class _Locators(dict[type, Locator]):
 
             self[kind] = locate_tensor
         else:
-            self[kind] = lambda array: (0, None)
+            self[kind] = lambda array: (0, GUEST)
         return self[kind]
 
 
-LOCATORS = _Locators({np.ndarray: locate_ndarray})
+LOCATORS = _Locators({np.ndarray: locate_ndarray, type(None): lambda _: (0, ())})  # an absent array has no signature
 _HOST_DEVICES: dict[str | None, Backend] = {"cpu": NUMPY, "emulator": EMULATOR}
 
 
 def common_backend(signatures: Sequence[Signature | None]) -> Backend | None:
     """The backend of these arrays, or None if they are not all native to one."""
-    backends = {signature and signature[0] for signature in signatures}
+    backends = {signature[0] for signature in signatures if signature}
     backend: Any = backends.pop()
     return None if backends else backend
 
@@ -69,14 +70,14 @@ def target_of(device: str | None) -> Target:
     if device is None and host_backend() is not NUMPY:
         return host_backend().target
     try:
-        from warpfold.backends.cuda import cupy, cupy_backend  # type: ignore[attr-defined]
+        from warpfold.backends.cuda import BACKENDS, cupy  # type: ignore[attr-defined]
 
         ordinal = cupy.cuda.runtime.getDevice()
     except (ImportError, RuntimeError) as error:
         if device is None:
             return NUMPY.target
         raise RuntimeError(f"device: 'cuda' needs CuPy and an NVIDIA GPU ({error})") from error
-    return cupy_backend(ordinal).target
+    return BACKENDS[ordinal].target
 
 
 def backend_for(device: str | None, backend: Backend) -> Backend:
@@ -94,9 +95,9 @@ def backend_for(device: str | None, backend: Backend) -> Backend:
 def checked_workspace(workspace: Array, needed: int, arrays: dict[str, Array]) -> Workspace:
     """A caller's workspace as (address, bytes), once it is known to be fit for use beside `arrays`."""
     pointer, signature = LOCATORS[type(workspace)](workspace)
-    if signature is None:
+    if signature[0] is None:
         if needed:
-            raise TypeError(f"workspace must be a CuPy, PyTorch or NumPy array, not {type(workspace).__name__}")
+            raise TypeError(f"workspace must be a CuPy or NumPy array or a CUDA tensor, not {type(workspace).__name__}")
         return None
     view: View = signature[0].writable_view(signature, "workspace")
     size = view.size * view.dtype.itemsize
@@ -106,7 +107,7 @@ def checked_workspace(workspace: Array, needed: int, arrays: dict[str, Array]) -
         raise ValueError("workspace must be contiguous and start on a 16-byte boundary")
     for name, array in arrays.items():
         other_pointer, other = LOCATORS[type(array)](array)
-        if other is None:
+        if not other or other[0] is None:
             continue  # a call with guests takes scratch of its own, on their stream
         if other[0].location != signature[0].location:
             raise ValueError(f"workspace is on {signature[0].location}, but {name} is on {other[0].location}")

@@ -1,44 +1,53 @@
-"""PyTorch tensors. This is imported only once a tensor has been seen, so PyTorch is already loaded."""
+"""Which PyTorch tensors can be read, and where they lie."""
 
+import re
 from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
+from torch.autograd import forward_ad
 
-from warpfold.backends.base import Array, Signature
-from warpfold.dtypes import DType, checked_dtype
+from warpfold.backends.base import CPU_TENSOR, GUEST, Array, Signature
 
-
-def torch_dtype(dtype: DType) -> Any:
-    return getattr(torch, dtype.name)
-
-
-def as_bits(tensor: Array) -> Array:
-    """The same memory as signed integers, which every PyTorch kernel and NumPy take."""
-    return tensor.detach().view(getattr(torch, f"int{8 * tensor.element_size()}"))
+# PyTorch marks whatever a tensor is besides dense memory (sparse, wrapped, batched, negated, …) with a dispatch key.
+_PLAIN_KEYS = re.compile(r"(Autograd|Autocast)?(CPU|CUDA)|ADInplaceOrView")
+_LAZY_KEYS = {"Negative", "Conjugate"}
+_keys_of, _is_tracing = torch._C._dispatch_keys, torch._C._is_tracing
+_hashable = getattr(torch._C.DispatchKeySet, "raw_repr", repr)
+_is_plain: dict[Any, bool] = {}
 
 
-def tensor_as_ndarray(tensor: Array, argument: str) -> np.ndarray:
-    dtype = checked_dtype(tensor.dtype, argument)
-    array: np.ndarray = as_bits(tensor).numpy().view(dtype)
-    return array
+def _other_keys(tensor: Array) -> set[str]:
+    return {key for key in re.findall(r"\w+", repr(_keys_of(tensor)))[1:] if not _PLAIN_KEYS.fullmatch(key)}
 
 
-def ndarray_as_tensor(array: np.ndarray) -> Array:
-    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(torch_dtype(array.dtype))
-
-
-def mark_written(tensors: tuple[Array, ...]) -> None:
-    """Lets autograd notice that a tensor which it saved has changed."""
-    torch.autograd.graph.increment_version(tensors)
-
-
-def refuse_grad(tensor: Array) -> None:
+def _is_recorded(tensor: Array) -> bool:
+    """Whether PyTorch follows what is done with it, as it cannot follow a kernel of ours."""
     if tensor.requires_grad and torch.is_grad_enabled():
-        raise RuntimeError(
-            "a tensor requires grad, and warpfold has no autograd: pass tensor.detach(), or call under torch.no_grad()"
+        return True
+    return bool(
+        _is_tracing() or (forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None)
+    )
+
+
+def plain_tensor(tensor: Array, name: str, written: bool) -> Array:
+    """A tensor of the same values that is nothing but its memory."""
+    other_keys = _other_keys(tensor)
+    if other_keys - _LAZY_KEYS:
+        marks = ", ".join(sorted(other_keys))
+        raise TypeError(
+            f"{name} must be a dense CPU or CUDA tensor with memory of its own, but PyTorch marks it {marks}"
         )
+    if _is_recorded(tensor):
+        raise RuntimeError(
+            f"{name} requires grad, has a tangent or is being traced, and warpfold has no autograd: "
+            f"pass {name}.detach(), or call under torch.no_grad()"
+        )
+    if other_keys and written:
+        raise ValueError(f"{name} is a negated or conjugated view, which cannot be written")
+    if tensor.numel() and not tensor.untyped_storage().nbytes():
+        raise ValueError(f"{name} has had its memory freed")
+    return tensor.detach().resolve_neg().resolve_conj()
 
 
 @cache
@@ -50,10 +59,13 @@ def gpu_backend(ordinal: int) -> Any:
     return TorchBackend(ordinal)
 
 
-def locate_tensor(tensor: Array) -> tuple[int, Signature | None]:
-    if tensor.requires_grad:
-        refuse_grad(tensor)
-    if not tensor.is_cuda or tensor.is_neg():
-        return 0, None
+def locate_tensor(tensor: Array) -> tuple[int, Signature]:
+    keys = _hashable(_keys_of(tensor))
+    if not (_is_plain.get(keys) or _is_plain.setdefault(keys, not _other_keys(tensor))) or _is_recorded(tensor):
+        return 0, GUEST
     pointer = tensor.data_ptr()
+    if not pointer and tensor.numel():
+        return 0, GUEST
+    if not tensor.is_cuda:
+        return 0, CPU_TENSOR
     return pointer, (gpu_backend(tensor.get_device()), tensor.shape, tensor.stride(), tensor.dtype, pointer & 15, True)

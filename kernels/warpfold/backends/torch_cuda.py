@@ -2,15 +2,18 @@
 
 from collections.abc import Callable
 from functools import lru_cache, partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 
-from warpfold.backends.base import Array, Shape, Signature, View
-from warpfold.backends.cuda import CupyBackend, external_stream
-from warpfold.backends.tensors import as_bits, mark_written, ndarray_as_tensor, tensor_as_ndarray, torch_dtype
+from warpfold.backends.base import Array, Shape, Signature
+from warpfold.backends.cuda import MOST_IDLE_STREAMS, CupyBackend, external_stream
+from warpfold.backends.lifetimes import driver
+from warpfold.backends.torch_arrays import as_bits, as_ndarray, as_tensor, mark_written, torch_dtype
 from warpfold.dtypes import DType
+from warpfold.view import View
 
 
 class TorchBackend(CupyBackend):
@@ -23,6 +26,12 @@ class TorchBackend(CupyBackend):
         # The look-up that Inductor and Triton use; torch.cuda.current_stream() costs as much as a launch.
         self._stream_handle = partial(torch._C._cuda_getCurrentRawStream, ordinal)
         self._stream_of = lru_cache(maxsize=256)(external_stream)
+        # Evicted counters go back to their own stream's pool, behind the work that used them.
+        self._state_by_id = lru_cache(maxsize=MOST_IDLE_STREAMS)(lambda stream_id: SimpleNamespace())
+
+    def state_of(self, stream: Any) -> SimpleNamespace:
+        """PyTorch's streams cannot be held, so they are known by their ids, which unlike handles are never reused."""
+        return self._state_by_id(int(driver("cuStreamGetId", stream.ptr)[0]))
 
     def stream(self) -> Any:
         return self._stream_of(self._stream_handle())
@@ -32,7 +41,11 @@ class TorchBackend(CupyBackend):
         return view._replace(strides=tuple(stride * view.dtype.itemsize for stride in view.strides))
 
     def allocator(self, shape: Shape, dtype: DType) -> Callable[[], Array]:
-        return partial(torch.empty, shape, dtype=torch_dtype(dtype), device=self.device)
+        return self.result_allocator(View.dense(shape, dtype))
+
+    def result_allocator(self, view: View) -> Callable[[], Array]:
+        strides = tuple(stride // view.dtype.itemsize for stride in view.strides)
+        return partial(torch.empty_strided, view.shape, strides, dtype=torch_dtype(view.dtype), device=self.device)
 
     def zeros(self, words: int) -> Array:
         return torch.zeros(words, dtype=torch.int32, device=self.device)
@@ -42,7 +55,7 @@ class TorchBackend(CupyBackend):
 
     def fill(self, destination: Array, array: np.ndarray) -> None:
         if array.ndim:
-            destination.copy_(ndarray_as_tensor(array))
+            destination.copy_(as_tensor(array))
         else:
             as_bits(destination).fill_(int(array.view(f"i{array.itemsize}")))
 
@@ -50,4 +63,4 @@ class TorchBackend(CupyBackend):
         as_bits(destination).copy_(as_bits(source))
 
     def to_numpy(self, array: Array) -> np.ndarray:
-        return tensor_as_ndarray(array.cpu(), "index")
+        return np.asarray(as_ndarray(array.cpu(), "index"))

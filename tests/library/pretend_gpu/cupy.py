@@ -1,9 +1,11 @@
 """A stand-in for the part of CuPy that warpfold calls, over the emulator.
 
-It keeps the hazards: work waits in its stream's queue until something needs it, and the pool hands freed memory
-straight out again. It shows that the CUDA backend's logic is right, not that CuPy behaves like this.
+It keeps the hazards: work waits in its stream's queue until something needs it, the pool hands freed memory
+straight out again, and a destroyed stream's handle goes to the next one. It shows that the CUDA backend's
+logic is right, not that CuPy behaves like this.
 """
 
+import ctypes
 import itertools
 import threading
 import weakref
@@ -14,18 +16,36 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import pytest
 
 from warpfold import emulator, nvrtc
 from warpfold.program import Kernel
 
+driver = pytest.importorskip("cuda.bindings.driver")
 _local, _lock = threading.local(), threading.RLock()
-_streams, _free, _handles = {}, defaultdict(list), itertools.count(16)
+_streams, _free, _handles = weakref.WeakValueDictionary(), defaultdict(list), itertools.count(16)
+_freed_handles, _ids, _used_bytes, _device_of = [], itertools.count(1), [0], {}
+
+
+class Graph(list):
+    def __init__(self):
+        self.id = next(_ids)
+
+    def launch(self, stream):
+        stream.queue.extend([*self, lambda: self])  # a pending launch keeps the graph
 
 
 class Stream(AbstractContextManager):
     def __init__(self, non_blocking=False, ptr=None):
-        self.ptr, self.queue, self.captured = next(_handles) if ptr is None else ptr, deque(), None
+        if ptr is None:
+            ptr = _freed_handles.pop() if _freed_handles else next(_handles)
+            weakref.finalize(self, _freed_handles.append, ptr)
+        self.ptr, self.id, self.queue, self.captured = ptr, next(_ids), deque(), None
         _streams[self.ptr] = self
+
+    @property
+    def done(self):
+        return not self.queue
 
     def __enter__(self):
         _local.__dict__.setdefault("stack", []).append(self)
@@ -59,11 +79,11 @@ class Stream(AbstractContextManager):
         return self.captured is not None
 
     def begin_capture(self):
-        self.captured = []
+        self.captured = Graph()
 
     def end_capture(self):
         captured, self.captured = self.captured, None
-        return SimpleNamespace(launch=lambda stream: stream.queue.extend(captured))
+        return captured
 
 
 NULL_STREAM = Stream(ptr=0)
@@ -74,7 +94,7 @@ def get_current_stream(device_id=0):
 
 
 class Device(AbstractContextManager):
-    id, compute_capability = 0, "90"
+    compute_capability = "90"
     attributes = {  # noqa: RUF012
         "MultiProcessorCount": 132,
         "L2CacheSize": 52428800,
@@ -85,29 +105,47 @@ class Device(AbstractContextManager):
     }
 
     def __init__(self, ordinal=0):
-        assert ordinal == 0
+        self.id = ordinal
+
+    def __enter__(self):
+        _local.__dict__.setdefault("devices", []).append(self.id)
+        return self
 
     def __exit__(self, *_):
-        pass
+        _local.devices.pop()
+
+
+def _current_device():
+    return (getattr(_local, "devices", None) or [0])[-1]
+
+
+def _give_back(pool, memory):
+    _used_bytes[0] -= memory.size
+    pool.append(memory)
+
+
+def get_default_memory_pool():
+    return SimpleNamespace(used_bytes=lambda: _used_bytes[0])
 
 
 class Pointer:
-    device_id = 0
-
     def __init__(self, size=None, memory=None, owner=None, start=0):
+        self.device_id = owner.device_id if owner else _current_device()
         if memory is None:
-            pool = _free[get_current_stream().ptr, -(-size // 512)]
+            pool = _free[self.device_id, get_current_stream().ptr, -(-size // 512)]
             with _lock:
                 memory = pool.pop() if pool else np.full(size // 512 * 512 + 512, 0xA5, "u1")
-            weakref.finalize(self, pool.append, memory)
+            _used_bytes[0] += memory.size
+            weakref.finalize(self, _give_back, pool, memory)
         self.memory, self.owner, self.start, self.ptr = memory, owner, start, memory.ctypes.data + start
+        _device_of[self.ptr] = self.device_id
 
     def __add__(self, offset):
         return Pointer(memory=self.memory, owner=self, start=self.start + offset)
 
 
 class ndarray:
-    device = Device()
+    device = property(lambda self: Device(self.data.device_id))
 
     def __init__(self, shape, dtype, memptr=None, strides=None):
         self.data = memptr or Pointer(prod(np.atleast_1d(shape).astype(int)) * np.dtype(dtype).itemsize)
@@ -122,6 +160,9 @@ class ndarray:
 
     def view(self, dtype):
         return self._like(self.host.view(dtype))
+
+    def transpose(self, axes):
+        return self._like(self.host.transpose(axes))
 
     def squeeze(self, axis):
         return self._like(self.host.squeeze(axis))
@@ -143,7 +184,7 @@ class ndarray:
     def __dlpack_device__(self):
         return 2, 0
 
-    def __dlpack__(self, stream):
+    def __dlpack__(self, stream, max_version=None):
         _streams[stream].wait_event(get_current_stream().record())
         return self
 
@@ -157,7 +198,8 @@ def zeros(shape, dtype):
 def asarray(source):
     if hasattr(source, "__cuda_array_interface__"):
         assert "stream" not in source.__cuda_array_interface__, "CuPy would block the host"
-        return source.__cuda_array_interface__["pretend"]
+        array = source.__cuda_array_interface__["pretend"]
+        return array if array.device.id == _current_device() else asarray(array.get())
     array = ndarray(source.shape, source.dtype)
     array.set(source)
     get_current_stream().synchronize()
@@ -165,7 +207,7 @@ def asarray(source):
 
 
 def from_dlpack(producer):
-    return producer.__dlpack__(stream=get_current_stream().ptr)
+    return producer.__dlpack__(stream=get_current_stream().ptr, max_version=(1, 0))
 
 
 def copyto(destination, source):
@@ -227,6 +269,21 @@ cuda = SimpleNamespace(
     alloc_pinned_memory=Pinned,
     get_current_stream=get_current_stream,
     runtime=SimpleNamespace(
-        getDevice=lambda: 0, getDeviceCount=lambda: 1, getDeviceProperties=lambda _: {"name": b"Pretend H100"}
+        pointerGetAttributes=lambda pointer: SimpleNamespace(device=_device_of[pointer]),
+        getDevice=_current_device,
+        getDeviceCount=lambda: 2,
+        getDeviceProperties=lambda _: {"name": b"Pretend H100"},
     ),
 )
+
+
+def _retain(graph, user_object, count, flags):
+    pointer, destroy = user_object
+    weakref.finalize(graph, ctypes.CFUNCTYPE(None, ctypes.c_void_p)(int(destroy)), pointer)
+    return (0,)
+
+
+driver.cuStreamGetId = lambda handle: (0, _streams[handle].id)
+driver.cuStreamGetCaptureInfo = lambda handle: (0, 1, _streams[handle].captured.id, _streams[handle].captured)
+driver.cuUserObjectCreate = lambda pointer, destroy, count, flags: (0, (pointer, destroy))
+driver.cuGraphRetainUserObject = _retain

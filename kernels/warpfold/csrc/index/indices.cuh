@@ -4,6 +4,7 @@
 // slot of a line, numbered as scratch memory lays them out. `values` is the source of a write, or the
 // result of a read.
 #pragma once
+#include "core/faults.cuh"
 #include "core/memory.cuh"
 
 // The operands of every Space here. TABLE and CELL locate the line; index array k is INDICES + k.
@@ -11,29 +12,12 @@ constexpr int VALUES = 0, TABLE = 1, CELL = 2, UPDATE = 3, INDICES = 4;
 constexpr Index NOWHERE = ~Index(0);
 enum Mode { RAISE, CLIP, WRAP, DROP };
 
-// A call in mode "raise" has a token that no other call had, so the words that report a bad index never
-// need clearing: they hold the token, or they do not.
-struct Faults {
-    u64* on_device;
-    u64* on_host;
-    u64 token;  // 0 in the other modes
-
-    INLINE bool seen() const { return token && *const_cast<volatile u64*>(on_device) == token; }
-    INLINE bool seen_before_launch() const { return token && *on_device == token; }
-
-    INLINE void report() const {
-        if (token && !seen() && atomicExch(on_device, token) != token) *on_host = token;
-    }
-};
-
 #define INDEX_PARAMETER(k, I) const I* __restrict__ index##k,
 #define INDEX_ARGUMENT(k, I) index##k,
-#define INDEXING_KERNEL                                                                                          \
-    extern "C" __global__ void __launch_bounds__(MAX_THREADS, MIN_BLOCKS) KERNEL_NAME(                           \
-        T* __restrict__ table, Value* __restrict__ values, FOR_EACH_INDEX(INDEX_PARAMETER) u64* fault_on_device, \
-        u64* fault_on_host, u64 token, u8* __restrict__ scratch, u32*, const __grid_constant__ Params p)
-#define FAULTS \
-    Faults { fault_on_device, fault_on_host, token }
+#define INDEXING_KERNEL                                                                                \
+    extern "C" __global__ void __launch_bounds__(MAX_THREADS, MIN_BLOCKS)                              \
+        KERNEL_NAME(T* __restrict__ table, FOR_EACH_INDEX(INDEX_PARAMETER) Value* __restrict__ values, \
+                    FAULT_PARAMETERS, u8* __restrict__ scratch, u32*, const __grid_constant__ Params p)
 #define INDEXER                        \
     Indexer {                          \
         FOR_EACH_INDEX(INDEX_ARGUMENT) \

@@ -7,7 +7,7 @@ from warpfold.dtypes import is_float
 from warpfold.families.indexing import tiling
 from warpfold.families.indexing.direct import batch_size, checks_before
 from warpfold.families.indexing.layout import CELL, INDICES, TABLE, THREADS, VALUES, Cells, Layout
-from warpfold.plan import Choice
+from warpfold.family import Choice
 from warpfold.program import Divisor, Launch, Program
 from warpfold.space import Axis, ceil_div, ceil_power_of_two, clamp, floor_power_of_two
 from warpfold.variant import DoesNotFit, Variant

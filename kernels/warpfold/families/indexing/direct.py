@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from warpfold.architectures import DeviceSpec
 from warpfold.families.indexing.layout import INDICES, TABLE, THREADS, UPDATE, VALUES, VECTOR_BYTES, Layout
 from warpfold.families.indexing.tiling import tiling_for
-from warpfold.plan import Choice
+from warpfold.family import Choice
 from warpfold.program import WARP, Launch, Program
 from warpfold.space import ceil_div, ceil_power_of_two, common_width, floor_power_of_two, round_up
 from warpfold.variant import DoesNotFit, Variant

@@ -7,17 +7,18 @@ nothing written; it waits for the stream), "clip", "wrap" or "drop" (a read give
 from typing import Any
 
 from warpfold.backends.base import Array
-from warpfold.families.indexing.call import run
+from warpfold.call import run
+from warpfold.families.indexing.family import OPS
 
 
 def index_select(x: Array, index: Array, axis: int = 0, *, out: Array | None = None, mode: str = "raise") -> Array:
     """The slices of `x` along `axis` that the 1-D `index` names."""
-    return run(("index_select", axis, None, False, mode, type(axis), None), x, (index,), out)
+    return run(OPS["index_select"], (axis, mode), (x, index), out)
 
 
 def gather(x: Array, index: Array, axis: int, *, out: Array | None = None, mode: str = "raise") -> Array:
     """For axis 1: result[i, j] = x[i, index[i, j]]. The other axes of `index` may be shorter than x's."""
-    return run(("gather", axis, None, False, mode, type(axis), None), x, (index,), out)
+    return run(OPS["gather"], (axis, mode), (x, index), out)
 
 
 def scatter(
@@ -32,8 +33,7 @@ def scatter(
     deterministic: bool = False,
 ) -> Array:
     """For axis 1: out[i, index[i, j]] = src[i, j], in place. Duplicates combine by `reduction`, or the last wins."""
-    request = ("scatter", axis, reduction, False, mode, unique_indices, deterministic, type(axis), None)
-    return run(request, out, (index,), src)
+    return run(OPS["scatter"], (axis, mode, reduction, unique_indices, deterministic), (out, index, src))
 
 
 def index_add(
@@ -47,8 +47,7 @@ def index_add(
     deterministic: bool = False,
 ) -> Array:
     """Adds the slices of `src` to the slices of `out` that the 1-D `index` names, in place."""
-    request = ("index_add", axis, "add", False, mode, unique_indices, deterministic, type(axis), None)
-    return run(request, out, (index,), src)
+    return run(OPS["index_add"], (axis, mode, "add", unique_indices, deterministic), (out, index, src))
 
 
 def index_put(
@@ -63,5 +62,5 @@ def index_put(
 ) -> Array:
     """Writes or adds in place. One array holds flat row-major positions; a tuple has one array a leading axis."""
     per_axis = isinstance(indices, tuple)
-    request = ("index_put", None, accumulate, per_axis, mode, unique_indices, deterministic, None, None)
-    return run(request, out, tuple(indices) if per_axis else (indices,), values)
+    settings = (None, mode, accumulate, unique_indices, deterministic, per_axis)
+    return run(OPS["index_put"], settings, (out, *indices, values) if per_axis else (out, indices, values))

@@ -8,7 +8,6 @@ from warpfold.dtypes import BOOL, FLOAT64, INT64, UINT64, DType, checked_dtype, 
 from warpfold.families.indexing.problem import check_cast
 
 _LISTS = (list, tuple, range)
-_NUMBERS = (int, float, np.generic)
 
 
 def literal_as_array(literal: Any, name: str, table_dtype: DType, saturates: bool = False) -> np.ndarray:
@@ -32,19 +31,14 @@ def literal_as_array(literal: Any, name: str, table_dtype: DType, saturates: boo
 
 
 def _dtypes_in(items: Any, name: str) -> set[DType]:
-    """It refuses what NumPy would read as plain numbers though it means more, such as a masked array or a tensor."""
     found: set[DType] = set()
     for kind in set(map(type, items)):
         if issubclass(kind, _LISTS):
             found.update(*(_dtypes_in(item, name) for item in items if type(item) is kind))
         elif kind is np.ndarray:
             found.update(checked_dtype(item.dtype, name) for item in items if type(item) is kind)
-        elif issubclass(kind, np.generic):
-            found.add(checked_dtype(np.dtype(kind), name))
-        elif issubclass(kind, _NUMBERS):
-            found.add(FLOAT64 if issubclass(kind, float) else INT64)
-        else:
-            raise TypeError(f"{name}: a list must hold numbers, not {kind.__name__}; pass one array instead")
+        else:  # a number
+            found.add(INT64 if issubclass(kind, int) else checked_dtype(np.dtype(kind), name))
     return found
 
 
@@ -72,7 +66,3 @@ def _integers_as(dtype: DType, array: np.ndarray, name: str) -> np.ndarray:
         if not limits.min <= extreme <= limits.max:
             raise OverflowError(f"{name}: the integer {extreme} is out of bounds for {dtype}")
     return array.astype(dtype)
-
-
-def is_literal(name: str, array: Any) -> bool:
-    return name not in ("x", "out") and isinstance(array, _LISTS + _NUMBERS)

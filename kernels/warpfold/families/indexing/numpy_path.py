@@ -12,7 +12,7 @@ from warpfold.families.indexing.numpy_cells import Cells, Updates, check_indices
 from warpfold.families.indexing.problem import Problem
 from warpfold.ops import ReductionOp
 
-__all__ = ["check_indices", "compute", "prepare"]
+__all__ = ["check_indices", "prepare"]
 
 # Beyond this, and a few pages, sorting the updates costs less than an accumulator for every cell.
 MAX_CELLS_PER_INDEX, SMALL_STORE = 2, 1 << 12
@@ -20,10 +20,6 @@ _IDENTITIES = {ReductionOp.SUM: np.array(-0.0), ReductionOp.PRODUCT: np.array(1.
 
 Indices: TypeAlias = Sequence[np.ndarray]
 Compute: TypeAlias = Callable[[np.ndarray, Indices, np.ndarray], None]
-
-
-def compute(problem: Problem, table: np.ndarray, indices: Indices, values: np.ndarray) -> None:
-    prepare(problem)(table, indices, values)
 
 
 def prepare(problem: Problem) -> Compute:

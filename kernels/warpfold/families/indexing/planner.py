@@ -9,11 +9,11 @@ from warpfold.families.indexing import accumulation, direct, private, sorting
 from warpfold.families.indexing.layout import VALUES, Layout
 from warpfold.families.indexing.problem import Problem
 from warpfold.families.indexing.tiling import SECTOR_BYTES, TILE_ITEMS, lines_are_inner
-from warpfold.plan import NOTHING_TO_DO, Choice
+from warpfold.family import NOTHING_TO_DO, Choice
 from warpfold.program import Program
 from warpfold.variant import DoesNotFit, Grammar, Variant, powers_of_two
 
-_WIDTHS, _LOADS, _COUNTS = powers_of_two(1, 16), powers_of_two(1, 8), range(1, 1 << 16)
+_WIDTHS, _LOADS, _COUNTS = powers_of_two(1, 16), powers_of_two(1, 8), range(1, 1 << 31)
 GRAMMAR: Grammar = {
     "direct": {"v": _WIDTHS, "u": _LOADS},
     "staged": {"c": _COUNTS, "s": _COUNTS},
@@ -30,8 +30,8 @@ GRAMMAR: Grammar = {
     "none": {},
 }
 _Strategies = dict[str, Callable[[Layout, DeviceSpec, Mapping[str, int]], Choice]]
-_READS: _Strategies = {"direct": direct.plan_direct, "staged": direct.plan_staged, "strips": direct.plan_strips}
-_WRITES: _Strategies = {
+READS: _Strategies = {"direct": direct.plan_direct, "staged": direct.plan_staged, "strips": direct.plan_strips}
+WRITES: _Strategies = {
     "direct": direct.plan_direct,
     "serial": direct.plan_serial,
     "private": private.plan_private,
@@ -49,17 +49,17 @@ SERIAL_LINES_PER_UPDATE = 8  # with this many, the threads hide each other's wai
 STAGE_FROM_ITEMS = 1 << 18  # with fewer, a read is over before staging could help
 
 
-def choose(problem: Problem, spec: DeviceSpec) -> Choice:
+def choose(problem: Problem, spec: DeviceSpec, pinned: Variant | None = None) -> Choice:
     layout, reads = Layout(problem), problem.request.reads
     if layout.item_count == 0 or (layout.slots.size == 0 and not reads):
         if not problem.raises or problem.index_count == 0:
             return NOTHING_TO_DO
         return Choice(Variant("check"), Program((direct.check_launch(layout, spec),)), ("only the indices are read",))
-    strategies = _READS if reads else _WRITES
-    if problem.pinned:
-        if problem.pinned.traversal not in strategies:
+    strategies = READS if reads else WRITES
+    if pinned:
+        if pinned.traversal not in strategies:
             raise DoesNotFit(f"variant: this problem takes one of {', '.join(strategies)}")
-        return strategies[problem.pinned.traversal](layout, spec, dict(problem.pinned.knobs))
+        return strategies[pinned.traversal](layout, spec, dict(pinned.knobs))
     *preferred, last = _reading_order(layout, spec) if reads else _writing_order(layout, spec)
     for strategy in preferred:
         with suppress(DoesNotFit):
@@ -116,7 +116,3 @@ def _tiles_pay(choice: Choice, layout: Layout, spec: DeviceSpec) -> bool:
     (blocks,) = (launch.grid[0] for launch in choice.program.launches if launch.shared_bytes)
     is_quick = accumulation.accumulated_items(layout) <= blocks * 4 * TILE_ITEMS
     return (2 * blocks >= spec.sm_count or is_quick) and (knobs.get("p", 1) <= 2 or knobs["s"] == 1)
-
-
-def strategies() -> Iterator[Variant]:
-    return map(Variant, _READS | _WRITES)

@@ -1,20 +1,16 @@
 """Indexing plans: a call checked and planned once, which can say what it will run."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from warpfold.arguments import checked_shape, planned_view
-from warpfold.backends.base import Array, Shape, View
-from warpfold.backends.locate import checked_workspace
-from warpfold.dtypes import DType, checked_dtype
-from warpfold.families.indexing import planner
-from warpfold.families.indexing.call import choose_for, named_arrays, run
+from warpfold.backends.base import Array
+from warpfold.dtypes import checked_dtype
 from warpfold.families.indexing.descriptors import Gather, IndexingPrimsDescriptor, IndexPut, IndexSelect, Scatter
-from warpfold.families.indexing.layout import TABLE, VALUES, Layout
-from warpfold.families.indexing.problem import OP_CODES, Problem, Request, pose, reduction_of
-from warpfold.plan import Choice, Plan
-from warpfold.sku import KernelSku, Precision
-from warpfold.variant import Variant, neighbours, parse_variant
+from warpfold.families.indexing.family import OPS
+from warpfold.families.indexing.problem import Request
+from warpfold.family import Operand, Views
+from warpfold.plan import Plan, check_matches
 
 
 def _describe_call(descriptor: Any, rank: int, index_rank: int) -> tuple[str, Any, Any]:
@@ -60,21 +56,12 @@ class IndexingPlan(Plan):
         shapes = [checked_shape(one, "index_shape") for one in (index_shape if per_axis else [index_shape])]
         indices = tuple(planned_view(one, checked_dtype(index_dtype, "index_dtype"), index_strides) for one in shapes)
         table = planned_view(shape, dtype, strides)
-        call = _describe_call(descriptor, len(table.shape), len(shapes[0]))
-        request = Request(*call, per_axis, mode, unique_indices, deterministic)
-        self._set_up(pose(request, table, indices, None), indices, device, variant)
+        function, axis, reduction = _describe_call(descriptor, len(table.shape), len(shapes[0]))
+        request = Request(function, axis, mode, reduction, unique_indices, deterministic, per_axis)
+        inputs = (table, *indices) if request.reads else (table, *indices, None)
+        super().__init__(OPS[function], request[1:], inputs, device, variant)
 
-    @classmethod
-    def _of(cls, problem: Problem, indices: tuple[View, ...], device: str) -> "IndexingPlan":
-        plan = cls.__new__(cls)
-        plan._set_up(problem, indices, device, None)
-        return plan
-
-    def _set_up(self, problem: Problem, indices: tuple[View, ...], device: str | None, variant: str | None) -> None:
-        self._problem, self._indices = problem, indices
-        super().__init__(device, None if variant is None else parse_variant(variant, planner.GRAMMAR))
-
-    def run(
+    def run(  # type: ignore[override]
         self,
         array: Array,
         index: Any,
@@ -85,73 +72,25 @@ class IndexingPlan(Plan):
         out: Array | None = None,
     ) -> Array:
         """Reads as `run(x, index, out=None)`, and writes as `run(out, index, src)`."""
-        request = self._problem.request
-        if out is not None:
-            if values is not None or not request.reads:
-                raise TypeError("out= is the result of a read; a write is run(out, index, src)")
-            values = out
-        if request.function == "index_put":
-            request = request._replace(per_axis=isinstance(index, tuple))
-        indices = index if request.per_axis else (index,)
-        if workspace is not None:
-            workspace = checked_workspace(workspace, self.workspace_size, named_arrays(request, array, indices, values))
-        return run((*request, None, self._pose_for_run), array, indices, values, workspace)
+        if out is not None and (values is not None or not self._request.reads):
+            raise TypeError("out= is the result of a read; a write is run(out, index, src)")
+        if self._request.reads:
+            return self._run((), (array, index), values if out is None else out, workspace)
+        if self._request.function == "index_put" and isinstance(index, tuple):
+            return self._run((True,), (array, *index, values), None, workspace)
+        return self._run((), (array, index, values), None, workspace)
 
-    @property
-    def output_shape(self) -> Shape:
-        return (self._problem.values if self._problem.request.reads else self._problem.table).shape
+    def _request_for_run(self, per_axis: bool = False) -> Any:
+        if self._request.per_axis and not per_axis:
+            raise ValueError(f"indices: the plan is for a tuple of {len(self._inputs) - 2} index arrays")
+        return self._request._replace(per_axis=per_axis)
 
-    @property
-    def output_dtype(self) -> DType:
-        return self._problem.table.dtype
-
-    @property
-    def precision(self) -> Precision:
-        return Precision(self._problem.accumulator_dtype, self._choice.deterministic)
-
-    @property
-    def sku(self) -> KernelSku:
-        problem, dtype = self._problem, self.output_dtype.name
-        code = OP_CODES[problem.request.function]
-        return self._sku("index", self._op_name, code, dtype, dtype)
-
-    @property
-    def _op_name(self) -> str:
-        request = self._problem.request
-        op = None if request.reads else reduction_of(request)
-        is_implied = op is None or (request.function == "index_add" and str(op) == "sum")
-        return request.function if is_implied else f"{request.function}_{op}"
-
-    def _pose_for_run(self, request: Request, table: View, indices: tuple[View, ...], values: View | None) -> Problem:
-        table_name, index_names, _ = request.argument_names(len(indices))
-        planned = self._indices
-        if len(planned) == 1 and request.per_axis:  # one index_shape can stand for several arrays of that shape
-            planned *= len(indices)
-        if len(indices) != len(planned) or (self._problem.request.per_axis and not request.per_axis):
+    def _admit(self, operands: Sequence[Operand], inputs: Views) -> None:
+        end = None if self._request.reads else -1  # a write's values may be anything that broadcasts
+        table, *planned = self._inputs[:end]
+        if len(planned) == 1:  # one index_shape can stand for several arrays of that shape
+            planned *= len(inputs[1:end])
+        if len(planned) != len(inputs[1:end]):
             raise ValueError(f"indices: the plan is for a tuple of {len(planned)} index arrays")
-        for name, given, wanted in zip(
-            (table_name, *index_names), (table, *indices), (self._problem.table, *planned), strict=True
-        ):
-            self._check_matches(name, given, wanted)
-        return pose(request, table, indices, values)._replace(device=self.device, pinned=self._pinned)
-
-    def _choose(self, pinned: Variant | None) -> Choice:
-        return choose_for(self._problem._replace(pinned=pinned), self._target)
-
-    def _alternatives(self, chosen: Variant) -> Iterable[Variant]:
-        return (*neighbours(chosen, planner.GRAMMAR), *planner.strategies())
-
-    def _describe(self) -> dict[str, str]:
-        problem, layout = self._problem, Layout(self._problem)
-        indices = " and ".join(f"{index.dtype} {index.shape}" for index in self._indices)
-        index_bytes = problem.index_count * sum(index.dtype.itemsize for index in problem.indices)
-        value_bytes = layout.item_count * problem.values.dtype.itemsize
-        return {
-            "problem": f"{self._op_name} on {problem.table.dtype} {problem.table.shape} at {indices}",
-            "mode": problem.request.mode,
-            "batch": layout.space(layout.batch, order_by=TABLE).describe(TABLE),
-            "slots": layout.slots.describe(0),
-            "row": layout.space(layout.row, order_by=TABLE).describe(TABLE),
-            "updates": layout.space(layout.updates).describe(VALUES),
-            "bytes": f"{index_bytes:,} of indices, {value_bytes:,} of values; {8 * layout.index_bytes}-bit offsets",
-        }
+        for operand, given, wanted in zip(operands, inputs, (table, *planned), strict=False):
+            check_matches(operand.name, given, wanted)

@@ -13,7 +13,7 @@ from warpfold.families.indexing.accumulation import (
 )
 from warpfold.families.indexing.direct import checks_before
 from warpfold.families.indexing.layout import VALUES, Cells, Layout
-from warpfold.plan import Choice
+from warpfold.family import Choice
 from warpfold.program import Launch, Program
 from warpfold.space import ceil_power_of_two, floor_power_of_two
 from warpfold.variant import DoesNotFit, Variant

@@ -9,12 +9,10 @@ from math import prod
 from typing import Any, NamedTuple
 
 from warpfold.arguments import checked_axis
-from warpfold.backends.base import Shape, View
 from warpfold.dtypes import BOOL, FLOAT64, INTEGERS, DType, is_float, widened
 from warpfold.families.indexing.descriptors import ScatterReduction, checked_reduction
 from warpfold.ops import ReductionOp
-from warpfold.space import row_major_strides
-from warpfold.variant import Variant
+from warpfold.view import Shape, View
 
 MODES = ("raise", "clip", "wrap", "drop")  # in the order of Mode, in indices.cuh
 MAX_INDEX_ARRAYS = 8  # each is a kernel parameter, and an operand of every axis
@@ -26,11 +24,11 @@ class Request(NamedTuple):
 
     function: str
     axis: Any
-    reduction: Any  # for index_put, `accumulate`
-    per_axis: bool  # whether index_put got a tuple
     mode: Any
+    reduction: Any = None  # for index_put, `accumulate`
     unique_indices: Any = False
     deterministic: Any = False
+    per_axis: bool = False  # whether index_put got a tuple
 
     @property
     def reads(self) -> bool:
@@ -53,8 +51,7 @@ class Problem(NamedTuple):
     bounds: tuple[int, ...]  # one an index array; a flat index has one for all the slot axes
     op: ReductionOp | None = None  # None to read or to overwrite
     writes_callers_array: bool = True
-    device: str | None = None
-    pinned: Variant | None = None
+    given_indices: tuple[View, ...] = ()
 
     @property
     def overwrites(self) -> bool:
@@ -97,7 +94,7 @@ class Problem(NamedTuple):
 
 
 def pose(request: Request, table: View, indices: tuple[View, ...], values: View | None) -> Problem:
-    """`values` is None for a read that allocates its result, and for a plan, which assumes a C-ordered array."""
+    """`values` is None for a read, whose result it is, and for a plan, which assumes a C-ordered array."""
     table_name, index_names, values_name = request.argument_names(len(indices))
     if not isinstance(request.mode, str) or request.mode not in MODES:
         raise ValueError(f"mode: {request.mode!r} is not one of {', '.join(MODES)}")
@@ -105,9 +102,12 @@ def pose(request: Request, table: View, indices: tuple[View, ...], values: View 
         if index.dtype not in INTEGERS:
             raise TypeError(f"{name} must have an integer dtype, not {index.dtype}")
 
+    given_indices = indices
     if request.function == "index_put":
         shape, indices, line_axes, bounds = _put_items(request, table, indices)
     else:
+        if not table.shape and len(indices[0].shape) == 1:  # as in numpy.take, a 0-d table is one of a single slot
+            table = table.broadcast_to((1,))
         axis = checked_axis(request.axis, len(table.shape))
         line_axes, bounds = {a: a for a in range(len(table.shape)) if a != axis}, (table.shape[axis],)
         shape, index = _axis_items(request.function, table, indices[0], axis, table_name)
@@ -115,14 +115,13 @@ def pose(request: Request, table: View, indices: tuple[View, ...], values: View 
     slot_axes = tuple(axis for axis in range(len(table.shape)) if axis not in line_axes.values())
 
     if values is None:
-        item_values = View(shape, row_major_strides(shape, table.dtype.itemsize), table.dtype)
-    elif request.reads:
-        item_values = _checked_result(values, shape, table.dtype)
+        item_values = View.dense(shape, table.dtype)
     else:
         item_values = _checked_source(values, shape, table.dtype, values_name)
     op = None if request.reads else _operator(request, table.dtype)
-    in_place = values is not None or not request.reads
-    problem = Problem(request, table, indices, item_values, line_axes, slot_axes, bounds, op, in_place)
+    problem = Problem(
+        request, table, indices, item_values, line_axes, slot_axes, bounds, op, not request.reads, given_indices
+    )
     if request.mode in ("clip", "wrap") and problem.index_count and 0 in bounds:
         raise IndexError(f"{index_names[0]}: there is nothing to {request.mode} to in an axis of size 0")
     return problem
@@ -160,23 +159,9 @@ def _put_items(
         raise IndexError(f"indices of shapes {shapes} cannot be broadcast together")
     common = tuple(min(sizes, default=1) for sizes in reversed(extents))
     row = table.shape[count:]
-    strides = [(*_broadcast_strides(index, common), *(0,) * len(row)) for index in indices]
+    strides = [(*index.broadcast_to(common).strides, *(0,) * len(row)) for index in indices]
     spread = tuple(index._replace(shape=common + row, strides=by) for index, by in zip(indices, strides, strict=True))
     return common + row, spread, {len(common) + i: count + i for i in range(len(row))}, table.shape[:count]
-
-
-def _broadcast_strides(view: View, shape: Shape) -> tuple[int, ...]:
-    strides = [stride if size != 1 else 0 for size, stride in zip(view.shape, view.strides, strict=True)]
-    padded = [0] * len(shape) + strides
-    return tuple(padded[len(padded) - len(shape) :])
-
-
-def _checked_result(out: View, shape: Shape, dtype: DType) -> View:
-    if out.shape != shape:
-        raise ValueError(f"out has shape {out.shape}, but the result has shape {shape}")
-    if out.dtype != dtype:
-        raise TypeError(f"out has dtype {out.dtype}, but the result has dtype {dtype}")
-    return out
 
 
 def check_cast(source: DType, target: DType, name: str) -> None:
@@ -190,7 +175,7 @@ def _checked_source(source: View, shape: Shape, dtype: DType, name: str) -> View
     wanted = (1,) * len(source.shape) + shape
     if any(size not in (1, want) for size, want in zip(source.shape[::-1], wanted[::-1], strict=False)):
         raise ValueError(f"{name} of shape {source.shape} cannot be broadcast to the indexed shape {shape}")
-    return source._replace(shape=shape, strides=_broadcast_strides(source, shape))
+    return source.broadcast_to(shape)
 
 
 def reduction_of(request: Request) -> ReductionOp | None:

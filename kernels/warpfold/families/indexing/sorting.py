@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from warpfold.architectures import DeviceSpec
 from warpfold.families.indexing.layout import INDICES, TABLE, THREADS, VALUES, Cells, Layout
-from warpfold.plan import Choice
+from warpfold.family import Choice
 from warpfold.program import Divisor, Field, Launch, Program
 from warpfold.space import Space, ceil_div, clamp, floor_power_of_two, round_up
 from warpfold.variant import DoesNotFit, Variant

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeAlias, TypeVar
 
 from warpfold.backends.base import Array
-from warpfold.families.reductions.call import run
-from warpfold.families.reductions.problem import pose_arithmetic, pose_reduce, pose_reduce_to, pose_trace
+from warpfold.call import run
+from warpfold.families.reductions.family import REDUCE, REDUCE_TO, TRACE
 
 Axes: TypeAlias = int | tuple[int, ...] | None
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -33,26 +33,23 @@ def _named(function: Function, name: str, doc: str) -> Function:
     return function
 
 
-# A request ends with the type of `axis`, or the cache would take 1.0 and True for the 1 that it has checked.
-
-
 def _reduction(name: str, doc: str, op: tuple[str, ...] | None = None) -> Reduction:
     def function(x: Array, axis: Axes = None, *, keepdims: bool = False, out: Any = None) -> Any:
-        return run((pose_reduce, op or name, axis, keepdims, 1, type(axis)), x, out)
+        return run(REDUCE, (op or name, axis, keepdims), (x,), out)
 
     return _named(function, name, doc)
 
 
 def _arithmetic(name: str, doc: str) -> Arithmetic:
     def function(x: Array, axis: Axes = None, *, dtype: Any = None, keepdims: bool = False, out: Any = None) -> Any:
-        return run((pose_arithmetic, name, axis, keepdims, dtype, type(axis)), x, out)
+        return run(REDUCE, (name, axis, keepdims, dtype), (x,), out)
 
     return _named(function, name, doc)
 
 
 def _spread(name: str, doc: str, op: tuple[str, ...] | None = None) -> Spread:
     def function(x: Array, axis: Axes = None, *, correction: float = 1, keepdims: bool = False, out: Any = None) -> Any:
-        return run((pose_reduce, op or name, axis, keepdims, correction, type(axis)), x, out)
+        return run(REDUCE, (op or name, axis, keepdims, None, correction), (x,), out)
 
     return _named(function, name, doc)
 
@@ -87,14 +84,14 @@ def reduce(
     x: Array, op: Any, axis: Axes = None, *, correction: float = 1, keepdims: bool = False, out: Any = None
 ) -> Any:
     """Reduces by `op`: a name, an enum member or an Instruction. A tuple of them gives a tuple, from one read."""
-    return run((pose_reduce, op, axis, keepdims, correction, type(axis)), x, out)
+    return run(REDUCE, (op, axis, keepdims, None, correction), (x,), out)
 
 
 def reduce_to(x: Array, shape: Sequence[int], op: Any = "sum", *, out: Any = None) -> Any:
     """Undoes a broadcast from `shape`, by sum, max, min or prod."""
-    return run((pose_reduce_to, op, tuple(shape) if isinstance(shape, list) else shape), x, out)
+    return run(REDUCE_TO, (op, tuple(shape) if isinstance(shape, list) else shape), (x,), out)
 
 
 def trace(m: Array, *, keepdims: bool = False, out: Any = None) -> Any:
     """The sum of the diagonal of each square matrix in the last two axes."""
-    return run((pose_trace, keepdims), m, out)
+    return run(TRACE, (keepdims,), (m,), out)

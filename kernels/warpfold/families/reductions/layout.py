@@ -60,14 +60,13 @@ def without_repeated_outputs(problem: Problem) -> Problem:
     result_bytes = prod(result_shape) * sum(dtype.itemsize for dtype in problem.operation.output_dtypes)
     if result_bytes > scratch_limit(x.size * x.dtype.itemsize) // 2:
         return problem
-    return problem._replace(input=x._replace(shape=shape), result_shape=result_shape)
+    return problem._replace(input=x._replace(shape=shape), result_shape=result_shape, output_strides=None)
 
 
-def layout_of(problem: Problem, output_strides: tuple[int, ...] | None = None) -> Layout:
-    """`output_strides` are in elements, for the problem's result shape; by default it is C-ordered."""
+def layout_of(problem: Problem) -> Layout:
     x, operation = problem.input, problem.operation
     strides = x.element_strides("x")
-    output_strides = output_strides or row_major_strides(problem.result_shape)
+    output_strides = problem.output_strides or row_major_strides(problem.result_shape)
     steps = [step for size, step in zip(problem.result_shape, output_strides, strict=True) if size != 1]
     kept_axes = [axis for axis, size in enumerate(x.shape) if axis not in problem.axes and size != 1]
     kept = [Axis(x.shape[axis], (strides[axis], step)) for axis, step in zip(kept_axes, steps, strict=True)]

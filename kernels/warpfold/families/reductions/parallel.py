@@ -6,7 +6,7 @@ from warpfold.architectures import DeviceSpec
 from warpfold.families.reductions import tuning
 from warpfold.families.reductions.layout import INPUT, POSITION, Layout, positions_ascend
 from warpfold.families.reductions.tuning import THREADS, VECTOR_BYTES
-from warpfold.plan import Choice
+from warpfold.family import Choice
 from warpfold.program import COUNTER_WORDS, WARP, Program
 from warpfold.space import Axis, Space, ceil_div, ceil_power_of_two, clamp, common_width, floor_power_of_two
 from warpfold.variant import DoesNotFit, Variant

@@ -9,7 +9,7 @@ from warpfold.families.reductions import tuning
 from warpfold.families.reductions.folding import Folding, folding_of
 from warpfold.families.reductions.layout import INPUT, OUTPUT, POSITION, Layout, positions_ascend
 from warpfold.families.reductions.tuning import THREADS, VECTOR_BYTES
-from warpfold.plan import Choice
+from warpfold.family import Choice
 from warpfold.program import WARP, Divisor, Launch, Program
 from warpfold.space import (
     Axis,

@@ -1,6 +1,6 @@
 """Chooses a traversal. A pure function of the layout and a description of the device."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from warpfold.architectures import KIB, DeviceSpec
@@ -10,7 +10,7 @@ from warpfold.families.reductions.parallel import PEEL_FROM_VECTORS, aligned_wid
 from warpfold.families.reductions.perpendicular import column_width, plan_folded, plan_perpendicular, wanted_width
 from warpfold.families.reductions.staged import plan_staged, slabs_of
 from warpfold.families.reductions.tuning import LINE_BYTES, MAX_SPLITS, SECTOR_BYTES, THREADS, VECTOR_BYTES
-from warpfold.plan import Choice
+from warpfold.family import Choice
 from warpfold.variant import DoesNotFit, Grammar, Variant, powers_of_two
 
 _WIDTHS, _LOADS, _SPLITS = powers_of_two(1, 16), powers_of_two(1, 16), range(1, MAX_SPLITS + 1)
@@ -56,10 +56,6 @@ def choose(layout: Layout, spec: DeviceSpec, pinned: Variant | None = None) -> C
         with suppress(DoesNotFit):
             return plan_folded(layout, spec, {})
     return plan_staged(layout, spec, {}) if reduces_inner and _suits_layers(layout, spec) else plain
-
-
-def traversals() -> Iterator[Variant]:
-    return map(Variant, _TRAVERSALS)
 
 
 def _inner_axis_is_reduced(layout: Layout) -> bool:

@@ -8,7 +8,7 @@ from warpfold.families.reductions import tuning
 from warpfold.families.reductions.layout import INPUT, POSITION, Layout, positions_ascend
 from warpfold.families.reductions.parallel import aligned_width
 from warpfold.families.reductions.tuning import THREADS, VECTOR_BYTES
-from warpfold.plan import Choice
+from warpfold.family import Choice
 from warpfold.program import WARP, Program
 from warpfold.space import Axis, Space, ceil_div, ceil_power_of_two, clamp, round_up
 from warpfold.variant import DoesNotFit, Variant

@@ -1,0 +1,39 @@
+"""Between tensors and NumPy arrays. This is imported only once a tensor has been seen, so PyTorch is already loaded."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from warpfold.backends.base import Array
+from warpfold.dtypes import DTYPES, DType, checked_dtype
+
+# Lets autograd notice that a tensor which it saved has changed.
+mark_written = torch.autograd.graph.increment_version
+
+
+def torch_dtype(dtype: DType) -> Any:
+    return getattr(torch, dtype.name)
+
+
+# PyTorch exchanges NumPy's own dtypes; those of ml_dtypes cross as integers.
+_EXCHANGED = {dtype for dtype in DTYPES if dtype.type.__module__ == "numpy"}
+_EXCHANGED_BY_TORCH = set(map(torch_dtype, _EXCHANGED))
+
+
+def as_bits(tensor: Array) -> Array:
+    """The same memory as signed integers, which every PyTorch kernel takes."""
+    return tensor.detach().view(getattr(torch, f"int{8 * tensor.element_size()}"))
+
+
+def as_ndarray(tensor: Array, argument: str) -> Any:
+    if tensor.dtype in _EXCHANGED_BY_TORCH:
+        return (tensor.detach() if tensor.requires_grad else tensor).numpy()
+    dtype = checked_dtype(tensor.dtype, argument)
+    return as_bits(tensor).numpy().view(dtype)
+
+
+def as_tensor(array: np.ndarray) -> Array:
+    if array.dtype in _EXCHANGED:
+        return torch.from_numpy(array)
+    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(torch_dtype(array.dtype))

@@ -1,0 +1,76 @@
+"""Reductions, as the call path sees them."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+from typing import Any
+
+from warpfold.architectures import DeviceSpec
+from warpfold.families.reductions import numpy_path
+from warpfold.families.reductions.layout import INPUT, layout_of, without_repeated_outputs
+from warpfold.families.reductions.problem import Problem, Reduce, ReduceTo, Trace
+from warpfold.family import NOTHING_TO_DO, Choice, Family, Identity, Op, Operand, Views
+from warpfold.variant import Grammar, Variant
+from warpfold.view import View
+
+Request = Reduce | ReduceTo | Trace
+
+
+class Reductions(Family[Request, Problem]):
+    def operands(self, request: Request, count: int) -> Sequence[Operand]:
+        return (Operand("x"),)
+
+    def check(self, request: Request, inputs: Views) -> Problem:
+        return request.pose(*inputs)
+
+    def outputs(self, problem: Problem) -> View | tuple[View, ...]:
+        views = tuple(View.dense(problem.result_shape, dtype) for dtype in problem.operation.output_dtypes)
+        return views if problem.gives_tuple else views[0]
+
+    def writing_to(self, problem: Problem, outs: tuple[View, ...], spec: DeviceSpec | None) -> Problem | None:
+        if spec is None:
+            return problem
+        strides, *others = {out.element_strides("out") for out in outs}  # a kernel has one set for all of its outputs
+        return None if others else problem._replace(output_strides=strides)
+
+    def without_repeats(self, problem: Problem) -> Problem:
+        return without_repeated_outputs(problem)
+
+    def plan(self, problem: Problem, spec: DeviceSpec, pinned: Variant | None) -> Choice:
+        from warpfold.families.reductions.planner import choose  # the NumPy path never needs it
+
+        return choose(layout_of(problem), spec, pinned) if prod(problem.result_shape) else NOTHING_TO_DO
+
+    def numpy_path(self, problem: Problem) -> Callable[[Sequence[Any], Sequence[Any]], None]:
+        compute = numpy_path.prepare(problem)
+        return lambda inputs, results: compute(inputs[0], results)
+
+    def grammar(self) -> Grammar:
+        from warpfold.families.reductions.planner import GRAMMAR
+
+        return GRAMMAR
+
+    def identity(self, problem: Problem) -> Identity:
+        operation = problem.operation
+        return Identity(
+            problem.family, *problem.op, operation.dtype, operation.accumulator_dtype, operation.output_dtypes
+        )
+
+    def describe(self, problem: Problem) -> dict[str, str]:
+        x = problem.input
+        lines = {"problem": f"{problem.op[0]} of {x.dtype} {x.shape} to {problem.result_shape}"}
+        if prod(problem.result_shape):
+            layout = layout_of(without_repeated_outputs(problem))
+            written = prod(problem.result_shape) * sum(dtype.itemsize for dtype in problem.operation.output_dtypes)
+            repeats = f", each repeated {layout.repeats} times" if layout.repeats > 1 else ""
+            lines |= {
+                "kept": layout.kept.describe(INPUT),
+                "reduced": layout.reduced.describe(INPUT) + repeats,
+                "bytes": f"{layout.input_bytes:,} read, {written:,} written; {64 if layout.wide else 32}-bit offsets",
+            }
+        return lines
+
+
+REDUCTIONS = Reductions()
+REDUCE = Op("reduce", REDUCTIONS, Reduce)
+REDUCE_TO = Op("reduce_to", REDUCTIONS, ReduceTo)
+TRACE = Op("trace", REDUCTIONS, Trace)
