@@ -51,7 +51,7 @@ def test_few_updates_into_a_huge_destination(kernel_benchmark, group, op, cells)
 
 @pytest.mark.usefixtures("on_gpu")
 @pytest.mark.parametrize(
-    "case", [case for case in make_sweep("indexing").cases if case.operation.folds], ids=lambda case: case.name
+    "case", [case for case in make_sweep("indexing").cases if case.op.endswith("_add")], ids=lambda case: case.name
 )
 @pytest.mark.parametrize("impl", ["warpfold", "torch"])
 def test_deterministic_sums(kernel_benchmark, group, impl, case):

@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from warpfold_bench.spec.case import Case
     from warpfold_bench.spec.sweep import make_sweep
     from warpfold_bench.store.frame import load, load_runs
+    from warpfold_bench.workloads.yours.declaration import Workload
 
-__all__ = ["Case", "Unsupported", "UsageError", "load", "load_runs", "make_sweep", "sweep", "takes_tensors"]
+__all__ = ["Case", "Unsupported", "UsageError", "Workload", "load", "load_runs", "make_sweep", "sweep", "takes_tensors"]
 
 # Imported on first use, so that `warpfold --help` and pytest's start-up wait for neither NumPy nor pandas.
 _MODULES = {
     "Case": "spec.case",
+    "Workload": "workloads.yours.declaration",
     "load": "store.frame",
     "load_runs": "store.frame",
     "make_sweep": "spec.sweep",

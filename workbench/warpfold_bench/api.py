@@ -27,7 +27,7 @@ def sweep(
     """Checks and times cases as `warpfold sweep` does, writes the run under `out`, and gives its rows as `load` would.
 
     `source` is a preset's name, a sweep file, a dict of its keys, a `Case` or several. `keys` are a sweep file's keys,
-    and replace the source's. `impl` also takes functions, which are sent to the worker process by value:
+    and replace the source's. `impl` also takes functions, and `op` a `Workload`; they go to the worker by value:
 
         frame = sweep(op="sum", dtype=["f16", "f32"], shape="4096x64..4096", axes=1, impl=["warpfold", my_sum])
     """
@@ -35,7 +35,8 @@ def sweep(
 
     run = run_to_resume(resume)
     if isinstance(source, Sweep):
-        keys.setdefault("impl", [source.functions.get(name, name) for name in source.impls])
+        for key in source.keys.keys() & {"impl", "op"}:
+            keys.setdefault(key, [source.functions.get(name, name) for name in source.keys[key]])
         source = source.keys
     planned = make_sweep(source_or_resumed(source, run), **keys)
     return load(run_sweep(planned, out=Path(out), resume=run, scheduler=scheduler, progress=progress))

@@ -9,6 +9,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from warpfold_bench.spec.dtypes import DTYPES, is_complex
+
 Array = Any
 """A NumPy or a CuPy array."""
 
@@ -18,11 +20,23 @@ def module_of(array: Array) -> Any:
 
 
 def numpy_dtype(name: str) -> np.dtype[Any]:
-    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+    return np.dtype(getattr(ml_dtypes, name, name))
 
 
 def bits(array: Array) -> Array:
-    return array.view(f"uint{8 * array.dtype.itemsize}")
+    """A view that is copied exactly. No integer is as wide as a complex128, which is copied exactly as it is."""
+    return array.view(f"uint{8 * array.dtype.itemsize}") if array.dtype.itemsize <= 8 else array
+
+
+def empty(xp: Any, shape: Any, dtype: str) -> Array:
+    return xp.empty(shape, bits(np.empty(0, numpy_dtype(dtype))).dtype).view(numpy_dtype(dtype))
+
+
+def differs(left: Array, right: Array) -> Array:
+    """Where the bits are not the same."""
+    if left.dtype.itemsize > 8:
+        return differs(left.real, right.real) | differs(left.imag, right.imag)
+    return bits(left) != bits(right)
 
 
 def copy_of(array: Array) -> Array:
@@ -40,7 +54,7 @@ def any_set(mask: Array) -> bool:
 
 
 def same_bits(left: Array, right: Array) -> bool:
-    return left.shape == right.shape and left.dtype == right.dtype and not any_set(bits(left) != bits(right))
+    return left.shape == right.shape and left.dtype == right.dtype and not any_set(differs(left, right))
 
 
 def to_host(array: Array) -> np.ndarray[Any, Any]:
@@ -52,7 +66,13 @@ def from_host(xp: Any, array: np.ndarray[Any, Any]) -> Array:
 
 
 def widen(array: Array) -> Array:
-    """The same values as float64, subnormals included. The array has at least one axis."""
+    """The same values as float64 or complex128, subnormals included. The array has at least one axis."""
+    if is_complex(array.dtype.name):
+        wide = module_of(array).empty(array.shape, "complex128")
+        wide.real, wide.imag = widen(array.real), widen(array.imag)
+        return wide
+    if DTYPES[array.dtype.name].kind == "fp8":
+        return module_of(array).asarray(np.arange(256, dtype="uint8").view(array.dtype).astype("float64"))[bits(array)]
     if array.dtype.name == "bfloat16":
         array = (bits(array).astype("uint32") << 16).view("float32")
     wide = array.astype("float64", copy=False)
@@ -66,8 +86,11 @@ def widen(array: Array) -> Array:
     return wide
 
 
-def narrow(array: Array, dtype: str) -> Array:
-    """Values near the given ones in `dtype`, for making inputs: bfloat16 is cut off, not rounded."""
+def narrow(array: Array, dtype: str, *, nearest: bool = False) -> Array:
+    """Values near the given ones in `dtype`. bfloat16 is cut off, which is good enough for inputs, unless `nearest`."""
     if dtype == "bfloat16":
-        return (bits(array.astype("float32", copy=False)) >> 16).astype("uint16").view(numpy_dtype(dtype))
+        words = bits(array.astype("float32", copy=False))
+        return ((words + 0x8000 if nearest else words) >> 16).astype("uint16").view(numpy_dtype(dtype))
+    if DTYPES[dtype].kind == "fp8":  # CuPy converts to none of them
+        return from_host(module_of(array), to_host(array).astype(numpy_dtype(dtype)))
     return array.astype(dtype, copy=False)

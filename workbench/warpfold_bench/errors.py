@@ -12,6 +12,14 @@ class Unsupported(Exception):
     """Raised by an implementation that does not handle a case. Its row is `unsupported`, which is no failure."""
 
 
+class WorkloadError(Exception):
+    """A mistake in a user's workload, for which no kernel is to blame."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or "out of memory" in str(error).lower()
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> UsageError:
     """The error for a name that is not among the known ones, pointing to the nearest."""
     names = list(known)

@@ -42,7 +42,7 @@ def test_checks_are_rehearsed_small_and_cupys_reductions_whole_and_failures_wait
         raise RuntimeError("for the case's own row to report")
 
     monkeypatch.setattr(compiling, "expect", lambda case, *_: fail("oracle", case))
-    monkeypatch.setattr(compiling, "bind", lambda impl, case, *_: fail(impl, case))
+    monkeypatch.setattr(compiling, "bind", lambda impl, case, *_, form: fail(impl, case))
     bench.compile([Job(case, ("cupy" if case.op == "sum" else "torch",)) for case in CASES])
     assert sorted(seen) == [
         ("cupy", "sum", (2**19,)),

@@ -7,7 +7,7 @@ from warpfold_bench import make_sweep
 from warpfold_bench.check.checker import Checker
 from warpfold_bench.devices.host import HostDevice
 from warpfold_bench.impls.registry import bind
-from warpfold_bench.inputs import Operands
+from warpfold_bench.inputs.operands import Operands
 
 ROWS = {"shape": "16x500", "axes": 1}
 
@@ -89,7 +89,7 @@ def test_the_textbook_variance_fails_only_on_a_large_mean(measure):
     ]
 
 
-def test_a_fused_fault_names_its_op(measure):
+def test_a_fault_in_a_group_names_its_op(measure):
     (row,) = measure(lambda x, ops, axis: (x.mean(axis), x.var(axis)), op="mean+var", **ROWS)
     assert row.reason.startswith("var: ")
 
@@ -149,7 +149,11 @@ def sorts_its_index(out, index, src, axis):
 
 @pytest.mark.parametrize(
     ("kernel", "reason"),
-    [(loses_duplicates, "outputs are wrong"), (writes_into_a_gap, "outside"), (sorts_its_index, "changed its index")],
+    [
+        (loses_duplicates, "outputs are wrong"),
+        (writes_into_a_gap, "outside"),
+        (sorts_its_index, "changed its input index"),
+    ],
 )
 def test_faults_of_writes(measure, kernel, reason):
     (row,) = measure(kernel, op="index_add", shape=20, index_shape=100, view="sliced")

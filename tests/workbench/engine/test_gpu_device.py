@@ -14,8 +14,8 @@ from warpfold_bench.devices.host import HostDevice
 from warpfold_bench.engine import compiling
 from warpfold_bench.engine.bench import Bench, DeviceLost
 from warpfold_bench.engine.protocol import Job
-from warpfold_bench.spec.ops import OPS
 from warpfold_bench.timing.timers import WallTimer
+from warpfold_bench.workloads import all_ops
 
 
 @pytest.mark.parametrize("cuda", [12, 13])
@@ -115,15 +115,15 @@ class TestOnAGpu:
     def test_the_oracle_gives_what_it_gives_on_the_host(self):
         from warpfold_bench.arrays import from_host, to_host
         from warpfold_bench.check.checker import expect
-        from warpfold_bench.inputs import make_operands
+        from warpfold_bench.workloads.lookup import op_of
 
         gpu, cpu = open_device("cuda"), open_device("cpu")
-        cases = make_sweep(random=len(OPS), max_bytes="100KB").cases
+        cases = make_sweep(random=len(all_ops()), max_bytes="100KB").cases
         compiling.compile_ahead([Job(case, ()) for case in cases], gpu, lambda: None)
         for case in cases:
-            stored = make_operands(case, gpu)
+            stored = op_of(case).make(case, gpu, 0)
             for ours, theirs in zip(expect(case, stored, gpu), expect(case, stored.map(to_host), cpu), strict=True):
-                rounded = theirs.value.astype(stored.x.dtype if theirs.dtype == case.dtype else theirs.dtype)
+                rounded = theirs.value.astype(stored.arrays[0].dtype if theirs.dtype == case.dtype else theirs.dtype)
                 assert ours.judge(from_host(gpu.xp, rounded).reshape(ours.shape)).fault is None, case.label
 
     @pytest.mark.parametrize("timer", ["events", "cupti"])

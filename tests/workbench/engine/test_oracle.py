@@ -11,19 +11,23 @@ from hypothesis import strategies as st
 from warpfold_bench import Case, make_sweep
 from warpfold_bench.arrays import numpy_dtype, widen
 from warpfold_bench.check.checker import expect
-from warpfold_bench.check.reductions import expect_reduction
 from warpfold_bench.devices import open_device
-from warpfold_bench.inputs import Operands, make_operands
-from warpfold_bench.spec.ops import OPS, UFUNC_OF_FOLD
+from warpfold_bench.inputs.operands import Operands
+from warpfold_bench.workloads import indexing
+from warpfold_bench.workloads.lookup import op_of
 
 CPU = open_device("cpu")
 INF, NAN = math.inf, math.nan
 
 
+def expected_on(case, **arrays):
+    (expected,) = expect(case, Operands(op_of(case).operands(case), arrays), CPU)
+    return expected
+
+
 def expected_of(op, values, dtype="float32"):
     x = np.array(values, numpy_dtype(dtype))
-    (expected,) = expect(Case(op, dtype, x.shape, (x.ndim - 1,)), Operands(x), CPU)
-    return expected
+    return expected_on(Case(op, dtype, x.shape, (x.ndim - 1,)), x=x)
 
 
 @pytest.mark.parametrize(
@@ -44,6 +48,8 @@ def expected_of(op, values, dtype="float32"):
         ("sum", [2**62] * 5, "int64", 2**62),
         ("count_nonzero", [1e-40, 0], "float32", 1),
         ("var", [2281.5, 2281.25], "float32", 0.03125),
+        ("var", [1.7e308] * 7, "float64", 0),
+        ("std", [-1.7e308] * 3, "float64", 0),
         ("var", [1], "float32", NAN),
         ("prod", [2.0**-900, 2.0**900] * 8 + [3], "float64", 3),
         ("prod", [1e-30] * 99 + [INF], "float32", INF),
@@ -111,44 +117,42 @@ def test_nan_and_infinity_must_be_in_their_places(op, values, result, passes):
 
 def by_loop(case, operands):
     """The op as its definition reads, an item at a time."""
-    op, x = case.operation, operands.x.copy()
-    indices = [index.astype(int) for index in operands.indices]
+    op, x, src = op_of(case).access, operands["x"].copy(), operands.get("src")
+    indices = [index.astype(int) for name, index in operands.items() if name.startswith("index")]
     if not case.axes:
         x = x.reshape(-1)
     axes = case.axes or (0,)
-    moved = case.index_shape if op.is_along_axis else (*x.shape[: axes[0]], *case.index_shape, *x.shape[axes[-1] + 1 :])
+    moved = case.index_shape if op.along_axis else (*x.shape[: axes[0]], *case.index_shape, *x.shape[axes[-1] + 1 :])
     picked = np.zeros(moved, x.dtype)
     for at in np.ndindex(moved):
-        in_index = at if op.is_along_axis else at[axes[0] : axes[0] + len(case.index_shape)]
-        after = at[axes[0] + (1 if op.is_along_axis else len(case.index_shape)) :]
+        in_index = at if op.along_axis else at[axes[0] : axes[0] + len(case.index_shape)]
+        after = at[axes[0] + (1 if op.along_axis else len(case.index_shape)) :]
         named = [(int(index[in_index]), x.shape[axis]) for index, axis in zip(indices, axes, strict=True)]
         named = [(i + extent if i < 0 else i, extent) for i, extent in named]
         if case.mode == "drop" and not all(0 <= i < extent for i, extent in named):
             continue
         named = [i % extent if case.mode == "wrap" else min(max(i, 0), extent - 1) for i, extent in named]
         cell = (*at[: axes[0]], *named, *after)
-        if op.family == "read":
+        if not op.writes:
             picked[at] = x[cell]
         else:
-            x[cell] = (
-                getattr(np, UFUNC_OF_FOLD[op.folds[0]])(x[cell], operands.src[at]) if op.folds else operands.src[at]
-            )
-    return picked if op.family == "read" else x.reshape(case.shape)
+            x[cell] = getattr(np, indexing.COMBINERS[op.combine].ufunc)(x[cell], src[at]) if op.combine else src[at]
+    return picked if not op.writes else x.reshape(case.shape)
 
 
-@pytest.mark.parametrize("op", [name for name, op in OPS.items() if op.is_indexing])
+@pytest.mark.parametrize("op", [op.name for op in indexing.OPS])
 def test_indexing_against_a_loop(op):
     keys = {"dtype": ["int16", "bool", "float64"], "draw": ["stray", "stray", "zipf", "same"], "max_bytes": "4KB"}
     for case in make_sweep(op=op, random=12, **keys).cases:
-        stored = make_operands(case, CPU)
+        stored = op_of(case).make(case, CPU, 0)
         (expected,) = expect(case, stored, CPU)
         with np.errstate(all="ignore"):
-            assert expected.judge(by_loop(case, stored.viewed(case, np))).fault is None, case.label
+            assert expected.judge(by_loop(case, stored.viewed(np))).fault is None, case.label
 
 
 def test_a_cell_that_no_index_names_must_keep_its_value_exactly():
     case = Case("scatter_add", "float32", (3,), (0,), index_shape=(2,))
-    (expected,) = expect(case, Operands(np.full(3, 1.5, "f4"), (np.array([0, 0]),), np.ones(2, "f4")), CPU)
+    expected = expected_on(case, x=np.full(3, 1.5, "f4"), index=np.array([0, 0]), src=np.ones(2, "f4"))
     assert expected.judge(np.array([3.5, 1.5, 1.5], "f4")).fault is None
     assert "at [2]" in expected.judge(np.array([3.5, 1.5, 1.5000001], "f4")).fault
 
@@ -156,8 +160,8 @@ def test_a_cell_that_no_index_names_must_keep_its_value_exactly():
 def one_busy_cell(op, dtype, values, count):
     """What is expected of the cell, and what goes into it, its own value first."""
     (case,) = make_sweep(op=op, dtype=dtype, values=values, shape=1, index_shape=count).cases
-    stored = make_operands(case, CPU)
-    return expect(case, stored, CPU)[0], np.concatenate([stored.x, stored.src])
+    stored = op_of(case).make(case, CPU, 0)
+    return expect(case, stored, CPU)[0], np.concatenate([stored.stored["x"], stored.stored["src"]])
 
 
 @pytest.mark.parametrize("values", ["normal", "large-mean"])
@@ -208,5 +212,4 @@ def test_var_on_a_large_mean_passes_merged_float32_moments_and_not_a_lost_item()
 def test_var_of_integers_that_float64_cannot_hold(dtype):
     (case,) = make_sweep(op="var", dtype=dtype, shape="1x3", axes=1).cases
     x = np.array([[2**62 + 1, 2**62, 2**62 + 2]], dtype)
-    (expected,) = expect_reduction(case, x, 1024)
-    assert expected.value.tolist() == [1]
+    assert expected_on(case, x=x).value.tolist() == [1]

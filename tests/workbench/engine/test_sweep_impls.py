@@ -10,11 +10,11 @@ from warpfold_bench import Unsupported, UsageError, make_sweep, takes_tensors
 from warpfold_bench.devices import open_device
 from warpfold_bench.engine.prepare import prepare_call
 from warpfold_bench.impls import registry
-from warpfold_bench.impls.functions import with_arguments
 from warpfold_bench.impls.plans import plan_for
-from warpfold_bench.inputs import make_operands
-from warpfold_bench.spec.ops import OPS
+from warpfold_bench.workloads import all_ops, indexing, reductions
+from warpfold_bench.workloads.lookup import op_of
 
+OPS = all_ops()
 EVERY_OP = [*OPS, "mean+var", "max+min", "sum+argmax+any"]
 SMALL = {"op": EVERY_OP, "max_bytes": "2KB"}
 # Peers accumulate halves in their own type, and rightly fail the check; and few take unsigned types.
@@ -30,7 +30,10 @@ def ops_that_passed(rows):
 
 
 def test_the_ops_are_the_librarys():
-    assert {name for name, op in OPS.items() if op.family in ("reduce", "trace")} == set(wf.OP_NAMES)
+    assert {*reductions.REDUCTIONS, "trace"} == set(wf.OP_NAMES)
+    assert len(wf.reduce(np.ones(2), ("sum",) * reductions.MAX_GROUP)) == reductions.MAX_GROUP
+    with pytest.raises(ValueError, match=str(reductions.MAX_GROUP)):
+        wf.reduce(np.ones(2), ("sum",) * (reductions.MAX_GROUP + 1))
 
 
 @pytest.mark.parametrize("impl", ["warpfold", "warpfold-plan", "warpfold-out", "warpfold-torch"])
@@ -39,7 +42,7 @@ def test_each_interface_of_ours(measure, impl):
         pytest.importorskip("torch")
     rows = measure(impl, random=4 * len(EVERY_OP), **SMALL)
     assert not failures(rows)
-    in_place = {name for name, op in OPS.items() if op.family == "write" and impl == "warpfold-out"}
+    in_place = {op.name for op in indexing.OPS if op.access.writes and impl == "warpfold-out"}
     assert ops_that_passed(rows) == set(EVERY_OP) - in_place
     assert all(row.kernel_sku for row in rows if row.status == "ok")
 
@@ -49,8 +52,7 @@ def test_each_peer(measure, impl, rounds):
     pytest.importorskip(impl)
     views = {"view": "contiguous"} if impl == "jax" else {}
     rows = measure(impl, random=rounds * len(EVERY_OP), **SMALL, **PEERS_GET_RIGHT, **views)
-    # With more updates than cells, a peer may let any duplicate win.
-    assert not failures(row for row in rows if row.case.op not in ("scatter", "index_put"))
+    assert not failures(rows)
     lacking = set(EVERY_OP) - ops_that_passed(rows)
     assert all(op.endswith(("_and", "_or", "_xor")) and impl != "numpy" for op in lacking), lacking
 
@@ -148,7 +150,7 @@ def test_a_plan_needs_no_arrays():
 
 def test_groups_hold_what_is_installed_and_a_missing_name_is_refused(monkeypatch):
     monkeypatch.setattr(registry, "is_installed", lambda package: package == "cupy")
-    assert registry.resolve_impls(["default", "peers"], "cuda") == ["warpfold", "cupy"]
+    assert registry.resolve_impls(["default", "peers"], "cuda") == ["warpfold", "cupy", "reference"]
     with pytest.raises(UsageError, match="needs the package jax"):
         registry.resolve_impls(["jax"], "cuda")
     with pytest.raises(UsageError, match="only with --device cuda"):
@@ -162,9 +164,8 @@ def test_prepare_call(kernels):
         prepare_call(case, f"{kernels}:rows_only", device="cpu")
 
 
-def test_a_plan_made_without_arrays_is_the_one_that_the_function_uses(monkeypatch):
-    monkeypatch.setenv("WARPFOLD_EMULATE", "1")
+def test_a_plan_made_without_arrays_is_the_one_that_the_function_uses():
     for case in make_sweep(random=3 * len(OPS), max_bytes="200KB").cases:
-        operands = make_operands(case, open_device("cpu")).viewed(case, np)
-        call = with_arguments(getattr(wf, case.operation.function), case, operands)
-        assert plan_for(case, "emulator").sku == wf.plan_of(call.func, *call.args, **call.keywords).sku, case.label
+        operands = op_of(case).make(case, open_device("cpu"), 0)
+        plan = registry.bind("warpfold-emulator", case, operands, open_device("cpu")).plan
+        assert plan_for(case, "emulator").sku == plan.sku, case.label

@@ -1,17 +1,18 @@
+from types import SimpleNamespace
+
 import ml_dtypes
 import numpy as np
 import pytest
 
 from warpfold_bench import make_sweep
 from warpfold_bench.devices import open_device
-from warpfold_bench.impls.plans import placement
-from warpfold_bench.inputs import make_operands
-from warpfold_bench.spec.case import VIEWS
+from warpfold_bench.spec.views import VIEWS
+from warpfold_bench.workloads.lookup import op_of
 
 
 def operands(seed=0, **keys):
     (case,) = make_sweep(**keys).cases
-    return make_operands(case, open_device("cpu"), seed).viewed(case, np)
+    return SimpleNamespace(**op_of(case).make(case, open_device("cpu"), seed).viewed(np))
 
 
 @pytest.mark.parametrize(
@@ -24,13 +25,15 @@ def operands(seed=0, **keys):
         ("offset", (15, 5, 1), 1),
         ("reversed", (-12, 4, 1), 12),
         ("broadcast", (0, 4, 1), 0),
+        ("strides:40,0,-3", (40, 0, -3), 9),
     ],
 )
 def test_views_and_the_plans_idea_of_them(view, strides, offset):
     keys = {"shape": "2x3x4", "dtype": "int8", "view": view}
     x = operands(**keys).x
     assert (x.shape, x.strides) == ((2, 3, 4), strides)
-    assert placement(make_sweep(**keys).cases[0]) == (strides, offset)
+    (case,) = make_sweep(**keys).cases
+    assert op_of(case).operands(case)["x"].placement() == (strides, offset)
 
 
 def test_values_follow_the_seed():
@@ -55,7 +58,7 @@ def test_value_draws():
 
 def test_index_draws():
     def draw(name, **keys):
-        return operands(op="gather", shape="4x1000", axes=1, draw=name, **keys).indices[0]
+        return operands(op="gather", shape="4x1000", axes=1, draw=name, **keys).index
 
     assert 550 < len(set(draw("uniform")[0])) < 700
     assert np.bincount(draw("zipf").ravel()).max() > 300

@@ -7,11 +7,12 @@ from typer.testing import CliRunner
 
 from warpfold_bench import Case, UsageError, make_sweep
 from warpfold_bench.cli import app
-from warpfold_bench.spec.case import DRAWS, VIEWS
+from warpfold_bench.spec.case import DRAWS
 from warpfold_bench.spec.dtypes import DTYPES
-from warpfold_bench.spec.ops import OPS
 from warpfold_bench.spec.presets import presets
 from warpfold_bench.spec.traffic import array_bytes, needed_bytes, sector_bytes
+from warpfold_bench.spec.views import VIEWS
+from warpfold_bench.workloads import all_ops
 
 
 def field(name, source=None, **keys):
@@ -73,11 +74,15 @@ def test_reduce_to_finds_axes_from_its_target_and_back():
         ({"shpe": "3"}, "did you mean 'shape'"),
         ({"impl": "cuppy"}, "did you mean 'cupy'"),
         ({"impl": "absent.py:f"}, "no such file"),
-        ({"op": "sum+gather"}, "gather cannot be fused"),
+        ({"op": "sum+gather"}, "gather cannot be in a group"),
         ({"shape": "1,000,000"}, "thousands separators"),
         ({"shape": "1,500x2,500"}, "thousands separators"),
         ({"dtype": "f16,f32"}, "repeat the flag"),
-        ({"values": "weights.pt"}, "save one array with numpy.save"),
+        ({"values": "weights.csv"}, "save one array with numpy.save"),
+        ({"op": "+".join(["sum"] * 25)}, "at most 24 ops, not 25"),
+        ({"shape": "aspect:0"}, "has no shapes"),
+        ({"shape": "3x4", "view": "strides:1"}, "does not fit a shape of rank 2"),
+        ({"op": "scatter", "shape": "3x4", "view": "strides:1,1"}, "cannot be written to"),
         ({"shape": "3x-1"}, "not an extent"),
         ({"shape": "64..8"}, "does not go upwards"),
         ({"shape": "3x4", "axes": 2}, "axis 2 is out of range"),
@@ -206,7 +211,7 @@ def test_a_sliced_view_costs_whole_sectors():
 
 def test_random_cases_cover_everything_and_follow_their_seed():
     cases = make_sweep("random").cases
-    for name, everything in {"op": OPS, "dtype": DTYPES, "view": VIEWS, "draw": DRAWS}.items():
+    for name, everything in {"op": all_ops(), "dtype": DTYPES, "view": VIEWS, "draw": DRAWS}.items():
         assert {getattr(case, name) for case in cases} == set(everything)
     assert {len(case.shape) for case in cases} == {1, 2, 3, 4, 5, 6}
     assert cases == make_sweep("random").cases != make_sweep("random", seed=1).cases
@@ -214,7 +219,7 @@ def test_random_cases_cover_everything_and_follow_their_seed():
 
 
 def test_a_cases_row_and_command_give_it_back():
-    for case in make_sweep(random=len(OPS) * 2, seed=5).cases:
+    for case in make_sweep(random=len(all_ops()) * 2, seed=5).cases:
         assert Case.from_row(case.to_row()) == case
         assert make_sweep(case).cases == (case,)
         listed = CliRunner().invoke(app, [*shlex.split(case.command())[1:], "--dry-run"]).output.splitlines()

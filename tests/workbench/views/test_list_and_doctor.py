@@ -8,14 +8,14 @@ from made_up_runs import contest, warpfold, write
 
 from warpfold_bench.installing import install_command
 from warpfold_bench.profiling import doctor, ncu
-from warpfold_bench.spec.ops import OPS
+from warpfold_bench.workloads import all_ops
 
 
 def test_list_names_everything(tmp_path):
     path = write(tmp_path, contest(), planned_rows=12)
     listed = warpfold("list", "--dir", tmp_path, columns=300).output
     first_words = {line.split()[0] for line in listed.splitlines() if line.strip()}
-    assert first_words >= {*OPS, "bfloat16", "transposed", "zipf", "quick", "torch-compile", "h100,", str(path)}
+    assert first_words >= {*all_ops(), "bfloat16", "transposed", "zipf", "quick", "torch-compile", "h100,", str(path)}
     assert "9 of 12" in listed
 
 

@@ -1,5 +1,6 @@
 """Picking rows, in the spellings that `sweep` takes."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -9,10 +10,10 @@ from warpfold_bench.errors import UsageError
 from warpfold_bench.spec import spellings
 from warpfold_bench.spec.case import Case, has_words
 from warpfold_bench.spec.dtypes import DTYPE_ALIASES, DTYPES
-from warpfold_bench.spec.impls import EMULATOR_IMPL, IMPL_GROUPS, IMPLS, VARIANT_PREFIX
+from warpfold_bench.spec.impls import EMULATOR_IMPL, IMPL_GROUPS, IMPLS, REFERENCE_IMPL, VARIANT_PREFIX
 from warpfold_bench.spec.keys import tidy
-from warpfold_bench.spec.ops import OPS
 from warpfold_bench.store import FAILURES, STATUSES
+from warpfold_bench.workloads import all_ops
 
 Filters = Mapping[str, Sequence[str]]
 """For each key, values of which a row must match one."""
@@ -44,8 +45,9 @@ def search(frame: pd.DataFrame, query: str) -> pd.DataFrame:
 
 def _named(frame: pd.DataFrame, key: str, value: str) -> "pd.Series[bool]":
     # A user's file need not exist any more, and may be named without its folders, or by its function alone.
-    theirs = (frame[key] == value) | frame[key].str.endswith((f"/{value}", f":{value}"))
-    if ":" in value or (theirs.any() and value not in (*OPS, *IMPLS)):
+    # A kernel's name also stands for all its variants.
+    theirs = frame[key].str.contains(rf"(?:^|[/:]){re.escape(value)}(?:$|@\w+=)")
+    if ":" in value or (theirs.any() and value not in (*all_ops(), *IMPLS)):
         return theirs
     (name,) = tidy({key: value}, (key,), "", Path())[key]
     if key == "impl" and name in IMPL_GROUPS:
@@ -56,7 +58,7 @@ def _named(frame: pd.DataFrame, key: str, value: str) -> "pd.Series[bool]":
 def _in_group(frame: pd.DataFrame, group: str) -> "pd.Series[bool]":
     is_variant = frame["impl"].str.startswith(VARIANT_PREFIX)
     return {
-        "default": frame["impl"].isin(["warpfold", "cupy", "numpy", "torch"]),
+        "default": frame["impl"].isin(["warpfold", "cupy", "numpy", "torch", REFERENCE_IMPL]),
         "peers": frame["role"] == "peer",
         "interfaces": (frame["role"] == "ours") & ~is_variant & (frame["impl"] != EMULATOR_IMPL),
         "variants": is_variant,

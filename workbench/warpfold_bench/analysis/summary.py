@@ -24,6 +24,15 @@ def subject_rows(rows: pd.DataFrame) -> pd.DataFrame:
     return rows if contenders.empty else contenders
 
 
+def _is_candidate(rows: pd.DataFrame) -> "pd.Series[bool]":
+    return rows["impl"].str.startswith(VARIANT_PREFIX) | rows["planned"].notna()
+
+
+def _contests(rows: pd.DataFrame) -> "pd.Series[str]":
+    """Candidates are set against others of the same case and kernel."""
+    return rows["key"] + " " + rows["impl"].str.replace(r"@[^@]*$", "", regex=True)
+
+
 @dataclass(frozen=True)
 class Summary:
     """Of some rows of `results`. Peers stay the yardstick even if their own rows are not among them."""
@@ -37,12 +46,12 @@ class Summary:
 
     @cached_property
     def ranked_rows(self) -> pd.DataFrame:
-        """Of a tuning run's candidates only the planner's choice, which is what an unpinned plan runs."""
+        """Of a tuning run's candidates only the baseline: what an unpinned plan, or a kernel by default, runs."""
         rows = self.rows
-        is_candidate, is_planned = rows["impl"].str.startswith(VARIANT_PREFIX), rows["planned"].fillna(False)
+        is_candidate, is_planned = _is_candidate(rows), rows["planned"].fillna(False)
         if not is_planned.any():
             return rows
-        renamed = rows.assign(impl=rows["impl"].mask(is_planned, "warpfold-plan"))
+        renamed = rows.assign(impl=rows["impl"].mask(is_planned & (rows["role"] == "ours"), "warpfold-plan"))
         return renamed[is_planned | ~is_candidate].drop_duplicates(["key", "impl"])
 
     @cached_property
@@ -122,14 +131,15 @@ class Summary:
 
     @cached_property
     def candidates(self) -> pd.DataFrame:
-        """A tuning run's rows, fastest first, with the `planned_us` of the planner's choice and the `gain` over it.
+        """A tuning run's rows, fastest first, with the `planned_us` of their baseline and the `gain` over it.
 
         A gain or loss `is_clear` unless the confidence intervals of the two times meet.
         """
         frame = self.results.frame
-        planned = frame[frame["planned"].fillna(False)].drop_duplicates("key").set_index("key")
-        rows = self.rows[self.rows["impl"].str.startswith(VARIANT_PREFIX) & self.rows["key"].isin(planned.index)]
-        choice = planned.loc[rows["key"]].set_axis(rows.index)
+        planned = frame[frame["planned"].fillna(False)]
+        planned = planned.assign(contest=_contests(planned)).drop_duplicates("contest").set_index("contest")
+        rows = self.rows[_is_candidate(self.rows) & _contests(self.rows).isin(planned.index)]
+        choice = planned.reindex(_contests(rows)).set_axis(rows.index)
         return rows.assign(
             planned=rows["planned"].fillna(False),
             planned_us=choice["counted_us"],
@@ -140,5 +150,5 @@ class Summary:
     @cached_property
     def tuning(self) -> pd.DataFrame:
         """Each tuned case's fastest correct candidate, the largest gain first."""
-        best = self.candidates.dropna(subset="counted_us").drop_duplicates("key")
+        best = self.candidates.dropna(subset="counted_us").pipe(lambda rows: rows[~_contests(rows).duplicated()])
         return best.sort_values("gain", ascending=False, na_position="first")

@@ -1,6 +1,6 @@
 """The oracle's arithmetic.
 
-Everything is built from elementwise operations, folded pairwise. That is accurate at any length, is equally fast on
+Everything is built from elementwise operations, fused pairwise. That is accurate at any length, is equally fast on
 every layout, and owes nothing to the reductions of any library that is being judged.
 """
 
@@ -14,15 +14,15 @@ from warpfold_bench.arrays import Array, module_of
 Parts = tuple[Array, ...]
 """One number an item, perhaps in several arrays: a float64 and its rounding error, say."""
 Combine = Callable[[Parts, Parts], Parts]
-Folding = Callable[[Combine, Parts], Parts]
-"""`fold_rows`, or `fold_runs` for some keys."""
+Reducer = Callable[[Combine, Parts], Parts]
+"""`reduce_rows`, or `reduce_runs` for some keys."""
 
 _SPLITTER = 2.0**27 + 1
 _OUT_OF_RANGE = 4096  # as an exponent of float64
 
 
-def fold_rows(combine: Combine, parts: Parts) -> Parts:
-    """Folds the last axis of matrices, which must not be empty, by halving it."""
+def reduce_rows(combine: Combine, parts: Parts) -> Parts:
+    """Reduces the last axis of matrices, which must not be empty, by halving it."""
     odd_one_out = None
     while (length := parts[0].shape[1]) > 1:
         half = length // 2
@@ -33,12 +33,12 @@ def fold_rows(combine: Combine, parts: Parts) -> Parts:
     return tuple(part[:, 0] for part in (parts if odd_one_out is None else combine(parts, odd_one_out)))
 
 
-def fold(ufunc: Any, matrix: Array) -> Array:
-    return fold_rows(each(ufunc), (matrix,))[0]
+def pairwise(ufunc: Any, matrix: Array) -> Array:
+    return reduce_rows(each(ufunc), (matrix,))[0]
 
 
-def fold_runs(keys: Array, combine: Combine, parts: Parts) -> Parts:
-    """Folds, in order, each run of rows that have the same key. `keys` is sorted; gives one row a distinct key."""
+def reduce_runs(keys: Array, combine: Combine, parts: Parts) -> Parts:
+    """Reduces, in order, each run of rows that have the same key. `keys` is sorted; gives one row a distinct key."""
     xp = module_of(keys)
     place = xp.arange(keys.size) - xp.searchsorted(keys, keys)
     while (later := xp.flatnonzero(place & 1)).size:
@@ -63,18 +63,18 @@ def _add_compensated(left: Parts, right: Parts) -> Parts:
     return total, lost + left[1] + right[1]
 
 
-def total_of(terms: Array, folded: Folding, *, compensated: bool) -> Array:
+def total_of(terms: Array, reducer: Reducer, *, compensated: bool) -> Array:
     xp = module_of(terms)
     if not compensated:
-        return folded(each(xp.add), (terms,))[0]
-    return _settle(*folded(_add_compensated, (terms, xp.zeros_like(terms))))
+        return reducer(each(xp.add), (terms,))[0]
+    return _settle(*reducer(_add_compensated, (terms, xp.zeros_like(terms))))
 
 
-def product_of(factors: Array, folded: Folding) -> Array:
+def product_of(factors: Array, reducer: Reducer) -> Array:
     """Compensated, and with the exponent kept apart, so that no partial product overflows or vanishes."""
     xp = module_of(factors)
     fraction, exponent = xp.frexp(factors)
-    fraction, error, exponent = folded(_multiply, (fraction, xp.zeros_like(fraction), exponent.astype("int64")))
+    fraction, error, exponent = reducer(_multiply, (fraction, xp.zeros_like(fraction), exponent.astype("int64")))
     return xp.ldexp(_settle(fraction, error), xp.clip(exponent, -_OUT_OF_RANGE, _OUT_OF_RANGE).astype("int32"))
 
 

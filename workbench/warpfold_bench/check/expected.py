@@ -1,15 +1,17 @@
 """What a result should be, and how far one is from it."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import ml_dtypes
 import numpy as np
 
-from warpfold_bench.arrays import Array, any_set, bits, module_of, narrow, numpy_dtype, to_host, widen
+from warpfold_bench.arrays import Array, any_set, differs, module_of, narrow, numpy_dtype, to_host, widen
 from warpfold_bench.check.arithmetic import finite_or
-from warpfold_bench.spec.case import Shape
+from warpfold_bench.spec.dtypes import is_float, size_of
+from warpfold_bench.spec.views import Shape
 
 
 @dataclass(frozen=True)
@@ -17,9 +19,11 @@ class Verdict:
     error_ratio: float
     """The largest error over its bound; infinite where no error at all is allowed."""
     fault: str | None = None
+    excuse: str | None = None
+    """Why a peer's result is no fault, though it would be one of ours."""
 
     def because(self, cause: str) -> "Verdict":
-        return Verdict(self.error_ratio, f"{cause}: {self.fault}")
+        return replace(self, fault=f"{cause}: {self.fault}")
 
 
 @dataclass(frozen=True)
@@ -30,43 +34,68 @@ class Expected:
     """Flat. With a bound, float64; without, in `dtype`, and a result must have the very same bits."""
     bound: Array = None
     """The error allowed before the one rounding to `dtype`; where it is 0, not even that."""
+    name: str = ""
+    """Tells it from the case's other outputs."""
+    other_dtypes: tuple[str, ...] = ()
+    """That a float result may have instead."""
+    unpromised: Callable[[Array], Array] | None = None
+    """Of a flat result: where it made another choice than warpfold's, as no peer promises not to."""
+
+    def of_dtype(self, dtype: str) -> "Expected":
+        return replace(self, dtype=dtype) if dtype != self.dtype and dtype in self.other_dtypes else self
 
     @cached_property
     def poison(self) -> Array:
         """Wrong in every item, so that an output which is filled with it cannot pass unwritten."""
         if self.bound is None:
-            return (bits(self.value) ^ (1 if self.dtype == "bool" else 0x55)).view(self.value.dtype)
+            words = self.value.view(f"uint{8 * min(8, size_of(self.dtype))}")
+            return (words ^ (1 if self.dtype == "bool" else 0x55)).view(self.value.dtype)
         xp = module_of(self.value)
         return narrow(xp.where(xp.isnan(self.value), 0.0, math.nan), self.dtype)
 
-    def judge(self, result: Array) -> Verdict:
+    def judge(self, result: Array, *, of_peer: bool = False) -> Verdict:
+        """A peer may also give a wider float, miss by one more step of the dtype, and make an `unpromised` choice."""
         dtype = result.dtype.name
         if result.shape != self.shape:
             return Verdict(math.inf, f"the result has shape {result.shape}, not {self.shape}")
-        if dtype != self.dtype:
+        if dtype != self.dtype and dtype in self.other_dtypes:
+            return self.of_dtype(dtype).judge(result, of_peer=of_peer)
+        if of_peer and is_float(dtype) and is_float(self.dtype) and size_of(dtype) > size_of(self.dtype):
+            result = result.astype(numpy_dtype(self.dtype))
+        elif dtype != self.dtype:
             return Verdict(math.inf, f"the result has dtype {dtype}, not {self.dtype}")
         if result.size == 0:
             return Verdict(0.0)
-        xp, flat = module_of(result), result.reshape(-1)
-        if self.bound is not None:
-            with np.errstate(all="ignore"):
-                ratios = self._ratios(widen(flat))
-        else:
-            differs = bits(flat) != bits(self.value)
-            if not any_set(differs):
+        flat = result.reshape(-1)
+        with np.errstate(all="ignore"):
+            if self.bound is None and not any_set(differs(flat, self.value)):
                 return Verdict(0.0)
-            ratios = xp.where(differs, math.inf, 0.0)
-        worst = float(ratios.max())
-        return Verdict(worst, self._describe(flat, ratios) if worst > 1 else None)
+            ratios = self._ratios(flat)
+            worst = float(ratios.max())
+            if worst <= 1:
+                return Verdict(worst)
+            if of_peer and self.unpromised and not any_set((ratios > 1) & ~self.unpromised(flat)):
+                return Verdict(worst, excuse="it made another choice than warpfold does, where it promises none")
+            if of_peer and self.bound is not None and float(self._ratios(flat, steps=1.5).max()) <= 1:
+                return Verdict(worst, excuse=f"it is past the bound by less than one step of {self.dtype}")
+            return Verdict(worst, self._describe(flat, ratios))
 
-    def _ratios(self, actual: Array) -> Array:
-        xp, value, limits = module_of(actual), self.value, ml_dtypes.finfo(numpy_dtype(self.dtype))
-        bound = finite_or(self.bound, 0.0)
-        rounding = float(limits.eps) / 2 * (xp.abs(finite_or(value, 0.0)) + bound) + float(limits.smallest_subnormal)
-        allowed = xp.where(self.bound > 0, bound + rounding, 0.0)
+    def _allowed(self, at: slice, steps: float = 0.5) -> Array:
+        xp, limits = module_of(self.value), ml_dtypes.finfo(numpy_dtype(self.dtype))
+        bound = finite_or(self.bound[at], 0.0)
+        size = xp.abs(finite_or(self.value[at], 0.0)) + bound
+        rounding = float(limits.eps) * steps * size + float(limits.smallest_subnormal) * math.ceil(steps)
+        return xp.where(self.bound[at] > 0, bound + rounding, 0.0)
+
+    def _ratios(self, flat: Array, steps: float = 0.5) -> Array:
+        xp, value = module_of(flat), self.value
+        if self.bound is None:
+            return xp.where(differs(flat, value), math.inf, 0.0)
+        actual, allowed = widen(flat), self._allowed(slice(None), steps)
         # An infinity is right where a rounded value lies beyond the type's range.
-        overflowed = xp.isinf(actual) & xp.isfinite(value) & (allowed > 0)
-        short_of_overflow = xp.maximum(float(limits.max) - xp.sign(actual) * value, 0.0)
+        overflowed = xp.isinf(actual.real) & xp.isfinite(value) & (allowed > 0)
+        largest = float(ml_dtypes.finfo(numpy_dtype(self.dtype)).max)
+        short_of_overflow = xp.maximum(largest - xp.sign(actual.real) * value.real, 0.0)
         error = xp.where(overflowed, short_of_overflow, xp.abs(actual - value))
         exact = (actual == value) | (xp.isnan(actual) & xp.isnan(value)) | (error == 0)
         return xp.where(exact, 0.0, finite_or(error / allowed, math.inf))
@@ -75,10 +104,10 @@ class Expected:
         wrong = ratios > 1
         at = int(ratios.argmax())
         got, wanted = (to_host(array[at : at + 1])[0] for array in (flat, self.value))
-        bound = 0.0 if self.bound is None else float(self.bound[at])
-        allowed = f" ± {bound:.2g}" if 0 < bound < math.inf else ""
+        margin = 0.0 if self.bound is None else float(self._allowed(slice(at, at + 1))[0])
+        allowed = f" ± {margin:.2g}" if margin and np.isfinite(wanted) else ""
         place = [int(coordinate) for coordinate in np.unravel_index(at, self.shape)]
-        poisoned = not any_set(wrong & (bits(flat) != bits(self.poison)))
+        poisoned = not any_set(wrong & differs(flat, self.poison))
         state = "wrong or unwritten (the poison put there is still there)" if poisoned else "wrong"
         # CuPy ships a compiled sum of int64, but takes seconds to compile one of bool.
         count = f"{int(wrong.astype('int64').sum()):,} of {flat.size:,} outputs"

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from warpfold_bench.errors import UsageError
-from warpfold_bench.spec.case import DRAWS, MODES, VALUES, VIEWS
+from warpfold_bench.spec.case import DRAWS, MODES, VALUES
+from warpfold_bench.spec.views import VIEWS
 
 if TYPE_CHECKING:
     from warpfold_bench.spec.sweep import Sweep
@@ -38,29 +39,31 @@ class CaseFlags:
         str | None,
         typer.Argument(metavar="PRESET|FILE.toml", help="A flag replaces its key of the same name."),
     ] = None
-    op: Annotated[Texts, _option("OP", "sum, mean+var, FILE.py:INSTRUCTION, … Repeat any flag to sweep it.")] = None
+    op: Annotated[Texts, _option("OP", "sum, mean+var, FILE.py:NAME, … Repeat any flag to sweep it.")] = None
     dtype: Annotated[Texts, _option("DTYPE", "float32, bf16, half, …")] = None
     shape: Annotated[Texts, _option("SHAPE", "4096x1024; ranges: 4096x64..1024, 100..500+100; aspect:2^24.")] = None
     axes: Annotated[Texts, _option("AXES", "One set: 0,2 or -1; all; none; each; subsets.", *AXES_FLAGS)] = None
     target: Annotated[Texts, _option("SHAPE", "The result's shape, for reduce_to.")] = None
-    view: Annotated[Texts, _option("VIEW", ", ".join(VIEWS))] = None
-    values: Annotated[Texts, _option("DRAW", ", ".join([*VALUES, "FILE.npy"]))] = None
+    view: Annotated[Texts, _option("VIEW", ", ".join([*VIEWS, "strides:4096,1"]))] = None
+    values: Annotated[Texts, _option("DRAW", ", ".join([*VALUES, "FILE.npy", "FILE.pt"]))] = None
     index_shape: Annotated[Texts, _option("SHAPE", "The index array's shape, or its length along the axis.")] = None
     index_dtype: Annotated[Texts, _option("DTYPE", "The index array's dtype.")] = None
     index_view: Annotated[Texts, _option("VIEW", "contiguous, or broadcast across the other axes.")] = None
     draw: Annotated[Texts, _option("DRAW", "Of the indices: " + ", ".join(DRAWS))] = None
     mode: Annotated[Texts, _option("MODE", "For indices out of range: " + ", ".join(MODES))] = None
     deterministic: Annotated[bool | None, typer.Option(help="Ask scatters for the same bits on every run.")] = None
+    param: Annotated[Texts, _option("NAME=VALUES", "A key of the op or of your kernel: k=8,64; block=32..1024.")] = None
     only: Annotated[Texts, _option("WORDS", "Keep the cases whose name and label have all these words.")] = None
     random: Annotated[int | None, _option("COUNT", "Draw this many cases at random.")] = None
     max_bytes: Annotated[str | None, _option("SIZE", "Shrink larger cases to about this size: 64KB, 1GiB.")] = None
     seed: Annotated[int | None, _option("N", "Seeds the values, and the random cases.")] = None
 
-    def sweep(self) -> "Sweep":
-        from warpfold_bench.spec.sweep import make_sweep
+    def sweep(self, enough: int, **others: object) -> "Sweep":
+        """Lists no more cases than are `enough`."""
+        from warpfold_bench.spec.sweep import read_sweep
 
-        keys = asdict(self)
-        return make_sweep(keys.pop("preset"), **keys)
+        keys: dict[str, Any] = asdict(self) | others
+        return read_sweep(keys.pop("preset"), keys, enough)
 
 
 @dataclass(frozen=True)

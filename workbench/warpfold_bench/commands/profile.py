@@ -21,13 +21,11 @@ def profile(
 
     Without ncu, or the right to use it, show what timings and kernel attributes tell.
     """
-    from warpfold_bench.spec.sweep import make_sweep
     from warpfold_bench.views.profile import print_profile
     from warpfold_bench.views.terminal import make_console
 
-    named = named_sweep(cases, 1)
-    (case,) = named.cases
-    sweep = make_sweep(case, impl=impl or "warpfold", device=device, seed=named.settings.seed)
+    sweep = named_sweep(cases, 1, impl=impl or "warpfold", device=device or "auto")
+    (case,) = sweep.cases
     if groups := [name for name in sweep.impls if name in IMPL_GROUPS]:
         raise UsageError(f"{groups[0]} is a group; name each implementation with an --impl of its own")
     console, succeeded = make_console(), True

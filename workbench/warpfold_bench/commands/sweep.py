@@ -10,6 +10,11 @@ from warpfold_bench.store import DEFAULT_DIRECTORY
 
 _INTERRUPTED = 130
 
+Impls = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help=f"{', '.join(IMPLS)}, FILE.py:FUNCTION; or a group: {', '.join(IMPL_GROUPS)}."),
+]
+
 
 @dataclass(frozen=True)
 class RunFlags:
@@ -28,18 +33,15 @@ def sweep(
     cases: CaseFlags,
     measure: MeasureFlags,
     run: RunFlags,
-    impl: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME", help=f"{', '.join(IMPLS)}, FILE.py:FUNCTION; or a group: {', '.join(IMPL_GROUPS)}."
-        ),
-    ] = None,
+    impl: Impls = None,
 ) -> None:
     """Check and time kernels over ops, dtypes, shapes and axes."""
     run_from_flags(cases, measure, run, impl)
 
 
-def run_from_flags(cases: CaseFlags, measure: MeasureFlags, run: RunFlags, impl: list[str] | None) -> None:
+def run_from_flags(
+    cases: CaseFlags, measure: MeasureFlags, run: RunFlags, impl: Impls, tune: bool | None = None
+) -> None:
     from warpfold_bench.api import run_to_resume, source_or_resumed
     from warpfold_bench.engine.runner import run_sweep
     from warpfold_bench.spec.sweep import make_sweep
@@ -47,7 +49,7 @@ def run_from_flags(cases: CaseFlags, measure: MeasureFlags, run: RunFlags, impl:
 
     require_folder(run.out, "give a folder, and use `warpfold export` for a file of the rows")
     keys, resume = asdict(cases) | asdict(measure), run_to_resume(run.resume)
-    planned = make_sweep(source_or_resumed(keys.pop("preset"), resume), **keys, impl=impl)
+    planned = make_sweep(source_or_resumed(keys.pop("preset"), resume), **keys, impl=impl, tune=tune)
     if run.dry_run:
         from warpfold_bench.views.dry_run import list_cases
 

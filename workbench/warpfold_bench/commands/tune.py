@@ -1,8 +1,8 @@
 from warpfold_bench.commands.options import CaseFlags, MeasureFlags, flag_groups
-from warpfold_bench.commands.sweep import RunFlags, run_from_flags
+from warpfold_bench.commands.sweep import Impls, RunFlags, run_from_flags
 
 
 @flag_groups
-def tune(cases: CaseFlags, measure: MeasureFlags, run: RunFlags) -> None:
-    """Try the planner's other candidates, and show what each gains over its choice."""
-    run_from_flags(cases, measure, run, ["variants"])
+def tune(cases: CaseFlags, measure: MeasureFlags, run: RunFlags, impl: Impls = None) -> None:
+    """Try the planner's other candidates, or your kernel under each --param, and show what each gains."""
+    run_from_flags(cases, measure, run, impl, tune=True)

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from warpfold_bench.analysis.summary import Summary
     from warpfold_bench.spec.sweep import Sweep
 
+_MOST_COUNTED = 1000  # listing a million cases, only to refuse them, takes 20 s
+
 
 @dataclass(frozen=True)
 class RowFilters:
@@ -55,15 +57,16 @@ def write_output(out: Path, content: bytes, runs: Iterable[Path]) -> None:
     write_files({out: content})
 
 
-def named_sweep(flags: CaseFlags, most: int) -> "Sweep":
+def named_sweep(flags: CaseFlags, most: int, **keys: object) -> "Sweep":
     """For the commands that look at cases one by one, and so have no default preset."""
     if flags == CaseFlags():
         raise UsageError("name a case as to `sweep`, such as: --op sum --shape 16384x4096 --axes 0")
-    sweep = flags.sweep()
+    sweep = flags.sweep(_MOST_COUNTED + 1, **keys)
     cases = sweep.cases
     if len(cases) > most:
+        count = f"over {_MOST_COUNTED:,}" if len(cases) > _MOST_COUNTED else len(cases)
         raise UsageError(
-            f"these flags name {len(cases):,} cases, and this command takes at most {most}; "
+            f"these flags name {count} cases, and this command takes at most {most}; "
             f"narrow them, as with --only {shlex.quote(cases[0].label)}"
         )
     return sweep

@@ -13,9 +13,8 @@ import pynvml
 from cupy_backends.cuda.libs import curand
 
 from warpfold.nvrtc import compile_cubin
-from warpfold_bench.devices.device import Generator, sku_of
+from warpfold_bench.devices.device import ORACLE_BLOCK_ITEMS, Generator, sku_of
 from warpfold_bench.errors import UsageError
-from warpfold_bench.spec.traffic import ORACLE_BLOCK_ITEMS
 from warpfold_bench.store import DeviceInfo
 
 _THREADS = 256

@@ -7,8 +7,6 @@ from warpfold_bench.devices.device import Device
 from warpfold_bench.errors import UsageError
 from warpfold_bench.installing import install_command
 
-EMULATE_VARIABLE = "WARPFOLD_EMULATE"
-
 
 def driver_cuda_version() -> int | None:
     """The major CUDA version of the driver, if NVML finds a GPU. Needs no CuPy."""
@@ -39,7 +37,7 @@ def has_compiler() -> bool:
 def open_device(name: str = "auto") -> Device:
     """`auto`, `cuda`, `cuda:N`, `cpu` or `emulator`. Raises `UsageError`, with the remedy, where it cannot be had."""
     if name == "auto":
-        emulate = os.environ.get(EMULATE_VARIABLE, "") not in ("", "0")
+        emulate = os.environ.get("WARPFOLD_EMULATE", "") not in ("", "0")
         name = "emulator" if emulate else "cuda" if has_nvidia_gpu() else "cpu"
     if name.startswith("cuda"):
         return _open_gpu(int(name.partition(":")[2] or 0))

@@ -7,6 +7,10 @@ from typing import Any, Protocol
 
 from warpfold_bench.store import DeviceInfo
 
+_CROWDED = 0.25  # a case that needs this share of the memory starts from empty pools
+ORACLE_BLOCK_ITEMS = 2**26
+"""An oracle widens at most this many items at once, or one output's if those are more."""
+
 
 class Generator(Protocol):
     """The part of NumPy's generator that inputs are drawn with."""
@@ -56,6 +60,13 @@ class Device(Protocol):
 
     def annotate(self, label: str) -> AbstractContextManager[None]:
         """A named range, for profilers."""
+
+
+def require_room(device: Device, needed: int) -> None:
+    if needed > min(device.free_bytes(), _CROWDED * device.info.memory_bytes):
+        device.release_memory()
+        if needed > (free := device.free_bytes()):
+            raise MemoryError(f"the case needs about {needed / 2**30:,.1f} GiB, and {free / 2**30:,.1f} are free")
 
 
 def sku_of(model: str) -> str:

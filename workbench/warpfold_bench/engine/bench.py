@@ -10,23 +10,22 @@ from typing import Any
 import numpy as np
 
 from warpfold_bench.check.checker import Checker, Outcome
-from warpfold_bench.devices import Device
+from warpfold_bench.devices.device import Device, require_room
 from warpfold_bench.engine.compiling import compile_ahead
 from warpfold_bench.engine.protocol import Job
-from warpfold_bench.impls.call import Call
+from warpfold_bench.errors import WorkloadError, is_out_of_memory
 from warpfold_bench.impls.plans import plan_for
-from warpfold_bench.impls.registry import bind, is_refusal
+from warpfold_bench.impls.registry import bind, form_names, is_refusal
+from warpfold_bench.impls.runnable import Runnable
 from warpfold_bench.impls.user import describe
 from warpfold_bench.spec.case import Case
-from warpfold_bench.spec.impls import VARIANT_PREFIX, variant_of
+from warpfold_bench.spec.impls import VARIANT_PREFIX, role_of, split_params, variant_of
 from warpfold_bench.spec.sweep import Settings
-from warpfold_bench.spec.traffic import memory_bytes, needed_bytes, sector_bytes
+from warpfold_bench.spec.traffic import memory_bytes, needed_bytes
 from warpfold_bench.store.schema import Ceilings, Row, Status, ceiling_us
 from warpfold_bench.timing.sampling import sample
 from warpfold_bench.timing.subject import Subject
 from warpfold_bench.timing.timers import Timer
-
-_CROWDED = 0.25  # a case that needs this share of the memory starts from empty pools
 
 
 class DeviceLost(Exception):
@@ -35,10 +34,10 @@ class DeviceLost(Exception):
 
 @dataclass(eq=False)
 class _Entry:
-    """An implementation that ran, and waits for its time."""
+    """An implementation, or one form of a peer, that ran and waits for its time."""
 
     row: Row
-    call: Call
+    call: Runnable
     outcome: Outcome
     subject: Subject
 
@@ -49,7 +48,7 @@ class Bench:
     timer: Timer
     settings: Settings
     ceilings: Ceilings
-    functions: Mapping[str, Callable[..., Any]]
+    functions: Mapping[str, Any]
     announce: Callable[[str | None], None] = lambda impl: None
     """Told whose code is about to run, or None for the workbench's own, so that a crash or a hang has an owner."""
     _running: str | None = None
@@ -60,25 +59,26 @@ class Bench:
         with device.annotate(case.label), np.errstate(all="ignore"):
             try:
                 with self._scope(None):
-                    checker = self._checker(case)
+                    if not case.workload:  # whose `make` sees to this, without a trial of the user's code
+                        require_room(device, memory_bytes(case))
+                    checker = Checker(case, device, self.settings.seed)
             except Exception as error:
                 status, reason = self._failure("", error)
-                reason = f"while making the inputs or the reference: {reason}" if status == "error" else reason
-                yield from (self._row(case, impl, status, reason) for impl in job.impls)
+                if status == "error" and not isinstance(error, WorkloadError):
+                    reason = f"while making the inputs or the reference: {reason}"
+                size = None if case.is_users else needed_bytes(case)
+                yield from (Row(case, impl, status, device.info.sku, reason, bytes=size) for impl in job.impls)
                 return
             entries = []
             for impl in job.impls:
-                try:
-                    entry = self._check(case, impl, checker)
-                except Exception as error:
-                    yield self._row(case, impl, *self._failure(impl, error))
-                    continue
-                if entry.call.timed and entry.outcome.safe_to_time:
-                    entries.append(entry)
+                row = Row(case, impl, "ok", device.info.sku, bytes=checker.sizes.needed, flops=checker.flops)
+                checked = self._check_forms(row, job, checker)
+                if isinstance(checked, Row):
+                    yield checked
                 else:
-                    yield entry.row
+                    entries += checked
             checker.restore()
-            yield from self._time(entries)
+            yield from self._time(entries, ceiling_us(self.ceilings, checker.sizes.sectors))
 
     def compile(self, jobs: Sequence[Job]) -> None:
         if self.device.info.kind == "cuda":
@@ -95,43 +95,61 @@ class Bench:
                 found.append(["warpfold-plan"])  # whose row will say why there is no plan
         return found
 
-    def _checker(self, case: Case) -> Checker:
-        needed = memory_bytes(case)
-        if needed > min(self.device.free_bytes(), _CROWDED * self.device.info.memory_bytes):
-            self.device.release_memory()
-            if needed > (free := self.device.free_bytes()):
-                raise MemoryError(f"the case needs about {needed / 2**30:,.1f} GiB, and {free / 2**30:,.1f} are free")
-        return Checker(case, self.device, self.settings.seed)
+    def _check_forms(self, row: Row, job: Job, checker: Checker) -> list[_Entry] | Row:
+        """What there is to time of an implementation: its right forms, or failing those its wrong ones; or its row."""
+        try:
+            with self._scope(row.impl):
+                forms = form_names(row.impl, row.case, self.device)
+        except Exception as error:
+            return self._failed(row, error)
+        entries, untimed = [], []
+        for form in forms:
+            try:
+                entry = self._check(replace(row, variant=form if len(forms) > 1 else None), form, job, checker)
+            except Exception as error:
+                untimed.append(self._failed(row, error))
+                continue
+            if entry.call.timed and entry.outcome.safe_to_time:
+                entries.append(entry)
+            else:
+                untimed.append(entry.row)
+        return [entry for entry in entries if entry.row.status == "ok"] or entries or untimed[0]
 
-    def _check(self, case: Case, impl: str, checker: Checker) -> _Entry:
+    def _check(self, row: Row, form: str, job: Job, checker: Checker) -> _Entry:
+        impl = row.impl
         with self._scope(impl):
             checker.restore()
-            call = bind(impl, case, checker.operands, self.device, self.functions)
-            outcome = checker.check(call)
-        ratio, fault = outcome.verdict.error_ratio, outcome.verdict.fault
+            call = bind(impl, row.case, checker.operands, self.device, self.functions, form)
+            outcome = checker.check(call, of_peer=role_of(impl) == "peer")
+        verdict, plan, (kernel, params) = outcome.verdict, call.plan, split_params(impl)
+        planned = plan.variant == plan.variants[0] if plan and variant_of(impl) else None
+        if params and kernel in (split_params(baseline)[0] for baseline in job.baselines):
+            planned = impl in job.baselines
         row = replace(
-            self._row(case, impl, "wrong" if fault else "ok", fault),
-            kernel_sku=call.plan and str(call.plan.sku),
-            variant=call.plan and call.plan.variant,
-            planned=call.plan.variant == call.plan.variants[0] if call.plan and variant_of(impl) else None,
-            error_ratio=_rounded(ratio) if math.isfinite(ratio) else None,
+            row,
+            status="wrong" if verdict.fault else "ok",
+            reason=verdict.fault or verdict.excuse,
+            kernel_sku=plan and str(plan.sku),
+            variant=plan.variant if plan else params or row.variant,
+            planned=planned,
+            error_ratio=_rounded(verdict.error_ratio) if math.isfinite(verdict.error_ratio) else None,
             repeatable=outcome.repeatable,
             first_call_ms=_rounded(outcome.first_call_ms, 3) if call.timed else None,
         )
         return _Entry(row, call, outcome, Subject(call.run, partial(self._scope, impl)))
 
-    def _time(self, entries: list[_Entry]) -> Iterator[Row]:
+    def _time(self, entries: list[_Entry], ceiling: float | None) -> Iterator[Row]:
         while entries:
             try:
                 sample(self.timer, [entry.subject for entry in entries], self.settings)
                 clocks = self.device.clocks()
-                self._confirm_winner(entries)
-                rows = [self._timed_row(entry, clocks) for entry in entries]
+                self._confirm_winners(entries)
+                rows = [self._timed_row(entry, ceiling, clocks) for entry in _fastest_forms(entries)]
             except Exception as error:
                 # The others start afresh, so that they are still sampled side by side.
                 failed = [entry for entry in entries if self._running in (entry.row.impl, None)]
                 status, reason = self._failure("", error)
-                for row in (entry.row for entry in failed):
+                for row in {entry.row.impl: entry.row for entry in failed}.values():
                     yield row if row.status == "wrong" else replace(row, status=status, reason=f"while timed: {reason}")
                 entries = [entry for entry in entries if entry not in failed]
                 for entry in entries:
@@ -140,24 +158,27 @@ class Bench:
                 yield from rows
                 return
 
-    def _confirm_winner(self, entries: list[_Entry]) -> None:
+    def _confirm_winners(self, entries: list[_Entry]) -> None:
         """The fastest of many candidates owes part of its lead to luck, so it is measured anew beside the first."""
-        variants = [e.subject for e in entries if variant_of(e.row.impl) and e.row.status == "ok"]
-        confirmed = variants[:1]
-        while variants and (winner := min(variants, key=lambda subject: subject.median_us)) not in confirmed:
-            confirmed.append(winner)
-            for subject in confirmed:
-                subject.forget_samples()
-            sample(self.timer, confirmed, self.settings)
+        by_kernel: dict[str, list[Subject]] = {}
+        for entry in entries:
+            if entry.row.status == "ok" and (variant_of(entry.row.impl) or entry.row.planned is not None):
+                by_kernel.setdefault(entry.row.impl.rpartition("@")[0], []).append(entry.subject)
+        for candidates in by_kernel.values():
+            confirmed = candidates[:1]
+            while (winner := min(candidates, key=lambda subject: subject.median_us)) not in confirmed:
+                confirmed.append(winner)
+                for subject in confirmed:
+                    subject.forget_samples()
+                sample(self.timer, confirmed, self.settings)
 
-    def _timed_row(self, entry: _Entry, clocks: dict[str, Any]) -> Row:
+    def _timed_row(self, entry: _Entry, ceiling: float | None, clocks: dict[str, Any]) -> Row:
         subject, plan = entry.subject, entry.call.plan
         with subject.scope():
             peak = entry.call.peak_bytes()
         # A workspace that was made beforehand, or is kept between calls, does not show as an allocation.
         scratch = None if peak is None else max(peak - entry.outcome.result_bytes, plan.workspace_size if plan else 0)
         low, high = subject.interval_us
-        ceiling = ceiling_us(self.ceilings, sector_bytes(entry.row.case))
         return replace(
             entry.row,
             ceiling_us=ceiling and _rounded(ceiling),
@@ -173,8 +194,9 @@ class Bench:
             **clocks,
         )
 
-    def _row(self, case: Case, impl: str, status: Status, reason: str | None) -> Row:
-        return Row(case, impl, status, self.device.info.sku, reason, bytes=needed_bytes(case))
+    def _failed(self, row: Row, error: Exception) -> Row:
+        status, reason = self._failure(row.impl, error)
+        return replace(row, status=status, reason=reason)
 
     @contextlib.contextmanager
     def _scope(self, impl: str | None) -> Iterator[None]:
@@ -191,12 +213,19 @@ class Bench:
             self.device.synchronize()
         except Exception as sticky:
             raise DeviceLost(describe(sticky)) from error
-        if isinstance(error, MemoryError) or "out of memory" in str(error).lower():
+        if is_out_of_memory(error):
             self.device.release_memory()
             return "skipped", str(error)[:300] or "out of memory"
         if is_refusal(impl, error):
             return "unsupported", str(error).strip().partition("\n")[0][:300] or "not supported"
-        return "error", describe(error)
+        return "error", str(error) if isinstance(error, WorkloadError) else describe(error)
+
+
+def _fastest_forms(entries: list[_Entry]) -> list[_Entry]:
+    fastest = {entry.row.impl: entry for entry in entries}
+    for entry in entries:
+        fastest[entry.row.impl] = min(fastest[entry.row.impl], entry, key=lambda each: each.subject.median_us)
+    return list(fastest.values())
 
 
 def _rounded(value: float, digits: int = 5) -> float:

@@ -14,12 +14,11 @@ from warpfold_bench.check.checker import expect
 from warpfold_bench.devices import Device
 from warpfold_bench.engine.protocol import Job
 from warpfold_bench.impls.plans import plan_for
-from warpfold_bench.impls.registry import bind
-from warpfold_bench.inputs import make_operands
-from warpfold_bench.spec.case import Case
+from warpfold_bench.impls.registry import bind, form_names
+from warpfold_bench.spec.case import Case, is_data_file
 from warpfold_bench.spec.impls import role_of, variant_of
-from warpfold_bench.spec.ops import is_user_fold
 from warpfold_bench.spec.traffic import shrink
+from warpfold_bench.workloads.lookup import op_of
 
 _REHEARSAL_BYTES = 2**20
 _MAX_THREADS = 16  # each may hold a case's arrays
@@ -53,22 +52,24 @@ def _distinct_plans(jobs: Sequence[Job]) -> list[Any]:
 
 def _can_rehearse(case: Case) -> bool:
     """A file's values cannot be shrunk, and a user's reference need not be safe in threads."""
-    return not case.values.lower().endswith(".npy") and not any(map(is_user_fold, case.operation.folds))
+    return not is_data_file(case.values) and not case.is_users
 
 
 def _structure(case: Case) -> tuple[object, ...]:
     """Cases that agree in this are checked by much the same kernels."""
-    return case.op, case.dtype, len(case.shape), case.axes, case.view, case.values, case.draw, case.mode
+    return case.op, case.dtype, len(case.shape), case.axes, case.view, case.values, case.draw, case.mode, case.params
 
 
 def _rehearse_check(case: Case, device: Device) -> None:
     small = shrink(case, _REHEARSAL_BYTES)
-    for expected in expect(small, make_operands(small, device), device):
+    for expected in expect(small, op_of(small).make(small, device, 0), device):
         expected.judge(expected.poison.reshape(expected.shape))
 
 
 def _rehearse_cupy(case: Case, device: Device) -> None:
-    """A reduction runs at its full size: CuPy compiles it, for seconds, with a block size that follows its length."""
-    if case.operation.is_indexing:
+    op = op_of(case)
+    if not op.compiles_by_size:
         case = shrink(case, _REHEARSAL_BYTES)
-    bind("cupy", case, make_operands(case, device), device).run()
+    operands = op.make(case, device, 0)
+    for form in form_names("cupy", case, device):
+        bind("cupy", case, operands, device, form=form).run()

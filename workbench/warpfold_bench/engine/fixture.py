@@ -18,6 +18,7 @@ from warpfold_bench.store import Row
 from warpfold_bench.timing.sampling import sample
 from warpfold_bench.timing.subject import Subject
 from warpfold_bench.timing.timers import choose_timer, host_samples, make_timer
+from warpfold_bench.workloads.lookup import op_of
 
 _HOST_SAMPLES = 200
 
@@ -75,6 +76,7 @@ class KernelBenchmark:
             impls = resolve_impls(sweep.impls, self.device.kind)
         except UsageError as absent:
             pytest.skip(str(absent))
+        impls = [name for name in impls if name in sweep.impls or op_of(sweep.cases[0]).offers(name)]
         if len(sweep.cases) * len(impls) != 1:
             raise UsageError("a benchmark is one case by one implementation; use pytest.mark.parametrize for more")
         if impls == ["jax"] and self.extra_info["timer"] == "events":
@@ -87,6 +89,8 @@ class KernelBenchmark:
         if row.fails_run or not row.samples_us:
             pytest.fail(f"{row.impl} on {row.case.label}: {row.status}: {row.reason}", pytrace=False)
         self.extra_info.update(case=row.case.label, status=row.status, kernel_sku=row.kernel_sku, gbps=row.gbps)
+        if row.flops:
+            self.extra_info["gflops"] = row.gflops
         self.record(row.samples_us)
         return row
 

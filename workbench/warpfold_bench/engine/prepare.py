@@ -5,9 +5,9 @@ from collections.abc import Callable
 from warpfold_bench.devices import open_device
 from warpfold_bench.errors import Unsupported, UsageError
 from warpfold_bench.impls.registry import bind, is_refusal, resolve_impls
-from warpfold_bench.inputs import make_operands
 from warpfold_bench.spec.case import Case
 from warpfold_bench.spec.sweep import make_sweep
+from warpfold_bench.workloads.lookup import op_of
 
 
 def prepare_call(case: Case, impl: str = "warpfold", *, device: str = "auto", seed: int = 0) -> Callable[[], object]:
@@ -22,7 +22,7 @@ def prepare_call(case: Case, impl: str = "warpfold", *, device: str = "auto", se
     if len(names) > 1 or names == ["variants"]:
         raise UsageError(f"{impl} is a group; name one implementation")
     try:
-        run = bind(names[0], case, make_operands(case, opened, seed), opened).run
+        run = bind(names[0], case, op_of(case).make(case, opened, seed), opened).run
         run()
     except Exception as error:
         if is_refusal(names[0], error):

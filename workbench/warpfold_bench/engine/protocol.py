@@ -18,11 +18,11 @@ class Setup:
 
     settings: Settings
     impls: tuple[str, ...]
-    user_folds: tuple[str, ...]
+    ops: tuple[str, ...]
     directory: str
     """Where relative paths start, if the worker's machine has it."""
     functions: bytes | None = None
-    """Implementations that are Python objects, pickled by value."""
+    """Kernels and workloads that are Python objects, pickled by value."""
     ceilings: Ceilings | None = None
     """Measured by the worker, unless the run has them already."""
 
@@ -43,6 +43,8 @@ class Station:
 class Job:
     case: Case
     impls: tuple[str, ...]
+    baselines: tuple[str, ...] = ()
+    """Of each user's kernel that is being tuned, the variant that its others are set against."""
 
 
 @dataclass(frozen=True)

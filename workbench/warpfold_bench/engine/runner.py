@@ -3,6 +3,7 @@
 import contextlib
 import shlex
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Protocol
@@ -17,6 +18,7 @@ from warpfold_bench.spec.impls import EMULATOR_IMPL
 from warpfold_bench.spec.sweep import Sweep
 from warpfold_bench.store import DEFAULT_DIRECTORY, Header, Row, RunWriter, read_header, read_run
 from warpfold_bench.store.provenance import checkout_commit, warpfold_commit
+from warpfold_bench.workloads.lookup import op_of
 
 
 class Crew(Protocol):
@@ -40,7 +42,7 @@ def run_sweep(
     """Runs a sweep, or what the run `resume` lacks of it. Gives the run file of each device SKU."""
     earlier = read_header(resume) if resume else None
     ceilings = earlier.ceilings if earlier else None
-    setup = Setup(sweep.settings, sweep.impls, tuple(sweep.user_folds), str(Path.cwd()), _pickled(sweep), ceilings)
+    setup = Setup(sweep.settings, sweep.impls, sweep.ops, str(Path.cwd()), _pickled(sweep), ceilings)
     with contextlib.ExitStack() as stack:
         crews: Sequence[Crew]
         if scheduler:
@@ -66,7 +68,7 @@ def _run(sweep: Sweep, crew: Crew, out: Path, resume: Path | None, progress: Pro
     with contextlib.closing(writer):
         header, done = read_run(writer.path)
         have = {(row.case, row.impl) for row in done}
-        rest = [Job(job.case, tuple(impl for impl in job.impls if (job.case, impl) not in have)) for job in jobs]
+        rest = [replace(job, impls=tuple(impl for impl in job.impls if (job.case, impl) not in have)) for job in jobs]
         progress.started(header, header.planned_rows, done)
         try:
             for row in crew.run([job for job in rest if job.impls], progress.case_started):
@@ -86,10 +88,15 @@ def _jobs(sweep: Sweep, crew: Crew) -> list[Job]:
     named = [impl for impl in station.impls if impl != "variants"]
     variants = crew.variants(sweep.cases) if "variants" in station.impls else [[]] * len(sweep.cases)
     emulate = station.device.kind == "cpu" and "warpfold" in named and has_compiler()
-    return [
-        Job(case, tuple(dict.fromkeys([*own, *named, *[EMULATOR_IMPL] * (emulate and case in sweep.emulated)])))
-        for case, own in zip(sweep.cases, variants, strict=True)
-    ]
+    jobs = []
+    for case, own in zip(sweep.cases, variants, strict=True):
+        op = op_of(case)
+        impls = [*own, *named, *[EMULATOR_IMPL] * (emulate and case in sweep.emulated)]
+        offered = [impl for impl in impls if impl in sweep.impls or op.offers(impl)]
+        jobs.append(Job(case, tuple(dict.fromkeys([*offered, *op.yardsticks])), sweep.baselines))
+    if not any(job.impls for job in jobs):
+        raise UsageError(f"none of the implementations asked for runs on the {station.device.kind}")
+    return jobs
 
 
 def _header(sweep: Sweep, station: Station, jobs: list[Job]) -> Header:
@@ -127,7 +134,7 @@ def _device_notes(sweep: Sweep, station: Station) -> list[str]:
 def _require_same(earlier: Header, now: Header, path: Path) -> None:
     if earlier.digest != now.digest:
         changed = [key for key in {**earlier.sweep, **now.sweep} if earlier.sweep.get(key) != now.sweep.get(key)]
-        what = ", ".join(changed) or "a source file that it names, or which peers are installed"
+        what = ", ".join(changed) or "a source file that it names or imports, or which peers are installed"
         raise UsageError(f"{path} is of another sweep (changed: {what}); start a new run")
     if changed := [f"{name} {old}" for name, old in earlier.versions.items() if now.versions.get(name) != old]:
         raise UsageError(f"{path} was measured with {', '.join(changed)}, which is no longer here; start a new run")
@@ -141,4 +148,4 @@ def _pickled(sweep: Sweep) -> bytes | None:
     try:
         return bytes(cloudpickle.dumps(sweep.functions))
     except Exception as error:
-        raise UsageError(f"impl: cannot send the function to the worker ({error}); name it as FILE.py:NAME") from error
+        raise UsageError(f"cannot send a function to the worker ({error}); name it as FILE.py:NAME") from error

@@ -112,7 +112,7 @@ class Supervisor:
         while remaining:
             running = None
             try:
-                for message in self._ask(Job(job.case, tuple(remaining))):
+                for message in self._ask(replace(job, impls=tuple(remaining))):
                     if isinstance(message, Running):
                         running = message.impl
                     elif isinstance(message, Row):
@@ -124,9 +124,8 @@ class Supervisor:
                 reason = str(death) if running else f"while making the inputs or the reference: {death}"
                 for impl in [running] if running else list(remaining):
                     remaining.remove(impl)
-                    yield Row(
-                        job.case, impl, death.status, self.station.device.sku, reason, bytes=needed_bytes(job.case)
-                    )
+                    size = None if job.case.is_users else needed_bytes(job.case)
+                    yield Row(job.case, impl, death.status, self.station.device.sku, reason, bytes=size)
 
     def _ask(self, request: object) -> Iterator[Any]:
         if self._process is None:

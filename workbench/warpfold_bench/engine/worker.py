@@ -14,17 +14,18 @@ from importlib import metadata
 from multiprocessing.connection import Connection
 from typing import Any
 
+import warpfold as wf
 from warpfold_bench.devices import open_device
-from warpfold_bench.devices.detect import EMULATE_VARIABLE
 from warpfold_bench.engine.bench import Bench, DeviceLost
 from warpfold_bench.engine.protocol import Compile, Done, Job, ListVariants, Lost, Refused, Running, Setup, Station
 from warpfold_bench.errors import Unsupported, UsageError
 from warpfold_bench.impls.registry import is_installed, resolve_impls
-from warpfold_bench.impls.user import load_function, load_instruction
-from warpfold_bench.spec.impls import IMPLS, role_of
+from warpfold_bench.impls.user import know, load_function
+from warpfold_bench.spec.impls import IMPLS, role_of, split_params
 from warpfold_bench.store.provenance import KERNELS, kernel_digest
 from warpfold_bench.timing.ceilings import measure_ceilings
 from warpfold_bench.timing.timers import choose_timer, make_timer
+from warpfold_bench.workloads.lookup import find_op
 
 
 def serve(connection: Connection) -> None:
@@ -34,6 +35,11 @@ def serve(connection: Connection) -> None:
         connection.send(Refused(str(error)))
         return
     connection.send(Done(station))
+    with wf.emulating(station.device.kind == "emulator"):  # also for a user's function that calls warpfold
+        _answer(connection, bench)
+
+
+def _answer(connection: Connection, bench: Bench) -> None:
     while True:
         value = None
         match connection.recv():
@@ -57,7 +63,6 @@ def _set_up(setup: Setup, announce: Callable[[str | None], None]) -> tuple[Bench
         os.chdir(setup.directory)
     device = open_device(settings.device)
     kind = device.info.kind
-    os.environ[EMULATE_VARIABLE] = str(int(kind == "emulator"))  # also for a user's function that calls warpfold
     impls = resolve_impls(setup.impls, kind)
     timer_name = choose_timer(settings.timer, kind, impls)
     if timer_name == "cupti":
@@ -69,11 +74,12 @@ def _set_up(setup: Setup, announce: Callable[[str | None], None]) -> tuple[Bench
 
     # A user's file that cannot be loaded is refused now, before a run file exists.
     functions: dict[str, Any] = pickle.loads(setup.functions) if setup.functions else {}
+    know(functions)
     for impl in impls:
-        if role_of(impl) == "user" and impl not in functions:
-            load_function(impl)
-    for fold in setup.user_folds:
-        load_instruction(fold)
+        if role_of(impl) == "user":
+            load_function(split_params(impl)[0])
+    for op in setup.ops:
+        find_op(op)
 
     timer = make_timer(timer_name, device, settings.cache)
     ceilings = setup.ceilings

@@ -1,7 +1,7 @@
-"""JAX under `jit`. Its arrays are always row-major, so a view is taken inside the compiled function, which fuses it."""
+"""JAX under `jit`. Its arrays are always row-major, so a view is taken inside the compiled function, at no cost."""
 
 import os
-from functools import partial
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,44 +15,53 @@ import jax.numpy as jnp
 from warpfold_bench.arrays import Array, copy_of
 from warpfold_bench.devices import Device
 from warpfold_bench.errors import Unsupported
-from warpfold_bench.impls import numpy_like
-from warpfold_bench.impls.call import Call
-from warpfold_bench.impls.functions import axis_argument
-from warpfold_bench.inputs import Operands
+from warpfold_bench.impls.runnable import Runnable
+from warpfold_bench.inputs.operands import Operands
 from warpfold_bench.spec.case import Case
-from warpfold_bench.spec.dtypes import is_float
-from warpfold_bench.spec.traffic import fold_length
+from warpfold_bench.workloads.lookup import op_of
+from warpfold_bench.workloads.op import Form, Staged
 
 jax.config.update("jax_enable_x64", True)
 
-_UPDATES = {"sum": "add", "prod": "multiply", "max": "max", "min": "min"}
 
-
-def bind(impl: str, case: Case, stored: Operands, device: Device) -> Call:
-    writes = case.operation.family == "write"
-    if writes and case.view != "contiguous":
-        raise Unsupported("JAX has no views to write through")
+def forms(impl: str, case: Case, device: Device) -> Mapping[str, Form]:
     if case.deterministic:
         raise Unsupported("JAX's deterministic mode cannot be set for one call")
-    target = _jax_device(device)
-    arrays: list[Any] = []
+    return op_of(case).forms("jax", case, jax)
 
-    def own_copy(array: Array) -> Any:
-        with jax.default_device(target):
-            return jnp.array(array if device.xp is np else jnp.from_dlpack(array), copy=True)
+
+def bind(impl: str, form: Form, case: Case, stored: Operands, device: Device) -> Runnable:
+    names, target = list(stored.layouts), _jax_device(device)
+    written = [names.index(name) for name in stored.written]
+    if any(stored.layouts[name].view != "contiguous" for name in stored.written):
+        raise Unsupported("JAX has no views to write through")
+    arrays: list[Any] = []  # the operands and, of a staged form, what it has prepared
+
+    def seen(own: tuple[Any, ...]) -> list[Any]:
+        return [*own[len(names) :], *stored.holding(dict(zip(names, own, strict=False))).viewed(jnp).values()]
+
+    def jitted(function: Any, **options: Any) -> Any:
+        return jax.jit(lambda *own: function(*seen(own)), **options)
+
+    prepare = jitted(form.prepare) if isinstance(form, Staged) else None
 
     def reload() -> None:
         device.synchronize()
-        arrays[:] = jax.block_until_ready([own_copy(array) for array in stored])
+        with jax.default_device(target):
+            arrays[:] = [
+                jnp.array(each if device.xp is np else jnp.from_dlpack(each), copy=True) for each in stored.arrays
+            ]
+            arrays.extend([prepare(*arrays)] if prepare else [])
+        jax.block_until_ready(arrays)
 
     def run() -> Any:
         # JAX has a stream of its own, so the call waits for it. A destination is donated, and so updated in place.
         result = jax.block_until_ready(compiled(*arrays))
-        if writes:
-            arrays[0] = result
+        for at, updated in zip(written, result if isinstance(result, tuple) else [result], strict=False):
+            arrays[at] = updated
         return result
 
-    def results(returned: Any) -> list[Array]:
+    def outputs(returned: Any) -> list[Array]:
         share = np.asarray if device.xp is np else device.xp.from_dlpack
         return [copy_of(share(item)) for item in jax.tree.leaves(returned)]  # JAX's own are not ours to poison
 
@@ -62,8 +71,9 @@ def bind(impl: str, case: Case, stored: Operands, device: Device) -> Call:
 
     reload()
     with jax.default_device(target):
-        compiled = jax.jit(partial(_compute, case), donate_argnums=(0,) if writes else ()).lower(*arrays).compile()
-    return Call(run, results, scratch_bytes, reload, reuses_output=True)
+        timed = jitted(form.run if isinstance(form, Staged) else form, donate_argnums=tuple(written))
+        compiled = timed.lower(*arrays).compile()
+    return Runnable(run, outputs, scratch_bytes, reload, reuses_output=True)
 
 
 def _jax_device(device: Device) -> Any:
@@ -73,44 +83,3 @@ def _jax_device(device: Device) -> Any:
         return jax.devices("gpu")[device.xp.cuda.Device().id]
     except RuntimeError as error:
         raise Unsupported(f"this JAX cannot use the GPU: {error}") from error
-
-
-def _compute(case: Case, x: Any, *rest: Any) -> Any:
-    op = case.operation
-    indices, src = (rest[:-1], rest[-1]) if op.family == "write" else (rest, None)
-    operands = Operands(x, indices, src).viewed(case, jnp)
-    if not op.is_indexing:
-        return numpy_like.reductions(case, partial(_reduction, case))(operands.x)
-    if op.function == "index_select":
-        return jnp.take(operands.x, operands.indices[0], axis=case.axes[0])
-    if op.function == "gather":
-        lines = tuple(slice(None if axis in case.axes else n) for axis, n in enumerate(case.index_shape or ()))
-        return jnp.take_along_axis(operands.x[lines], operands.indices[0], axis=case.axes[0])
-    (fold,) = op.folds or ("set",)
-    if fold.startswith("bitwise_"):
-        raise Unsupported("JAX has no bitwise scatters")
-    cells = x.at[numpy_like.subscript(jnp, case, operands.indices)] if case.axes else x.reshape(-1).at[indices[0]]
-    return getattr(cells, _UPDATES.get(fold, fold))(src).reshape(case.shape)
-
-
-def _reduction(case: Case, fold: str) -> numpy_like.Reduction:
-    if fold.startswith("bitwise_"):
-        return partial(getattr(jax.lax, fold.replace("bitwise", "reduce")), axes=case.axes)
-    if fold in ("argmax", "argmin", "count_nonzero") and 0 < fold_length(case) < 2**31:
-        return lambda x: _counted_in_32_bits(case, fold, x).astype("int64")
-    step = numpy_like.reduction(jnp, case, fold)
-    if fold == "logsumexp":
-        step = partial(jax.nn.logsumexp, axis=axis_argument(case))
-    if fold in ("mean", "var", "std", "norm2", "logsumexp") and not is_float(case.dtype):
-        return lambda x: step(x.astype("float64"))  # JAX would choose float32 for narrow integers
-    return step
-
-
-def _counted_in_32_bits(case: Case, fold: str, x: Any) -> Any:
-    """As JAX does by default. Other cases need its 64-bit mode, which must not slow these."""
-    if fold == "count_nonzero":
-        return jnp.sum(x != 0, axis=case.axes, dtype="int32")
-    if len(case.axes) == 1:
-        return getattr(jax.lax, fold)(x, case.axes[0], "int32")
-    lines = numpy_like.flattening(jnp, case)(x)
-    return getattr(jax.lax, fold)(lines, lines.ndim - 1, "int32")

@@ -8,57 +8,65 @@ from typing import Any, TypeVar
 import warpfold as wf
 from warpfold_bench.devices import Device
 from warpfold_bench.errors import Unsupported
-from warpfold_bench.impls.call import Call
-from warpfold_bench.impls.functions import arrays_for, index_argument, plain_call, with_arguments
-from warpfold_bench.impls.plans import plan_for
-from warpfold_bench.inputs import Operands
+from warpfold_bench.impls.plain import arguments_for, form_runnable, plain_runnable
+from warpfold_bench.impls.runnable import Runnable
+from warpfold_bench.inputs.operands import Operands
 from warpfold_bench.spec.case import Case
 from warpfold_bench.spec.impls import EMULATOR_IMPL, variant_of
-from warpfold_bench.spec.traffic import output_shape
+from warpfold_bench.workloads.lookup import op_of
+from warpfold_bench.workloads.op import LibraryOp, Staged
 
-Result = TypeVar("Result")
+Value = TypeVar("Value")
 
 
-def bind(impl: str, case: Case, stored: Operands, device: Device) -> Call:
+def bind(impl: str, case: Case, stored: Operands, device: Device) -> Runnable:
+    op = op_of(case)
+    if not isinstance(op, LibraryOp):
+        raise Unsupported(f"warpfold does not have {op.name}")
     if impl != EMULATOR_IMPL and device.info.kind != "emulator":
-        return _bind(impl, case, stored, device)
-    call = _emulated(partial(_bind, impl, case, stored, device))
-    return replace(call, run=partial(_emulated, call.run), timed=False)
+        return _bind(impl, op, case, stored, device)
+    bound = _emulated(partial(_bind, impl, op, case, stored, device))
+    return replace(bound, run=partial(_emulated, bound.run), reload=partial(_emulated, bound.reload), timed=False)
 
 
-def _emulated(action: Callable[[], Result]) -> Result:
+def _emulated(action: Callable[[], Value]) -> Value:
     with wf.emulating():
         return action()
 
 
-def _bind(impl: str, case: Case, stored: Operands, device: Device) -> Call:
+def _bind(impl: str, op: LibraryOp, case: Case, stored: Operands, device: Device) -> Runnable:
     if impl == "warpfold-plan" or variant_of(impl):
-        return _bind_plan(plan_for(case, device.info.kind, variant_of(impl)), case, stored, device)
+        return _bind_plan(op.plan(case, device=device.info.kind, variant=variant_of(impl)), op, case, stored, device)
     tensors = impl == "warpfold-torch"
-    run = with_arguments(getattr(wf, case.operation.function), case, arrays_for(case, stored, device, tensors=tensors))
+    arguments = arguments_for(stored, device, tensors=tensors)
+    run = op.ours(case, wf, arguments)
+    if impl == "warpfold-out" and (isinstance(run, Staged) or not stored.returns):
+        raise Unsupported(f"{op.name} has no out=" if stored.returns else f"{op.function} always writes in place")
+    if isinstance(run, Staged):
+        return form_runnable(run, arguments, stored, device, tensors=tensors)
     plan = wf.plan_of(run.func, *run.args, **run.keywords)
-    if impl != "warpfold-out":
-        return replace(plain_call(run, case, stored, device, tensors=tensors), plan=plan)
-    if case.operation.family == "write":
-        raise Unsupported(f"{case.operation.function} always writes in place")
-    return _into(run(), run, plan, case, stored, device)
+    if impl == "warpfold-out":
+        return _into(run(), run, plan, stored, device)
+    return replace(plain_runnable(run, stored, device, tensors=tensors), plan=plan)
 
 
-def _bind_plan(plan: Any, case: Case, stored: Operands, device: Device) -> Call:
-    operands = stored.viewed(case, device.xp)
-    index = [index_argument(case, operands)] if case.operation.is_indexing else []
+def _bind_plan(plan: Any, op: LibraryOp, case: Case, stored: Operands, device: Device) -> Runnable:
     workspace = device.xp.zeros(plan.workspace_size, "uint8")
-    if case.operation.family == "write":
-        run = partial(plan.run, operands.x, *index, operands.src, workspace=workspace)
-        return replace(plain_call(run, case, stored, device), plan=plan)
-    run = partial(plan.run, operands.x, *index, workspace=workspace)
-    call = _into(run(), run, plan, case, stored, device)
-    # Plans keep reduced axes at size 1.
-    return replace(call, results=lambda returned: [item.reshape(output_shape(case)) for item in call.results(returned)])
+    run = partial(plan.run, *op.plan_arguments(case, stored.viewed(device.xp)), workspace=workspace)
+    if not stored.returns:
+        return replace(plain_runnable(run, stored, device), plan=plan)
+    bound = _into(run(), run, plan, stored, device)
+    shapes = [*(stored.layouts[name].shape for name in stored.written), *(each.shape for each in op.results(case))]
+
+    def outputs(returned: Any) -> list[Any]:
+        """Plans keep reduced axes at size 1."""
+        return [item.reshape(shape) for item, shape in zip(bound.outputs(returned), shapes, strict=True)]
+
+    return replace(bound, outputs=outputs)
 
 
-def _into(out: Any, run: "partial[Any]", plan: Any, case: Case, stored: Operands, device: Device) -> Call:
+def _into(out: Any, run: "partial[Any]", plan: Any, stored: Operands, device: Device) -> Runnable:
     """Runs with `out=`, an earlier result, and judges what is in it, whatever comes back."""
     outs = tuple(map(device.xp.asarray, out)) if isinstance(out, tuple) else device.xp.asarray(out)
-    call = plain_call(partial(run, out=outs), case, stored, device)
-    return replace(call, results=lambda _: call.results(outs), reuses_output=True, plan=plan)
+    bound = plain_runnable(partial(run, out=outs), stored, device)
+    return replace(bound, outputs=lambda _: bound.outputs(outs), reuses_output=True, plan=plan)

@@ -4,25 +4,29 @@ import importlib
 import importlib.util
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from warpfold_bench.devices import Device
 from warpfold_bench.devices.detect import has_compiler
 from warpfold_bench.errors import Unsupported, UsageError
-from warpfold_bench.impls.call import Call
-from warpfold_bench.impls.functions import arrays_for, plain_call, with_arguments
-from warpfold_bench.impls.user import load_function
-from warpfold_bench.inputs import Operands
+from warpfold_bench.impls.plain import arguments_for, plain_runnable
+from warpfold_bench.impls.runnable import Runnable
+from warpfold_bench.impls.user import load_function, parameters_of
+from warpfold_bench.inputs.operands import Operands
 from warpfold_bench.spec.case import Case
-from warpfold_bench.spec.impls import EMULATOR_IMPL, IMPLS, role_of
-from warpfold_bench.spec.ops import is_user_fold
+from warpfold_bench.spec.impls import EMULATOR_IMPL, IMPLS, REFERENCE_IMPL, role_of, split_params
+from warpfold_bench.spec.params import params_of
+from warpfold_bench.workloads.lookup import op_of
 
+# Each has `forms(impl, case, device)` and `bind(impl, form, case, stored, device)`.
 _PEER_MODULES = {
     "numpy": "numpy_like",
     "cupy": "numpy_like",
     "torch": "pytorch",
     "torch-compile": "pytorch",
     "jax": "jax_peer",
+    REFERENCE_IMPL: "numpy_like",
 }
 _DEFAULTS = {"cuda": ["warpfold", "cupy", "torch"], "cpu": ["warpfold", "numpy"], "emulator": [EMULATOR_IMPL]}
 
@@ -30,7 +34,7 @@ _DEFAULTS = {"cuda": ["warpfold", "cupy", "torch"], "cpu": ["warpfold", "numpy"]
 def resolve_impls(requested: Iterable[str], kind: str) -> list[str]:
     """Names for groups. A group holds what can run here; a name that cannot is refused."""
     groups = {
-        "default": _DEFAULTS[kind],
+        "default": [*_DEFAULTS[kind], REFERENCE_IMPL],
         "peers": list(_PEER_MODULES),
         "interfaces": [name for name in IMPLS if role_of(name) == "ours" and name != EMULATOR_IMPL],
     }
@@ -62,22 +66,39 @@ def _obstacle(name: str, kind: str) -> str | None:
     return None
 
 
+def form_names(impl: str, case: Case, device: Device) -> list[str]:
+    """A peer may have several ways to write an op. Any other implementation has one, with no name."""
+    return list(_module(impl).forms(impl, case, device)) if impl in _PEER_MODULES else [""]
+
+
 def bind(
-    impl: str, case: Case, stored: Operands, device: Device, functions: Mapping[str, Callable[..., Any]] | None = None
-) -> Call:
-    role = role_of(impl)
-    if role == "user":
-        function = (functions or {}).get(impl) or load_function(impl)
-        tensors = getattr(function, "takes_tensors", False)
-        run = with_arguments(function, case, arrays_for(case, stored, device, tensors=tensors))
-        return replace(plain_call(run, case, stored, device, tensors=tensors), timed=device.info.kind != "emulator")
-    if role == "peer" and any(map(is_user_fold, case.operation.folds)):
-        raise Unsupported("peers do not have the user's instruction")
-    if role == "peer" and case.draw == "stray":
-        raise Unsupported("peers have other rules for indices out of range")
-    module = importlib.import_module(f"{__package__}.{_PEER_MODULES.get(impl, 'ours')}")
-    call: Call = module.bind(impl, case, stored, device)
-    return call
+    impl: str, case: Case, stored: Operands, device: Device, functions: Mapping[str, Any] | None = None, form: str = ""
+) -> Runnable:
+    """A peer is bound in its first form, unless `form` names another."""
+    bound: Runnable
+    if role_of(impl) == "user":
+        kernel, params = split_params(impl)
+        bound = _bind_kernel((functions or {}).get(kernel) or load_function(kernel), params, case, stored, device)
+    elif impl in _PEER_MODULES:
+        forms = _module(impl).forms(impl, case, device)
+        bound = _module(impl).bind(impl, forms[form or next(iter(forms))], case, stored, device)
+    else:
+        bound = _module(impl).bind(impl, case, stored, device)
+    return replace(bound, timed=False) if device.info.kind == "emulator" else bound
+
+
+def _module(impl: str) -> Any:
+    return importlib.import_module(f"{__package__}.{_PEER_MODULES.get(impl, 'ours')}")
+
+
+def _bind_kernel(kernel: Callable[..., Any], params: str, case: Case, stored: Operands, device: Device) -> Runnable:
+    op = op_of(case)
+    tensors = op.takes_tensors or getattr(kernel, "takes_tensors", False)
+    run = op.call(kernel, case, arguments_for(stored, device, tensors=tensors))
+    # It also gets those of the case's parameters that it names, beyond what the op hands it anyway.
+    unfilled = [name for name in list(parameters_of(kernel))[len(run.args) :] if name not in run.keywords]
+    shared = {name: value for name, value in params_of(case.params).items() if name in unfilled}
+    return plain_runnable(partial(run, **shared, **params_of(params)), stored, device, tensors=tensors)
 
 
 def is_refusal(impl: str, error: BaseException) -> bool:

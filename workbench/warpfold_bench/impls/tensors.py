@@ -8,9 +8,9 @@ import torch
 from warpfold_bench.arrays import Array, numpy_dtype
 from warpfold_bench.devices import Device
 from warpfold_bench.errors import Unsupported
-from warpfold_bench.impls.call import BadResult
-from warpfold_bench.inputs import Operands
-from warpfold_bench.spec.case import Case
+from warpfold_bench.impls.runnable import BadResult
+from warpfold_bench.inputs.operands import Operands
+from warpfold_bench.spec.dtypes import DTYPES
 
 
 def require_support(device: Device) -> None:
@@ -20,26 +20,29 @@ def require_support(device: Device) -> None:
         torch.cuda.set_device(device.xp.cuda.Device().id)
 
 
-def as_tensors(case: Case, stored: Operands, device: Device) -> Operands:
+def as_tensors(stored: Operands, device: Device) -> dict[str, Any]:
     """The operands as the op sees them."""
     require_support(device)
-    if case.view == "reversed":
+    if any(step < 0 for layout in stored.layouts.values() for step in layout.placement()[0]):
         raise Unsupported("PyTorch has no negative strides")
-    return stored.map(to_tensor).viewed(case, torch)
+    return stored.map(to_tensor).viewed(torch)
 
 
 def to_tensor(array: Array) -> Any:
-    if array.dtype.name == "bfloat16":  # NumPy's DLPack has no bfloat16
-        return torch.from_dlpack(array.view("int16")).view(torch.bfloat16)
+    if array.dtype.isbuiltin == 2:  # NumPy's DLPack has none of the types of ml_dtypes
+        return torch.from_dlpack(array.view(f"int{8 * array.itemsize}")).view(getattr(torch, array.dtype.name))
     return torch.from_dlpack(array)
 
 
 def from_tensor(tensor: Any, device: Device) -> Array:
     if tensor.is_cuda != (device.info.kind == "cuda"):
         raise BadResult(f"it returned a tensor on {tensor.device}")
-    if tensor.dtype == torch.bfloat16:
-        return device.xp.from_dlpack(tensor.detach().view(torch.int16)).view(numpy_dtype("bfloat16"))
-    return device.xp.from_dlpack(tensor.detach())
+    name, plain = str(tensor.dtype).removeprefix("torch."), tensor.detach().resolve_conj()
+    if name not in DTYPES:
+        raise BadResult(f"the result has dtype {name}")
+    if (dtype := numpy_dtype(name)).isbuiltin == 2:
+        return device.xp.from_dlpack(plain.view(getattr(torch, f"int{8 * dtype.itemsize}"))).view(dtype)
+    return device.xp.from_dlpack(plain)
 
 
 def peak_bytes(run: Callable[[], object], device: Device) -> int | None:

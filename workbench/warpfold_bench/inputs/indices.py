@@ -7,33 +7,33 @@ import numpy as np
 
 from warpfold_bench.arrays import Array
 from warpfold_bench.devices.device import Generator
-from warpfold_bench.spec.case import Case
-from warpfold_bench.spec.traffic import fold_length, index_storage_shape
+from warpfold_bench.inputs.operands import Operand
+from warpfold_bench.spec.views import Shape
 
 
-def draw_indices(case: Case, xp: Any, generator: Generator) -> tuple[Array, ...]:
-    """One row-major array for each indexed axis."""
-    shape = index_storage_shape(case)
-    extents = [case.shape[axis] for axis in case.axes] or [math.prod(case.shape)]
+def draw_indices(
+    draw: str, layout: Operand, extents: Shape, along: int | None, xp: Any, generator: Generator
+) -> tuple[Array, ...]:
+    """One stored array for each of the extents that are indexed. Order and uniqueness hold `along` an axis, or all."""
+    shape, dtype = layout.stored_shape, layout.dtype
     if 0 in shape:
-        return tuple(xp.empty(shape, case.index_dtype) for _ in extents)
-    limits = np.iinfo(case.index_dtype)
+        return tuple(xp.empty(shape, dtype) for _ in extents)
+    limits = np.iinfo(dtype)
     reachable = [min(extent, limits.max + 1) for extent in extents]
-    length = fold_length(case)
-    positions = _positions(case.draw, math.prod(shape) // length, length, math.prod(reachable), xp, generator)
-    if case.operation.is_along_axis:
-        (axis,) = case.axes
-        positions = xp.moveaxis(positions.reshape(*shape[:axis], *shape[axis + 1 :], length), -1, axis)
+    length = math.prod(shape) if along is None else shape[along]
+    positions = _positions(draw, math.prod(shape) // length, length, math.prod(reachable), xp, generator)
+    if along is not None:
+        positions = xp.moveaxis(positions.reshape(*shape[:along], *shape[along + 1 :], length), -1, along)
 
     indices = []
     for number, extent in enumerate(extents):
         index = (positions // math.prod(reachable[number + 1 :]) % reachable[number]).reshape(shape)
-        if case.draw == "stray":
+        if draw == "stray":
             # A quarter count from the end, and a few miss the array on either side.
             chance = generator.random(index.size).reshape(shape)
             turns = xp.where(chance < 0.03, -2, xp.where(chance < 0.28, -1, xp.where(chance > 0.97, 1, 0)))
             index = xp.clip(index + turns * extent, limits.min, min(limits.max, 2**63 - 1))
-        indices.append(index.astype(case.index_dtype, order="C"))
+        indices.append(index.astype(dtype, order="C"))
     return tuple(indices)
 
 

@@ -2,23 +2,13 @@
 
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from functools import cache
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, Self
 
-from warpfold_bench.spec.ops import Op, op_named
+from warpfold_bench.spec.params import Value, params_of, params_text
+from warpfold_bench.spec.views import Shape
+from warpfold_bench.workloads import op_named
 
-Shape = tuple[int, ...]
-
-VIEWS = {
-    "contiguous": "row-major",
-    "transposed": "column-major: `a.T`",
-    "channels-last": "axis 1 is stored last",
-    "sliced": "every second item of the last axis: `a[..., ::2]`",
-    "offset": "rows that start one item in: `a[..., 1:]`",
-    "reversed": "a negative stride: `a[::-1]`",
-    "broadcast": "stride 0 on the first axis",
-}
 VALUES = {
     "normal": "standard normal; integers from all over their type",
     "large-mean": "a small spread round a large mean",
@@ -27,6 +17,7 @@ VALUES = {
     "near-one": "±1 and a few other factors, so that products stay in range; odd integers",
     "sparse": "the op's neutral value, with about one other item in every two rows",
     "undecided": "the op's neutral value throughout, so that nothing can stop early",
+    "heavy-tail": "small values and one large last item, which no kernel can drop unseen",
 }
 DRAWS = {
     "uniform": "every position equally likely",
@@ -38,24 +29,20 @@ DRAWS = {
 }
 MODES = ("raise", "drop", "clip", "wrap")
 INDEX_VIEWS = ("contiguous", "broadcast")
-
-_USUAL_VALUES = {
-    "any": "undecided",
-    "all": "undecided",
-    "prod": "near-one",
-    "bitwise_and": "sparse",
-    "bitwise_or": "sparse",
-}
+DATA_SUFFIXES = (".npy", ".pt", ".pth")
 
 
-@cache
-def usual_values(op: str) -> str:
-    """The draw that tells most about an op: on normal values `any` stops at once and `prod` underflows."""
-    return next((_USUAL_VALUES[fold] for fold in op_named(op).folds if fold in _USUAL_VALUES), "normal")
+class Impossible(Exception):
+    """A combination of keys that is no case, such as a bitwise op on floats."""
+
+
+def require(condition: object, reason: str) -> None:
+    if not condition:
+        raise Impossible(reason)
 
 
 def is_data_file(values: str) -> bool:
-    return values.lower().endswith(".npy")
+    return values.lower().endswith(DATA_SUFFIXES)
 
 
 def has_words(text: str, words: str) -> bool:
@@ -77,31 +64,41 @@ def _numbers(text: str) -> Shape:
 
 @dataclass(frozen=True)
 class Case:
-    """An op on one input. Fields hold canonical spellings; `spec.expand` makes cases from what users write."""
+    """An op on one set of inputs. Fields hold canonical spellings; `spec.expand` makes cases from what users write."""
 
     op: str
     dtype: str
     shape: Shape
-    """Of the array as the op sees it, after the view. For indexing: of the table or destination."""
+    """Of the op's main array as the op sees it, after the view."""
     axes: Shape
-    """Ascending. The reduced axes, or the indexed ones; none for `index_put` at flat positions."""
+    """Ascending. The axes that the op works along."""
     target: Shape | None = None
-    """The result's shape, for `reduce_to`."""
+    """The result's shape, for an op that is given one."""
     view: str = "contiguous"
     values: str = "normal"
-    """One of `VALUES`, or the path of a `.npy` file."""
+    """One of `VALUES`, or the path of a data file."""
     index_shape: Shape | None = None
     index_dtype: str = "int64"
     index_view: str = "contiguous"
     draw: str = "uniform"
     mode: str = "raise"
     deterministic: bool = False
+    params: str = ""
+    """The keys that the op declares for itself: `alpha=2.0,k=8`."""
+    workload: str = ""
+    """The name of the user's `Workload`, if the op is one. With it, a run is read without running their file."""
     name: str = field(default="", compare=False)
     """What the sweep calls this layout. No part of the case's identity."""
+    calls: int = field(default=0, compare=False)
+    """How often a program makes this call, if that is known. No part of the case's identity."""
 
     @property
-    def operation(self) -> Op:
-        return op_named(self.op)
+    def is_users(self) -> bool:
+        """Whether the op comes from the user's code, which must then be run to learn anything of it."""
+        return ":" in self.op
+
+    def with_params(self, **params: Value) -> Self:
+        return replace(self, params=params_text(params_of(self.params) | params))
 
     def to_row(self) -> dict[str, Any]:
         """The fields as a run file holds them: shapes as text, defaults left out."""
@@ -117,7 +114,13 @@ class Case:
         """The case of a run file's row, or of a DataFrame's (`Case.from_row(frame.iloc[0])`)."""
         given = {name: value for name in CASE_DEFAULTS if isinstance(value := row.get(name), str) and value}
         parsed: dict[str, Any] = {name: _numbers(text) if name in _TO_TEXT else text for name, text in given.items()}
-        return cls(**parsed, deterministic=bool(row.get("deterministic")))
+        calls = row.get("calls", 0)
+        return cls(**parsed, deterministic=bool(row.get("deterministic")), calls=int(calls) if calls > 0 else 0)
+
+    def to_keys(self) -> dict[str, Any]:
+        """The table of a sweep file that names this case."""
+        keys = {**self.to_row(), "view": self.view, "values": self.values, "param": params_of(self.params)}
+        return {key: value for key, value in keys.items() if key not in ("params", "workload") and value != {}}
 
     @property
     def key(self) -> str:
@@ -139,7 +142,10 @@ class Case:
         """The arguments that name this case to `sweep`, `explain`, `profile` or `tune`."""
         flags = []
         for name, value in _options(self.to_row()).items():
-            flags += [f"--{name.replace('_', '-')}", *([] if value is True else [value])]
+            if name == "params":
+                flags += [word for param in value.split(",") for word in ("--param", param)]
+            else:
+                flags += [f"--{name.replace('_', '-')}", *([] if value is True else [value])]
         return flags
 
     def command(self, impl: str | None = None, *, seed: int = 0) -> str:
@@ -149,6 +155,7 @@ class Case:
 
 
 CASE_DEFAULTS: dict[str, Any] = {item.name: item.default for item in fields(Case)}
+_NO_IDENTITY = {item.name for item in fields(Case) if not item.compare}
 _TO_TEXT = {"shape": shape_text, "axes": axes_text, "target": shape_text, "index_shape": shape_text}
 _IN_LAYOUT = {
     "axes": "axes {}",
@@ -169,17 +176,25 @@ def names_of(row: Mapping[str, Any]) -> Names:
     """From what `Case.to_row` gives, so that a long run can be named without parsing its cases."""
     options = _options(row)
     op, dtype = options.pop("op"), options.pop("dtype")
+    if options.get("view") == "contiguous":
+        del options["view"]
+    if "params" in options:
+        options["params"] = options["params"].replace(",", " ")
     layout = " ".join([_IN_LAYOUT[name].format(text) if name in _IN_LAYOUT else text for name, text in options.items()])
-    key = " ".join([f"{name}={value}" for name, value in row.items() if name != "name"])
+    key = " ".join([f"{name}={value}" for name, value in row.items() if name not in _NO_IDENTITY])
     return Names(key, f"{op} {dtype} {layout}", layout)
 
 
 def _options(row: Mapping[str, Any]) -> dict[str, Any]:
     """What a user would have to say to get the case."""
-    options = dict(row)
-    options.pop("name", None)
-    if options.setdefault("values", "normal") == usual_values(row["op"]):
+    if "workload" in row:
+        usual_values, implied = "normal", ("workload", "axes") if row["axes"] == "none" else ("workload",)
+    else:
+        op = op_named(row["op"])
+        usual_values, implied = op.usual_values, op.implied_keys
+    options = {name: value for name, value in row.items() if name not in implied and name not in _NO_IDENTITY}
+    if is_data_file(row.get("values", "")):
+        options.setdefault("view", "contiguous")  # or the file's own layout would be meant
+    if options.setdefault("values", "normal") == usual_values:
         del options["values"]
-    if op_named(row["op"]).family in ("trace", "reduce_to"):
-        del options["axes"]
     return options

@@ -1,31 +1,53 @@
-"""The element types, by their NumPy names."""
+"""The element types. A new one is a row of `DTYPES`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Kind = Literal["float", "int", "uint", "bool", "fp8", "complex"]
+
+PLAIN_KINDS: tuple[Kind, ...] = ("float", "int", "uint", "bool")
+"""What an op takes unless it says otherwise."""
+
+
+@dataclass(frozen=True)
+class DType:
+    name: str
+    """In NumPy or ml_dtypes."""
+    size: int
+    kind: Kind
+    aliases: tuple[str, ...] = ()
+    large_mean: float = 0.0
+    """So large that E[x²] − E[x]² loses most of its digits, and so small that the type still resolves a spread of 1."""
+
 
 DTYPES = {
-    "float16": 2,
-    "bfloat16": 2,
-    "float32": 4,
-    "float64": 8,
-    **{f"{sign}int{8 * size}": size for sign in ("", "u") for size in (1, 2, 4, 8)},
-    "bool": 1,
+    dtype.name: dtype
+    for dtype in (
+        DType("float16", 2, "float", ("f16", "fp16", "half"), 100.0),
+        DType("bfloat16", 2, "float", ("bf16",), 30.0),
+        DType("float32", 4, "float", ("f32", "fp32", "float", "single"), 1e3),  # `float` as in CUDA and PyTorch
+        DType("float64", 8, "float", ("f64", "fp64", "double"), 1e8),
+        DType("int8", 1, "int", ("i8", "s8")),
+        DType("int16", 2, "int", ("i16", "s16")),
+        DType("int32", 4, "int", ("i32", "s32", "int")),
+        DType("int64", 8, "int", ("i64", "s64", "long")),
+        *(DType(f"uint{8 * size}", size, "uint", (f"u{8 * size}",)) for size in (1, 2, 4, 8)),
+        DType("bool", 1, "bool", ("boolean",)),
+    )
 }
-"""Name to bytes an item."""
 
-INDEX_DTYPES = tuple(name for name in DTYPES if "int" in name)
+INDEX_DTYPES = tuple(name for name, dtype in DTYPES.items() if dtype.kind in ("int", "uint"))
+DTYPE_ALIASES = {alias: name for name, dtype in DTYPES.items() for alias in dtype.aliases}
 
-DTYPE_ALIASES = {
-    **{f"{prefix}{bits}": f"float{bits}" for prefix in ("f", "fp") for bits in (16, 32, 64)},
-    **{f"{prefix}{bits}": f"int{bits}" for prefix in ("i", "s") for bits in (8, 16, 32, 64)},
-    **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
-    "half": "float16",
-    "bf16": "bfloat16",
-    "float": "float32",  # as in CUDA and PyTorch
-    "single": "float32",
-    "double": "float64",
-    "int": "int32",
-    "long": "int64",
-    "boolean": "bool",
-}
+
+def size_of(dtype: str) -> int:
+    return DTYPES[dtype].size
 
 
 def is_float(dtype: str) -> bool:
-    return "float" in dtype
+    """Of any width, real or complex."""
+    return DTYPES[dtype].kind in ("float", "fp8", "complex")
+
+
+def is_complex(dtype: str) -> bool:
+    return DTYPES[dtype].kind == "complex"

@@ -1,13 +1,17 @@
 """The names of the implementations, and whose they are."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
+
+from warpfold_bench.spec.params import PARAMS_FORM
 
 Role = Literal["ours", "user", "peer"]
 
 EMULATOR_IMPL = "warpfold-emulator"
+REFERENCE_IMPL = "reference"
 FUNCTION_PREFIX = "python:"
-"""`python:NAME` is a function that was handed to the Python API."""
+"""`python:NAME` is a function or a workload that was handed to the Python API."""
 VARIANT_PREFIX = "warpfold@"
 """`warpfold@VARIANT` is a plan pinned to one of the planner's candidates."""
 
@@ -33,6 +37,7 @@ IMPLS = {
     "torch": ImplInfo("PyTorch; in its deterministic mode where the case asks for that", "torch"),
     "torch-compile": ImplInfo("PyTorch under torch.compile, with static shapes", "torch"),
     "jax": ImplInfo("JAX under jit", "jax"),
+    REFERENCE_IMPL: ImplInfo("the reference of your own workload"),
 }
 
 IMPL_GROUPS = {
@@ -45,6 +50,12 @@ IMPL_GROUPS = {
 
 def variant_of(impl: str) -> str | None:
     return impl.removeprefix(VARIANT_PREFIX) if impl.startswith(VARIANT_PREFIX) else None
+
+
+def split_params(impl: str) -> tuple[str, str]:
+    """A user's kernel and its parameters, from the name of one of its variants: `FILE.py:NAME@block=128`."""
+    match = re.fullmatch(rf"(.*:[^@]+)@({PARAMS_FORM})", impl)
+    return (match[1], match[2]) if match else (impl, "")
 
 
 def role_of(impl: str) -> Role:

@@ -8,13 +8,22 @@ from typing import Any
 
 from warpfold_bench.errors import UsageError
 from warpfold_bench.spec import spellings
-from warpfold_bench.spec.case import DRAWS, INDEX_VIEWS, MODES, VALUES, VIEWS, is_data_file
-from warpfold_bench.spec.dtypes import DTYPE_ALIASES, DTYPES, INDEX_DTYPES
-from warpfold_bench.spec.impls import FUNCTION_PREFIX, IMPL_GROUPS, IMPLS, VARIANT_PREFIX
-from warpfold_bench.spec.ops import OP_ALIASES, OPS
+from warpfold_bench.spec.case import DRAWS, INDEX_VIEWS, MODES, VALUES, is_data_file
+from warpfold_bench.spec.dtypes import DTYPES, INDEX_DTYPES
+from warpfold_bench.spec.impls import FUNCTION_PREFIX, IMPL_GROUPS, IMPLS, VARIANT_PREFIX, split_params
+from warpfold_bench.spec.params import params_of, params_text, parse_params
 from warpfold_bench.spec.spellings import parse_name
+from warpfold_bench.workloads import all_ops, op_aliases
+from warpfold_bench.workloads.yours.declaration import Workload
 
-_KEY_ALIASES = {"axis": "axes", "shapes": "shape", "dtypes": "dtype", "impls": "impl", "views": "view"}
+_KEY_ALIASES = {
+    "axis": "axes",
+    "shapes": "shape",
+    "dtypes": "dtype",
+    "impls": "impl",
+    "views": "view",
+    "params": "param",
+}
 _IMPL_ALIASES = {"pytorch": "torch", "torch.compile": "torch-compile", "np": "numpy", "wf": "warpfold"}
 
 
@@ -36,21 +45,20 @@ def _names_a_file(text: str) -> bool:
     return ":" in text or text.endswith(".py")
 
 
-def _op(value: Any, folder: Path) -> str:
-    parts = [
-        _reference(part, folder) if _names_a_file(part) else parse_name("op", part, OPS, OP_ALIASES)
+def _op(value: Any, folder: Path) -> Any:
+    if isinstance(value, Workload) or str(value).startswith(FUNCTION_PREFIX):
+        return value
+    return "+".join(
+        _reference(part, folder) if _names_a_file(part) else parse_name("op", part, all_ops(), op_aliases())
         for part in str(value).split("+")
-    ]
-    if len(parts) > 1 and (others := [part for part in parts if part in OPS and OPS[part].family != "reduce"]):
-        raise UsageError(f"{others[0]} cannot be fused with other ops")
-    return "+".join(parts)
+    )
 
 
 def _values(value: Any, folder: Path) -> str:
     if is_data_file(str(value)):
         return _existing_file(str(value), folder)
     if Path(str(value)).suffix:
-        raise UsageError(f"{value} is not a .npy file; save one array with numpy.save")
+        raise UsageError(f"{value} is not a .npy or .pt file; save one array with numpy.save or torch.save")
     return parse_name("value draw", value, VALUES, {"nan": "nan-inf", "randn": "normal"})
 
 
@@ -58,14 +66,9 @@ def _impl(value: Any, folder: Path) -> Any:
     if callable(value) or str(value).startswith((VARIANT_PREFIX, FUNCTION_PREFIX)):
         return value
     if _names_a_file(str(value)):
-        return _reference(str(value), folder)
+        kernel, params = split_params(str(value))
+        return _reference(kernel, folder) + (params and f"@{params_text(params_of(params))}")
     return parse_name("implementation", value, [*IMPLS, *IMPL_GROUPS], _IMPL_ALIASES)
-
-
-def _dtype(known: tuple[str, ...], value: Any) -> str:
-    # NumPy's scalar types print as <class 'numpy.float32'>, and PyTorch's dtypes as torch.float32.
-    name = re.sub(r"^(torch|numpy|np|cupy|cp|jnp)\.", "", str(getattr(value, "__name__", value)))
-    return parse_name("dtype", name, known, {alias: to for alias, to in DTYPE_ALIASES.items() if to in known})
 
 
 def _device(value: Any) -> str:
@@ -87,13 +90,13 @@ def _choice(what: str, known: Any) -> Callable[[Any], str]:
 
 _WITH_PATHS: dict[str, Callable[[Any, Path], Any]] = {"op": _op, "values": _values, "impl": _impl}
 _SWEPT: dict[str, Callable[[Any], Any]] = {
-    "dtype": partial(_dtype, tuple(DTYPES)),
+    "dtype": partial(spellings.parse_dtype, known=tuple(DTYPES)),
     "shape": spellings.parse_shapes,
     "axes": spellings.parse_axes,
     "target": spellings.parse_shapes,
-    "view": _choice("view", VIEWS),
+    "view": spellings.parse_view,
     "index_shape": spellings.parse_shapes,
-    "index_dtype": partial(_dtype, INDEX_DTYPES),
+    "index_dtype": partial(spellings.parse_dtype, known=INDEX_DTYPES),
     "index_view": _choice("index view", INDEX_VIEWS),
     "draw": _choice("index draw", DRAWS),
     "mode": _choice("mode", MODES),
@@ -103,6 +106,9 @@ _SWEPT: dict[str, Callable[[Any], Any]] = {
 _SINGLE: dict[str, Callable[[Any], Any]] = {
     "name": str,
     "emulate": spellings.parse_bool,
+    "calls": spellings.parse_count,
+    "param": parse_params,
+    "tune": spellings.parse_bool,
     "description": str,
     "random": spellings.parse_count,
     "max_bytes": spellings.parse_size,
@@ -117,7 +123,7 @@ _SINGLE: dict[str, Callable[[Any], Any]] = {
 
 SHAPE_KEYS = ("shape", "target", "index_shape")
 CASE_KEYS = ("op", "values", *(key for key in _SWEPT if key != "only"))
-TABLE_KEYS = (*CASE_KEYS, "name", "emulate")
+TABLE_KEYS = (*CASE_KEYS, "param", "name", "calls", "emulate")
 """What a `[[cases]]` or `[[ops]]` table may hold."""
 TABLE_LISTS = ("cases", "ops")
 TOP_KEYS = (*_WITH_PATHS, *_SWEPT, *_SINGLE, *TABLE_LISTS)

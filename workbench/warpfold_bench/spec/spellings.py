@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from warpfold_bench.errors import UsageError, unknown
-from warpfold_bench.spec.case import Shape
+from warpfold_bench.spec.dtypes import DTYPE_ALIASES
+from warpfold_bench.spec.views import STRIDES_PREFIX, VIEWS, Shape
 
 MAX_RANK = 32
 _MAX_EXTENT = 2**62
@@ -28,6 +29,12 @@ def parse_name(what: str, value: Any, known: Collection[str], aliases: Mapping[s
     if meaning is None:
         raise unknown(what, str(value), known)
     return meaning
+
+
+def parse_dtype(value: Any, known: Collection[str]) -> str:
+    # NumPy's scalar types print as <class 'numpy.float32'>, and PyTorch's dtypes as torch.float32.
+    name = re.sub(r"^(torch|numpy|np|cupy|cp|jnp)\.", "", str(getattr(value, "__name__", value)))
+    return parse_name("dtype", name, known, {alias: to for alias, to in DTYPE_ALIASES.items() if to in known})
 
 
 def parse_bool(value: Any) -> bool:
@@ -83,8 +90,9 @@ def _geometric(first: int, last: int, factor: int) -> list[int]:
     return list(itertools.takewhile(lambda size: size <= last, (first * factor**n for n in itertools.count())))
 
 
-def _extents(word: str) -> Sequence[int]:
-    match = re.fullmatch(rf"({_NUMBER})(?:\.\.({_NUMBER})(?:([*+])({_NUMBER}))?)?", word)
+def parse_extents(word: str) -> Sequence[int]:
+    plain = word.replace("**", "^").replace(" ", "")
+    match = re.fullmatch(rf"({_NUMBER})(?:\.\.({_NUMBER})(?:([*+])({_NUMBER}))?)?", plain)
     if not match:
         raise UsageError(f"{word!r} is not an extent (4096, 2^20) or a range (64..4096, 64..4096*4, 100..500+100)")
     if not match[2]:
@@ -117,10 +125,21 @@ def parse_shapes(value: Any) -> list[Shapes]:
         return [Shapes(())]
     if len(words) == 1 and (scan := re.fullmatch(rf"aspect:({_NUMBER})(?:\*({_NUMBER}))?", words[0])):
         items = _number(scan[1])
+        if not items:
+            raise UsageError(f"{value!r} has no shapes; give 1 item or more, as in aspect:2^24")
         return [Shapes(([rows], [items // rows])) for rows in _geometric(1, items, _number(scan[2] or "2"))]
     if not 0 < len(words) <= MAX_RANK:
         raise UsageError(f"a shape has 1 to {MAX_RANK} extents, not {len(words)}")
-    return [Shapes(tuple(map(_extents, words)))]
+    return [Shapes(tuple(map(parse_extents, words)))]
+
+
+def parse_view(value: Any) -> str:
+    if not str(value).lower().startswith(STRIDES_PREFIX):
+        return parse_name("view", value, VIEWS)
+    words = _words(str(value)[len(STRIDES_PREFIX) :])
+    if not words or not all(re.fullmatch(r"-?\d{1,18}", word) for word in words):
+        raise UsageError(f"{value!r} is not of the form strides:4096,1, counted in items")
+    return STRIDES_PREFIX + ",".join(str(int(word)) for word in words)
 
 
 Axes = Shape | str

@@ -5,20 +5,24 @@ import itertools
 import json
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass, fields
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 from warpfold_bench.errors import UsageError
-from warpfold_bench.spec.case import Case, has_words, is_data_file
-from warpfold_bench.spec.expand import Impossible, count_cases, expand, keys_of
-from warpfold_bench.spec.impls import FUNCTION_PREFIX, role_of
+from warpfold_bench.impls import user
+from warpfold_bench.impls.sources import source_texts
+from warpfold_bench.spec.case import Case, Impossible, has_words, is_data_file
+from warpfold_bench.spec.expand import count_cases, expand
+from warpfold_bench.spec.impls import FUNCTION_PREFIX, role_of, split_params
+from warpfold_bench.spec.kernel_variants import with_variants
 from warpfold_bench.spec.keys import CASE_KEYS, TABLE_KEYS, TABLE_LISTS, TOP_KEYS, tidy
-from warpfold_bench.spec.ops import is_user_fold, op_named
 from warpfold_bench.spec.presets import DEFAULT_PRESET, find_sweep_file, read_toml
 from warpfold_bench.spec.random_cases import RANDOM_KEYS, random_cases
 from warpfold_bench.spec.traffic import shrink
+from warpfold_bench.workloads import DEFAULT_OP, all_ops
+from warpfold_bench.workloads.lookup import find_op
 
 MAX_CASES = 1_000_000
 _REASONS_SHOWN = 3
@@ -49,8 +53,10 @@ class Sweep:
     settings: Settings
     emulated: frozenset[Case]
     """Also checked on the emulator when the sweep runs on a CPU."""
-    functions: dict[str, Callable[..., Any]]
-    """Implementations that were given as Python objects, by their names in `impls`."""
+    functions: dict[str, Any]
+    """The kernels and workloads that were given as Python objects, by their names."""
+    baselines: tuple[str, ...]
+    """When tuning a user's kernels: the variant of each that its others are set against."""
     left_out: Counter[str]
     """Why some combinations of keys are no cases, and how many."""
     keys: dict[str, Any]
@@ -65,17 +71,16 @@ class Sweep:
         return [f"Left out {self.left_out.total():,} of the combinations: {reasons}{more}"]
 
     @property
-    def user_folds(self) -> list[str]:
-        ops = dict.fromkeys(case.op for case in self.cases)
-        return [fold for op in ops for fold in op_named(op).folds if is_user_fold(fold)]
+    def ops(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(case.op for case in self.cases))
 
     def digest(self, impls: Iterable[str], timer: str) -> str:
         """Of all that must be the same for two rows to belong to one run, the user's files included."""
         settings = asdict(self.settings) | {"timer": timer, "device": None, "timeout": None}
         digest = hashlib.sha256(json.dumps([sorted(case.key for case in self.cases), sorted(impls), settings]).encode())
-        user_impls = [impl for impl in self.impls if role_of(impl) == "user" and impl not in self.functions]
-        for reference in sorted({*user_impls, *self.user_folds}):
-            digest.update(Path(reference.rpartition(":")[0]).read_bytes())
+        kernels = {split_params(impl)[0] for impl in self.impls if role_of(impl) == "user"}
+        for text in source_texts(kernels | {part for op in self.ops for part in op.split("+") if ":" in part}):
+            digest.update(text)
         for file in sorted(filter(is_data_file, {case.values for case in self.cases})):
             with Path(file).open("rb") as data:
                 digest.update(hashlib.file_digest(data, "sha256").digest())
@@ -88,36 +93,89 @@ def make_sweep(source: Source = None, /, **overrides: Any) -> Sweep:
     `source` is a preset's name, a sweep file, a dict of its keys, or cases. A keyword that is not None replaces
     the key of its name wherever the source has it. With no source and no key that names cases, the preset is `quick`.
     """
-    given = tidy({key: value for key, value in overrides.items() if value is not None}, TOP_KEYS, "", Path())
-    if source is None and not given.keys() & _NAMES_CASES:
-        source = DEFAULT_PRESET
-    keys = _read(source)
+    return read_sweep(source, overrides)
+
+
+def read_sweep(source: Source, overrides: Mapping[str, Any], enough: int = MAX_CASES) -> Sweep:
+    """As `make_sweep`, but stops listing cases once it has `enough`."""
+    user.forget_edited_files()
+    keys = _merged(
+        source, tidy({k: value for k, value in overrides.items() if value is not None}, TOP_KEYS, "", Path())
+    )
+    keys.setdefault("impl", ["variants" if keys.get("tune") else "default"])
+    functions = _name_objects(keys)
+    user.know(functions)
+    cases, left_out = _cases(keys, enough)
+    impls, baselines = with_variants(keys["impl"], _kernel_params(keys), tune=keys.get("tune", False))
+    return Sweep(
+        name=keys.get("name", "custom"),
+        cases=tuple(cases),
+        impls=impls,
+        settings=Settings(**{item.name: keys[item.name] for item in fields(Settings) if item.name in keys}),
+        emulated=frozenset(case for case, emulate in cases.items() if emulate),
+        functions=functions,
+        baselines=baselines,
+        left_out=left_out,
+        keys=keys,
+    )
+
+
+def _merged(source: Source, given: dict[str, Any]) -> dict[str, Any]:
+    keys = _read(DEFAULT_PRESET if source is None and not given.keys() & _NAMES_CASES else source)
     for name in TABLE_LISTS:
         if name in given:
             keys[name] = _tables(name, given.pop(name), "", Path())
         for table in keys.get(name, []):
             for key in given.keys() & {*CASE_KEYS, "emulate"}:
                 table.pop(key, None)
-    keys |= given
+            for param in given.get("param", ()):
+                table.get("param", {}).pop(param, None)
+    return _joined(keys, given)
 
-    functions = {_function_name(impl): impl for impl in keys.get("impl", []) if callable(impl)}
-    if len(functions) < len(set(filter(callable, keys.get("impl", [])))):
-        raise UsageError("impl: two functions have the same name; give each its own __name__")
-    keys["impl"] = [_function_name(impl) if callable(impl) else impl for impl in keys.get("impl", ["default"])]
-    for impl in keys["impl"]:
-        if impl.startswith(FUNCTION_PREFIX) and impl not in functions:
-            raise UsageError(f"impl: {impl} was a function in a Python session; pass it to warpfold_bench.sweep again")
-    cases, left_out = _cases(keys)
-    return Sweep(
-        name=keys.get("name", "custom"),
-        cases=tuple(cases),
-        impls=tuple(dict.fromkeys(keys["impl"])),
-        settings=Settings(**{item.name: keys[item.name] for item in fields(Settings) if item.name in keys}),
-        emulated=frozenset(case for case, emulate in cases.items() if emulate),
-        functions=functions,
-        left_out=left_out,
-        keys=keys,
-    )
+
+def _joined(*tables: Mapping[str, Any]) -> dict[str, Any]:
+    """A later table's key replaces an earlier one's, and so does each of its parameters."""
+    joined = {key: value for table in tables for key, value in table.items()}
+    if "param" in joined:
+        joined["param"] = {name: values for table in tables for name, values in table.get("param", {}).items()}
+    return joined
+
+
+def _all_tables(keys: dict[str, Any]) -> list[dict[str, Any]]:
+    return [keys, *(table for name in TABLE_LISTS for table in keys.get(name, []))]
+
+
+def _name_objects(keys: dict[str, Any]) -> dict[str, Any]:
+    """Puts names in place of the Python objects among the keys, and gives the objects by those names."""
+    objects: dict[str, Any] = {}
+    lists = [(key, table[key]) for table in _all_tables(keys) for key in ("op", "impl") if key in table]
+    for key, items in lists:
+        for at, item in enumerate(items):
+            if not isinstance(item, str):
+                items[at] = user.name_of(item)
+                if objects.setdefault(items[at], item) != item:
+                    raise UsageError(f"{key}: two objects have the same name, {items[at]}; give each its own")
+    for key, items in lists:
+        for name in (split_params(item)[0] for item in items if item.startswith(FUNCTION_PREFIX)):
+            if name not in objects:
+                raise UsageError(
+                    f"{key}: {name} was an object in a Python session; pass it to warpfold_bench.sweep again"
+                )
+    return objects
+
+
+def _kernel_params(keys: dict[str, Any]) -> dict[str, list[str]]:
+    """Those that no op declares."""
+    tables = _all_tables(keys)
+    names = [name for table in tables for name in table.get("op", [])]
+    declared = {param for name in {*names, *_unnamed_ops(keys)} for param in find_op(name).params}
+    if stray := [name for table in tables[1:] for name in table.get("param", ()) if name not in declared]:
+        raise UsageError(f"param: no op names {stray[0]}; a kernel's parameter belongs at the top of the file")
+    return {name: values for name, values in keys.get("param", {}).items() if name not in declared}
+
+
+def _unnamed_ops(keys: Mapping[str, Any]) -> Iterable[str]:
+    return () if "op" in keys else all_ops() if "random" in keys else [DEFAULT_OP]
 
 
 def _read(source: Source) -> dict[str, Any]:
@@ -132,7 +190,7 @@ def _read(source: Source) -> dict[str, Any]:
         keys = tidy(source or {}, TOP_KEYS, place, folder)
     else:
         cases = [source] if isinstance(source, Case) else source
-        keys = {"cases": [{**case.to_row(), "values": case.values} for case in cases]}
+        keys = {"cases": [case.to_keys() for case in cases]}
     return keys | {name: _tables(name, keys[name], place, folder) for name in TABLE_LISTS if name in keys}
 
 
@@ -143,9 +201,10 @@ def _tables(name: str, tables: Any, place: str, folder: Path) -> list[dict[str, 
     return [tidy(table, TABLE_KEYS, f"{place}[[{name}]] {n}, ", folder) for n, table in enumerate(tables, start=1)]
 
 
-def _cases(keys: Mapping[str, Any]) -> tuple[dict[Case, bool], Counter[str]]:
+def _cases(keys: Mapping[str, Any], enough: int) -> tuple[dict[Case, bool], Counter[str]]:
     """Each distinct case, with whether it is to be emulated; and the reasons for the impossible ones."""
     cases: dict[Case, bool] = {}
+    calls: Counter[Case] = Counter()
     left_out: Counter[str] = Counter()
     for table, outcome in _outcomes(keys):
         if isinstance(outcome, Impossible):
@@ -153,17 +212,23 @@ def _cases(keys: Mapping[str, Any]) -> tuple[dict[Case, bool], Counter[str]]:
         elif "only" not in keys or any(has_words(f"{outcome.name} {outcome.label}", each) for each in keys["only"]):
             case = shrink(outcome, keys["max_bytes"]) if "max_bytes" in keys else outcome
             cases[case] = cases.get(case, False) or table.get("emulate", False)
+            if "calls" in table:
+                calls[case] += table["calls"]
+            if len(cases) >= enough:
+                break
     if not cases:
         why = f"no case has the words {' or '.join(map(repr, keys['only']))}" if "only" in keys else None
         raise UsageError(why or next(iter(left_out), "the sweep has no cases"))
     ops = {case.op for case in cases}
-    if unused := sorted(keys.keys() & set(CASE_KEYS) - {"op"} - {key for op in ops for key in keys_of(op_named(op))}):
+    if len(cases) < enough and (
+        unused := sorted(keys.keys() & set(CASE_KEYS) - {"op"} - {key for op in ops for key in find_op(op).keys})
+    ):
         raise UsageError(f"{unused[0]} means nothing to {', '.join(sorted(ops))}")
-    return cases, left_out
+    return {replace(case, calls=calls[case]) if calls else case: on for case, on in cases.items()}, left_out
 
 
 def _outcomes(keys: Mapping[str, Any]) -> Iterator[tuple[Mapping[str, Any], Case | Impossible]]:
-    shared = {key: keys[key] for key in (*CASE_KEYS, "emulate") if key in keys}
+    shared = {key: keys[key] for key in (*CASE_KEYS, "param", "calls", "emulate") if key in keys}
     if "random" in keys:
         if fixed := sorted(keys.keys() & {*CASE_KEYS, *TABLE_LISTS} - set(RANDOM_KEYS)):
             raise UsageError(f"random cases have shapes and axes of their own; leave out {fixed[0]}")
@@ -172,7 +237,7 @@ def _outcomes(keys: Mapping[str, Any]) -> Iterator[tuple[Mapping[str, Any], Case
         return
     layouts, ops = (keys.get(name, [{}]) for name in TABLE_LISTS)
     _limit(len(layouts) * len(ops))
-    tables = [shared | op | layout for layout in layouts for op in ops]
+    tables = [_joined(shared, op, layout) for layout in layouts for op in ops]
     _limit(sum(map(count_cases, tables)))
     for table in tables:
         yield from zip(itertools.repeat(table), expand(table))
@@ -181,7 +246,3 @@ def _outcomes(keys: Mapping[str, Any]) -> Iterator[tuple[Mapping[str, Any], Case
 def _limit(cases: int) -> None:
     if cases > MAX_CASES:
         raise UsageError(f"the sweep has {cases:,} cases, and the limit is {MAX_CASES:,}; narrow a range or a list")
-
-
-def _function_name(function: Callable[..., Any]) -> str:
-    return f"{FUNCTION_PREFIX}{getattr(function, '__name__', type(function).__name__)}"

@@ -13,7 +13,8 @@ import pyarrow.json
 
 from warpfold_bench.errors import UsageError
 from warpfold_bench.spec.case import CASE_DEFAULTS, Names, names_of
-from warpfold_bench.spec.impls import role_of
+from warpfold_bench.spec.impls import role_of, split_params
+from warpfold_bench.spec.params import params_of
 from warpfold_bench.store.locate import PathLike, resolve_runs
 from warpfold_bench.store.rivals import with_rivals
 from warpfold_bench.store.runfile import FIELD_FORMS, REQUIRED_FIELDS, json_line, read_lines, read_run
@@ -23,6 +24,7 @@ _TEXT = ("impl", "status", "device_sku", "reason", "kernel_sku", "variant", "sto
 _TYPES = {
     **dict.fromkeys((*CASE_DEFAULTS, *_TEXT), pa.string()),
     **dict.fromkeys(("deterministic", "planned", "waits", "repeatable"), pa.bool_()),
+    "calls": pa.float64(),
     "samples_us": pa.list_(pa.float64()),
 }
 _COLUMNS = [*CASE_DEFAULTS, *(item.name for item in fields(Row) if item.name != "case")]
@@ -32,7 +34,11 @@ _ESCAPES = re.compile(rb"\\(?:ud[89ab]..\\ud[c-f]..|\\|(ud[89a-f]..))")
 """Of JSON; the group is half a surrogate pair that stands alone."""
 _FILL = {
     **dict.fromkeys(_TEXT, ""),
-    **{name: default if isinstance(default, str | bool) else "" for name, default in CASE_DEFAULTS.items()},
+    **{
+        name: default if isinstance(default, str | bool) else ""
+        for name, default in CASE_DEFAULTS.items()
+        if name != "calls"
+    },
 }
 
 
@@ -50,9 +56,9 @@ def load(runs: PathLike | Iterable[PathLike] | None = None) -> pd.DataFrame:
     """The rows of a run file, of a folder of them, of several such, or of the latest run.
 
     Columns are the fields of `Case` and `Row` (shapes and axes as text), and: `key`, `label` and `layout` of the
-    case; `role` (ours, user or peer); `gbps`; `ceiling_fraction`; the `rival` in its run, its `rival_us` and the
-    `speed_up` over it; and from the header `run` (the file's path), `device_kind`, `timer`, `cache` and `seed`.
-    Missing text is "", a missing number NaN.
+    case; `role` (ours, user or peer); `gbps`, `gflops`, `ceiling_fraction`; the `rival` in its run, its `rival_us`
+    and the `speed_up` over it; and from the header `run` (the file's path), `device_kind`, `timer`, `cache` and
+    `seed`. Each parameter is a column too. Missing text is "", a missing number NaN.
     """
     return all_rows(load_runs(runs))
 
@@ -89,7 +95,7 @@ def _table(path: Path, text: bytes) -> Any:
         if any(table[name].null_count for name in REQUIRED_FIELDS):
             raise ValueError("a row is incomplete")
         for name, form in FIELD_FORMS.items():
-            if not all(re.fullmatch(form, value) for value in table[name].drop_null().unique().to_pylist()):
+            if not all(re.fullmatch(form, str(value)) for value in table[name].drop_null().unique().to_pylist()):
                 raise ValueError(f"a row's {name} is misspelt")
     except ValueError as error:
         read_run(path)  # is slower, but can name the line
@@ -106,6 +112,7 @@ def _frame(header: Header, table: Any, run: str) -> pd.DataFrame:
         **_names(frame, table),
         role=frame["impl"].map({impl: role_of(impl) for impl in frame["impl"].unique()}).astype("str"),
         gbps=frame["bytes"] / time / 1e3,
+        gflops=frame["flops"] / time / 1e3,
         ceiling_fraction=frame["ceiling_us"] / time,
         run=run.encode(errors="replace").decode(),
         device_kind=header.device.kind,
@@ -113,7 +120,16 @@ def _frame(header: Header, table: Any, run: str) -> pd.DataFrame:
         cache=header.cache,
         seed=header.seed,
     )
-    return with_rivals(frame)
+    frame = with_rivals(frame)
+    return frame.join(_params(frame))
+
+
+def _params(frame: pd.DataFrame) -> pd.DataFrame:
+    """A column for each parameter of a case or a kernel. One whose name is taken is `param_NAME`."""
+    of_kernels = frame["impl"].map({impl: split_params(impl)[1] for impl in frame["impl"].unique()})
+    numbers, texts = (frame["params"].astype(object) + "," + of_kernels.astype(object)).factorize()
+    columns = pd.DataFrame([params_of(text) for text in texts]).take(numbers).set_axis(frame.index)
+    return columns.rename(columns=lambda name: f"param_{name}" if name in frame.columns else name)
 
 
 def _lists(column: Any) -> "pd.Series[Any]":
@@ -123,7 +139,8 @@ def _lists(column: Any) -> "pd.Series[Any]":
 
 def _names(frame: pd.DataFrame, table: Any) -> dict[str, Any]:
     """Worked out once a case, not once a row."""
-    given = [name for name in CASE_DEFAULTS if name in REQUIRED_FIELDS or table[name].null_count < len(table)]
+    present = (name for name in CASE_DEFAULTS if name in REQUIRED_FIELDS or table[name].null_count < len(table))
+    given = [name for name in present if name != "calls"]
     numbers = frame.groupby(given, sort=False).ngroup()
     cases = frame.loc[~numbers.duplicated(), given]
     named = [

@@ -9,12 +9,15 @@ from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 from warpfold_bench.errors import UsageError
+from warpfold_bench.spec.params import PARAMS_FORM
 from warpfold_bench.store.schema import FORMAT_NAME, FORMAT_VERSION, STATUSES, Header, Row
 
 REQUIRED_FIELDS = ("op", "dtype", "shape", "axes", "impl", "status", "device_sku")
 FIELD_FORMS = {
     **dict.fromkeys(("shape", "target", "index_shape"), r"scalar|\d+(?:x\d+)*"),
     "axes": r"none|\d+(?:,\d+)*",
+    "params": PARAMS_FORM,
+    "calls": r"\d+(?:\.0)?",
     "status": "|".join(STATUSES),
 }
 

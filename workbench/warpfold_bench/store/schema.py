@@ -103,11 +103,13 @@ class Row:
     reason: str | None = None
     kernel_sku: str | None = None
     variant: str | None = None
-    """The `variant=` that pins this kernel in a plan."""
+    """The `variant=` that pins this kernel in a plan; a user's kernel's parameters; or the form of a peer."""
     planned: bool | None = None
-    """Of a pinned variant: whether it is the planner's own choice."""
+    """Of a tuning candidate: whether it is the planner's own choice, or a user's kernel's baseline."""
     bytes: int | None = None
     """The least that the op must read and write."""
+    flops: int | None = None
+    """The floating-point operations of one call, where the workload says."""
     ceiling_us: float | None = None
     """A plain read of as many bytes, counting whole 32-byte sectors of a view."""
     time_us: float | None = None
@@ -136,6 +138,10 @@ class Row:
     @property
     def gbps(self) -> float | None:
         return self.bytes / self.time_us / 1e3 if self.bytes is not None and self.time_us else None
+
+    @property
+    def gflops(self) -> float | None:
+        return self.flops / self.time_us / 1e3 if self.flops is not None and self.time_us else None
 
     @property
     def ceiling_fraction(self) -> float | None:

@@ -6,14 +6,15 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from warpfold_bench.errors import UsageError
-from warpfold_bench.spec.case import DRAWS, VALUES, VIEWS
-from warpfold_bench.spec.dtypes import DTYPE_ALIASES, DTYPES
+from warpfold_bench.spec.case import DRAWS, VALUES
+from warpfold_bench.spec.dtypes import DTYPES
 from warpfold_bench.spec.impls import IMPL_GROUPS, IMPLS
-from warpfold_bench.spec.ops import OPS
 from warpfold_bench.spec.presets import presets
+from warpfold_bench.spec.views import VIEWS
 from warpfold_bench.store import find_runs, read_header
 from warpfold_bench.views import formats
 from warpfold_bench.views.sheet import Cell, Sheet
+from warpfold_bench.workloads import all_ops
 
 
 def topics(directory: Path) -> dict[str, Callable[[], Iterator[Sheet]]]:
@@ -33,19 +34,20 @@ def _glossary(title: str, flag: str, meanings: Mapping[str, str], remark: str = 
 
 
 def _ops() -> Iterator[Sheet]:
-    remark = "join reductions with + to fuse them; FILE.py:NAME is an Instruction of yours"
-    yield _glossary("Ops", "--op", {name: op.summary for name, op in OPS.items()}, remark)
+    remark = "join reductions with + for a group; FILE.py:NAME is an Instruction or a Workload of yours"
+    yield _glossary("Ops", "--op", {name: op.summary for name, op in all_ops().items()}, remark)
+    if params := {name: param.summary for op in all_ops().values() for name, param in op.params.items()}:
+        yield _glossary("Their parameters", "--param", params)
 
 
 def _dtypes() -> Iterator[Sheet]:
-    aliases = {dtype: ", ".join(alias for alias, to in DTYPE_ALIASES.items() if to == dtype) for dtype in DTYPES}
-    records = ({"--dtype": dtype, "Bytes": str(size), "Also": aliases[dtype]} for dtype, size in DTYPES.items())
+    records = ({"--dtype": row.name, "Bytes": str(row.size), "Also": ", ".join(row.aliases)} for row in DTYPES.values())
     yield Sheet.of("Dtypes", records, ("--dtype", "Also"))
 
 
 def _inputs() -> Iterator[Sheet]:
-    yield _glossary("Views", "--view", VIEWS)
-    yield _glossary("Values", "--values", {**VALUES, "FILE.npy": "your own data"})
+    yield _glossary("Views", "--view", {**VIEWS, "strides:4096,1": "any strides, in items"})
+    yield _glossary("Values", "--values", {**VALUES, "FILE.npy": "your own array", "FILE.pt": "your own tensor"})
     yield _glossary("Indices", "--draw", DRAWS)
 
 

@@ -9,7 +9,7 @@ from warpfold_bench.profiling.attributes import Kernel, Planned
 from warpfold_bench.profiling.counters import STALLS, KernelCounters
 from warpfold_bench.profiling.diagnosis import diagnose
 from warpfold_bench.spec.case import Case
-from warpfold_bench.spec.traffic import needed_bytes, sector_bytes
+from warpfold_bench.spec.traffic import sector_bytes
 from warpfold_bench.views import formats
 from warpfold_bench.views.terminal import STYLES, facts, heading, text
 
@@ -55,9 +55,9 @@ def kernel_facts(kernels: list[Kernel]) -> Iterator[tuple[str, str]]:
         yield "", f"room for {fit}; {_waves(kernel.waves)} waves from {formats.count(used.blocks, 'block')}"
 
 
-def counters_report(kernels: list[KernelCounters], case: Case) -> Iterator[RenderableType]:
+def counters_report(kernels: list[KernelCounters], needed: int) -> Iterator[RenderableType]:
     """A block for each kernel and, if there are several, one for the whole call."""
-    needed, total_us = needed_bytes(case), sum(kernel.duration_us for kernel in kernels)
+    total_us = sum(kernel.duration_us for kernel in kernels)
     for kernel in kernels:
         share = f"{kernel.duration_us / total_us:.0%} of the call" if len(kernels) > 1 else ""
         verdict = text(diagnose(kernel, needed), STYLES["warning"])

@@ -14,6 +14,7 @@ from warpfold_bench.profiling.target import target_command
 from warpfold_bench.spec.case import Case
 from warpfold_bench.spec.impls import IMPLS, role_of, variant_of
 from warpfold_bench.spec.sweep import Settings, make_sweep
+from warpfold_bench.spec.traffic import needed_bytes
 from warpfold_bench.store import Header, Row, read_run
 from warpfold_bench.store.frame import to_frame
 from warpfold_bench.views.details import row_facts
@@ -30,9 +31,10 @@ def print_profile(console: Console, case: Case, impl: str, settings: Settings) -
     else:
         device = "cuda" if settings.device == "auto" else settings.device
         try:
-            print_blocks(
-                console, counters_report(collect_counters(target_command(case, impl, device, settings.seed)), case)
-            )
+            counters = collect_counters(target_command(case, impl, device, settings.seed))
+            # Only running a workload's reference tells the size of its outputs.
+            needed = case.workload and _measure(case, impl, device, settings.seed)[1].bytes
+            print_blocks(console, counters_report(counters, needed or needed_bytes(case)))
             return True
         except CountersUnavailable as error:
             obstacle = str(error)
@@ -53,8 +55,8 @@ def print_profile(console: Console, case: Case, impl: str, settings: Settings) -
 def _measure(case: Case, impl: str, device: str, seed: int) -> tuple[Header, Row]:
     with tempfile.TemporaryDirectory(prefix="warpfold-profile-") as folder:
         (path,) = run_sweep(make_sweep(case, impl=impl, device=device, seed=seed), out=Path(folder))
-        header, (row,) = read_run(path)
-    return header, row
+        header, rows = read_run(path)
+    return header, next(row for row in rows if row.impl == impl)
 
 
 def _without_counters(header: Header, row: Row) -> Iterator[RenderableType]:

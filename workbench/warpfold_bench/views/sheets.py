@@ -1,6 +1,8 @@
 """The tables of a summary, worded once for the terminal and the report."""
 
 import math
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 
@@ -205,7 +207,7 @@ def not_run(summary: Summary, count: int) -> Sheet:
 
 def _gain_cell(row: Record) -> Cell:
     if row["planned"]:
-        return Cell("the planner's choice", "quiet")
+        return Cell("the planner's choice" if row["role"] == "ours" else "the baseline", "quiet")
     if math.isnan(row["gain"]):
         return Cell("")
     return speedup_cell(row["gain"]) if row["is_clear"] else Cell("within noise", "quiet")
@@ -215,14 +217,21 @@ def candidates(rows: pd.DataFrame) -> Sheet:
     """Of one case, from `Summary.candidates`."""
     records: list[dict[str, str | Cell]] = [
         {
-            "variant=": row["impl"].removeprefix(VARIANT_PREFIX),
+            "variant=": formats.short_impl(row["impl"]).removeprefix(VARIANT_PREFIX),
             "Time": time_cell(row),
             "Ceiling": "" if math.isnan(row["share"]) else formats.percent(row["share"]),
             "Gain": _gain_cell(row),
         }
         for row in rows.to_dict("records")
     ]
-    return Sheet.of(rows["title"].iloc[0], records, ("variant=",), formats.count(len(rows), "candidate"))
+    return _tuning_sheet(rows, rows["title"].iloc[0], records, formats.count(len(rows), "candidate"))
+
+
+def _tuning_sheet(rows: pd.DataFrame, title: str, records: Sequence[Mapping[str, Any]], remark: str) -> Sheet:
+    """A user's kernel has no planner, and no `variant=`."""
+    names = {"variant=": "Kernel", "Planner": "Baseline"} if (rows["role"] == "user").any() else {}
+    renamed = [{names.get(column, column): cell for column, cell in record.items()} for record in records]
+    return Sheet.of(title, renamed, ("Case", "variant=", "Kernel"), remark)
 
 
 def tuning(summary: Summary, count: int) -> Sheet:
@@ -232,12 +241,13 @@ def tuning(summary: Summary, count: int) -> Sheet:
             "Planner": formats.duration(row["planned_us"]),
             "Best": formats.duration(row["counted_us"]),
             "Gain": _gain_cell(row),
-            "variant=": row["impl"].removeprefix(VARIANT_PREFIX),
+            "variant=": formats.short_impl(row["impl"]).removeprefix(VARIANT_PREFIX),
         }
         for row in summary.tuning.head(count).to_dict("records")
     ]
-    remark = "; ".join(filter(None, [first_of(count, len(summary.tuning)), "pass variant= to a plan to pin one"]))
-    return Sheet.of("Fastest candidates", records, ("Case", "variant="), remark)
+    advice = "pass variant= to a plan to pin one" if (summary.tuning["role"] == "ours").all() else ""
+    remark = "; ".join(filter(None, [first_of(count, len(summary.tuning)), advice]))
+    return _tuning_sheet(summary.tuning, "Fastest candidates", records, remark)
 
 
 def rivals(results: Results, key: str) -> Sheet:

@@ -24,7 +24,6 @@ from warpfold_bench.analysis.results import Results
 from warpfold_bench.analysis.summary import subject_rows
 from warpfold_bench.spec.case import Case
 from warpfold_bench.spec.impls import EMULATOR_IMPL, variant_of
-from warpfold_bench.spec.ops import is_user_fold
 from warpfold_bench.store import Header
 from warpfold_bench.views import formats, sheets
 from warpfold_bench.views.dashboard import SAVED_TO
@@ -110,7 +109,9 @@ class CaseScreen(Screen[None]):
     async def on_mount(self) -> None:
         if self._then:
             await self.run_action(self._then)
-        elif any(map(is_user_fold, self._case.operation.folds)):
+        elif self._case.workload:
+            return  # warpfold has no plan to show
+        elif self._case.is_users:
             # Planning imports the file that the run names, which merely looking at a run must not do.
             self.query_one("#output", Static).update(text("x runs this op's file and shows its plan.", "dim"))
         else:
