@@ -1,5 +1,5 @@
 // Arithmetic that keeps NaNs, subnormals and low-order bits. Kernels are compiled without automatic
-// fusing of multiply and add, so every fma is written out and the emulator rounds as the GPU does.
+// contraction of multiply and add, so every fma is written out and the emulator rounds as the GPU does.
 #pragma once
 #include "core/types.cuh"
 

@@ -106,11 +106,12 @@ def _at(op: ReductionOp, array: np.ndarray, numbers: np.ndarray, rows: np.ndarra
 def _float_extreme_at(op: ReductionOp, memory: np.ndarray, numbers: np.ndarray, amounts: np.ndarray) -> None:
     """NumPy picks either of two zeros, so the winning one is put back where it took part."""
     (zeros,) = (amounts == 0).nonzero()
-    met, is_min = numbers[zeros], op is ReductionOp.MIN
+    met, is_min = numbers.take(zeros), op is ReductionOp.MIN
     # A cell that has the winning sign and ends as a zero was that zero from the start.
-    won = met[(np.signbit(amounts[zeros]) == is_min) | (np.signbit(memory[met]) == is_min)]
+    took_part = (np.signbit(amounts.take(zeros)) == is_min) | (np.signbit(_rows_at(memory, met)) == is_min)
     op.ufunc.at(memory, numbers, amounts)
-    memory[won[memory[won] == 0]] = -0.0 if is_min else 0.0
+    after = _rows_at(memory, met)
+    memory[met[took_part & (after == 0) & (np.signbit(after) != is_min)]] = -0.0 if is_min else 0.0
 
 
 def _combine_unique(op: ReductionOp, cells: Cells, memory: np.ndarray, indices: Indices, values: np.ndarray) -> None:
