@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from warpfold.architectures import ARCHITECTURES, DeviceSpec
 from warpfold.backends.emulated import emulating
+from warpfold.backends.locate import device_spec
 from warpfold.disk_cache import CompileError
 from warpfold.families.reductions.catalog import OP_NAMES
 from warpfold.families.reductions.functions import (
@@ -34,6 +35,7 @@ from warpfold.families.reductions.functions import (
 )
 from warpfold.families.reductions.instruction import Instruction
 from warpfold.ops import ReduceKind, ReduceToOp, ReductionOp
+from warpfold.policy import resident_blocks
 from warpfold.program import KernelResources
 from warpfold.sku import KernelSku, Precision
 
@@ -91,6 +93,7 @@ __all__ = [
     "bitwise_or",
     "bitwise_xor",
     "count_nonzero",
+    "device_spec",
     "emulating",
     "gather",
     "index_add",
@@ -107,6 +110,7 @@ __all__ = [
     "prod",
     "reduce",
     "reduce_to",
+    "resident_blocks",
     "scatter",
     "std",
     "sum",

@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-from warpfold.space import Space
+from warpfold.space import Space, round_up
 from warpfold.variant import DoesNotFit
 
 # Counts and offsets below this use 32-bit arithmetic. The margin below 2^31 lets loops step past their end.
@@ -55,6 +55,18 @@ class Program(NamedTuple):
     launches: tuple[Launch, ...] = ()
     scratch_bytes: int = 0
     counter_words: int = 0
+
+
+class Arena:
+    """Hands out pieces of the scratch memory."""
+
+    def __init__(self) -> None:
+        self.size = 0
+
+    def take(self, count: int, unit: int) -> int:
+        """Where `count` things of `unit` bytes start, in those units."""
+        start, self.size = self.size, self.size + round_up(count * unit, 16)
+        return start // unit
 
 
 class KernelResources(NamedTuple):

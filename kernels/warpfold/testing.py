@@ -10,9 +10,9 @@ from warpfold.backends.base import runner
 from warpfold.backends.emulated import EMULATOR
 from warpfold.dtypes import BOOL, FLOAT64, DType, checked_dtype, is_float
 from warpfold.families.reductions.instruction import Instruction, for_dtype
+from warpfold.families.reductions.launch import reduction_launch
 from warpfold.families.reductions.layout import Layout
 from warpfold.families.reductions.operation import Operation
-from warpfold.families.reductions.tuning import reduction_launch
 from warpfold.program import Program
 from warpfold.space import Axis, Space
 

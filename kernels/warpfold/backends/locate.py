@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from warpfold.architectures import ARCHITECTURES
+from warpfold.architectures import ARCHITECTURES, DeviceSpec
 from warpfold.backends.base import GUEST, Array, Backend, Signature, Target, Workspace
 from warpfold.backends.emulated import EMULATOR, host_backend
 from warpfold.backends.host import NUMPY
@@ -78,6 +78,15 @@ def target_of(device: str | None) -> Target:
             return NUMPY.target
         raise RuntimeError(f"device: 'cuda' needs CuPy and an NVIDIA GPU ({error})") from error
     return BACKENDS[ordinal].target
+
+
+def device_spec(device: str = "cuda") -> DeviceSpec:
+    """What the planner knows of the current GPU, or of one in `ARCHITECTURES`."""
+    check_device(device)
+    spec = target_of(device).spec
+    if spec is None:
+        raise ValueError(f"device: {device!r} is not a GPU")
+    return spec
 
 
 def backend_for(device: str | None, backend: Backend) -> Backend:

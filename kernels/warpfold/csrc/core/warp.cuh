@@ -7,12 +7,20 @@ constexpr u32 WHOLE_WARP = 0xffffffff;
 INLINE u32 lane_in_warp() { return threadIdx.x % WARP; }
 INLINE u32 ballot(bool vote) { return __ballot_sync(WHOLE_WARP, vote); }
 
-// The value held `distance` lanes up; lanes with none there get their own.
-template <class Value> INLINE Value shuffle_down(Value value, u32 distance) {
+template <class Value, class Exchange> INLINE Value by_words(Value value, Exchange exchange) {
     u32 words[(sizeof(Value) + 3) / 4] = {};
     memcpy(words, &value, sizeof(Value));
     UNROLL
-    for (u32& word : words) word = __shfl_down_sync(WHOLE_WARP, word, distance);
+    for (u32& word : words) word = exchange(word);
     memcpy(&value, words, sizeof(Value));
     return value;
+}
+
+// The value held `distance` lanes up; lanes with none there get their own.
+template <class Value> INLINE Value shuffle_down(Value value, u32 distance) {
+    return by_words(value, [=](u32 word) { return __shfl_down_sync(WHOLE_WARP, word, distance); });
+}
+
+template <class Value> INLINE Value shuffle_from(Value value, u32 lane) {
+    return by_words(value, [=](u32 word) { return __shfl_sync(WHOLE_WARP, word, lane); });
 }

@@ -1,8 +1,8 @@
-// What the traversals share: fusing across lanes and writing outputs. It follows the generated
+// What the traversals share: reading sets and writing outputs. It follows the generated
 // definitions of T, Op, Params and the launch constants.
 #pragma once
+#include "collective/block.cuh"
 #include "core/memory.cuh"
-#include "core/warp.cuh"
 #include "instructions/compose.cuh"
 #include "reduce/walk.cuh"
 
@@ -64,36 +64,6 @@ INLINE Op::Output to_output(Accumulator accumulator, const Params& p) {
 INLINE void write_output(Destination<Op::Output> outputs, Offset at, Accumulator accumulator, const Params& p) {
     const Op::Output result = to_output(accumulator, p);
     outputs.write<1>(at, 0, [&](int) { return result; });
-}
-
-// A power of two of neighbouring threads that work on one output.
-struct Group {
-    u32 lanes, lane, number, per_block;
-
-    INLINE Group(u32 log2_lanes)
-        : lanes(1 << log2_lanes),
-          lane(threadIdx.x & (lanes - 1)),
-          number(threadIdx.x >> log2_lanes),
-          per_block(blockDim.x >> log2_lanes) {}
-};
-
-INLINE Accumulator fuse_in_warp(Accumulator accumulator, u32 lanes) {
-    NO_UNROLL
-    for (u32 distance = lanes / 2; distance; distance /= 2)
-        accumulator = Op::fuse_accumulators(accumulator, shuffle_down(accumulator, distance));
-    return accumulator;
-}
-
-// Lane 0 gets the group's result, fused in a fixed order. The whole block calls this, with a barrier between calls.
-INLINE Accumulator fuse_in_group(Accumulator accumulator, Group group) {
-    accumulator = fuse_in_warp(accumulator, min(group.lanes, u32(WARP)));
-    if (group.lanes <= WARP) return accumulator;
-    __shared__ __align__(16) u8 storage[MAX_THREADS / WARP * sizeof(Accumulator)];
-    Accumulator* of_warps = reinterpret_cast<Accumulator*>(storage) + threadIdx.x / WARP;
-    if (lane_in_warp() == 0) *of_warps = accumulator;
-    __syncthreads();
-    const u32 warps = group.lanes / WARP;
-    return group.lane < WARP ? fuse_in_warp(of_warps[group.lane & (warps - 1)], warps) : accumulator;
 }
 
 // A lane's share of `count` stored accumulators.

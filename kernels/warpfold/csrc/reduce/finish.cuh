@@ -18,6 +18,6 @@ REDUCTION_KERNEL {
             return Place{input + origin[INPUT] + at[INPUT], Index(at[POSITION])};
         });
     }
-    accumulator = fuse_in_group(accumulator, group);
+    accumulator = group_reduce<Op>(accumulator, group);
     if (live && group.lane == 0) write_output({OUTPUT_POINTERS}, origin[OUTPUT], accumulator, p);
 }

@@ -1,4 +1,4 @@
-// The parallel traversal: the contiguous axis is reduced, so neighbouring lanes fold into one output.
+// The parallel traversal: the contiguous axis is reduced, so neighbouring lanes share one output.
 // With few outputs, gridDim.y blocks split each one, and the last to finish fuses their parts.
 #include "core/atomics.cuh"
 #include "reduce/engine.cuh"
@@ -61,7 +61,7 @@ REDUCTION_KERNEL {
     const StopWhenDecided stop = {accumulator, flag, &block_has_told, gridDim.y > 1 ? 7u : 0u, threadIdx.x / WARP};
     reduce_vectors<WIDTH, LOADS, ASCENDING>(accumulator, share, p.position_step, place_of, stop);
     if constexpr (PEELS) reduce_edges(accumulator, set, {group.lane, group.lanes, 0, live ? p.edges.count : 0}, p);
-    accumulator = fuse_in_group(accumulator, group);
+    accumulator = group_reduce<Op>(accumulator, group);
 
     if (gridDim.y > 1) {  // the group is the whole block
         __shared__ bool arrived_last;
@@ -72,7 +72,8 @@ REDUCTION_KERNEL {
         }
         __syncthreads();
         if (!arrived_last) return;
-        accumulator = fuse_in_group(fuse_parts(group, gridDim.y, [&](Index split) { return own_parts[split]; }), group);
+        accumulator =
+            group_reduce<Op>(fuse_parts(group, gridDim.y, [&](Index split) { return own_parts[split]; }), group);
     } else if (STOPS_EARLY && p.shares_decisions) {
         __syncthreads();  // every store to the flag comes before its reset
     }

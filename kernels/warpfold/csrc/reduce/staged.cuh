@@ -36,7 +36,7 @@ REDUCTION_KERNEL {
                 return Place{tile + i32(at[INPUT] + within[INPUT]), Index(layer[POSITION] + within[POSITION])};
             });
         }
-        accumulator = fuse_in_warp(accumulator, group.lanes);
+        accumulator = warp_reduce<Op>(accumulator, group.lanes);
         if (output < outputs && group.lane == 0)
             write_output({OUTPUT_POINTERS}, origin[OUTPUT] + at[OUTPUT], accumulator, p);
     }

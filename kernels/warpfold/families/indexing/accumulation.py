@@ -4,17 +4,14 @@ from collections.abc import Mapping
 
 from warpfold.architectures import DeviceSpec
 from warpfold.dtypes import is_float
-from warpfold.families.indexing import tiling
+from warpfold.families.indexing import policy
 from warpfold.families.indexing.direct import batch_size, checks_before
-from warpfold.families.indexing.layout import CELL, INDICES, TABLE, THREADS, VALUES, Cells, Layout
+from warpfold.families.indexing.layout import CELL, INDICES, TABLE, VALUES, Cells, Layout
 from warpfold.family import Choice
+from warpfold.policy import BLOCKS_PER_SM, THREADS, filling_blocks
 from warpfold.program import Divisor, Launch, Program
 from warpfold.space import Axis, ceil_div, ceil_power_of_two, clamp, floor_power_of_two
 from warpfold.variant import DoesNotFit, Variant
-
-CACHE_BYTES = 48 * 1024  # 4096 entries, with four blocks on an SM
-MAX_CELLS_PER_ITEM = 8  # beyond this, filling and scanning a dense store costs more than hashing
-SMALL_STORE = 1 << 16  # cells that are filled and scanned within a launch's own overhead
 
 
 def accumulated_lines(layout: Layout) -> tuple[Axis, ...]:
@@ -28,7 +25,9 @@ def accumulated_items(layout: Layout) -> int:
 
 def is_dense_enough(layout: Layout) -> bool:
     cells = layout.cells(accumulated_lines(layout)).space.size
-    return 0 < cells <= max(MAX_CELLS_PER_ITEM * accumulated_items(layout), SMALL_STORE // layout.row_size)
+    return (
+        0 < cells <= max(policy.MAX_CELLS_PER_ITEM * accumulated_items(layout), policy.SMALL_STORE // layout.row_size)
+    )
 
 
 def store_beats_check(layout: Layout) -> bool:
@@ -77,10 +76,11 @@ def _plan_atomics(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], st
     hashed = strategy == "hashed"
     entries = 2 * ceil_power_of_two(items.size) if hashed else cells.space.size
 
-    loads = knobs.get("u", batch_size(2 * items.size, spec, tiling.LOADS if len(layout.problem.indices) == 1 else 4))
-    blocks = min(ceil_div(items.size, THREADS * loads), 4 * spec.sm_count)
+    most_loads = policy.LOADS if len(layout.problem.indices) == 1 else policy.WIDE_LOADS
+    loads = knobs.get("u", batch_size(2 * items.size, spec, most_loads))
+    blocks = min(ceil_div(items.size, THREADS * loads), filling_blocks(spec))
     entry_bytes = layout.accumulator_dtype.itemsize + layout.index_bytes
-    largest_cache = floor_power_of_two(min(CACHE_BYTES, spec.shared_bytes // 4) // entry_bytes)
+    largest_cache = floor_power_of_two(min(policy.CACHE_BYTES, spec.shared_bytes // BLOCKS_PER_SM) // entry_bytes)
     cache = clamp(ceil_power_of_two(items.size // blocks), 2, largest_cache)
     accumulate = layout.launch(
         "cached",
@@ -123,7 +123,7 @@ def through_store(
     commit = layout.flat_launch(
         "commit",
         count,
-        batch_size(count, spec, 4),
+        batch_size(count, spec, policy.WIDE_LOADS),
         {"HASHED": hashed, "WIDTH": width},
         entries=entries,
         cells=cells.space,
@@ -132,5 +132,5 @@ def through_store(
         row_is_inner=row_is_inner,
         inner_items=Divisor(vectors.size if row_is_inner else entries),
     )
-    fill = layout.flat_launch("fill", entries, 4, {"HASHED": hashed}, entries=entries)
+    fill = layout.flat_launch("fill", entries, policy.WIDE_LOADS, {"HASHED": hashed}, entries=entries)
     return Program((fill, accumulate, commit) if fills else (accumulate, commit), size)

@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 
 from warpfold.architectures import DeviceSpec
-from warpfold.families.indexing.layout import INDICES, TABLE, THREADS, UPDATE, VALUES, VECTOR_BYTES, Layout
-from warpfold.families.indexing.tiling import tiling_for
+from warpfold.families.indexing import policy
+from warpfold.families.indexing.layout import INDICES, TABLE, UPDATE, VALUES, Layout
+from warpfold.families.indexing.tiling import Tiling, tiling_for
 from warpfold.family import Choice
+from warpfold.policy import BLOCKS_PER_SM, THREADS, VECTOR_BYTES
 from warpfold.program import WARP, Launch, Program
 from warpfold.space import ceil_div, ceil_power_of_two, common_width, floor_power_of_two, round_up
 from warpfold.variant import DoesNotFit, Variant
-
-SERIAL_BATCH = 16  # updates that a thread holds at once, comparing each pair
 
 
 def batch_size(count: int, spec: DeviceSpec, most: int) -> int:
@@ -21,7 +21,7 @@ def batch_size(count: int, spec: DeviceSpec, most: int) -> int:
 def check_launch(layout: Layout, spec: DeviceSpec) -> Launch:
     axes = [axis for axis in (*layout.batch, *layout.updates) if any(axis.strides[INDICES:])]
     items = layout.space(axes, ignoring=range(INDICES), order_by=INDICES)
-    return layout.flat_launch("check", items.size, batch_size(items.size, spec, 8), {}, items=items)
+    return layout.flat_launch("check", items.size, batch_size(items.size, spec, policy.LOADS), {}, items=items)
 
 
 def checks_before(layout: Layout, spec: DeviceSpec) -> tuple[Launch, ...]:
@@ -40,7 +40,8 @@ def plan_direct(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
         [*layout.batch, *layout.updates, *row.in_vectors(width).axes], ignoring=[UPDATE], order_by=VALUES
     )
     vector_bytes = width * layout.table_dtype.itemsize
-    loads = knobs.get("u", batch_size(items.size, spec, 8 if vector_bytes <= 4 and request.reads else 4))
+    most_loads = policy.LOADS if vector_bytes <= policy.NARROW_ITEM_BYTES and request.reads else policy.WIDE_LOADS
+    loads = knobs.get("u", batch_size(items.size, spec, most_loads))
     checks = checks_before(layout, spec)
     constants = {"WIDTH": width, "READS": request.reads}
     launch = layout.flat_launch(
@@ -55,21 +56,17 @@ def plan_serial(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
     # Where values and table are laid out differently, scattered loads cost less than scattered stores.
     lines = layout.space([*layout.batch, *layout.row], order_by=VALUES if layout.batch else TABLE)
     updates = layout.space(layout.updates)
-    loads = min(SERIAL_BATCH, ceil_power_of_two(updates.size))
+    loads = min(policy.SERIAL_BATCH, ceil_power_of_two(updates.size))
     if layout.problem.rounds and updates.size > loads:
-        raise DoesNotFit(f"variant: serial can round a sum once only if a line has at most {SERIAL_BATCH} updates")
-    threads = (
-        round_up(lines.size, WARP)
-        if lines.size <= THREADS
-        else THREADS
-        if lines.size >= 2 * THREADS * spec.sm_count
-        else 2 * WARP
-    )
+        raise DoesNotFit(
+            f"variant: serial can round a sum once only if a line has at most {policy.SERIAL_BATCH} updates"
+        )
+    threads = _serial_threads(lines.size, spec)
     checks_itself = lines.size <= threads and updates.size <= loads
     checks = () if checks_itself else checks_before(layout, spec)
     launch = layout.launch(
         "serial",
-        {"LOADS": loads, "BLOCKS_PER_SM": 2 if loads == SERIAL_BATCH else 4},
+        {"LOADS": loads},
         {
             "lines": lines,
             "updates": updates,
@@ -79,9 +76,17 @@ def plan_serial(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
         },
         blocks=ceil_div(lines.size, threads),
         threads=threads,
+        per_sm=BLOCKS_PER_SM // 2 if loads == policy.SERIAL_BATCH else BLOCKS_PER_SM,
     )
     reason = f"a line has only {updates.size} updates, so one thread applies them in order, with no atomics or scratch"
     return Choice(Variant("serial"), Program((*checks, launch)), (reason,))
+
+
+def _serial_threads(lines: int, spec: DeviceSpec) -> int:
+    """One block can check its own indices. Else blocks are small, until there are two full ones for each SM."""
+    if lines <= THREADS:
+        return round_up(lines, WARP)
+    return THREADS if lines >= 2 * THREADS * spec.sm_count else 2 * WARP
 
 
 def plan_staged(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
@@ -97,21 +102,10 @@ def _plan_tiled_read(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int],
     lines = layout.space([*layout.batch, *layout.row], order_by=VALUES)
     if not stages:
         # Strips are as wide as lets the few that are in flight stay in L2.
-        strip = floor_power_of_two(spec.l2_bytes // (8 * max(slots.size, 1) * itemsize))
+        strip = floor_power_of_two(spec.l2_bytes // (policy.STRIPS_IN_L2 * max(slots.size, 1) * itemsize))
         knobs = {"c": min(strip, THREADS), **knobs}
     tiling = tiling_for(layout, spec, knobs, lines, itemsize if stages else 0)
-    line_stride = lines.inner.strides[TABLE]
-    is_packed = tiling.lines_per_tile == 1 or (len(lines.axes) == 1 and line_stride == slots.size)
-    contiguous = stages and tiling.slots_inner and slots.strides_of(0) == [1] and is_packed
-
-    inner, inner_stride = (slots.inner, slots.inner.strides[0]) if tiling.slots_inner else (lines.inner, line_stride)
-    strides = [*slots.strides_of(0), *lines.strides_of(TABLE)]
-    width = 1
-    if stages and not contiguous and inner_stride == 1:
-        strides.remove(1)
-        sizes = (inner.size, slots.size if tiling.slots_inner else tiling.lines_per_tile)
-        width = common_width(VECTOR_BYTES // itemsize, layout.problem.table.offset // itemsize, *sizes, *strides)
-
+    contiguous, width = _staging_copies(tiling) if stages else (False, 1)
     checks = checks_before(layout, spec)
     launch = tiling.launch(
         "staged",
@@ -125,3 +119,19 @@ def _plan_tiled_read(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int],
         else f"lines are too long for shared memory: blocks in flight share strips of {tiling.lines_per_tile} in L2"
     )
     return Choice(tiling.variant("staged" if stages else "strips"), Program((*checks, launch)), (reason,))
+
+
+def _staging_copies(tiling: Tiling) -> tuple[bool, int]:
+    """Whether a tile is one piece of the table; if not, the widest vectors in which it can be copied."""
+    lines, slots, table = tiling.lines, tiling.layout.slots, tiling.layout.problem.table
+    line_stride, itemsize = lines.inner.strides[TABLE], table.dtype.itemsize
+    is_packed = tiling.lines_per_tile == 1 or (len(lines.axes) == 1 and line_stride == slots.size)
+    if tiling.slots_inner and slots.strides_of(0) == [1] and is_packed:
+        return True, 1
+    inner, inner_stride = (slots.inner, slots.inner.strides[0]) if tiling.slots_inner else (lines.inner, line_stride)
+    if inner_stride != 1:
+        return False, 1
+    strides = [*slots.strides_of(0), *lines.strides_of(TABLE)]
+    strides.remove(1)
+    sizes = (inner.size, slots.size if tiling.slots_inner else tiling.lines_per_tile)
+    return False, common_width(VECTOR_BYTES // itemsize, table.offset // itemsize, *sizes, *strides)

@@ -7,13 +7,12 @@ from typing import NamedTuple
 from warpfold.dtypes import CUDA_NAMES, DType, unsigned
 from warpfold.families.indexing.problem import MODES, Problem
 from warpfold.ops import ReductionOp, operator_struct
+from warpfold.policy import BLOCKS_PER_SM, THREADS, VECTOR_BYTES, launch_bounds
 from warpfold.program import Field, Launch, make_launch, needs_wide_indices
 from warpfold.space import Axis, Space, ceil_div, common_width, row_major_strides
 
 # The operands of every space, as in indices.cuh. TABLE and CELL locate the line; index array k is INDICES + k.
 VALUES, TABLE, CELL, UPDATE, INDICES = range(5)
-THREADS = 256
-VECTOR_BYTES = 16
 
 
 class Cells(NamedTuple):
@@ -137,19 +136,18 @@ class Layout:
         blocks: int,
         threads: int = THREADS,
         shared_bytes: int = 0,
+        per_sm: int = BLOCKS_PER_SM,
         uses_values: bool = True,
     ) -> Launch:
         """Kernels that never touch the table or the values are compiled once for all dtypes."""
         problem = self.problem
         bounds = {f"bound{k}": bound for k, bound in enumerate(problem.bounds)}
-        max_threads = THREADS if threads <= THREADS else 1024
         return make_launch(
             f"warpfold_index_{kernel}",
             f"index/{kernel}.cuh",
             self._definitions(uses_values),
             {
-                "MAX_THREADS": max_threads,
-                "MIN_BLOCKS": max(1, constants.get("BLOCKS_PER_SM", 4) * THREADS // max_threads),
+                **launch_bounds(threads, per_sm),
                 "OVERWRITES": problem.overwrites and uses_values,
                 **constants,
             },

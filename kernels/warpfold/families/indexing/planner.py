@@ -5,11 +5,12 @@ from contextlib import suppress
 from math import prod
 
 from warpfold.architectures import DeviceSpec
-from warpfold.families.indexing import accumulation, direct, private, sorting
+from warpfold.families.indexing import accumulation, direct, policy, private, sorting
 from warpfold.families.indexing.layout import VALUES, Layout
 from warpfold.families.indexing.problem import Problem
-from warpfold.families.indexing.tiling import SECTOR_BYTES, TILE_ITEMS, lines_are_inner
+from warpfold.families.indexing.tiling import lines_are_inner
 from warpfold.family import NOTHING_TO_DO, Choice
+from warpfold.policy import SECTOR_BYTES
 from warpfold.program import Program
 from warpfold.variant import DoesNotFit, Grammar, Variant, powers_of_two
 
@@ -19,7 +20,7 @@ GRAMMAR: Grammar = {
     "staged": {"c": _COUNTS, "s": _COUNTS},
     "strips": {"c": _COUNTS, "s": _COUNTS},
     "serial": {},
-    "private": {"c": _COUNTS, "s": _COUNTS, "p": range(1, private.MAX_WINDOWS + 1), "w": (0, 1)},
+    "private": {"c": _COUNTS, "s": _COUNTS, "p": range(1, policy.MAX_WINDOWS + 1), "w": (0, 1)},
     "keyed": {"c": _COUNTS},
     "cached": {"u": _LOADS},
     "hashed": {"u": _LOADS},
@@ -41,12 +42,6 @@ WRITES: _Strategies = {
     "inplace": accumulation.plan_in_place,
     "sorted": sorting.plan_sorted,
 }
-
-# A sort is about ten launches. From this many items on, its wide row loads repay them: sooner where a line has
-# more slots than updates, since a store would then be mostly empty.
-SORT_FROM_ITEMS, SORT_FROM_SPARSE_ITEMS = 1 << 21, 1 << 18
-SERIAL_LINES_PER_UPDATE = 8  # with this many, the threads hide each other's waits
-STAGE_FROM_ITEMS = 1 << 18  # with fewer, a read is over before staging could help
 
 
 def choose(problem: Problem, spec: DeviceSpec, pinned: Variant | None = None) -> Choice:
@@ -76,9 +71,13 @@ def _reading_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
     # Rows of a sector waste nothing in place; nor do lines so short that a warp's picks share cache lines.
     interleaved = lines_are_inner(layout, lines)
     is_scattered = layout.contiguous_row_bytes < SECTOR_BYTES and (
-        slots > 4 if interleaved else slots * itemsize > 8 * SECTOR_BYTES
+        slots > policy.SHORT_LINE_SLOTS if interleaved else slots * itemsize > policy.SHORT_LINE_BYTES
     )
-    if is_scattered and layout.item_count >= STAGE_FROM_ITEMS and 4 * updates >= slots:
+    if (
+        is_scattered
+        and layout.item_count >= policy.STAGE_FROM_ITEMS
+        and policy.STAGE_FROM_SLOTS_PER_PICK * updates >= slots
+    ):
         if layout.item_count >= spec.sm_count * slots:  # else there would be too few blocks
             yield "staged"
         if interleaved and layout.batch and 2 * lines.size * slots * itemsize > spec.l2_bytes:
@@ -88,15 +87,14 @@ def _reading_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
 
 def _writing_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
     problem, is_dense = layout.problem, accumulation.is_dense_enough(layout)
-    has_rows, is_large = layout.contiguous_row_bytes >= SECTOR_BYTES, layout.item_count >= SORT_FROM_ITEMS
+    has_rows, is_large = layout.contiguous_row_bytes >= SECTOR_BYTES, layout.item_count >= policy.SORT_FROM_ITEMS
     updates = prod(axis.size for axis in layout.updates)
     if problem.request.unique_indices:
         yield "direct"
-    # Serial loads are one element wide, so many long rows that allow wide ones go elsewhere.
     row_width = layout.row_width(layout.space(layout.row, order_by=VALUES))
-    if updates <= direct.SERIAL_BATCH and not (has_rows and is_large and row_width > 2):
+    if updates <= policy.SERIAL_BATCH and not (has_rows and is_large and row_width > policy.SERIAL_ROW_WIDTH):
         yield "serial"
-    outnumbered = layout.slots.size > updates and layout.item_count >= SORT_FROM_SPARSE_ITEMS
+    outnumbered = layout.slots.size > updates and layout.item_count >= policy.SORT_FROM_SPARSE_ITEMS
     if problem.needs_order or (problem.op and has_rows and (is_large or outnumbered)):
         yield "sorted"
     if is_dense:
@@ -105,7 +103,7 @@ def _writing_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
         yield "inplace"
     if not is_dense and not has_rows:
         yield "keyed"
-        if layout.item_count // updates >= SERIAL_LINES_PER_UPDATE * updates:
+        if layout.item_count // updates >= policy.SERIAL_LINES_PER_UPDATE * updates:
             yield "serial"
     yield "cached" if is_dense else "hashed"
 
@@ -114,5 +112,7 @@ def _tiles_pay(choice: Choice, layout: Layout, spec: DeviceSpec) -> bool:
     """Tiles need enough blocks, or short ones. And few lines do not repay reading their indices for many windows."""
     knobs = dict(choice.variant.knobs)
     (blocks,) = (launch.grid[0] for launch in choice.program.launches if launch.shared_bytes)
-    is_quick = accumulation.accumulated_items(layout) <= blocks * 4 * TILE_ITEMS
-    return (2 * blocks >= spec.sm_count or is_quick) and (knobs.get("p", 1) <= 2 or knobs["s"] == 1)
+    is_quick = accumulation.accumulated_items(layout) <= blocks * policy.QUICK_TILES * policy.TILE_ITEMS
+    return (2 * blocks >= spec.sm_count or is_quick) and (
+        knobs.get("p", 1) <= policy.WINDOWS_WITH_SPLITS or knobs["s"] == 1
+    )

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from contextlib import suppress
 
-from warpfold.architectures import KIB, DeviceSpec
-from warpfold.families.indexing import tiling
+from warpfold.architectures import DeviceSpec
+from warpfold.families.indexing import policy, tiling
 from warpfold.families.indexing.accumulation import (
     accumulated_lines,
     refuse_unless_atomics_serve,
@@ -14,20 +14,19 @@ from warpfold.families.indexing.accumulation import (
 from warpfold.families.indexing.direct import checks_before
 from warpfold.families.indexing.layout import VALUES, Cells, Layout
 from warpfold.family import Choice
+from warpfold.policy import shared_room
 from warpfold.program import Launch, Program
 from warpfold.space import ceil_power_of_two, floor_power_of_two
 from warpfold.variant import DoesNotFit, Variant
-
-MAX_WINDOWS = 8  # beyond this, reading the indices again costs more than a store in global memory
 
 
 def _dense_tiles(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], cells: Cells) -> tiling.Tiling:
     """Lines too long for shared memory are cut into windows, each of whose blocks reads all of the line's indices."""
     lines, size = layout.space(cells.lines, order_by=VALUES), layout.accumulator_dtype.itemsize
-    for windows in range(1, MAX_WINDOWS):
+    for windows in range(1, policy.MAX_WINDOWS):
         with suppress(DoesNotFit):
             return tiling.tiling_for(layout, spec, {"p": windows, **knobs}, lines, size)
-    return tiling.tiling_for(layout, spec, {"p": MAX_WINDOWS, **knobs}, lines, size)
+    return tiling.tiling_for(layout, spec, {"p": policy.MAX_WINDOWS, **knobs}, lines, size)
 
 
 def plan_private(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
@@ -36,7 +35,9 @@ def plan_private(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> 
     tiles = _dense_tiles(layout, spec, knobs, cells)
     # Each copy is cleared and fused, so there are no more of them than the updates can use.
     per_cell = tiles.updates_per_tile // layout.slots.size
-    copies = floor_power_of_two(min(tiling.TILE_BYTES // (tiles.cells * size), tiles.threads, per_cell // 16))
+    copies = floor_power_of_two(
+        min(policy.TILE_BYTES // (tiles.cells * size), tiles.threads, per_cell // policy.UPDATES_PER_COPY)
+    )
     has_whole_cells = tiles.splits == 1 and (layout.row_size == 1 or not layout.problem.overwrites)
     commits = has_whole_cells and bool(knobs.get("w", tiles.blocks == 1 or not store_beats_check(layout)))
     accumulate = _private_launch(tiles, cells, tiles.cells * copies, copies, commits=commits, hashed=False)
@@ -64,7 +65,7 @@ def plan_keyed(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Ch
     per_line = 2 * ceil_power_of_two(layout.item_count // lines.size)
     tiles = tiling.tiling_for(layout, spec, {**knobs, "s": 1}, lines, entry_bytes, per_line)
     entries = ceil_power_of_two(tiles.lines_per_tile) * per_line
-    if entries * entry_bytes > spec.shared_bytes - KIB or tiles.cells >= 1 << 31:
+    if entries * entry_bytes > shared_room(spec) or tiles.cells >= 1 << 31:
         raise DoesNotFit(f"variant: a hash table of {entries} entries for {tiles.cells} cells does not fit a block")
     program = _checked(tiles, spec, _private_launch(tiles, cells, entries, 1, commits=True, hashed=True))
     reason = f"a block combines the updates of {tiles.lines_per_tile} long lines in a hash table in shared memory"

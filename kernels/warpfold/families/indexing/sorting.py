@@ -3,30 +3,15 @@
 from collections.abc import Iterator, Mapping
 
 from warpfold.architectures import DeviceSpec
-from warpfold.families.indexing.layout import INDICES, TABLE, THREADS, VALUES, Cells, Layout
+from warpfold.families.indexing import policy
+from warpfold.families.indexing.layout import INDICES, TABLE, VALUES, Cells, Layout
 from warpfold.family import Choice
-from warpfold.program import Divisor, Field, Launch, Program
+from warpfold.policy import THREADS, filling_blocks
+from warpfold.program import Arena, Divisor, Field, Launch, Program
 from warpfold.space import Space, ceil_div, clamp, floor_power_of_two, round_up
 from warpfold.variant import DoesNotFit, Variant
 
-SORT_LOADS = 8
-SORT_TILE = THREADS * SORT_LOADS
-MAX_DIGIT_BITS = 9  # MAX_DIGITS, in sort.cuh
-TOTALS_BYTES = 32  # a thread; more costs more in occupancy than wider loads gain
-MIN_CHUNK, MAX_CHUNK = 16, 256
-PARTS_CHUNK = 32  # each further launch has a sixteenth of the entries
-
-
-class Arena:
-    """Hands out pieces of the scratch memory."""
-
-    def __init__(self) -> None:
-        self.size = 0
-
-    def take(self, count: int, unit: int) -> int:
-        """Where `count` things of `unit` bytes start, in those units."""
-        start, self.size = self.size, self.size + round_up(count * unit, 16)
-        return start // unit
+SORT_TILE = THREADS * policy.LOADS
 
 
 def plan_sorted(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
@@ -35,7 +20,7 @@ def plan_sorted(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
     cells, arena = layout.cells(layout.batch), Arena()
     items = layout.space([*cells.lines, *layout.updates], ignoring=[TABLE], order_by=INDICES)
     row = layout.space(layout.row, order_by=VALUES)
-    width = layout.row_width(row, min(knobs.get("v", 8), TOTALS_BYTES // _total_bytes(layout)))
+    width = layout.row_width(row, min(knobs.get("v", 8), policy.TOTALS_BYTES // _total_bytes(layout)))
     vectors = row.in_vectors(width)
     # A lone value travels with its entry, which spares a random read after the sort.
     carries = layout.row_size == 1 and layout.problem.values.dtype.itemsize <= layout.index_bytes
@@ -43,8 +28,15 @@ def plan_sorted(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
     buffers = [arena.take(items.size, 2 * layout.index_bytes) for _ in range(2)]
     sort, passes = _sort_launches(layout, spec, cells, items, carries, buffers, arena)
     # Long chunks leave few parts, but there must be threads enough. A lone value's thread reads its own entries.
-    filling = floor_power_of_two(items.size * vectors.size // (spec.sm_count * 4 * THREADS))
-    chunk = knobs.get("r", clamp(filling, MIN_CHUNK, MAX_CHUNK if vectors.size >= 4 else PARTS_CHUNK))
+    filling = floor_power_of_two(items.size * vectors.size // (filling_blocks(spec) * THREADS))
+    chunk = knobs.get(
+        "r",
+        clamp(
+            filling,
+            policy.MIN_CHUNK,
+            policy.MAX_CHUNK if vectors.size >= policy.LONG_CHUNK_VECTORS else policy.PARTS_CHUNK,
+        ),
+    )
     segments = list(
         _segment_launches(layout, cells, vectors, width, carries, items.size, chunk, buffers[passes % 2], arena)
     )
@@ -63,9 +55,9 @@ def _sort_launches(
     layout: Layout, spec: DeviceSpec, cells: Cells, items: Space, carries: bool, buffers: list[int], arena: Arena
 ) -> tuple[list[Launch], int]:
     bits = max(cells.space.size.bit_length(), 1)
-    passes = ceil_div(bits, MAX_DIGIT_BITS)
+    passes = ceil_div(bits, policy.MAX_DIGIT_BITS)
     digit_bits = ceil_div(bits, passes)
-    per_block = round_up(ceil_div(items.size, 4 * spec.sm_count), SORT_TILE)
+    per_block = round_up(ceil_div(items.size, filling_blocks(spec)), SORT_TILE)
     blocks = ceil_div(items.size, per_block)
     counts = arena.take((blocks + 1) << digit_bits, layout.index_bytes)
 
@@ -81,7 +73,7 @@ def _sort_launches(
             "shift": number * digit_bits,
             "digits": 1 << digit_bits,
         }
-        constants = {"LOADS": SORT_LOADS}
+        constants = {"LOADS": policy.LOADS}
         is_first, has_many_tiles = number == 0, items.size > SORT_TILE
         if is_first or has_many_tiles:
             making = {"FIRST_PASS": is_first, "CARRIES_VALUES": carries and is_first}
@@ -116,12 +108,10 @@ def _segment_launches(
         yield layout.launch(
             "segments",
             {
-                "LOADS": 8 if vectors.size == 1 and not layout.wide else 4,
+                "LOADS": policy.LOADS if vectors.size == 1 and not layout.wide else policy.WIDE_LOADS,
                 "WIDTH": width,
                 "FROM_PARTS": parts is not None,
                 "CARRIES_VALUES": carries,
-                # The values, the table's rows and the wide totals are all in registers at once.
-                "BLOCKS_PER_SM": 3 if parts is None and vectors.size > 1 and width <= 4 else 2,
             },
             {
                 "cells": cells.space,
@@ -137,7 +127,8 @@ def _segment_launches(
                 "parts_to": next_parts,
             },
             blocks=ceil_div(chunks * vectors.size, THREADS),
+            per_sm=3 if parts is None and vectors.size > 1 and width <= policy.LIGHT_ROW_WIDTH else 2,
         )
         if not left:
             return
-        count, chunk, entries, parts = left, PARTS_CHUNK, next_entries, next_parts
+        count, chunk, entries, parts = left, policy.PARTS_CHUNK, next_entries, next_parts

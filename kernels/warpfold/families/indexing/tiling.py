@@ -3,16 +3,21 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from warpfold.architectures import KIB, DeviceSpec
-from warpfold.families.indexing.layout import TABLE, THREADS, VALUES, Layout, pace
+from warpfold.architectures import DeviceSpec
+from warpfold.families.indexing import policy
+from warpfold.families.indexing.layout import TABLE, VALUES, Layout, pace
+from warpfold.policy import (
+    BLOCKS_PER_SM,
+    MAX_THREADS,
+    SECTOR_BYTES,
+    THREADS,
+    register_budget,
+    resident_blocks,
+    shared_room,
+)
 from warpfold.program import WARP, Divisor, Field, Launch
 from warpfold.space import Space, ceil_div, ceil_power_of_two, clamp, floor_power_of_two, round_up
 from warpfold.variant import DoesNotFit, Variant
-
-LOADS = 8  # about 96 bytes of indices and values in flight for each thread
-TILE_BYTES = 32 * KIB  # lets several blocks share an SM
-TILE_ITEMS = 2 * THREADS * LOADS  # enough to outweigh a block's start and end
-SECTOR_BYTES = 32
 
 
 class Tiling(NamedTuple):
@@ -52,10 +57,12 @@ class Tiling(NamedTuple):
             line_lanes = min(self.lines_per_tile, self.threads)
             update_lanes = self.threads // line_lanes
         else:  # at least a sector of indices side by side
-            wanted = ceil_power_of_two(max(ceil_div(self.updates_per_tile, LOADS), min(self.updates_per_tile, 4)))
+            wanted = ceil_power_of_two(
+                max(ceil_div(self.updates_per_tile, policy.LOADS), min(self.updates_per_tile, policy.SECTOR_INDICES))
+            )
             update_lanes = min(wanted, floor_power_of_two(self.threads))
             line_lanes = self.threads // update_lanes
-        loads = min(LOADS, ceil_power_of_two(ceil_div(self.updates_per_tile, update_lanes)))
+        loads = min(policy.LOADS, ceil_power_of_two(ceil_div(self.updates_per_tile, update_lanes)))
         return self.layout.launch(
             kernel,
             {"LOADS": loads, "LINES_INNER": self.lines_inner, "SLOTS_INNER": self.slots_inner, **constants},
@@ -89,35 +96,42 @@ def tiling_for(
     layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], lines: Space, entry_bytes: int, entries: int = 0
 ) -> Tiling:
     """A line takes `entry_bytes`, which may be 0, of shared memory for each slot in its window, or for `entries`."""
-    updates, slots, itemsize = layout.space(layout.updates), layout.slots, layout.table_dtype.itemsize
+    updates, slots = layout.space(layout.updates), layout.slots
     if slots.size == 0:
         raise DoesNotFit("variant: the table has no slots to tile")
     lines_inner = lines_are_inner(layout, lines)
     slots_inner = not lines.axes or abs(slots.inner.strides[0]) <= abs(lines.inner.strides[TABLE])
     window = ceil_div(slots.size, knobs.get("p", 1))
     entries = entries or window
-    line_bytes = entries * entry_bytes
-    room = spec.shared_bytes - KIB
-
-    # Where lines interleave in memory, a tile must be a sector wide, and is better a warp wide.
-    interleaved = lines_inner or not slots_inner
-    least = min(lines.size, SECTOR_BYTES // itemsize) if interleaved else 1
-    wanted = max(WARP if interleaved else 1, TILE_ITEMS // updates.size)
-    wanted = min(wanted, TILE_BYTES // max(line_bytes, 1))
-    if interleaved:
-        wanted = floor_power_of_two(wanted)
-    per_tile = min(knobs.get("c", max(least, wanted)), lines.size)
-    if per_tile * line_bytes > room:
-        raise DoesNotFit(f"variant: {per_tile} lines of {line_bytes} bytes do not fit in shared memory")
+    per_tile = min(
+        knobs.get("c")
+        or _lines_per_tile(layout, lines, updates, entries * entry_bytes, lines_inner or not slots_inner),
+        lines.size,
+    )
+    if per_tile * entries * entry_bytes > shared_room(spec):
+        raise DoesNotFit(f"variant: {per_tile} lines of {entries * entry_bytes} bytes do not fit in shared memory")
 
     # A large tile leaves room for few blocks, which must then be large.
-    per_sm = clamp(room // (per_tile * line_bytes + KIB), 1, 4)
-    threads = 4 * THREADS // floor_power_of_two(per_sm)
+    per_sm = floor_power_of_two(
+        resident_blocks(spec, THREADS, register_budget(BLOCKS_PER_SM), per_tile * entries * entry_bytes)
+    )
+    threads = MAX_THREADS // per_sm
     tiles = ceil_div(lines.size, per_tile) * ceil_div(slots.size, window)
     # Each split sets up its own copy of the lines, so it needs a few updates a slot to pay.
-    worthwhile = updates.size // max(2 * entries * bool(entry_bytes), ceil_div(threads * LOADS, per_tile))
-    wanted_splits = spec.sm_count * floor_power_of_two(per_sm) // tiles if entry_bytes else worthwhile // 2
+    worthwhile = updates.size // max(2 * entries * bool(entry_bytes), ceil_div(threads * policy.LOADS, per_tile))
+    wanted_splits = spec.sm_count * per_sm // tiles if entry_bytes else worthwhile // 2
     per_split = ceil_div(updates.size, knobs.get("s", clamp(wanted_splits, 1, worthwhile)))
-    per_split = min(updates.size, round_up(per_split, WARP) if per_split > 4 * WARP else per_split)
-    threads = clamp(ceil_power_of_two(per_tile * max(per_split, entries) // LOADS), 2 * WARP, threads)
+    if per_split > policy.ROUNDED_SPLIT_WARPS * WARP:
+        per_split = min(updates.size, round_up(per_split, WARP))
+    threads = clamp(ceil_power_of_two(per_tile * max(per_split, entries) // policy.LOADS), 2 * WARP, threads)
     return Tiling(layout, lines, updates, per_tile, per_split, window, threads, lines_inner, slots_inner)
+
+
+def _lines_per_tile(layout: Layout, lines: Space, updates: Space, line_bytes: int, interleaved: bool) -> int:
+    wanted = min(
+        max(WARP if interleaved else 1, policy.TILE_ITEMS // updates.size), policy.TILE_BYTES // max(line_bytes, 1)
+    )
+    if not interleaved:
+        return max(wanted, 1)
+    # Where lines interleave in memory, a tile must be a sector wide, and is better a warp wide.
+    return max(floor_power_of_two(wanted), min(lines.size, SECTOR_BYTES // layout.table_dtype.itemsize))

@@ -3,7 +3,7 @@
 from math import prod
 from typing import NamedTuple
 
-from warpfold.architectures import MIB
+from warpfold.families.reductions import policy
 from warpfold.families.reductions.operation import Operation
 from warpfold.families.reductions.problem import Problem
 from warpfold.program import needs_wide_indices
@@ -44,8 +44,7 @@ class Layout(NamedTuple):
 
 
 def scratch_limit(input_bytes: int) -> int:
-    """A hundredth of the input. The cap keeps offsets into scratch within 32 bits."""
-    return clamp(input_bytes // 100, 8 * MIB, 1024 * MIB)
+    return clamp(input_bytes // policy.SCRATCH_SHARE, policy.LEAST_SCRATCH_LIMIT, policy.MOST_SCRATCH_LIMIT)
 
 
 def without_repeated_outputs(problem: Problem) -> Problem:

@@ -4,12 +4,23 @@ from collections.abc import Mapping
 from math import prod
 from typing import NamedTuple
 
-from warpfold.architectures import KIB, DeviceSpec
-from warpfold.families.reductions import tuning
+from warpfold.architectures import DeviceSpec
+from warpfold.families.reductions import policy
 from warpfold.families.reductions.folding import Folding, folding_of
+from warpfold.families.reductions.launch import fetched_bytes, reduction_launch
 from warpfold.families.reductions.layout import INPUT, OUTPUT, POSITION, Layout, positions_ascend
-from warpfold.families.reductions.tuning import THREADS, VECTOR_BYTES
 from warpfold.family import Choice
+from warpfold.policy import (
+    BLOCKS_PER_SM,
+    BYTES_IN_FLIGHT,
+    LINE_BYTES,
+    SECTOR_BYTES,
+    THREADS,
+    VECTOR_BYTES,
+    Machine,
+    blocks_for_state,
+    shared_room,
+)
 from warpfold.program import WARP, Divisor, Launch, Program
 from warpfold.space import (
     Axis,
@@ -24,21 +35,27 @@ from warpfold.space import (
 )
 from warpfold.variant import DoesNotFit, Variant
 
-COLUMNS_PER_THREAD = 4  # more accumulators than this cost occupancy
-ACCUMULATOR_BUDGET = 192  # bytes a thread: its registers, and 48 KiB of shared memory a block
-MAX_EXACT_ROWS = 8  # up to here the row count is part of the kernel, so it is one batch with no loop
-MAX_TRANSPOSED_ROWS = 64  # with more rows, scattered stores are lost among the loads
-BATCHES_PER_THREAD = 4  # read before a block fuses its layers, unless the device would be left idle
-NARROW_BLOCK_PENALTY = 1.03  # row pieces of 128 bytes cost this much over 512
 
+class Reading(NamedTuple):
+    """What one thread loads."""
 
-class Work(NamedTuple):
-    lanes: int  # that one whole row needs
-    rows: int
+    rows: Space
+    columns: Space
+    width: int
+    spread: int  # vectors a row
     loads: int  # rows in a batch
-    row_bytes: int  # that a lane fetches from each row
     run: int  # lanes of a run of columns that blocks should keep whole, or 0
-    most_splits: int
+
+    @property
+    def vectors(self) -> Space:
+        return self.columns.in_vectors(self.width)
+
+    def state_bytes(self, layout: Layout) -> int:
+        return self.width * self.spread * layout.accumulator_bytes
+
+    def part_bytes(self, layout: Layout) -> int:
+        """What one split leaves for the finishing launch."""
+        return self.columns.size * layout.accumulator_bytes
 
 
 class BlockShape(NamedTuple):
@@ -55,10 +72,10 @@ def wanted_width(layout: Layout) -> int:
     # With only a few rows, wider loads are the one way to keep enough in flight. Wide outputs are the
     # exception: their stores would no longer be neighbours.
     output_size = max(dtype.itemsize for dtype in layout.operation.output_dtypes)
-    if 0 < layout.reduced.size <= MAX_EXACT_ROWS and len(layout.operation.instructions) == 1:
-        in_flight = ceil_power_of_two(tuning.BYTES_IN_FLIGHT // (layout.reduced.size * itemsize))
-        return max(COLUMNS_PER_THREAD, min(in_flight, VECTOR_BYTES // itemsize, VECTOR_BYTES // output_size))
-    return min(COLUMNS_PER_THREAD, floor_power_of_two(ACCUMULATOR_BUDGET // accumulator))
+    if 0 < layout.reduced.size <= policy.MAX_EXACT_LOADS and len(layout.operation.instructions) == 1:
+        in_flight = ceil_power_of_two(BYTES_IN_FLIGHT // (layout.reduced.size * itemsize))
+        return max(policy.COLUMNS_PER_THREAD, min(in_flight, VECTOR_BYTES // itemsize, VECTOR_BYTES // output_size))
+    return min(policy.COLUMNS_PER_THREAD, floor_power_of_two(policy.ACCUMULATOR_BUDGET // accumulator))
 
 
 def column_width(layout: Layout, columns: Space, rows: Space, limit: int) -> int:
@@ -82,6 +99,17 @@ def plan_folded(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
 
 
 def _plan(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], folding: Folding | None) -> Choice:
+    reading = _choose_reading(layout, knobs, folding)
+    shape = _choose_block(layout, spec, knobs, reading)
+    if (folding or shape.splits > 1) and shape.splits * reading.part_bytes(layout) > layout.scratch_limit:
+        raise DoesNotFit(f"variant: the parts of {reading.columns.size} columns would pass the limit on scratch memory")
+    choice = _build(layout, spec, folding, reading, shape)
+    if (shared_bytes := choice.program.launches[0].shared_bytes) > shared_room(spec):
+        raise DoesNotFit(f"variant: a block's accumulators would take {shared_bytes} bytes of shared memory")
+    return choice
+
+
+def _choose_reading(layout: Layout, knobs: Mapping[str, int], folding: Folding | None) -> Reading:
     rows = folding.rows if folding else layout.reduced
     columns = _folded_columns(layout.kept, folding) if folding else layout.kept
     owned = knobs.get("v", wanted_width(layout))
@@ -90,37 +118,32 @@ def _plan(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], folding: F
     # A short run of columns whose rows follow one another in memory is read as one piece, a run to a block.
     run_bytes = columns.inner.size * columns.inner.strides[INPUT] * layout.itemsize
     is_short_run = (
-        len(vectors.axes) > 1 and 0 < rows.inner.strides[INPUT] * layout.itemsize < 2 * run_bytes < tuning.LINE_BYTES
+        len(vectors.axes) > 1 and 0 < rows.inner.strides[INPUT] * layout.itemsize < 2 * run_bytes < LINE_BYTES
     )
     run = vectors.inner.size if is_short_run else 0
     # Where only narrow loads are aligned, a thread takes several vectors a row, if there are enough.
     is_narrow = width * layout.itemsize < VECTOR_BYTES and vectors.size >= WARP * 2 * owned and not run
-    spread = knobs.get("k", max(1, min(owned, COLUMNS_PER_THREAD) // width) if is_narrow else 1)
-    state_bytes = width * spread * layout.accumulator_bytes
-    per_sm = tuning.blocks_per_sm(state_bytes)
+    spread = knobs.get("k", max(1, min(owned, policy.COLUMNS_PER_THREAD) // width) if is_narrow else 1)
     # Fewer blocks an SM must each have more in flight.
-    in_flight = tuning.BYTES_IN_FLIGHT * (1 if per_sm == tuning.BLOCKS_PER_SM else 2)
+    is_light = blocks_for_state(width * spread * layout.accumulator_bytes) == BLOCKS_PER_SM
+    in_flight = BYTES_IN_FLIGHT * (1 if is_light else 2)
     # A load takes a register however few bytes it brings.
-    loads = knobs.get("u", clamp(in_flight // (spread * max(width * layout.itemsize, 2)), 4, 16))
+    loads = knobs.get(
+        "u", clamp(in_flight // (spread * max(width * layout.itemsize, 2)), policy.LEAST_LOADS, policy.MOST_LOADS)
+    )
+    return Reading(rows, columns, width, spread, loads, run)
 
-    part_bytes = columns.size * layout.accumulator_bytes
-    limit = layout.scratch_limit // part_bytes
-    row_bytes = spread * tuning.fetched_bytes(vectors, width, layout.itemsize)
-    work = Work(ceil_div(vectors.size, spread), rows.size, loads, row_bytes, run, limit)
-    shape = _block_shape(tuning.Machine.of(spec, per_sm, loads * row_bytes), work, knobs)
+
+def _build(layout: Layout, spec: DeviceSpec, folding: Folding | None, reading: Reading, shape: BlockShape) -> Choice:
+    rows, columns, width, spread, loads, _ = reading
     leaves_parts = folding is not None or shape.splits > 1
-    if leaves_parts and shape.splits > limit:
-        raise DoesNotFit(f"variant: the parts of {columns.size} columns would pass the limit on scratch memory")
     alone = shape.down == 1 and not leaves_parts
-    if not leaves_parts and rows.size <= MAX_TRANSPOSED_ROWS:
+    exact = alone and 0 < rows.size <= policy.MAX_EXACT_LOADS
+    vectors = reading.vectors
+    if not leaves_parts and rows.size <= policy.MAX_TRANSPOSED_ROWS:
         vectors = _in_patches(vectors, width * layout.itemsize)
-    exact = alone and 0 < rows.size <= MAX_EXACT_ROWS
-    shared_bytes = 0 if alone else shape.across * shape.down * state_bytes
-    if shared_bytes > spec.shared_bytes - KIB:
-        raise DoesNotFit(f"variant: a block's accumulators would take {shared_bytes} bytes of shared memory")
-
     folded = folding.folded if folding else Axis(1, (0, 0))
-    launch = tuning.reduction_launch(
+    launch = reduction_launch(
         "perpendicular",
         layout,
         {
@@ -144,8 +167,8 @@ def _plan(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], folding: F
         },
         grid=(shape.blocks, shape.splits),
         threads=round_up(shape.across * shape.down, WARP),
-        per_sm=per_sm,
-        shared_bytes=shared_bytes,
+        per_sm=blocks_for_state(reading.state_bytes(layout)),
+        shared_bytes=0 if alone else shape.across * shape.down * reading.state_bytes(layout),
     )
     reasons = [
         f"folding {folded.size} of the reduced values into the columns makes rows of {columns.size} elements"
@@ -159,7 +182,7 @@ def _plan(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], folding: F
     launches = (launch, _finish(layout, spec, folding, shape.splits)) if leaves_parts else (launch,)
     traversal = "folded" if folding else "perpendicular"
     variant = Variant.of(traversal, v=width, k=spread, u=loads, x=shape.across, y=shape.down, s=shape.splits)
-    return Choice(variant, Program(launches, part_bytes * shape.splits * leaves_parts), tuple(reasons))
+    return Choice(variant, Program(launches, reading.part_bytes(layout) * shape.splits * leaves_parts), tuple(reasons))
 
 
 def _in_patches(vectors: Space, vector_bytes: int) -> Space:
@@ -168,9 +191,9 @@ def _in_patches(vectors: Space, vector_bytes: int) -> Space:
     along_output = next((axis for axis in vectors.axes[:-1] if abs(axis.strides[OUTPUT]) == 1), None)
     if along_output is None:
         return vectors
-    inputs = common_width(max(2 * tuning.SECTOR_BYTES // vector_bytes, 1), along_input.size)
-    outputs = common_width(max(WARP // inputs, 4), along_output.size)
-    if inputs * vector_bytes < tuning.SECTOR_BYTES or outputs == 1:
+    inputs = common_width(max(2 * SECTOR_BYTES // vector_bytes, 1), along_input.size)
+    outputs = common_width(max(WARP // inputs, policy.LEAST_PATCH_OUTPUTS), along_output.size)
+    if inputs * vector_bytes < SECTOR_BYTES or outputs == 1:
         return vectors
     others = [axis for axis in vectors.axes[:-1] if axis is not along_output]
     patches = [
@@ -191,12 +214,16 @@ def _folded_columns(kept: Space, folding: Folding) -> Space:
     return kept.with_axes(Axis(axis.size, (axis.strides[INPUT], 0)) for axis in axes).merged()
 
 
-def _block_shape(machine: tuning.Machine, work: Work, knobs: Mapping[str, int]) -> BlockShape:
-    lanes, rows, loads = work.lanes, work.rows, work.loads
+def _choose_block(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], reading: Reading) -> BlockShape:
+    lanes, rows, loads = ceil_div(reading.vectors.size, reading.spread), reading.rows.size, reading.loads
+    row_bytes = reading.spread * fetched_bytes(reading.vectors, reading.width, layout.itemsize)
+    machine = Machine.of(spec, blocks_for_state(reading.state_bytes(layout)), loads * row_bytes)
 
     def shape(across: int, down: int, penalty: float = 1.0) -> BlockShape:
         blocks, batches = ceil_div(lanes, across), ceil_div(max(rows, 1), down * loads)
-        splits = knobs.get("s") or machine.best_splits(blocks, batches, work.most_splits)
+        splits = knobs.get("s") or machine.best_splits(
+            blocks, batches, layout.scratch_limit // reading.part_bytes(layout)
+        )
         return BlockShape(across, down, blocks, splits, penalty * machine.rounds(blocks, batches, splits))
 
     if "x" in knobs or "y" in knobs:
@@ -206,21 +233,23 @@ def _block_shape(machine: tuning.Machine, work: Work, knobs: Mapping[str, int]) 
             raise DoesNotFit(f"variant: a block of {across} × {down} has more than {THREADS} threads")
         return shape(across, down)
 
-    deepest = max(rows // (loads * BATCHES_PER_THREAD), min(machine.resident * THREADS // lanes, rows // loads), 1)
-    if rows <= MAX_EXACT_ROWS:
+    deepest = max(
+        rows // (loads * policy.BATCHES_PER_THREAD), min(machine.resident * THREADS // lanes, rows // loads), 1
+    )
+    if rows <= policy.MAX_EXACT_LOADS:
         deepest = 1
-    if work.run:
-        across = min(lanes, work.run * max(1, THREADS // (work.run * deepest)))
+    if reading.run:
+        across = min(lanes, reading.run * max(1, THREADS // (reading.run * deepest)))
     else:  # a block that spans whole rows reads one contiguous piece of memory
         across = lanes if lanes <= 2 * WARP else min(lanes, max(WARP, THREADS // floor_power_of_two(deepest)))
-        if across > WARP and lanes < THREADS * 4:
+        if across > WARP and lanes < THREADS * policy.EVEN_BLOCKS_UP_TO:
             across = ceil_div(lanes, ceil_div(lanes, across))  # equal blocks, not full ones and a sliver
     wide = shape(across, min(deepest, THREADS // across))
     if wide.splits == 1 < wide.down and machine.resident < wide.blocks <= 2 * machine.resident and across == WARP:
         return shape(2 * across, wide.down // 2)  # one wave: a short second one can cost a quarter
     # Blocks one cache line wide are more, and may fill the device without a second launch.
-    line_lanes = max(8, tuning.LINE_BYTES // work.row_bytes)
-    narrow = shape(line_lanes, min(deepest, THREADS // line_lanes), NARROW_BLOCK_PENALTY)
+    line_lanes = max(policy.LEAST_LANES_ACROSS, LINE_BYTES // row_bytes)
+    narrow = shape(line_lanes, min(deepest, THREADS // line_lanes), policy.NARROW_BLOCK_PENALTY)
     return narrow if line_lanes < across and narrow.splits == 1 and narrow.cost < wide.cost else wide
 
 
@@ -232,11 +261,11 @@ def _finish(layout: Layout, spec: DeviceSpec, folding: Folding | None, splits: i
         parts.append(Axis(axes[place].size, (part_strides.pop(place),)))
     kept, parts_space = layout.kept.with_operand(part_strides), Space(tuple(parts), (0,))
     # The launch is short and bound by latency, so it takes as many lanes as the device has idle.
-    idle_lanes = floor_power_of_two(spec.sm_count * 2 * THREADS // kept.size)
+    idle_lanes = floor_power_of_two(spec.sm_count * policy.FINISH_BLOCKS_PER_SM * THREADS // kept.size)
     lanes = min(THREADS, ceil_power_of_two(ceil_div(parts_space.size, 2)), max(idle_lanes, 1))
     row = layout.reduced.inner
     loose_rows = folding.loose_rows if folding else 0
-    return tuning.reduction_launch(
+    return reduction_launch(
         "finish",
         layout,
         {"FOLDS": folding is not None},

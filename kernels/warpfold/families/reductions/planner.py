@@ -3,14 +3,15 @@
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from warpfold.architectures import KIB, DeviceSpec
+from warpfold.architectures import DeviceSpec
+from warpfold.families.reductions import policy
 from warpfold.families.reductions.folding import folding_of
 from warpfold.families.reductions.layout import INPUT, Layout
-from warpfold.families.reductions.parallel import PEEL_FROM_VECTORS, aligned_width, plan_parallel
+from warpfold.families.reductions.parallel import aligned_width, plan_parallel
 from warpfold.families.reductions.perpendicular import column_width, plan_folded, plan_perpendicular, wanted_width
 from warpfold.families.reductions.staged import plan_staged, slabs_of
-from warpfold.families.reductions.tuning import LINE_BYTES, MAX_SPLITS, SECTOR_BYTES, THREADS, VECTOR_BYTES
 from warpfold.family import Choice
+from warpfold.policy import BYTES_IN_FLIGHT, LINE_BYTES, MAX_SPLITS, MAX_THREADS, SECTOR_BYTES, THREADS, VECTOR_BYTES
 from warpfold.variant import DoesNotFit, Grammar, Variant, powers_of_two
 
 _WIDTHS, _LOADS, _SPLITS = powers_of_two(1, 16), powers_of_two(1, 16), range(1, MAX_SPLITS + 1)
@@ -23,7 +24,7 @@ _COLUMN_KNOBS = {
     "s": _SPLITS,
 }
 GRAMMAR: Grammar = {
-    "parallel": {"v": _WIDTHS, "u": _LOADS, "l": powers_of_two(1, 1024), "s": _SPLITS},
+    "parallel": {"v": _WIDTHS, "u": _LOADS, "l": powers_of_two(1, MAX_THREADS), "s": _SPLITS},
     "perpendicular": _COLUMN_KNOBS,
     "folded": _COLUMN_KNOBS,
     "staged": {"v": _WIDTHS, "l": powers_of_two(1, 32), "r": range(1, 1 << 16)},
@@ -37,9 +38,6 @@ _TRAVERSALS: dict[str, Callable[[Layout, DeviceSpec, Mapping[str, int]], Choice]
     "staged": plan_staged,
 }
 
-MAX_STAGED_OUTPUT_BYTES = 2 * KIB  # longer rows keep a warp busy with wide loads where they lie
-MIN_FOLDED_ROWS = 32  # with fewer, the parts would be a large share of the traffic
-
 
 def choose(layout: Layout, spec: DeviceSpec, pinned: Variant | None = None) -> Choice:
     if pinned:
@@ -52,7 +50,7 @@ def choose(layout: Layout, spec: DeviceSpec, pinned: Variant | None = None) -> C
     plain = (plan_parallel if reduces_inner else plan_perpendicular)(layout, spec, {})
     if not (_inner_run_is_short(layout) if reduces_inner else _gains_from_folding_rows(layout, plain)):
         return plain
-    if not reduces_inner or layout.reduced.size >= MIN_FOLDED_ROWS * layout.reduced.inner.size:
+    if not reduces_inner or layout.reduced.size >= policy.MIN_FOLDED_ROWS * layout.reduced.inner.size:
         with suppress(DoesNotFit):
             return plan_folded(layout, spec, {})
     return plan_staged(layout, spec, {}) if reduces_inner and _suits_layers(layout, spec) else plain
@@ -73,10 +71,12 @@ def _suits_staging(layout: Layout) -> bool:
     output_bytes = layout.reduced.size * itemsize
     slab_bytes, used_bytes = slabs.pitch * itemsize, slabs.inner.size * output_bytes
     # Staging reads the gaps too, which is free only where they share sectors with values.
-    is_dense = slab_bytes <= max(used_bytes * 9 // 8 + SECTOR_BYTES, _touched_bytes(layout, slabs.span))
+    is_dense = slab_bytes <= max(
+        used_bytes + used_bytes // policy.STAGED_GAP_SHARE + SECTOR_BYTES, _touched_bytes(layout, slabs.span)
+    )
     # A block cannot take slabs from two runs, so short runs would make tiny tiles.
-    fills_tiles = not slabs.outer.axes or slabs.axis.size * slab_bytes >= 4 * KIB
-    if not is_dense or not fills_tiles or output_bytes > MAX_STAGED_OUTPUT_BYTES:
+    fills_tiles = not slabs.outer.axes or slabs.axis.size * slab_bytes >= policy.LEAST_TILE_BYTES
+    if not is_dense or not fills_tiles or output_bytes > policy.MAX_STAGED_OUTPUT_BYTES:
         return False
     if not _inner_axis_is_reduced(layout):
         wanted = min(wanted_width(layout), VECTOR_BYTES // itemsize)
@@ -85,8 +85,8 @@ def _suits_staging(layout: Layout) -> bool:
     # In place, a row is best read as whole batches of aligned 16-byte loads, by one lane or by four or more.
     run_bytes = layout.reduced.inner.size * itemsize
     is_aligned = aligned_width(layout, VECTOR_BYTES // itemsize) * itemsize == VECTOR_BYTES
-    batches, loose = divmod(run_bytes, 4 * VECTOR_BYTES)
-    return not is_aligned or (run_bytes < KIB and (loose != 0 or batches in (2, 3)))
+    batches, loose = divmod(run_bytes, BYTES_IN_FLIGHT)
+    return not is_aligned or (run_bytes < policy.RAGGED_ROW_BYTES and (loose != 0 or 1 < batches < policy.SECTOR_LANES))
 
 
 def _touched_bytes(layout: Layout, span: int) -> int:
@@ -104,7 +104,7 @@ def _inner_run_is_short(layout: Layout) -> bool:
     if layout.kept.inner.strides[INPUT] != run.size * run.strides[INPUT]:
         return False
     is_aligned = aligned_width(layout, full_width) == full_width
-    return run.size * layout.itemsize < (LINE_BYTES if is_aligned else 4 * PEEL_FROM_VECTORS * VECTOR_BYTES)
+    return run.size * layout.itemsize < (LINE_BYTES if is_aligned else policy.PEEL_FROM_VECTORS * BYTES_IN_FLIGHT)
 
 
 def _suits_layers(layout: Layout, spec: DeviceSpec) -> bool:
@@ -114,13 +114,13 @@ def _suits_layers(layout: Layout, spec: DeviceSpec) -> bool:
         return False
     slab_bytes = slabs.pitch * layout.itemsize
     tile_bytes, layer_bytes = min(slabs.axis.size, THREADS) * slab_bytes, layout.kept.size * slab_bytes
-    return tile_bytes >= 4 * KIB and layer_bytes >= spec.sm_count * 8 * KIB
+    return tile_bytes >= policy.LEAST_TILE_BYTES and layer_bytes >= spec.sm_count * policy.LEAST_LAYER_BYTES_PER_SM
 
 
 def _gains_from_folding_rows(layout: Layout, unfolded: Choice) -> bool:
     wanted = min(wanted_width(layout), VECTOR_BYTES // layout.itemsize)
     folding, width = folding_of(layout, wanted), dict(unfolded.variant.knobs)["v"]
-    if folding is None or not folding.inside or folding.folded.size == 1 or folding.rows.size < MIN_FOLDED_ROWS:
+    if folding is None or not folding.inside or folding.folded.size == 1 or folding.rows.size < policy.MIN_FOLDED_ROWS:
         return False
     outer_strides = [*layout.kept.strides_of(INPUT)[:-1], *folding.rows.strides_of(INPUT)]
     first = layout.start + layout.kept.origin[INPUT] + folding.rows.origin[INPUT]
@@ -128,5 +128,7 @@ def _gains_from_folding_rows(layout: Layout, unfolded: Choice) -> bool:
         return False
     # Folding needs the second launch: take it if that is paid already, or if a large input would crawl otherwise.
     part_bytes = layout.kept.size * folding.folded.size * layout.accumulator_bytes
-    is_slow = width * layout.itemsize < 4 and layout.input_bytes >= 16 * KIB * KIB
-    return 32 * part_bytes <= layout.input_bytes and (len(unfolded.program.launches) > 1 or is_slow)
+    is_slow = width * layout.itemsize < policy.CRAWLING_LOAD_BYTES and layout.input_bytes >= policy.CRAWLING_INPUT_BYTES
+    return policy.FOLDED_PARTS_SHARE * part_bytes <= layout.input_bytes and (
+        len(unfolded.program.launches) > 1 or is_slow
+    )

@@ -3,22 +3,16 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from warpfold.architectures import KIB, DeviceSpec
-from warpfold.families.reductions import tuning
+from warpfold.architectures import DeviceSpec
+from warpfold.families.reductions import policy
+from warpfold.families.reductions.launch import reduction_launch
 from warpfold.families.reductions.layout import INPUT, POSITION, Layout, positions_ascend
 from warpfold.families.reductions.parallel import aligned_width
-from warpfold.families.reductions.tuning import THREADS, VECTOR_BYTES
 from warpfold.family import Choice
+from warpfold.policy import THREADS, VECTOR_BYTES, blocks_for_state, filling_blocks
 from warpfold.program import WARP, Program
 from warpfold.space import Axis, Space, ceil_div, ceil_power_of_two, clamp, round_up
 from warpfold.variant import DoesNotFit, Variant
-
-MAX_SLAB_BYTES = 16 * KIB
-# Several tiles fit an SM, so that some load while others reduce.
-TILE_BYTES, MAX_TILE_BYTES = 16 * KIB, 40 * KIB
-LANE_BYTES = 128  # enough work to outweigh fusing across lanes
-BATCH_VALUES = 16
-MAX_EXACT_LOADS = 8  # up to here a row's length is part of the kernel, so it is one batch with no loop
 
 
 class Slabs(NamedTuple):
@@ -51,35 +45,46 @@ def slabs_of(layout: Layout, layered: bool = False) -> Slabs | None:
     inner = Space.of(axes[cut:], 2)
     span = 1 + inner.reach(INPUT) + reduced.reach(INPUT)
     slabs = Slabs(layout.kept.with_axes(axes[: cut - 1]), axes[cut - 1], inner, reduced, layers, span)
-    return slabs if slabs.pitch and max(span, slabs.pitch) * layout.itemsize <= MAX_SLAB_BYTES else None
+    return slabs if slabs.pitch and max(span, slabs.pitch) * layout.itemsize <= policy.MAX_SLAB_BYTES else None
 
 
 def plan_staged(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
     slabs = slabs_of(layout) or slabs_of(layout, layered=True)
     if slabs is None:
-        raise DoesNotFit(f"variant: staged needs a kept outer axis with slabs of at most {MAX_SLAB_BYTES} bytes")
+        raise DoesNotFit(f"variant: staged needs a kept outer axis with slabs of at most {policy.MAX_SLAB_BYTES} bytes")
+    width = aligned_width(layout, min(VECTOR_BYTES // layout.itemsize, knobs.get("v", VECTOR_BYTES)))
+    lane_shares = ceil_div(slabs.pitch * layout.itemsize, slabs.inner.size * policy.LANE_BYTES)
+    lanes = knobs.get("l", min(WARP, ceil_power_of_two(min(lane_shares, slabs.reduced.size // width // 2))))
+    return _build(layout, slabs, width, lanes, _choose_slabs_per_tile(layout, spec, knobs, slabs, lanes))
+
+
+def _choose_slabs_per_tile(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], slabs: Slabs, lanes: int) -> int:
+    """Whole passes of the block over the tile's outputs, and enough tiles to occupy every SM."""
+    slab_bytes, groups = slabs.pitch * layout.itemsize, THREADS // lanes
+    per_pass = max(1, groups // slabs.inner.size)
+    passes = min(policy.TILE_BYTES // (per_pass * slab_bytes), layout.kept.size // (groups * filling_blocks(spec)))
+    fits = 1 + (policy.MAX_TILE_BYTES - slabs.span * layout.itemsize) // slab_bytes
+    wanted = knobs.get("r", per_pass * (1 if slabs.layers.axes else max(passes, 1)))
+    return clamp(wanted, 1, min(fits, slabs.axis.size))
+
+
+def _build(layout: Layout, slabs: Slabs, width: int, lanes: int, per_tile: int) -> Choice:
     itemsize, outputs_per_slab = layout.itemsize, slabs.inner.size
-    width = aligned_width(layout, min(VECTOR_BYTES // itemsize, knobs.get("v", VECTOR_BYTES)))
     vectors, layered = slabs.reduced.in_vectors(width), bool(slabs.layers.axes)
-    lane_bytes = ceil_div(slabs.pitch * itemsize, outputs_per_slab * LANE_BYTES)
-    lanes = knobs.get("l", min(WARP, ceil_power_of_two(min(lane_bytes, vectors.size // 2))))
-    exact = lanes == 1 and vectors.size <= MAX_EXACT_LOADS and layout.reduced.size <= 2 * BATCH_VALUES and not layered
-    loads = vectors.size if exact else max(BATCH_VALUES // width, 2)
-
-    # Whole passes of the block over the tile's outputs, and enough tiles to occupy every SM.
-    slab_bytes = slabs.pitch * itemsize
-    per_pass = max(1, THREADS // lanes // outputs_per_slab)
-    passes = min(TILE_BYTES // (per_pass * slab_bytes), layout.kept.size // (THREADS // lanes * 4 * spec.sm_count))
-    fits = 1 + (MAX_TILE_BYTES - slabs.span * itemsize) // slab_bytes
-    per_tile = clamp(knobs.get("r", per_pass * (1 if layered else max(passes, 1))), 1, min(fits, slabs.axis.size))
+    exact = (
+        lanes == 1
+        and vectors.size <= policy.MAX_EXACT_LOADS
+        and layout.reduced.size <= 2 * policy.BATCH_VALUES
+        and not layered
+    )
+    loads = vectors.size if exact else max(policy.BATCH_VALUES // width, 2)
     threads = min(THREADS, round_up(per_tile * outputs_per_slab * lanes, WARP))
-
     tile_axis = slabs.axis.every(per_tile, ceil_div(slabs.axis.size, per_tile))
     tiles = slabs.outer.with_axes((*slabs.outer.axes, tile_axis)).with_operand([0] * len(slabs.outer.axes) + [per_tile])
     # The tile starts at the lowest address, so the reduced axes' own origin moves to it.
     tiles = tiles._replace(origin=(tiles.origin[INPUT] + layout.reduced.origin[INPUT], *tiles.origin[1:]))
     tile_bytes = ((per_tile - 1) * slabs.pitch + slabs.span) * itemsize
-    launch = tuning.reduction_launch(
+    launch = reduction_launch(
         "staged",
         layout,
         {
@@ -104,11 +109,11 @@ def plan_staged(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
         },
         grid=(tiles.size, 1),
         threads=threads,
-        per_sm=tuning.blocks_per_sm(2 * layout.accumulator_bytes),
+        per_sm=blocks_for_state(2 * layout.accumulator_bytes),
         shared_bytes=tile_bytes + VECTOR_BYTES,
     )
     reasons = (
-        f"slabs of {slab_bytes} bytes would need narrow loads or idle lanes if read in place",
+        f"slabs of {slabs.pitch * itemsize} bytes would need narrow loads or idle lanes if read in place",
         f"a block copies {per_tile} of them to shared memory in 16-byte pieces, and reduces there in groups of {lanes}",
     )
     return Choice(Variant.of("staged", v=width, l=lanes, r=per_tile), Program((launch,)), reasons)

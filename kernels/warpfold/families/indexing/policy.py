@@ -1,0 +1,44 @@
+"""The indexing planner's thresholds. They come from experiments on an H100, and none names a shape."""
+
+from warpfold.architectures import KIB
+from warpfold.policy import SECTOR_BYTES, THREADS
+
+# Items in flight for each thread.
+LOADS = 8  # about 96 bytes of indices and values
+WIDE_LOADS = 4  # of vectors, or with several index arrays, which take more registers
+NARROW_ITEM_BYTES = 4  # up to here, a read needs LOADS to have enough in flight
+
+# Choosing a strategy.
+STAGE_FROM_ITEMS = 1 << 18  # with fewer, a read is over before staging could help
+STAGE_FROM_SLOTS_PER_PICK = 4  # with more slots to a pick, most of a staged line would go unused
+SHORT_LINE_SLOTS, SHORT_LINE_BYTES = 4, 8 * SECTOR_BYTES  # interleaved or not: a warp's picks then share cache lines
+# A sort is about ten launches. From this many items on, its wide row loads repay them: sooner where a line has
+# more slots than updates, since a store would then be mostly empty.
+SORT_FROM_ITEMS, SORT_FROM_SPARSE_ITEMS = 1 << 21, 1 << 18
+SERIAL_BATCH = 16  # updates that a thread holds at once, comparing each pair
+SERIAL_LINES_PER_UPDATE = 8  # with this many, the threads hide each other's waits
+SERIAL_ROW_WIDTH = 2  # its loads are one element wide, so many rows that allow wider ones than this go elsewhere
+QUICK_TILES = 4  # a block with this many tiles' items ends soon, however few blocks there are
+WINDOWS_WITH_SPLITS = 2  # few lines do not repay reading their indices for more windows
+
+# Stores in global memory.
+CACHE_BYTES = 48 * KIB  # 4096 entries, with four blocks on an SM
+MAX_CELLS_PER_ITEM = 8  # beyond this, filling and scanning a dense store costs more than hashing
+SMALL_STORE = 1 << 16  # cells that are filled and scanned within a launch's own overhead
+
+# Tiles in shared memory.
+TILE_BYTES = 32 * KIB  # lets several blocks share an SM
+TILE_ITEMS = 2 * THREADS * LOADS  # enough to outweigh a block's start and end
+SECTOR_INDICES = 4  # of 8 bytes, which lanes should load side by side
+ROUNDED_SPLIT_WARPS = 4  # from here on, rounding a split up to whole warps wastes little
+UPDATES_PER_COPY = 16  # each copy of a cell is cleared and fused, which this many updates repay
+MAX_WINDOWS = 8  # beyond this, reading the indices again costs more than a store in global memory
+STRIPS_IN_L2 = 8  # the few that are in flight, with room for indices and results
+
+# Sorting.
+MAX_DIGIT_BITS = 9  # MAX_DIGITS, in sort.cuh
+TOTALS_BYTES = 32  # a thread; more costs more in occupancy than wider loads gain
+MIN_CHUNK, MAX_CHUNK = 16, 256  # entries a thread: fewer leave too many parts, and more too few threads
+PARTS_CHUNK = 32  # each further launch has a sixteenth of the entries
+LONG_CHUNK_VECTORS = 4  # threads of shorter rows read their own entries, which long chunks would scatter
+LIGHT_ROW_WIDTH = 4  # up to here the values, the table's rows and the wide totals leave room for three blocks

@@ -1,0 +1,47 @@
+"""The reduction planner's thresholds. They come from experiments on an H100, and none names a shape."""
+
+from warpfold.architectures import KIB, MIB
+
+# Scratch memory is a share of the input, within these. The cap keeps offsets into it within 32 bits.
+SCRATCH_SHARE, LEAST_SCRATCH_LIMIT, MOST_SCRATCH_LIMIT = 100, 8 * MIB, 1024 * MIB
+
+# Choosing a traversal.
+MAX_STAGED_OUTPUT_BYTES = 2 * KIB  # longer rows keep a warp busy with wide loads where they lie
+STAGED_GAP_SHARE = 8  # staging reads the gaps too: at most one byte of gap for this many of values
+LEAST_TILE_BYTES = 4 * KIB  # a smaller tile does not repay a block's start
+RAGGED_ROW_BYTES = KIB  # in a longer row, a last batch that is not whole is lost among the others
+LEAST_LAYER_BYTES_PER_SM = 8 * KIB  # layers are staged in turn, so one must be enough to have in flight
+MIN_FOLDED_ROWS = 32  # with fewer, the parts would be a large share of the traffic
+FOLDED_PARTS_SHARE = 32  # folded rows leave at most one byte of parts for this many of input
+CRAWLING_LOAD_BYTES, CRAWLING_INPUT_BYTES = 4, 16 * MIB  # narrower loads of more input lose more than a launch costs
+
+# All traversals.
+LEAST_LOADS, MOST_VECTOR_LOADS, MOST_LOADS = 4, 8, 16  # a batch: enough to hide latency, few enough for registers
+SMALL_ACCUMULATOR_BYTES, MEDIUM_ACCUMULATOR_BYTES = 8, 16  # each class is about twice as dear to fuse as the last
+MAX_EXACT_LOADS = 8  # up to here a set's length is part of the kernel, so it is one batch with no loop
+
+# Parallel.
+PEEL_FROM_VECTORS = 16  # peeling reads up to two vectors' worth of a run one element at a time
+MAX_UNSPLIT_BATCHES = 8  # the largest block reads this much in two batches: sooner than parts could be fused
+CROWDED_BLOCKS_PER_SM = 3  # from here on, blocks of one batch each spend their time fusing
+LANE_BATCHES = 4  # outweigh fusing a large accumulator, and leave an early exit something to skip
+SHARED_DECISION_BATCHES = 3  # with fewer, all are under way before a decision could arrive
+SECTOR_LANES = 4  # neighbours that use whole sectors in each load
+LONG_ROW_BATCHES = 8  # from here on a block is doubled, or a last wave would run long
+
+# Perpendicular.
+COLUMNS_PER_THREAD = 4  # more accumulators than this cost occupancy
+ACCUMULATOR_BUDGET = 192  # bytes a thread: its registers, and 48 KiB of shared memory a block
+MAX_TRANSPOSED_ROWS = 64  # with more rows, scattered stores are lost among the loads
+LEAST_PATCH_OUTPUTS = 4  # neighbouring outputs of a patch: fewer would waste most of each sector that is stored
+BATCHES_PER_THREAD = 4  # read before a block fuses its layers, unless the device would be left idle
+EVEN_BLOCKS_UP_TO = 4  # with more blocks to a row, a last sliver does not show
+LEAST_LANES_ACROSS = 8  # narrower blocks are mostly layers to fuse
+NARROW_BLOCK_PENALTY = 1.03  # row pieces of 128 bytes cost this much over 512
+FINISH_BLOCKS_PER_SM = 2  # the finishing launch is bound by latency, which more lanes than these no longer shorten
+
+# Staged.
+MAX_SLAB_BYTES = 16 * KIB  # a tile must hold whole slabs
+TILE_BYTES, MAX_TILE_BYTES = 16 * KIB, 40 * KIB  # several tiles fit an SM, so that some load while others reduce
+LANE_BYTES = 128  # enough work to outweigh fusing across lanes
+BATCH_VALUES = 16  # shared memory is quick, so a batch need only outweigh an instruction's work for each batch
