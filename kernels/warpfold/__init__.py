@@ -34,6 +34,7 @@ from warpfold.families.reductions.functions import (
     var_mean,
 )
 from warpfold.families.reductions.instruction import Instruction
+from warpfold.map import Map
 from warpfold.ops import ReduceKind, ReduceToOp, ReductionOp
 from warpfold.policy import resident_blocks
 from warpfold.program import KernelResources
@@ -76,6 +77,7 @@ __all__ = [
     "Instruction",
     "KernelResources",
     "KernelSku",
+    "Map",
     "Precision",
     "ReduceKind",
     "ReducePlan",

@@ -28,11 +28,3 @@ _GPUS = {
 
 # By GPU name, and by architecture, for which the first GPU listed stands.
 ARCHITECTURES: dict[str, DeviceSpec] = _GPUS | {spec.arch: spec for spec in reversed(_GPUS.values())}
-
-
-def resident_blocks(spec: DeviceSpec, threads: int, registers: int, shared_bytes: int) -> int:
-    """About how many blocks fit on one SM at once; at least one."""
-    # Since Turing: 64 Ki registers, handed out 8 a thread; 1 KiB of shared memory kept for each block.
-    threads, registers = -(-threads // 32) * 32, -(-max(registers, 1) // 8) * 8
-    by_shared = (spec.shared_bytes + KIB) // (shared_bytes + KIB)
-    return max(1, min(spec.threads_per_sm // max(threads, 64), 64 * KIB // (threads * registers), by_shared))

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,16 @@ def checked_shape(shape: Any, argument: str) -> Shape:
     if any(size < 0 for size in sizes):
         raise ValueError(f"{argument}: negative dimensions are not allowed, as in {sizes}")
     return sizes
+
+
+def broadcast_shape(shapes: Iterable[Shape]) -> Shape | None:
+    """None if they do not broadcast together. By hand, since np.broadcast_shapes stops at 32 axes."""
+    extents = [set(sizes) - {1} for sizes in zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)]
+    return (
+        None
+        if any(len(sizes) > 1 for sizes in extents)
+        else tuple(min(sizes, default=1) for sizes in reversed(extents))
+    )
 
 
 def planned_view(shape: Any, dtype: Any, strides: Sequence[int] | None, offset: int = 0) -> View:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from warpfold.architectures import ARCHITECTURES
+from warpfold import ARCHITECTURES
 from warpfold_bench.analysis.results import Results
 from warpfold_bench.spec.impls import VARIANT_PREFIX
 

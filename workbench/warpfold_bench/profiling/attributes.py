@@ -1,12 +1,9 @@
 """What can be told of a case without hardware counters: from its plan, its compiled kernels and its timing."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
-from warpfold.architectures import ARCHITECTURES, DeviceSpec
-from warpfold.disk_cache import CompileError
-from warpfold.program import KernelResources
+from warpfold import ARCHITECTURES, CompileError, DeviceSpec, KernelResources, device_spec, resident_blocks
 from warpfold_bench.devices.detect import has_nvidia_gpu
 from warpfold_bench.errors import UsageError
 from warpfold_bench.impls.plans import plan_for
@@ -16,8 +13,6 @@ from warpfold_bench.spec.spellings import parse_name
 from warpfold_bench.store import Row
 
 STAND_IN_GPU = "h100"
-# The same on every architecture since Turing.
-_WARP, _REGISTERS_AN_SM, _REGISTER_GRAIN, _RESERVED_SHARED_BYTES = 32, 65536, 8, 1024
 
 
 @dataclass(frozen=True)
@@ -28,12 +23,7 @@ class Kernel:
     @property
     def resident_blocks(self) -> int:
         """About how many blocks fit on one SM at once."""
-        threads = _round_up(self.resources.threads, _WARP)
-        registers = threads * _round_up(max(self.resources.registers, 1), _REGISTER_GRAIN)
-        shared = (self.gpu.shared_bytes + _RESERVED_SHARED_BYTES) // (
-            self.resources.shared_bytes + _RESERVED_SHARED_BYTES
-        )
-        return max(1, min(self.gpu.threads_per_sm // max(threads, 2 * _WARP), _REGISTERS_AN_SM // registers, shared))
+        return resident_blocks(self.gpu, self.resources.threads, self.resources.registers, self.resources.shared_bytes)
 
     @property
     def occupancy_limit(self) -> float:
@@ -66,23 +56,13 @@ def plan_case(case: Case, device: str | None, variant: str | None = None) -> Pla
         device, note = STAND_IN_GPU, "no GPU here; --device names another"
     name = parse_name("device", device or "cuda", ["cuda", "cpu", "emulator", *ARCHITECTURES], {"gpu": "cuda"})
     try:
-        gpu = _this_gpu() if name == "cuda" else ARCHITECTURES.get(name)
+        gpu = device_spec() if name == "cuda" else ARCHITECTURES.get(name)
     except (ImportError, RuntimeError) as error:
         raise UsageError(f"cannot use a GPU ({error}); see `warpfold doctor`, or name one: --device h100") from None
     try:
         return Planned(plan_for(case, name, variant), gpu, note)
     except (TypeError, ValueError) as error:
         raise UsageError(f"{case.label}: {error}") from None
-
-
-def _this_gpu() -> DeviceSpec:
-    from warpfold.backends.cuda import device_spec
-
-    return device_spec(0)
-
-
-def _round_up(number: int, grain: int) -> int:
-    return math.ceil(number / grain) * grain
 
 
 def read_timing(row: Row, kernels: list[Kernel]) -> str:

@@ -71,7 +71,7 @@ def _impls() -> Iterator[Sheet]:
 
 
 def _gpus() -> Iterator[Sheet]:
-    from warpfold.architectures import ARCHITECTURES
+    from warpfold import ARCHITECTURES
 
     records = (
         {

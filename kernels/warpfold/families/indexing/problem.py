@@ -4,11 +4,10 @@ The values (a write's source, or a read's result) have one element an *item*. Ea
 axis, which the table has too, or an update axis, along which the indices choose among the table's slots.
 """
 
-from itertools import zip_longest
 from math import prod
 from typing import Any, NamedTuple
 
-from warpfold.arguments import checked_axis
+from warpfold.arguments import broadcast_shape, checked_axis
 from warpfold.dtypes import BOOL, FLOAT64, INTEGERS, DType, is_float, widened
 from warpfold.families.indexing.descriptors import ScatterReduction, checked_reduction
 from warpfold.ops import ReductionOp
@@ -152,12 +151,10 @@ def _put_items(
         raise IndexError(f"indices: out has {len(table.shape)} axes, but {count} index arrays were given")
     if count > MAX_INDEX_ARRAYS:
         raise ValueError(f"indices: at most {MAX_INDEX_ARRAYS} index arrays are supported; use flat positions")
-    # By hand, since np.broadcast_shapes stops at 32 axes.
-    extents = [set(sizes) - {1} for sizes in zip_longest(*(index.shape[::-1] for index in indices), fillvalue=1)]
-    if any(len(sizes) > 1 for sizes in extents):
+    common = broadcast_shape(index.shape for index in indices)
+    if common is None:
         shapes = ", ".join(str(index.shape) for index in indices)
         raise IndexError(f"indices of shapes {shapes} cannot be broadcast together")
-    common = tuple(min(sizes, default=1) for sizes in reversed(extents))
     row = table.shape[count:]
     strides = [(*index.broadcast_to(common).strides, *(0,) * len(row)) for index in indices]
     spread = tuple(index._replace(shape=common + row, strides=by) for index, by in zip(indices, strides, strict=True))

@@ -1,8 +1,5 @@
 """An op's algebra, apart from any scheduling. Built-in ops and users' own are both Instructions."""
 
-import linecache
-import re
-import sys
 import zlib
 from collections.abc import Callable, Collection
 from dataclasses import KW_ONLY, dataclass, field
@@ -12,6 +9,7 @@ import numpy as np
 
 from warpfold.blocks import Tile
 from warpfold.dtypes import DTYPES, DType, checked_dtype, converted, is_float, widened
+from warpfold.user_source import Origin, check_name, located, origin_of_declaration
 
 Value = TypeVar("Value")
 PerDtype: TypeAlias = Value | Callable[[DType], Value]
@@ -45,19 +43,17 @@ class Instruction:
     blockwise: Callable[[Tile], Any] | None = None
     # Whether a copy of a value at a later position can be skipped, although positions matter.
     keeps_first: bool = False
-    _origin: tuple[str, int] = field(init=False, repr=False)
+    _origin: Origin = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.name, str) or not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", self.name):
-            raise ValueError(f"name must be ASCII letters, digits and underscores, not {self.name!r}")
+        check_name(self.name)
         if not callable(self.reference):
             raise TypeError(f"reference must be a function, not {type(self.reference).__name__}")
         if isinstance(self.dtypes, str):
             raise TypeError(f"dtypes must be a collection, such as [{self.dtypes!r}]")
         if not callable(self.accumulator_size) and self.accumulator_size < 1:
             raise ValueError(f"accumulator_size must be at least 1, not {self.accumulator_size}")
-        caller = sys._getframe(2)
-        object.__setattr__(self, "_origin", (caller.f_code.co_filename, caller.f_lineno))
+        object.__setattr__(self, "_origin", origin_of_declaration())
         object.__setattr__(self, "dtypes", tuple(checked_dtype(dtype, "dtypes") for dtype in self.dtypes))
         if self.op_code < 0:
             object.__setattr__(self, "op_code", hashed_op_code(self.name))
@@ -88,16 +84,7 @@ class Instruction:
         return results
 
     def located_source(self, dtype: DType) -> str:
-        """The source, marked so that a compile error names the line of the Python file in which it stands."""
-        source = for_dtype(self.source, dtype)
-        if "#include" in source:  # included files are marked as they are expanded
-            return source
-        file, call_line = self._origin
-        text = "".join(linecache.getlines(file))
-        lines = [text.count("\n", 0, match.start()) + 1 for match in re.finditer(re.escape(source), text)]
-        line = min(lines, key=lambda line: abs(line - call_line), default=None)
-        label = file.replace("\\", "/").replace('"', "'") if line else f"{self.name} source"
-        return f'#line {line or 1} "{label}"\n{source}\n#line 1 "generated"'
+        return located(for_dtype(self.source, dtype), self._origin, self.name)
 
 
 def for_dtype(setting: PerDtype[Value], dtype: DType) -> Value:

@@ -19,7 +19,7 @@ from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Footer, Input, Static
 
-from warpfold.architectures import ARCHITECTURES
+from warpfold import ARCHITECTURES
 from warpfold_bench.analysis.results import Results
 from warpfold_bench.analysis.summary import subject_rows
 from warpfold_bench.spec.case import Case
