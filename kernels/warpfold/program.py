@@ -41,16 +41,24 @@ class Kernel(NamedTuple):
         return expand_includes(self.outline, _HEADERS, "generated", set())
 
 
+class InScratch(NamedTuple):
+    """A place in a program's scratch memory."""
+
+    offset: int  # in bytes
+
+
 class Launch(NamedTuple):
     kernel: Kernel
     grid: tuple[int, int]
     threads: int
     shared_bytes: int
     parameters: bytes
+    # What it takes in place of the call's pointers: some of them, by number, and places in scratch.
+    pointers: tuple[int | InScratch, ...] | None = None
 
 
 class Program(NamedTuple):
-    """Every launch takes the call's pointers, then scratch, counters and its own parameters."""
+    """Every launch takes the call's pointers or its own choice of them, then scratch, counters and its own parameters."""
 
     launches: tuple[Launch, ...] = ()
     scratch_bytes: int = 0

@@ -166,7 +166,14 @@ def runner(backend: KernelBackend, program: Program) -> Runner:
     """Loads a program, and works out all that is the same on every call."""
     functions = backend.functions([launch.kernel for launch in program.launches])
     steps = [
-        (function, launch.grid, (launch.threads,), backend.packed(launch.parameters), launch.shared_bytes)
+        (
+            function,
+            launch.grid,
+            (launch.threads,),
+            backend.packed(launch.parameters),
+            launch.shared_bytes,
+            launch.pointers,
+        )
         for function, launch in zip(functions, program.launches, strict=True)
     ]
     scratch_bytes, counter_words, stream_argument = (
@@ -188,12 +195,17 @@ def runner(backend: KernelBackend, program: Program) -> Runner:
             counter_array = backend.counters(counter_words)
             counters = backend.pointer_of(counter_array)
         stream = stream_argument()
-        for function, grid, block, parameters, shared_bytes in steps:
-            function(grid, block, pointers + (scratch, counters, parameters), shared_bytes, stream)  # noqa: RUF005
+        for function, grid, block, parameters, shared_bytes, chosen in steps:
+            own = (
+                pointers
+                if chosen is None
+                else tuple([pointers[one] if isinstance(one, int) else (scratch or 0) + one.offset for one in chosen])
+            )
+            function(grid, block, own + (scratch, counters, parameters), shared_bytes, stream)  # noqa: RUF005
 
-    if len(steps) > 1 or scratch_bytes or counter_words or not steps:
+    if len(steps) != 1 or scratch_bytes or counter_words or program.launches[0].pointers is not None:
         return run
-    ((function, grid, block, parameters, shared_bytes),) = steps
+    ((function, grid, block, parameters, shared_bytes, _),) = steps
     last_arguments = (None, None, parameters)
 
     def run_one(pointers: tuple[int, ...], workspace: Workspace, inputs: Any = None, results: Any = None) -> None:
