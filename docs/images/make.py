@@ -1,10 +1,8 @@
 """Remakes the README's pictures from real runs.
 
-    warpfold sweep reductions --max-bytes 16MiB --max-time 0.05
-    warpfold sweep cliffs --dtype float32 --shape 'aspect:2^22*4' --max-time 0.05
-    python docs/images/make.py REDUCTIONS_RUN CLIFFS_RUN
+    python docs/images/make.py results/reference/h100-80gb-hbm3-sm90/20270102-095136-reductions.jsonl
 
-On a GPU, leave the flags out. With one run, both pictures come from it.
+Given two runs, the dashboard is of the first and the figure of the second.
 """
 
 import io
@@ -18,7 +16,7 @@ from rich.terminal_theme import MONOKAI
 
 from warpfold_bench.analysis.results import Results
 from warpfold_bench.analysis.summary import Summary
-from warpfold_bench.store import read_run
+from warpfold_bench.store import find_runs, read_header, read_run
 from warpfold_bench.store.frame import load_runs
 from warpfold_bench.views.dashboard import Dashboard
 from warpfold_bench.views.report import figures
@@ -33,10 +31,12 @@ def terminal() -> Console:
 
 
 def draw_dashboard(run: Path) -> None:
-    """Replays the first rows. Rows carry no clock, so the time shown is that share of the file's whole writing."""
+    """Replays the first rows. Rows carry no clock, so the time shown is that share of the time until the next run."""
     header, rows = read_run(run)
     done = int(SHARE_DONE * len(rows))
-    seconds = run.stat().st_mtime - datetime.fromisoformat(header.started).timestamp()
+    start = datetime.fromisoformat(header.started).timestamp()
+    starts = (datetime.fromisoformat(read_header(each).started).timestamp() for each in find_runs(run.parent))
+    seconds = min((later for later in starts if later > start), default=run.stat().st_mtime) - start
     now = 0.0
     dashboard = Dashboard(terminal(), clock=lambda: now)
     dashboard.started(header, len(rows))

@@ -83,7 +83,7 @@ def test_cupy_takes_a_launch_as_warpfold_makes_it():
     parameters = bytes(range(200))
     packed = PackedStruct(parameters)
     assert ctypes.string_at(packed.ptr, len(parameters)) == parameters
-    assert cupy._core._scalar.CScalar(0).dtype.itemsize == 8
+    assert cupy._core._scalar.CScalar(0).descr.itemsize == 8
     function = cupy.cuda.Function.__new__(cupy.cuda.Function)
     with pytest.raises(cupy.cuda.runtime.CUDARuntimeError):
         function((1, 1), (32,), (1 << 47, None, packed), 0, external_stream(0))

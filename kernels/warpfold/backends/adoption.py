@@ -102,8 +102,10 @@ def _adopt(array: Array, name: str, written: bool) -> Array:
             return _from_dlpack(array, ordinal, name, written)
         if kind not in _DLPACK_CPU:
             raise ValueError(f"{name} is on a device that is neither the CPU nor a CUDA GPU")
-        if written or not hasattr(array, "__array__"):  # NumPy's DLPack import has no bfloat16
-            return np.from_dlpack(_Writable(array, name) if written else array)
+        if written:
+            return _Writable(array, name).on_host()
+        if not hasattr(array, "__array__"):  # NumPy's DLPack import has no bfloat16
+            return np.from_dlpack(array)
     elif hasattr(array, "__cuda_array_interface__"):
         return _from_interface(array, name, written)
     elif written:
@@ -126,6 +128,12 @@ class _Writable:
 
     def __init__(self, array: Array, name: str) -> None:
         self.array, self.name, self.__dlpack_device__ = array, name, array.__dlpack_device__
+        self.says_so = False
+
+    def on_host(self) -> np.ndarray:
+        view = np.from_dlpack(self)  # before NumPy 2.2.5, always read-only
+        interface = {**view.__array_interface__, "data": (view.ctypes.data, not self.says_so)}
+        return np.asarray(SimpleNamespace(__array_interface__=interface, owner=view))
 
     def __dlpack__(self, **options: Any) -> Any:
         capsule, kind = self.array.__dlpack__(**options), b"dltensor_versioned"
@@ -134,6 +142,7 @@ class _Writable:
             address = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, kind)
             if ctypes.c_uint64.from_address(address + _DLPACK_FLAGS_OFFSET).value & _DLPACK_READ_ONLY_OR_COPIED:
                 raise ValueError(f"{self.name} is read-only")
+            self.says_so = True
         return capsule
 
 
