@@ -83,6 +83,6 @@ class View(NamedTuple):
         return False
 
     def _unread(self, distance: int) -> np.ndarray:
-        """An array of this geometry at a made-up address, for NumPy to reason about."""
-        interface = {"shape": self.shape, "strides": self.strides, "typestr": f"|V{self.dtype.itemsize}", "version": 3}
+        """An array of this geometry at a made-up address, for NumPy to reason about. NumPy 2.1.0 crashes on `V`."""
+        interface = {"shape": self.shape, "strides": self.strides, "typestr": f"|S{self.dtype.itemsize}", "version": 3}
         return np.asarray(SimpleNamespace(__array_interface__=interface | {"data": ((1 << 60) + distance, True)}))
