@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import warpfold_bench
+from warpfold_bench.devices.detect import has_nvidia_gpu
 from warpfold_bench.spec.keys import TOP_KEYS
 from warpfold_bench.spec.presets import presets
 from warpfold_bench.store import Header, Row
@@ -48,6 +49,72 @@ def test_the_worked_examples_cuda_compiles():
     from warpfold.nvrtc import compile_cubin
 
     assert b"row_sum" in compile_cubin(runpy.run_path("my_kernels.py")["ROW_SUM"]).read_bytes()
+
+
+# The launch of a kernel that has no barriers, as loops on the host.
+CUPY_STAND_IN = """
+import ctypes, subprocess
+import numpy as np
+
+LOOPS = '''
+extern "C" void launch(int blocks, int threads, float* x, float* y, float alpha, float* out, long long n) {
+    blockDim.x = threads;
+    for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x)
+        for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x) axpy(x, y, alpha, out, n);
+}'''
+
+def RawKernel(source, name):
+    from warpfold.emulator import find_compiler
+    text = "#define __global__\\nstatic struct { int x; } blockIdx, blockDim, threadIdx;" + source + LOOPS
+    subprocess.run([find_compiler(), "-shared", "-fPIC", "-xc++", "-", "-o", "k.so"], input=text.encode(), check=True)
+    launch = ctypes.CDLL("./k.so").launch
+    as_c = lambda x: ctypes.c_void_p(x.ctypes.data) if x.ndim else np.ctypeslib.as_ctypes_type(x.dtype)(x)
+    return lambda grid, block, arguments: launch(*grid, *block, *map(as_c, arguments))
+"""
+
+
+@pytest.mark.usefixtures("needs_compiler")
+def test_the_workload_example_sweeps_and_tunes_its_block_size(warpfold):
+    source = example("workloads.md", "# axpy.py")
+    assert len(source.splitlines()) <= 25
+    Path("axpy.py").write_text(source)
+    if not has_nvidia_gpu():
+        Path("axpy.py").write_text(source.replace("from cupy", "from stand_in"))
+        Path("stand_in.py").write_text(CUPY_STAND_IN)
+    sweep, tune = (
+        shlex.split(line.replace("2^20", "1001"))[1:] for line in example("workloads.md", "warpfold tune").splitlines()
+    )
+    assert warpfold(*sweep, "--cache", "warm", "--max-time", "0.001").returncode == 0
+    frame = warpfold_bench.load().fillna({"block": 0})
+    rows = [(alpha, block, "ok") for alpha in (1, 2) for block in (128, 256, 0)]
+    assert list(zip(frame["alpha"], frame["block"], frame["status"], strict=True)) == rows
+    tuned = warpfold(*tune, "--cache", "warm", "--max-time", "0.001")
+    assert tuned.returncode == 0 and "the baseline" in tuned.stdout
+    frame = warpfold_bench.load().query("role == 'user'")
+    assert list(frame["block"]) == [256, 32, 64, 128, 512, 1024]
+    assert list(frame["planned"]) == [True] + [False] * 5
+
+
+def test_the_workload_examples_cuda_compiles():
+    pytest.importorskip("cuda.bindings.nvrtc")
+    from warpfold.nvrtc import compile_cubin
+
+    assert b"axpy" in compile_cubin(example("workloads.md", "# axpy.py").split('"""')[1]).read_bytes()
+
+
+def test_the_example_of_tensors_in_place(measure):
+    torch = pytest.importorskip("torch")
+    Path("step.py").write_text(example("workloads.md", "# step.py"))
+
+    def sound(weights, gradient, rate):
+        return weights.sub_(gradient, alpha=rate), torch.dot(gradient, gradient)
+
+    def forgets_the_update(weights, gradient, rate):
+        return torch.dot(gradient, gradient)
+
+    rows = measure([sound, forgets_the_update, "reference"], op="step.py:step", shape=100, dtype="bf16")
+    assert [(row.status, row.bytes, row.flops) for row in rows] == [(each, 602, 400) for each in ("ok", "wrong", "ok")]
+    assert rows[1].reason.startswith("weights: ")
 
 
 def test_the_sweep_file():

@@ -17,6 +17,17 @@ def cluster():
         yield cluster
 
 
+def test_a_workload_from_python_is_tuned_on_a_fleet(cluster):
+    double = warpfold_bench.Workload("double", lambda make, shape: make(shape), lambda x: 2 * x)
+    keys = {"op": double, "shape": "8..16", "param": "times=2,3", "tune": True, "device": "cpu", "cache": "warm"}
+    frame = warpfold_bench.sweep(impl=lambda x, times=2: times * x, scheduler=cluster.scheduler_address, **keys)
+    mine = frame[frame["role"] == "user"]
+    assert sorted(zip(mine["times"], mine["status"], mine["planned"], strict=True)) == [
+        *[(2, "ok", True)] * 2,
+        *[(3, "wrong", False)] * 2,
+    ]
+
+
 def test_workers_share_the_cases_and_a_killed_ones_are_done_by_the_other(cluster):
     def notes_its_worker(x, axis):
         Path(f"worker-{os.getppid()}").touch()

@@ -1,10 +1,11 @@
+from pathlib import Path
 from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
 import pytest
 
-from warpfold_bench import make_sweep
+from warpfold_bench import UsageError, make_sweep
 from warpfold_bench.devices import open_device
 from warpfold_bench.spec.views import VIEWS
 from warpfold_bench.workloads.lookup import op_of
@@ -68,6 +69,43 @@ def test_index_draws():
     assert draw("stray", mode="drop").min() < -1000 < 1000 < draw("stray", mode="drop").max()
     assert draw("uniform", index_dtype="int8").min() == 0
     assert draw("uniform", index_view="broadcast").strides[0] == 0
+
+
+def test_a_file_keeps_its_own_layout_unless_a_view_is_named():
+    np.save("x.npy", np.asfortranarray(np.ones((3, 4), "float32")))
+    assert operands(values="x.npy").x.strides == (4, 12)
+    (case,) = make_sweep(values="x.npy", view="contiguous").cases
+    assert make_sweep(case).cases == (case,)
+    assert case.flags[-2:] == ["--view", "contiguous"] and "contiguous" not in case.label
+
+
+@pytest.mark.parametrize(
+    ("arrange", "view"),
+    [
+        (lambda x: x, "contiguous"),
+        (lambda x: x.movedim(-1, 1), "channels-last"),
+        (lambda x: x[:, ::2], "strides:12,8,1"),
+    ],
+)
+def test_a_saved_tensor_keeps_its_dtype_and_strides(arrange, view):
+    torch = pytest.importorskip("torch")
+    tensor = arrange(torch.arange(24.0, dtype=torch.bfloat16).reshape(2, 3, 4).requires_grad_())
+    torch.save(tensor, "x.pt")
+    assert [(case.dtype, case.view) for case in make_sweep(values="x.pt").cases] == [("bfloat16", view)]
+    assert operands(values="x.pt").x.tolist() == tensor.tolist()
+
+
+class Tripwire:
+    def __reduce__(self):
+        return Path.touch, (Path("ran"),)
+
+
+@pytest.mark.parametrize(("content", "message"), [(Tripwire(), "more than tensors"), ({"w": 1}, "holds a dict")])
+def test_a_pt_file_of_other_things_is_refused_and_not_run(content, message):
+    pytest.importorskip("torch").save(content, "x.pt")
+    with pytest.raises(UsageError, match=message):
+        make_sweep(values="x.pt")
+    assert not Path("ran").exists()
 
 
 @pytest.mark.parametrize("view", [view for view in VIEWS if view != "broadcast"])

@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 
 from warpfold_bench import Case, UsageError, make_sweep
 from warpfold_bench.cli import app
+from warpfold_bench.spec import expand
 from warpfold_bench.spec.case import DRAWS
 from warpfold_bench.spec.dtypes import DTYPES
 from warpfold_bench.spec.presets import presets
@@ -118,6 +119,26 @@ def test_first_guesses_at_the_command_line_work_or_are_put_right(arguments, stat
     result = CliRunner().invoke(app, arguments)
     assert result.exit_code == status and said in result.output
     assert not list(Path().iterdir())
+
+
+def test_explain_stops_listing_cases_that_it_will_refuse(monkeypatch):
+    made, complete = [], expand.complete
+    monkeypatch.setattr(expand, "complete", lambda *arguments: made.append(1) or complete(*arguments))
+    result = CliRunner().invoke(app, "explain --shape 1..1000+1x1..1000+1")
+    assert result.exit_code == 2 and "over 1,000 cases" in result.output
+    assert len(made) < 2000
+
+
+def test_equal_cases_add_up_their_calls():
+    sweep = make_sweep(cases=[{"shape": 3, "calls": 2}, {"shape": 4}, {"shape": 3, "calls": 5}])
+    assert [Case.from_row(case.to_row()).calls for case in sweep.cases] == [7, 0]
+    assert "calls" not in sweep.cases[0].key + sweep.cases[0].command()
+
+
+@pytest.mark.parametrize(("strides", "needed", "sectors"), [("0,1", 80, 80), ("11,1", 440, 476), ("100,1", 440, 680)])
+def test_bytes_of_explicit_strides(strides, needed, sectors):
+    (case,) = make_sweep(shape="10x10", axes=1, view=f"strides:{strides}").cases
+    assert (needed_bytes(case), sector_bytes(case)) == (needed, sectors)
 
 
 def test_impossible_combinations_are_counted_and_the_rest_kept():

@@ -75,9 +75,9 @@ class Expected:
             if worst <= 1:
                 return Verdict(worst)
             if of_peer and self.unpromised and not any_set((ratios > 1) & ~self.unpromised(flat)):
-                return Verdict(worst, excuse="it made another choice than warpfold does, where it promises none")
+                return Verdict(worst, excuse=f"its own choice, where it promises none: {self._miss(flat, ratios)}")
             if of_peer and self.bound is not None and float(self._ratios(flat, steps=1.5).max()) <= 1:
-                return Verdict(worst, excuse=f"it is past the bound by less than one step of {self.dtype}")
+                return Verdict(worst, excuse=f"off by under one more step: {self._miss(flat, ratios)}")
             return Verdict(worst, self._describe(flat, ratios))
 
     def _allowed(self, at: slice, steps: float = 0.5) -> Array:
@@ -102,14 +102,18 @@ class Expected:
 
     def _describe(self, flat: Array, ratios: Array) -> str:
         wrong = ratios > 1
-        at = int(ratios.argmax())
-        got, wanted = (to_host(array[at : at + 1])[0] for array in (flat, self.value))
-        margin = 0.0 if self.bound is None else float(self._allowed(slice(at, at + 1))[0])
-        allowed = f" ± {margin:.2g}" if margin and np.isfinite(wanted) else ""
-        place = [int(coordinate) for coordinate in np.unravel_index(at, self.shape)]
         poisoned = not any_set(wrong & differs(flat, self.poison))
         state = "wrong or unwritten (the poison put there is still there)" if poisoned else "wrong"
         # CuPy ships a compiled sum of int64, but takes seconds to compile one of bool.
         count = f"{int(wrong.astype('int64').sum()):,} of {flat.size:,} outputs"
-        where = f"{count} are {state}; at {place}" if self.shape else f"the result is {state}:"
-        return f"{where} it gave {got!s}, not {wanted!s}{allowed}"
+        what = f"{count} are {state};" if self.shape else f"the result is {state}:"
+        return f"{what} {self._miss(flat, ratios)}"
+
+    def _miss(self, flat: Array, ratios: Array) -> str:
+        """The worst item."""
+        at = int(ratios.argmax())
+        got, wanted = (to_host(array[at : at + 1])[0] for array in (flat, self.value))
+        margin = 0.0 if self.bound is None else float(self._allowed(slice(at, at + 1))[0])
+        allowed = f" ± {margin:.2g}" if margin and np.isfinite(wanted) else ""
+        place = f"at {[int(coordinate) for coordinate in np.unravel_index(at, self.shape)]} " if self.shape else ""
+        return f"{place}it gave {got!s}, not {wanted!s}{allowed}"

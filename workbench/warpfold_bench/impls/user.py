@@ -120,10 +120,10 @@ def _is_neighbour(name: str, folder: Path) -> bool:
     return file is not None and (Path(file) == top.with_suffix(".py") or Path(file).is_relative_to(top))
 
 
-def describe(error: BaseException, function: Any = None) -> str:
+def describe(error: BaseException, function: Any = None, place: str = "") -> str:
     """One exception in a line or so, with the line at which it arose in the user's file, or in `function`'s."""
     code = getattr(function, "__code__", None)
-    place, frame = place_of(function), error.__traceback__
+    frame = error.__traceback__
     while frame is not None:
         file = Path(frame.tb_frame.f_code.co_filename)
         if frame.tb_frame.f_globals.get("__name__", "").startswith("warpfold_user_") or (
@@ -132,8 +132,3 @@ def describe(error: BaseException, function: Any = None) -> str:
             place = f" ({file.name}, line {frame.tb_lineno})"
         frame = frame.tb_next
     return f"{type(error).__name__}: {str(error).strip()[:1000]}{place}"
-
-
-def place_of(function: Any) -> str:
-    code = getattr(function, "__code__", None)
-    return f" ({Path(code.co_filename).name}, line {code.co_firstlineno})" if code else ""

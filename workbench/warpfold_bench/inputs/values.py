@@ -11,7 +11,7 @@ from warpfold_bench.spec.dtypes import DTYPES, is_complex, is_float, size_of
 
 _FACTORS_A_PRODUCT = 32
 # Of `heavy-tail`. The last item outweighs a sum of 2^24 others, or a softmax of 2^18, even in bfloat16.
-HEAVY_ITEM, _LIGHT_SPREAD = 8.0, 1 / 32
+HEAVY_ITEM, _LIGHT_SPREAD = 10.0, 1 / 32
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,6 @@ def with_variants(
 
     A baseline has the kernel's own defaults, or the first value given where it has none. It comes first.
     """
-    if tune and not any(role_of(impl) == "user" for impl in impls):
-        impls = ["variants"]  # a preset's own would be beside the point
     names: list[str] = []
     baselines, unused = [], dict(params)
     for impl in impls:

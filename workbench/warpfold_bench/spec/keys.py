@@ -90,7 +90,7 @@ def _choice(what: str, known: Any) -> Callable[[Any], str]:
 
 _WITH_PATHS: dict[str, Callable[[Any, Path], Any]] = {"op": _op, "values": _values, "impl": _impl}
 _SWEPT: dict[str, Callable[[Any], Any]] = {
-    "dtype": partial(spellings.parse_dtype, known=tuple(DTYPES)),
+    "dtype": partial(spellings.parse_dtype, known=DTYPES),
     "shape": spellings.parse_shapes,
     "axes": spellings.parse_axes,
     "target": spellings.parse_shapes,

@@ -99,13 +99,16 @@ def make_sweep(source: Source = None, /, **overrides: Any) -> Sweep:
 def read_sweep(source: Source, overrides: Mapping[str, Any], enough: int = MAX_CASES) -> Sweep:
     """As `make_sweep`, but stops listing cases once it has `enough`."""
     user.forget_edited_files()
-    keys = _merged(
-        source, tidy({k: value for k, value in overrides.items() if value is not None}, TOP_KEYS, "", Path())
-    )
-    keys.setdefault("impl", ["variants" if keys.get("tune") else "default"])
+    given = tidy({key: value for key, value in overrides.items() if value is not None}, TOP_KEYS, "", Path())
+    keys = _merged(source, given)
+    keys.setdefault("impl", ["default"])
     functions = _name_objects(keys)
     user.know(functions)
+    if keys.get("tune") and not any(impl == "variants" or role_of(impl) == "user" for impl in keys["impl"]):
+        keys["impl"] = ["variants", *given.get("impl", [])]  # a preset's own would be beside the point
     cases, left_out = _cases(keys, enough)
+    if "variants" in keys["impl"] and all(case.workload for case in cases):
+        raise UsageError("warpfold has no candidates for a workload of your own; name a kernel with --impl")
     impls, baselines = with_variants(keys["impl"], _kernel_params(keys), tune=keys.get("tune", False))
     return Sweep(
         name=keys.get("name", "custom"),

@@ -90,7 +90,7 @@ def short_dtype(dtype: str) -> str:
 
 def short_op(op: str) -> str:
     """Users' instructions without their files."""
-    return one_line("+".join(fold.rpartition(":")[2] for fold in op.split("+")))
+    return one_line("+".join(member.rpartition(":")[2] for member in op.split("+")))
 
 
 def short_impl(impl: str) -> str:

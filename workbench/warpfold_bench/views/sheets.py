@@ -143,6 +143,7 @@ def cases(results: Results, impl: str, rows: pd.DataFrame, *, each_peer: bool) -
         if timed:
             record["Time"] = time_cell(row)
             record["GB/s"] = _bandwidth(row)
+            record["GFLOP/s"] = _gflops(row)
             record["Ceiling"] = formats.percent(row["share"])
             if each_peer or len(peers) == 1:
                 record |= {peer: peer_cells.get((row["key"], peer), MISSING) for peer in peers}
@@ -205,6 +206,10 @@ def not_run(summary: Summary, count: int) -> Sheet:
     return Sheet.of("Not run", records, ("Impl", "Why"), first_of(count, len(summary.not_run)))
 
 
+def _gflops(row: Record) -> str:
+    return "" if math.isnan(row["counted_us"] * row["gflops"]) else formats.figure(row["gflops"])
+
+
 def _gain_cell(row: Record) -> Cell:
     if row["planned"]:
         return Cell("the planner's choice" if row["role"] == "ours" else "the baseline", "quiet")
@@ -220,6 +225,7 @@ def candidates(rows: pd.DataFrame) -> Sheet:
             "variant=": formats.short_impl(row["impl"]).removeprefix(VARIANT_PREFIX),
             "Time": time_cell(row),
             "Ceiling": "" if math.isnan(row["share"]) else formats.percent(row["share"]),
+            "GFLOP/s": _gflops(row),
             "Gain": _gain_cell(row),
         }
         for row in rows.to_dict("records")

@@ -1,7 +1,9 @@
 """What a user writes."""
 
+import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
 from typing import Any
 
 from warpfold_bench.errors import UsageError
@@ -31,8 +33,12 @@ class Workload:
     bytes: int | Callable[..., int] | None = None
     """The least that a call must move, if that is not its inputs and outputs."""
     flops: int | Callable[..., int] | None = None
+    place: str = field(init=False, repr=False, compare=False)
+    """Where it was declared, for a mistake that arises in no line of the user's."""
 
     def __post_init__(self) -> None:
+        caller = traceback.extract_stack(limit=3)[0]  # past the generated `__init__`
+        object.__setattr__(self, "place", f" ({Path(caller.filename).name}, line {caller.lineno})")
         if not isinstance(self.name, str) or not self.name.replace("-", "_").isidentifier():
             raise UsageError(f"a Workload's first argument is its name, one word, and not {self.name!r}")
         for role in ("inputs", "reference"):

@@ -47,7 +47,7 @@ class Layouts:
             view = "contiguous" if why_no_view(shape, self._case.view) else self._case.view
         elif reason := why_no_view(shape, view := parse_view(view)):
             raise ValueError(reason)
-        self.layouts.append(Operand(shape, parse_dtype(dtype, tuple(DTYPES)), view))
+        self.layouts.append(Operand(shape, parse_dtype(dtype, DTYPES), view))
         return self.layouts[-1]
 
     def _array(self, layout: Operand, values: str | None) -> Any:

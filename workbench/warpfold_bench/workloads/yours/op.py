@@ -13,7 +13,7 @@ from warpfold_bench.check.expected import Expected
 from warpfold_bench.devices import Device
 from warpfold_bench.errors import Unsupported, UsageError, WorkloadError, is_out_of_memory
 from warpfold_bench.impls.plain import arguments_for, outputs_of
-from warpfold_bench.impls.user import REQUIRED, describe, parameters_of, place_of
+from warpfold_bench.impls.user import REQUIRED, describe, parameters_of
 from warpfold_bench.inputs.operands import Operands
 from warpfold_bench.spec.case import Case, require
 from warpfold_bench.spec.dtypes import DTYPES, is_complex, is_float, size_of
@@ -53,7 +53,7 @@ class UsersOp(Op):
     def complete(self, case: Case) -> Case:
         given = params_of(case.params)
         if missing := [name for name in self.params if self._takes[name] is REQUIRED and name not in given]:
-            where = place_of(self._workload.inputs)
+            where = self._workload.place
             raise UsageError(f"the inputs of {self._workload.name}{where} need --param {missing[0]}=VALUE")
         require(case.axes or "axes" not in self.keys, f"{self._workload.name} needs at least one axis")
         return case
@@ -110,7 +110,7 @@ class UsersOp(Op):
                 rounded = (
                     None if native[at] is None else widen(narrow(widen(native[at].reshape(-1)), dtype, nearest=True))
                 )
-                bound = tolerance.default_bound(value, dtype, rounded, magnified[at])
+                bound = tolerance.default_bound(value, dtype, rounded, magnified[at], _length(operands, value))
             else:
                 with self._theirs("tolerance"):
                     bound = tolerance.given_bound(value, given)
@@ -157,7 +157,7 @@ class UsersOp(Op):
         except Exception as error:
             if isinstance(error, Unsupported) or is_out_of_memory(error):
                 raise
-            mistake = describe(error, getattr(self._workload, role))
+            mistake = describe(error, getattr(self._workload, role), self._workload.place)
             raise WorkloadError(
                 f"a mistake in the {role} of {self._workload.name}, not in a kernel: {mistake}"
             ) from error
@@ -211,9 +211,8 @@ class UsersOp(Op):
             ]
             if not outputs:
                 raise ValueError("it returned no array")
-            for name, layout in layouts.items():
-                if before and not layout.written and not same_bits(copies.stored[name], before.stored[name]):
-                    raise ValueError(f"it changed {name}; if it is meant to, declare in_place={name!r}")
+            if before:
+                _require_declared_writes(before, copies, outputs)
         return outputs
 
     def _magnifications(self, operands: Operands, values: list[Array], device: Device) -> list[float]:
@@ -225,6 +224,24 @@ class UsersOp(Op):
                 if is_float(value.dtype.name) and other.size == value.size:
                     found[at] = max(found[at], tolerance.magnification(value, widen(other.reshape(-1))))
         return found
+
+
+def _require_declared_writes(before: Operands, after: Operands, outputs: list[Array]) -> None:
+    returned = [output.shape for output in outputs[len(after.written) :]]
+    for name, layout in after.layouts.items():
+        changed = not same_bits(before.stored[name], after.stored[name])
+        if changed and not layout.written:
+            raise ValueError(f"it changed {name}; if it is meant to, declare in_place={name!r}")
+        if layout.written and not changed and layout.shape in returned:
+            raise ValueError(f"it returned a new array and left {name} as it was; write {name}[...] = the result")
+
+
+def _length(operands: Operands, output: Array) -> float:
+    """A guess at the values that meet in an output: a row of an input, or its share of all of one."""
+    shapes = [layout.shape for layout in operands.layouts.values()]
+    return float(
+        max(max(math.prod(shape) / max(1, output.size), *shape if len(shape) > 1 else [1]) for shape in shapes)
+    )
 
 
 def _dtypes(case: Case, exact: Array, native: Array | None) -> list[str]:
