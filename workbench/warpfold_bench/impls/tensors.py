@@ -11,6 +11,7 @@ from warpfold_bench.errors import Unsupported
 from warpfold_bench.impls.runnable import BadResult
 from warpfold_bench.inputs.operands import Operands
 from warpfold_bench.spec.dtypes import DTYPES
+from warpfold_bench.spec.views import explicit_strides
 
 
 def require_support(device: Device) -> None:
@@ -23,7 +24,8 @@ def require_support(device: Device) -> None:
 def as_tensors(stored: Operands, device: Device) -> dict[str, Any]:
     """The operands as the op sees them."""
     require_support(device)
-    if any(step < 0 for layout in stored.layouts.values() for step in layout.placement()[0]):
+    views = [layout.view for layout in stored.layouts.values()]
+    if "reversed" in views or any(step < 0 for view in views for step in explicit_strides(view) or ()):
         raise Unsupported("PyTorch has no negative strides")
     return stored.map(to_tensor).viewed(torch)
 

@@ -100,7 +100,7 @@ def _strided(stored: Array, shape: Shape, strides: Shape, xp: Any) -> Array:
     if xp.__name__ == "torch":
         return stored.as_strided(shape, strides)
     if not hasattr(stored, "strides"):
-        raise Unsupported("its arrays have no strides")
+        raise Unsupported("JAX has no strides")
     raw = bits(stored)
     first = sum((n - 1) * -step for n, step in zip(shape, strides, strict=True) if step < 0 < n)
     return xp.lib.stride_tricks.as_strided(raw[first:], shape, [step * raw.itemsize for step in strides]).view(
