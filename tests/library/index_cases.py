@@ -86,7 +86,7 @@ class Call:
 
     def _resolve(self, index, bound):
         def slot(given):
-            given += bound * (given < 0)
+            given += bound * (given < 0 and self.options.get("wrap_negative_indices", True))
             if 0 <= given < bound:
                 return given
             mode = self.options["mode"]
@@ -110,6 +110,17 @@ class Call:
         np.testing.assert_array_equal(after.view(bits)[untouched], before.view(bits)[untouched])
         if self.reduction in ("min", "max") and dtype in INTEGERS:
             given = given.astype(object).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+        includes_self = self.options.get("include_self", True)
+        counts = np.maximum(np.bincount(targets, minlength=before.size) + includes_self, 1)
+        if not includes_self and self.reduction != "none":  # each cell's first update stands in for its own value
+            named, firsts = np.unique(targets, return_index=True)
+            before = before.astype("f8") if dtype in FLOATS else before
+            before[named] = given[firsts].astype(before.dtype)
+            targets, given = np.delete(targets, firsts), np.delete(given, firsts)
+        if self.reduction == "mean" and dtype in INTEGERS:
+            totals = before.astype(f"{dtype.kind}8")
+            np.add.at(totals, targets, given.astype(dtype))
+            return np.testing.assert_array_equal(after, totals // counts.astype(totals.dtype))
         wide = np.longdouble if dtype in FLOATS else dtype
         with np.errstate(all="ignore"):
             wanted, given = (
@@ -120,7 +131,9 @@ class Call:
                 for target, value in zip(targets.tolist(), given, strict=True):
                     wanted[target] = value
             else:
-                UFUNCS[self.reduction].at(wanted, targets, given)
+                UFUNCS.get(self.reduction, np.add).at(wanted, targets, given)
+            if self.reduction == "mean":
+                wanted /= counts
             if dtype not in FLOATS:
                 return np.testing.assert_array_equal(after, wanted)
             if self.reduction in ("min", "max", "add"):
@@ -132,7 +145,7 @@ class Call:
                 np.testing.assert_array_equal(np.signbit(after.astype("f8"))[zero], negative[zero])
             # Rounded once: half a unit in the last place, beside the float64 accumulator's own error.
             np.add.at(sizes, targets, np.abs(given))
-            sizes = sizes if self.reduction == "add" else np.abs(wanted)
+            sizes = sizes if self.reduction in ("add", "mean") else np.abs(wanted)
             limits, got = ml_dtypes.finfo(dtype), after.astype("f8")
             slack = np.abs(wanted) * float(limits.eps) / 2 + float(limits.smallest_subnormal)
             slack += (np.bincount(targets, minlength=before.size) + 1) * 2.0**-52 * sizes

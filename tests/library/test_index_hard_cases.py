@@ -252,7 +252,7 @@ X, INDEX = np.zeros((4, 5), "f4"), np.zeros((4, 5), "i8")
 @pytest.mark.parametrize(
     ("call", "error", "words"),
     [
-        (lambda: wf.index_select(X, INDEX), ValueError, "index must be 1-D"),
+        (lambda: wf.index_select(X, [2, -1], wrap_negative_indices=False), IndexError, r"index -1 .*index\[1\]"),
         (lambda: wf.index_select(X, X[0]), TypeError, "index must have an integer dtype"),
         (lambda: wf.index_select(X, X[0] > 0), TypeError, "index must have an integer dtype"),
         (lambda: wf.index_select(X, [0], 2), np.exceptions.AxisError, "axis 2"),
@@ -265,7 +265,8 @@ X, INDEX = np.zeros((4, 5), "f4"), np.zeros((4, 5), "i8")
         (lambda: wf.scatter(X, INDEX, None, 0), TypeError, "src must be"),
         (lambda: wf.scatter(INDEX, INDEX, X, 0), TypeError, "src of dtype float32"),
         (lambda: wf.scatter(INDEX, INDEX, 0.5, 0), TypeError, "src of dtype float64"),
-        (lambda: wf.scatter(X, INDEX, X, 0, reduction="mean"), ValueError, "reduction: 'mean'"),
+        (lambda: wf.scatter(X, INDEX, X, 0, reduction="median"), ValueError, "reduction: 'median'"),
+        (lambda: wf.scatter(X > 0, INDEX, True, 0, reduction="mean"), TypeError, "mean is not defined for bool"),
         (lambda: wf.scatter(X, INDEX, X, 0, reduction="xor"), TypeError, "bitwise"),
         (lambda: wf.scatter(np.broadcast_to(X, X.shape), INDEX, X, 0), ValueError, "out is read-only"),
         (lambda: wf.scatter([0.0], [0], 1.0, 0), TypeError, "out must be an array"),

@@ -25,7 +25,7 @@ INDEXING_KERNEL {
         if (is_untouched(totals[i])) continue;
         const auto at = p.cells(cells[i]) + p.row(along_row[i]);
         targets[i] = at[TABLE];
-        const void* from = OVERWRITES ? (const void*)(values + (at[VALUES] + p.updates(Index(totals[i]) - 1)[VALUES]))
+        const void* from = OVERWRITES ? (const void*)(values + (at[VALUES] + p.updates(winner_of(totals[i]))[VALUES]))
                                       : table + at[TABLE];
         held[i] = load<WIDTH>(static_cast<const If<OVERWRITES, Value, T>*>(from));
     }

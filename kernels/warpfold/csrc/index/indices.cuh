@@ -77,7 +77,7 @@ struct Indexer {
 
     template <class I> INLINE Index adjust(I given, Index bound, bool& found) const {
         const bool negative = is_signed_integer<I> && i64(given) < 0;
-        const auto index = unsigned_index(given) + (negative ? bound : 0);
+        const auto index = unsigned_index(given) + (negative && p.counts_from_end ? bound : 0);
         const Index slot = index < bound ? Index(index) : out_of_range(u64(given), negative, bound, p.mode);
         found &= slot != NOWHERE;
         return slot;

@@ -32,7 +32,7 @@ INLINE void commit(const Store& cells, const Tile& tile, T* table, const Value* 
             const auto [line, slot] = tile.place_of(cells.cell_of(entry));
             const auto at = p.lines(tile.first_line + line);
             targets[i] = at[TABLE] + p.slots(tile.first_slot + slot)[0];
-            held[i] = OVERWRITES ? convert<T>(values[at[VALUES] + p.updates(Index(totals[i]) - 1)[VALUES]])
+            held[i] = OVERWRITES ? convert<T>(values[at[VALUES] + p.updates(winner_of(totals[i]))[VALUES]])
                                  : table[targets[i]];
         }
         UNROLL

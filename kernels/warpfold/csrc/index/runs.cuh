@@ -15,7 +15,10 @@ struct Updates {
         else given[i] = values[at[VALUES]];
     }
 
-    INLINE Accumulator amount(int i) const { return OVERWRITES ? Accumulator(numbers[i]) : accumulator_of(given[i]); }
+    template <class A = Accumulator> INLINE A amount(int i) const {
+        if constexpr (OVERWRITES) return A(numbers[i]);
+        else return accumulator_of(given[i]);
+    }
 };
 
 // Bit k says that lane k + 1 has the same cell as lane k.

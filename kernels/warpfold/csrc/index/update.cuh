@@ -6,23 +6,41 @@
 
 using Accumulator = Operator::Value;
 
+template <class O, class = void> constexpr bool is_counted = false;
+template <class O> constexpr bool is_counted<O, decltype(void(O::AVERAGES))> = true;
+
 // Narrowing a value first gives what narrowing the result would: rounding and saturating keep the order that min and
 // max go by, and wrapping keeps the low bits that the other integer ops make.
-// The templates let a product's struct stand where the other accumulators are numbers.
-template <class X, class O = Operator> INLINE Accumulator accumulator_of(X x) {
-    if constexpr (sizeof(typename O::Value) > 8) return O::of(convert<double>(x));
+// The templates let a product's struct, or a counted one, stand where the other accumulators are numbers.
+template <class X, class O = Operator> INLINE typename O::Value accumulator_of(X x) {
+    if constexpr (is_counted<O>) return {accumulator_of<X, typename O::Plain>(x), 1};
+    else if constexpr (sizeof(typename O::Value) > 8) return O::of(convert<double>(x));
     else if constexpr (is_same<typename O::Value, double>) return convert<typename O::Value>(x);
     else if constexpr (O::COMPARES && !is_float<T> && !is_same<X, T>) return saturate<T>(x);
     else return convert<typename O::Value>(convert<T>(x));
 }
 
-template <class O = Operator> INLINE T updated(T old, Accumulator accumulator) {
-    const typename O::Value result = O::apply(accumulator_of(old), accumulator);
-    if constexpr (sizeof(result) > 8) return convert<T>(O::value_of(result));
+template <class O> INLINE T element_of(typename O::Value result) {
+    if constexpr (is_counted<O>) return element_of<typename O::Plain>(O::result(result));
+    else if constexpr (sizeof(result) > 8) return convert<T>(O::value_of(result));
     else return convert<T>(result);
+}
+
+template <class O = Operator> INLINE T updated(T old, typename O::Value accumulator) {
+    if constexpr (is_counted<O>) {
+        if (!O::INCLUDES_SELF) return element_of<O>(accumulator);
+    }
+    return element_of<O>(O::apply(accumulator_of(old), accumulator));
+}
+
+// The number of the update that wins an overwrite, from 0.
+template <class A> INLINE Index winner_of(A accumulator) {
+    if constexpr (OVERWRITES) return Index(accumulator) - 1;
+    else return 0;
 }
 
 // Sums start from −0, which changes no value; so a cell whose accumulator is untouched can keep its bits.
 template <class A> INLINE bool is_untouched(A accumulator) {
-    return bit_cast<Unsigned<sizeof(A)>>(accumulator) == bit_cast<Unsigned<sizeof(A)>>(A(Operator::identity()));
+    if constexpr (is_counted<Operator>) return accumulator.count == 0;
+    else return bit_cast<Unsigned<sizeof(A)>>(accumulator) == bit_cast<Unsigned<sizeof(A)>>(A(Operator::identity()));
 }

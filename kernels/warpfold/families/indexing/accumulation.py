@@ -34,14 +34,18 @@ def store_beats_check(layout: Layout) -> bool:
     """In mode "raise", a store lets indices be checked on the way. It pays if it is less to move than they are."""
     problem = layout.problem
     index_bytes = problem.index_count * sum(index.dtype.itemsize for index in problem.indices)
-    store_bytes = layout.cells(accumulated_lines(layout)).space.size * layout.accumulator_dtype.itemsize
+    store_bytes = layout.cells(accumulated_lines(layout)).space.size * layout.accumulator_bytes
     return problem.raises and 2 * store_bytes < index_bytes
 
 
+def _can_work_in_place(layout: Layout) -> bool:
+    return layout.problem.op is not None and not layout.problem.rounds and not layout.problem.counts
+
+
 def suits_in_place(layout: Layout) -> bool:
-    """Ops that do not round can work on the table itself. Without a native atomic, that pays while cells are quiet."""
+    """Without a native atomic, working on the table itself pays only while cells are quiet."""
     dtype = layout.table_dtype
-    if layout.problem.op is None or layout.problem.rounds or store_beats_check(layout):
+    if not _can_work_in_place(layout) or store_beats_check(layout):
         return False
     is_native = not is_float(dtype) and dtype.itemsize >= 4
     return is_native or layout.cells(accumulated_lines(layout)).space.size >= layout.item_count
@@ -58,8 +62,8 @@ def plan_hashed(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
 
 
 def plan_in_place(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
-    if layout.problem.op is None or layout.problem.rounds:
-        raise DoesNotFit("variant: only reductions that do not round can work in place")
+    if not _can_work_in_place(layout):
+        raise DoesNotFit("variant: only reductions that neither round nor count can work in place")
     return _plan_atomics(layout, spec, knobs, "inplace")
 
 
@@ -79,7 +83,7 @@ def _plan_atomics(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], st
     most_loads = policy.LOADS if len(layout.problem.indices) == 1 else policy.WIDE_LOADS
     loads = knobs.get("u", batch_size(2 * items.size, spec, most_loads))
     blocks = min(ceil_div(items.size, THREADS * loads), filling_blocks(spec))
-    entry_bytes = layout.accumulator_dtype.itemsize + layout.index_bytes
+    entry_bytes = layout.accumulator_bytes + layout.index_bytes
     largest_cache = floor_power_of_two(min(policy.CACHE_BYTES, spec.shared_bytes // BLOCKS_PER_SM) // entry_bytes)
     cache = clamp(ceil_power_of_two(items.size // blocks), 2, largest_cache)
     accumulate = layout.launch(
@@ -114,7 +118,7 @@ def _plan_atomics(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], st
 def through_store(
     layout: Layout, spec: DeviceSpec, cells: Cells, accumulate: Launch, entries: int, hashed: bool, fills: bool
 ) -> Program:
-    size = entries * (layout.accumulator_dtype.itemsize + hashed * layout.index_bytes)
+    size = entries * (layout.accumulator_bytes + hashed * layout.index_bytes)
     row = layout.space(layout.row if layout.problem.overwrites else (), order_by=TABLE)
     width = layout.row_width(row)
     vectors = row.in_vectors(width)

@@ -10,12 +10,17 @@ from warpfold.ops import ReductionOp
 class ScatterReduction(Enum):
     NONE = 0  # overwrite
     ADD = 1
+    MEAN = 2
 
 
 _REDUCTIONS: dict[str, ScatterReduction | ReductionOp] = {
     **{member.name.lower(): member for member in ScatterReduction},
     **{str(member): member for member in ReductionOp},
+    # The names of the same ops among the reductions, and in PyTorch.
     "prod": ReductionOp.PRODUCT,
+    **{f"bitwise_{op}": op for op in ReductionOp if op.is_bitwise},
+    "amax": ReductionOp.MAX,
+    "amin": ReductionOp.MIN,
 }
 
 
@@ -31,7 +36,7 @@ def checked_reduction(reduction: Any) -> ScatterReduction | ReductionOp:
 
 @dataclass(frozen=True)
 class IndexSelect:
-    """Whole slices along `axis`, picked by a 1-D index."""
+    """Whole slices along `axis`, picked by an index of any shape."""
 
     axis: int = 0
 

@@ -57,9 +57,9 @@ def plan_serial(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
     lines = layout.space([*layout.batch, *layout.row], order_by=VALUES if layout.batch else TABLE)
     updates = layout.space(layout.updates)
     loads = min(policy.SERIAL_BATCH, ceil_power_of_two(updates.size))
-    if layout.problem.rounds and updates.size > loads:
+    if (layout.problem.rounds or layout.problem.counts) and updates.size > loads:
         raise DoesNotFit(
-            f"variant: serial can round a sum once only if a line has at most {policy.SERIAL_BATCH} updates"
+            f"variant: serial can round or count once only if a line has at most {policy.SERIAL_BATCH} updates"
         )
     threads = _serial_threads(lines.size, spec)
     checks_itself = lines.size <= threads and updates.size <= loads

@@ -68,7 +68,7 @@ class Indexing(Family[Request, Problem]):
         function, dtype = problem.request.function, problem.table.dtype
         op = None if problem.request.reads else reduction_of(problem.request)
         is_implied = op is None or (function == "index_add" and str(op) == "sum")
-        name = function if is_implied else f"{function}_{op}"
+        name = function if is_implied else f"{function}_{'mean' if problem.request.averages else op}"
         return Identity("index", name, OP_CODES[function], dtype, problem.accumulator_dtype, (dtype,))
 
     def describe(self, problem: Problem) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """The indexing functions.
 
-Negative indices count from the end. For one that is still out of range, `mode` is "raise" (IndexError, with
-nothing written; it waits for the stream), "clip", "wrap" or "drop" (a read gives 0).
+Negative indices count from the end, unless `wrap_negative_indices` is False. For one that is out of range, `mode` is
+"raise" (IndexError, with nothing written; it waits for the stream), "clip", "wrap" or "drop" (a read gives 0).
 """
 
 from typing import Any
@@ -11,14 +11,30 @@ from warpfold.call import run
 from warpfold.families.indexing.family import OPS
 
 
-def index_select(x: Array, index: Array, axis: int = 0, *, out: Array | None = None, mode: str = "raise") -> Array:
-    """The slices of `x` along `axis` that the 1-D `index` names."""
-    return run(OPS["index_select"], (axis, mode), (x, index), out)
+def index_select(
+    x: Array,
+    index: Array,
+    axis: int = 0,
+    *,
+    out: Array | None = None,
+    mode: str = "raise",
+    wrap_negative_indices: bool = True,
+) -> Array:
+    """The slices of `x` along `axis` that `index` names. Its axes take the place of `axis`, as in numpy.take."""
+    return run(OPS["index_select"], (axis, mode, wrap_negative_indices), (x, index), out)
 
 
-def gather(x: Array, index: Array, axis: int, *, out: Array | None = None, mode: str = "raise") -> Array:
+def gather(
+    x: Array,
+    index: Array,
+    axis: int,
+    *,
+    out: Array | None = None,
+    mode: str = "raise",
+    wrap_negative_indices: bool = True,
+) -> Array:
     """For axis 1: result[i, j] = x[i, index[i, j]]. The other axes of `index` may be shorter than x's."""
-    return run(OPS["gather"], (axis, mode), (x, index), out)
+    return run(OPS["gather"], (axis, mode, wrap_negative_indices), (x, index), out)
 
 
 def scatter(
@@ -28,12 +44,15 @@ def scatter(
     axis: int,
     *,
     reduction: Any = "none",
+    include_self: bool = True,
     mode: str = "raise",
+    wrap_negative_indices: bool = True,
     unique_indices: bool = False,
     deterministic: bool = False,
 ) -> Array:
     """For axis 1: out[i, index[i, j]] = src[i, j], in place. Duplicates combine by `reduction`, or the last wins."""
-    return run(OPS["scatter"], (axis, mode, reduction, unique_indices, deterministic), (out, index, src))
+    settings = (axis, mode, wrap_negative_indices, reduction, unique_indices, deterministic, False, include_self)
+    return run(OPS["scatter"], settings, (out, index, src))
 
 
 def index_add(
@@ -43,11 +62,13 @@ def index_add(
     axis: int = 0,
     *,
     mode: str = "raise",
+    wrap_negative_indices: bool = True,
     unique_indices: bool = False,
     deterministic: bool = False,
 ) -> Array:
-    """Adds the slices of `src` to the slices of `out` that the 1-D `index` names, in place."""
-    return run(OPS["index_add"], (axis, mode, "add", unique_indices, deterministic), (out, index, src))
+    """Adds the slices of `src` to the slices of `out` that `index` names, in place."""
+    settings = (axis, mode, wrap_negative_indices, "add", unique_indices, deterministic)
+    return run(OPS["index_add"], settings, (out, index, src))
 
 
 def index_put(
@@ -57,10 +78,11 @@ def index_put(
     *,
     accumulate: bool = False,
     mode: str = "raise",
+    wrap_negative_indices: bool = True,
     unique_indices: bool = False,
     deterministic: bool = False,
 ) -> Array:
     """Writes or adds in place. One array holds flat row-major positions; a tuple has one array a leading axis."""
     per_axis = isinstance(indices, tuple)
-    settings = (None, mode, accumulate, unique_indices, deterministic, per_axis)
+    settings = (None, mode, wrap_negative_indices, accumulate, unique_indices, deterministic, per_axis)
     return run(OPS["index_put"], settings, (out, *indices, values) if per_axis else (out, indices, values))

@@ -77,6 +77,12 @@ class Layout:
         """To overwrite, what accumulates is the number of the last update."""
         return self.problem.accumulator_dtype if self.problem.op else unsigned(self.index_bytes)
 
+    @property
+    def accumulator_bytes(self) -> int:
+        """A product has an exponent too, and a count doubles the size."""
+        plain = self.accumulator_dtype.itemsize * (2 if self.problem.multiplies else 1)
+        return 2 * max(plain, self.index_bytes) if self.problem.counts else plain
+
     def space(self, axes: Sequence[Axis], *, ignoring: Sequence[int] = (), order_by: int | None = None) -> Space:
         """A merged space, in the memory order of the operand `order_by`. Ignored operands do not hinder merging."""
         kept = [Axis(a.size, tuple(0 if k in ignoring else by for k, by in enumerate(a.strides))) for a in axes]
@@ -142,6 +148,10 @@ class Layout:
         """Kernels that never touch the table or the values are compiled once for all dtypes."""
         problem = self.problem
         bounds = {f"bound{k}": bound for k, bound in enumerate(problem.bounds)}
+        rules = {
+            "mode": MODES.index(problem.request.mode),
+            "counts_from_end": bool(problem.request.wrap_negative_indices),
+        }
         return make_launch(
             f"warpfold_index_{kernel}",
             f"index/{kernel}.cuh",
@@ -151,7 +161,7 @@ class Layout:
                 "OVERWRITES": problem.overwrites and uses_values,
                 **constants,
             },
-            {"mode": MODES.index(problem.request.mode), **bounds, **fields},
+            {**rules, **bounds, **fields},
             wide=self.wide,
             grid=(blocks, 1),
             threads=threads,
@@ -180,6 +190,9 @@ class Layout:
         else:
             identity = -0.0 if problem.rounds else problem.op.identity(table)
             name, source = operator_struct(problem.op, accumulator, identity)
+        if problem.counts:
+            settings = f"{problem.request.averages}, {bool(problem.request.include_self)}".lower()
+            name, source = f"Counted<{name}, {settings}>", f'{source}\n#include "index/counted.cuh"'
         types = [f"using T = {CUDA_NAMES[table]};", f"using Value = {CUDA_NAMES[values]};"]
         return "\n".join([*lines, *types, source, f"using Operator = {name};"])
 

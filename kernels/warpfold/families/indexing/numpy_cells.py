@@ -23,16 +23,20 @@ def is_plain(index: np.ndarray, bound: int) -> bool:
     return index.size == 0 or int(np.maximum.reduce(index.view(unsigned(index.itemsize)), None)) < limit
 
 
-def is_in_range(index: np.ndarray, bound: int) -> bool:
-    return is_plain(index, bound) or (-bound <= int(index.min()) and int(index.max()) < bound)
+def lowest_index(problem: Problem, bound: int) -> int:
+    return -bound if problem.request.wrap_negative_indices else 0
+
+
+def is_in_range(problem: Problem, index: np.ndarray, bound: int) -> bool:
+    return is_plain(index, bound) or (lowest_index(problem, bound) <= int(index.min()) and int(index.max()) < bound)
 
 
 def check_indices(problem: Problem, indices: Sequence[np.ndarray]) -> None:
     """Raises IndexError for the first index that is out of range."""
     names = problem.request.argument_names(len(indices))[1]
     for k, (index, bound) in enumerate(zip(indices, problem.bounds, strict=True)):
-        if not is_in_range(index, bound):
-            place = np.unravel_index(np.argmax((index < -bound) | (index >= bound)), index.shape)
+        if not is_in_range(problem, index, bound):
+            place = np.unravel_index(np.argmax((index < lowest_index(problem, bound)) | (index >= bound)), index.shape)
             is_flat = problem.request.function == "index_put" and not problem.request.per_axis
             where = f"size {bound}" if is_flat else f"axis {problem.slot_axes[k]} with size {bound}"
             at = f"{names[k]}[{', '.join(map(str, place))}]" if place else names[k]
@@ -123,13 +127,14 @@ class Cells:
         if is_plain(index, bound):
             return index.astype(np.intp, copy=False), None
         mode = self.problem.request.mode
-        if mode == "raise" and not is_in_range(index, bound):
+        if mode == "raise" and not is_in_range(self.problem, index, bound):
             check_indices(self.problem, indices)
         wide = index.astype(np.uint64 if index.dtype.kind == "u" else np.int64, copy=False)
         if mode == "wrap":
             return (wide - wide // bound * bound).astype(np.intp, copy=False), None  # NumPy's % is far slower
         slots = np.minimum(wide, bound).astype(np.intp, copy=False)
-        slots += (slots >> 63) & bound
+        if self.problem.request.wrap_negative_indices:
+            slots += (slots >> 63) & bound
         return slots.clip(0, bound - 1), slots.view(np.uintp) < bound if mode == "drop" else None
 
 

@@ -26,9 +26,11 @@ def prepare(problem: Problem) -> Compute:
     """A function of the table, the indices and the values. What it writes must not overlap the others."""
     if problem.values.size == 0 or problem.table.size == 0:
         return partial(_with_no_cells, problem)
-    is_exact = problem.op is not None and not problem.rounds
+    is_exact = problem.op is not None and not problem.rounds and not problem.request.averages
     cells = Cells(problem, by_rows=not is_exact)  # `ufunc.at` is quick only on single elements
     strategy, writes_as_it_goes = _strategy(problem, cells)
+    if problem.counts and not problem.request.averages:
+        strategy, writes_as_it_goes = partial(_without_self, strategy), True
     # Each block's indices are checked as it is reached, which is too late once an earlier one has been written.
     checks_before = problem.raises and problem.writes_callers_array and writes_as_it_goes and not cells.is_one_block
 
@@ -45,11 +47,13 @@ def _strategy(problem: Problem, cells: Cells) -> tuple[Callable[..., None], bool
     """It, and whether it writes before it has seen every index."""
     if problem.op is None:
         return _read if problem.request.reads else _overwrite, True
+    most = max(problem.index_count * (MAX_CELLS_PER_INDEX if cells.width == 1 else 1), SMALL_STORE // cells.width)
+    if problem.request.averages:
+        return _average_densely if cells.count <= most else _average_sorted, False
     if not problem.rounds:
         return partial(_combine_in_place, problem.op), True
     if problem.request.unique_indices:
         return partial(_combine_unique, problem.op), True
-    most = max(problem.index_count * (MAX_CELLS_PER_INDEX if cells.width == 1 else 1), SMALL_STORE // cells.width)
     return partial(_combine_densely if cells.count <= most else _combine_sorted, problem.op), False
 
 
@@ -66,7 +70,7 @@ def _select(problem: Problem, otherwise: Compute, table: np.ndarray, indices: In
     is_taken_in_place = table.flags.c_contiguous and table.flags.aligned
     if is_taken_in_place and is_plain(index, bound):
         table.take(index.astype(np.intp, copy=False), axis, result, "clip")
-    elif is_taken_in_place and is_in_range(index, bound):
+    elif is_taken_in_place and is_in_range(problem, index, bound):
         table.take(index.astype(np.intp, copy=False), axis, result, "wrap")
     else:
         otherwise(table, indices, result)
@@ -87,6 +91,18 @@ def _read(cells: Cells, memory: np.ndarray, indices: Indices, result: np.ndarray
 def _overwrite(cells: Cells, memory: np.ndarray, indices: Indices, values: np.ndarray) -> None:
     for numbers, rows in cells.updates(indices, values):
         memory[numbers] = converted(rows, memory.dtype)  # NumPy assigns along a 1-D index in order: the last one wins
+
+
+def _without_self(
+    strategy: Callable[..., None], cells: Cells, memory: np.ndarray, indices: Indices, values: np.ndarray
+) -> None:
+    """The named cells start from the identity."""
+    op = cells.problem.op
+    assert op is not None
+    identity = _IDENTITIES[op] if cells.problem.rounds else op.identity(memory.dtype)
+    for _, numbers, kept in cells.blocks(indices):
+        memory[numbers if kept is None else numbers[kept]] = identity
+    strategy(cells, memory, indices, values)
 
 
 def _combine_in_place(op: ReductionOp, cells: Cells, memory: np.ndarray, indices: Indices, values: np.ndarray) -> None:
@@ -171,11 +187,42 @@ def _combine_densely(op: ReductionOp, cells: Cells, memory: np.ndarray, indices:
 
 def _combine_sorted(op: ReductionOp, cells: Cells, memory: np.ndarray, indices: Indices, values: np.ndarray) -> None:
     for numbers, rows in _by_cell(cells, indices, values):
-        is_first = np.empty(len(numbers), bool)
-        is_first[0], is_first[1:] = True, numbers[1:] != numbers[:-1]
-        named, entries = numbers.compress(is_first), is_first.cumsum()
-        entries -= 1
+        named, entries = _distinct(numbers)
         _apply(op, memory, named, *_totals(op, (len(named), *cells.row_shape), partial(iter, [(entries, rows)])))
+
+
+def _distinct(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The different numbers in a sorted array, and for each element its place among those."""
+    is_first = np.empty(len(numbers), bool)
+    is_first[0], is_first[1:] = True, numbers[1:] != numbers[:-1]
+    places = is_first.cumsum()
+    places -= 1
+    return numbers.compress(is_first), places
+
+
+def _average_densely(cells: Cells, memory: np.ndarray, indices: Indices, values: np.ndarray) -> None:
+    _average(cells.problem, memory, np.arange(cells.count), cells.updates(indices, values))
+
+
+def _average_sorted(cells: Cells, memory: np.ndarray, indices: Indices, values: np.ndarray) -> None:
+    for numbers, rows in _by_cell(cells, indices, values):
+        named, entries = _distinct(numbers)
+        _average(cells.problem, memory, named, [(entries, rows)])
+
+
+def _average(problem: Problem, memory: np.ndarray, named: np.ndarray, updates: Iterable[Updates]) -> None:
+    """The updates name places in `named`, which holds cells."""
+    wide, row_shape = problem.accumulator_dtype, memory.shape[1:]
+    totals, counts = np.full((len(named), *row_shape), -0.0).astype(wide, copy=False), np.zeros(len(named), np.intp)
+    for entries, rows in updates:
+        amounts = rows if problem.rounds else converted(rows, memory.dtype)
+        _at(ReductionOp.SUM, totals, entries, amounts.astype(wide, copy=False))
+        np.add.at(counts, entries, 1)
+    (chosen,) = counts.nonzero()
+    totals, divisors = totals[chosen], counts[chosen].astype(wide).reshape(-1, *(1,) * len(row_shape))
+    if problem.request.include_self:
+        totals, divisors = totals + _rows_at(memory, named[chosen]).astype(wide), divisors + 1
+    memory[named[chosen]] = converted(totals / divisors if problem.rounds else totals // divisors, memory.dtype)
 
 
 def _by_cell(cells: Cells, indices: Indices, values: np.ndarray) -> Iterator[Updates]:

@@ -46,6 +46,8 @@ class IndexingPlan(Plan):
         mode: str = "raise",
         unique_indices: bool = False,
         deterministic: bool = False,
+        wrap_negative_indices: bool = True,
+        include_self: bool = True,
         strides: Sequence[int] | None = None,
         index_strides: Sequence[int] | None = None,
         device: str | None = None,
@@ -57,7 +59,17 @@ class IndexingPlan(Plan):
         indices = tuple(planned_view(one, checked_dtype(index_dtype, "index_dtype"), index_strides) for one in shapes)
         table = planned_view(shape, dtype, strides)
         function, axis, reduction = _describe_call(descriptor, len(table.shape), len(shapes[0]))
-        request = Request(function, axis, mode, reduction, unique_indices, deterministic, per_axis)
+        request = Request(
+            function,
+            axis,
+            mode,
+            wrap_negative_indices,
+            reduction,
+            unique_indices,
+            deterministic,
+            per_axis,
+            include_self,
+        )
         inputs = (table, *indices) if request.reads else (table, *indices, None)
         super().__init__(OPS[function], request[1:], inputs, device, variant)
 

@@ -22,7 +22,7 @@ from warpfold.variant import DoesNotFit, Variant
 
 def _dense_tiles(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], cells: Cells) -> tiling.Tiling:
     """Lines too long for shared memory are cut into windows, each of whose blocks reads all of the line's indices."""
-    lines, size = layout.space(cells.lines, order_by=VALUES), layout.accumulator_dtype.itemsize
+    lines, size = layout.space(cells.lines, order_by=VALUES), layout.accumulator_bytes
     for windows in range(1, policy.MAX_WINDOWS):
         with suppress(DoesNotFit):
             return tiling.tiling_for(layout, spec, {"p": windows, **knobs}, lines, size)
@@ -31,7 +31,7 @@ def _dense_tiles(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], cel
 
 def plan_private(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
     refuse_unless_atomics_serve(layout)
-    cells, size = layout.cells(accumulated_lines(layout)), layout.accumulator_dtype.itemsize
+    cells, size = layout.cells(accumulated_lines(layout)), layout.accumulator_bytes
     tiles = _dense_tiles(layout, spec, knobs, cells)
     # Each copy is cleared and fused, so there are no more of them than the updates can use.
     per_cell = tiles.updates_per_tile // layout.slots.size
@@ -60,7 +60,7 @@ def plan_keyed(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Ch
     cells = layout.cells((*layout.batch, *layout.row))
     lines, entry_bytes = (
         layout.space(cells.lines, order_by=VALUES),
-        layout.accumulator_dtype.itemsize + layout.index_bytes,
+        layout.accumulator_bytes + layout.index_bytes,
     )
     per_line = 2 * ceil_power_of_two(layout.item_count // lines.size)
     tiles = tiling.tiling_for(layout, spec, {**knobs, "s": 1}, lines, entry_bytes, per_line)
@@ -85,7 +85,7 @@ def _private_launch(
             "log2_copies": copies.bit_length() - 1,
             "slot_cell_step": cells.slot_step,
         },
-        entries * (layout.accumulator_dtype.itemsize + hashed * layout.index_bytes),
+        entries * (layout.accumulator_bytes + hashed * layout.index_bytes),
     )
 
 

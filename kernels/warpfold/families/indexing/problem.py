@@ -8,7 +8,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from warpfold.arguments import broadcast_shape, checked_axis
-from warpfold.dtypes import BOOL, FLOAT64, INTEGERS, DType, is_float, widened
+from warpfold.dtypes import BOOL, FLOAT64, INT64, INTEGERS, UINT64, DType, is_float, widened
 from warpfold.families.indexing.descriptors import ScatterReduction, checked_reduction
 from warpfold.ops import ReductionOp
 from warpfold.view import Shape, View
@@ -24,14 +24,21 @@ class Request(NamedTuple):
     function: str
     axis: Any
     mode: Any
+    wrap_negative_indices: Any = True
     reduction: Any = None  # for index_put, `accumulate`
     unique_indices: Any = False
     deterministic: Any = False
     per_axis: bool = False  # whether index_put got a tuple
+    include_self: Any = True
 
     @property
     def reads(self) -> bool:
         return self.function in ("index_select", "gather")
+
+    @property
+    def averages(self) -> bool:
+        has_reduction = self.function in ("scatter", "index_add")
+        return has_reduction and checked_reduction(self.reduction) is ScatterReduction.MEAN
 
     def argument_names(self, index_count: int) -> tuple[str, list[str], str]:
         """What the caller knows the table, the indices and the values as."""
@@ -48,7 +55,7 @@ class Problem(NamedTuple):
     line_axes: dict[int, int]  # from an item axis to the table's axis
     slot_axes: tuple[int, ...]  # the table's other axes
     bounds: tuple[int, ...]  # one an index array; a flat index has one for all the slot axes
-    op: ReductionOp | None = None  # None to read or to overwrite
+    op: ReductionOp | None = None  # None to read or to overwrite; a mean's is SUM
     writes_callers_array: bool = True
     given_indices: tuple[View, ...] = ()
 
@@ -66,6 +73,11 @@ class Problem(NamedTuple):
         return is_float(self.table.dtype) and self.op in (ReductionOp.SUM, ReductionOp.PRODUCT)
 
     @property
+    def counts(self) -> bool:
+        """Whether a cell's updates are counted: to divide by, or to know that its own value is to go."""
+        return self.op is not None and (self.request.averages or not self.request.include_self)
+
+    @property
     def multiplies(self) -> bool:
         """A float product keeps its exponent apart, or one part could overflow while another underflows."""
         return self.rounds and self.op is ReductionOp.PRODUCT
@@ -77,6 +89,8 @@ class Problem(NamedTuple):
 
     @property
     def accumulator_dtype(self) -> DType:
+        if self.request.averages and not self.rounds:
+            return UINT64 if self.table.dtype.kind == "u" else INT64
         return FLOAT64 if self.rounds else widened(self.table.dtype) if self.op else self.table.dtype
 
     @property
@@ -105,12 +119,14 @@ def pose(request: Request, table: View, indices: tuple[View, ...], values: View 
     if request.function == "index_put":
         shape, indices, line_axes, bounds = _put_items(request, table, indices)
     else:
-        if not table.shape and len(indices[0].shape) == 1:  # as in numpy.take, a 0-d table is one of a single slot
+        by_slices = request.function in ("index_select", "index_add")
+        if not table.shape and (by_slices or len(indices[0].shape) == 1):  # as in numpy.take, it has a single slot
             table = table.broadcast_to((1,))
         axis = checked_axis(request.axis, len(table.shape))
-        line_axes, bounds = {a: a for a in range(len(table.shape)) if a != axis}, (table.shape[axis],)
         shape, index = _axis_items(request.function, table, indices[0], axis, table_name)
-        indices = (index,)
+        more_axes = len(shape) - len(table.shape)
+        line_axes = {a + more_axes * (a > axis): a for a in range(len(table.shape)) if a != axis}
+        indices, bounds = (index,), (table.shape[axis],)
     slot_axes = tuple(axis for axis in range(len(table.shape)) if axis not in line_axes.values())
 
     if values is None:
@@ -135,10 +151,8 @@ def _axis_items(function: str, table: View, index: View, axis: int, table_name: 
                 f"index of shape {index.shape} is larger than {table_name}'s {table.shape} off axis {axis}"
             )
         return index.shape, index
-    if len(index.shape) != 1:
-        raise ValueError(f"index must be 1-D, but has shape {index.shape}")
     shape = (*table.shape[:axis], *index.shape, *table.shape[axis + 1 :])
-    return shape, index._replace(shape=shape, strides=tuple(index.strides[0] * (a == axis) for a in range(len(shape))))
+    return shape, index._replace(shape=shape, strides=(0,) * axis + index.strides + (0,) * len(table.shape[axis + 1 :]))
 
 
 def _put_items(
@@ -180,7 +194,7 @@ def reduction_of(request: Request) -> ReductionOp | None:
         return ReductionOp.SUM if request.reduction else None
     reduction = checked_reduction(request.reduction)
     if isinstance(reduction, ScatterReduction):
-        return ReductionOp.SUM if reduction is ScatterReduction.ADD else None
+        return None if reduction is ScatterReduction.NONE else ReductionOp.SUM
     return reduction
 
 
@@ -188,6 +202,8 @@ def _operator(request: Request, dtype: DType) -> ReductionOp | None:
     op = reduction_of(request)
     if op and op.is_bitwise and is_float(dtype):
         raise TypeError(f"reduction: bitwise {op} is not defined for {dtype}")
+    if dtype == BOOL and request.averages:
+        raise TypeError("reduction: mean is not defined for bool")
     if dtype == BOOL and op in (ReductionOp.SUM, ReductionOp.PRODUCT):  # as in NumPy
         return ReductionOp.OR if op is ReductionOp.SUM else ReductionOp.AND
     return op

@@ -1,6 +1,7 @@
 """Plans the write that sorts its updates by cell and then reduces each segment."""
 
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from warpfold.architectures import DeviceSpec
 from warpfold.families.indexing import policy
@@ -14,21 +15,26 @@ from warpfold.variant import DoesNotFit, Variant
 SORT_TILE = THREADS * policy.LOADS
 
 
+class Sort(NamedTuple):
+    launches: list[Launch]
+    entry_count: int
+    first_entry: int  # where they end up in scratch, counted in entries
+    passes: int
+
+
 def plan_sorted(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
     if layout.problem.op is None:
         raise DoesNotFit("variant: sorted serves reductions; an overwrite has no use for it")
     cells, arena = layout.cells(layout.batch), Arena()
-    items = layout.space([*cells.lines, *layout.updates], ignoring=[TABLE], order_by=INDICES)
     row = layout.space(layout.row, order_by=VALUES)
     width = layout.row_width(row, min(knobs.get("v", 8), policy.TOTALS_BYTES // _total_bytes(layout)))
     vectors = row.in_vectors(width)
     # A lone value travels with its entry, which spares a random read after the sort.
     carries = layout.row_size == 1 and layout.problem.values.dtype.itemsize <= layout.index_bytes
 
-    buffers = [arena.take(items.size, 2 * layout.index_bytes) for _ in range(2)]
-    sort, passes = _sort_launches(layout, spec, cells, items, carries, buffers, arena)
+    sort, count, entries, passes = sort_by_cell(layout, spec, cells, carries, arena)
     # Long chunks leave few parts, but there must be threads enough. A lone value's thread reads its own entries.
-    filling = floor_power_of_two(items.size * vectors.size // (filling_blocks(spec) * THREADS))
+    filling = floor_power_of_two(count * vectors.size // (filling_blocks(spec) * THREADS))
     chunk = knobs.get(
         "r",
         clamp(
@@ -37,23 +43,23 @@ def plan_sorted(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
             policy.MAX_CHUNK if vectors.size >= policy.LONG_CHUNK_VECTORS else policy.PARTS_CHUNK,
         ),
     )
-    segments = list(
-        _segment_launches(layout, cells, vectors, width, carries, items.size, chunk, buffers[passes % 2], arena)
-    )
+    segments = list(_segment_launches(layout, cells, vectors, width, carries, count, chunk, entries, arena))
     reasons = (
-        f"{items.size} indices are sorted by cell in {passes} radix passes",
+        f"{count} indices are sorted by cell in {passes} radix passes",
         f"each thread then sums {chunk} of them, {width} elements of the row wide, with no atomics",
     )
     return Choice(Variant.of("sorted", v=width, r=chunk), Program((*sort, *segments), arena.size), reasons)
 
 
 def _total_bytes(layout: Layout) -> int:
+    """In registers, where the elements of a vector share one count."""
     return layout.accumulator_dtype.itemsize * (2 if layout.problem.multiplies else 1)
 
 
-def _sort_launches(
-    layout: Layout, spec: DeviceSpec, cells: Cells, items: Space, carries: bool, buffers: list[int], arena: Arena
-) -> tuple[list[Launch], int]:
+def sort_by_cell(layout: Layout, spec: DeviceSpec, cells: Cells, carries: bool, arena: Arena) -> Sort:
+    """A stable sort of the updates. An entry is a cell, then the value if it `carries`, and else the value's offset."""
+    items = layout.space([*cells.lines, *layout.updates], ignoring=[TABLE], order_by=INDICES)
+    buffers = [arena.take(items.size, 2 * layout.index_bytes) for _ in range(2)]
     bits = max(cells.space.size.bit_length(), 1)
     passes = ceil_div(bits, policy.MAX_DIGIT_BITS)
     digit_bits = ceil_div(bits, passes)
@@ -85,7 +91,7 @@ def _sort_launches(
         if has_many_tiles:
             launches.append(layout.launch("sort_scan", constants, fields, blocks=1 << digit_bits, uses_values=False))
         launches.append(layout.launch("sort_place", constants, fields, blocks=blocks, uses_values=False))
-    return launches, passes
+    return Sort(launches, items.size, buffers[passes % 2], passes)
 
 
 def _segment_launches(
@@ -104,7 +110,7 @@ def _segment_launches(
         chunks = ceil_div(count, chunk)
         left = 2 * chunks if chunks > 1 else 0
         next_entries = arena.take(left, 2 * layout.index_bytes)
-        next_parts = arena.take(ceil_div(left * layout.row_size * _total_bytes(layout), 16), 16)
+        next_parts = arena.take(ceil_div(left * layout.row_size * layout.accumulator_bytes, 16), 16)
         yield layout.launch(
             "segments",
             {
