@@ -58,7 +58,7 @@ class Launch(NamedTuple):
 
 
 class Program(NamedTuple):
-    """Every launch takes the call's pointers or its own choice of them, then scratch, counters and its own parameters."""
+    """Every launch takes the call's pointers or its choice of them, then scratch, counters and its parameters."""
 
     launches: tuple[Launch, ...] = ()
     scratch_bytes: int = 0
