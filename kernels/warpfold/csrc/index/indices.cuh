@@ -6,11 +6,10 @@
 #pragma once
 #include "core/faults.cuh"
 #include "core/memory.cuh"
+#include "core/modes.cuh"
 
 // The operands of every Space here. TABLE and CELL locate the line; index array k is INDICES + k.
 constexpr int VALUES = 0, TABLE = 1, CELL = 2, UPDATE = 3, INDICES = 4;
-constexpr Index NOWHERE = ~Index(0);
-enum Mode { RAISE, CLIP, WRAP, DROP };
 
 #define INDEX_PARAMETER(k, I) const I* __restrict__ index##k,
 #define INDEX_ARGUMENT(k, I) index##k,
@@ -23,16 +22,6 @@ enum Mode { RAISE, CLIP, WRAP, DROP };
         FOR_EACH_INDEX(INDEX_ARGUMENT) \
         FAULTS, p                      \
     }
-
-// The slot for an index that is out of range, or NOWHERE. Out of line: it is rare, and holds a 64-bit division.
-__device__ __noinline__ Index out_of_range(u64 index, bool negative, Index bound, Index mode) {
-    if (mode == CLIP) return negative ? 0 : bound - 1;
-    if (mode == WRAP) return negative ? bound - 1 - ~index % bound : index % bound;
-    return NOWHERE;
-}
-
-// An index as an unsigned number, in which negative ones are out of range.
-template <class I> INLINE auto unsigned_index(I given) { return If<(sizeof(I) > sizeof(Index)), u64, Index>(given); }
 
 struct Indexer {
 #define INDEX_POINTER(k, I) const I* index##k;
@@ -76,9 +65,7 @@ struct Indexer {
     }
 
     template <class I> INLINE Index adjust(I given, Index bound, bool& found) const {
-        const bool negative = is_signed_integer<I> && i64(given) < 0;
-        const auto index = unsigned_index(given) + (negative && p.counts_from_end ? bound : 0);
-        const Index slot = index < bound ? Index(index) : out_of_range(u64(given), negative, bound, p.mode);
+        const Index slot = slot_of(given, bound, p.mode, p.counts_from_end);
         found &= slot != NOWHERE;
         return slot;
     }

@@ -13,7 +13,7 @@ from warpfold.families.indexing.descriptors import ScatterReduction, checked_red
 from warpfold.ops import ReductionOp
 from warpfold.view import Shape, View
 
-MODES = ("raise", "clip", "wrap", "drop")  # in the order of Mode, in indices.cuh
+MODES = ("raise", "clip", "wrap", "drop")  # in the order of Mode, in core/modes.cuh
 MAX_INDEX_ARRAYS = 8  # each is a kernel parameter, and an operand of every axis
 OP_CODES = {"index_select": 32, "gather": 33, "scatter": 34, "index_add": 35, "index_put": 36}
 
