@@ -46,6 +46,15 @@ def compile_cubin(source: str, arch: str = "sm_90", options: tuple[str, ...] = O
     return cached_file(f"{version()} {options} {source}", ".cubin", lambda path: _compile(source, options, path))
 
 
+@cache
+def header_options() -> tuple[str, ...]:
+    """What a source needs in order to include CUDA's own headers, such as cuda_fp16.h."""
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    folder = find_nvidia_header_directory("cudart")
+    return (f"--include-path={folder}",) if folder else ()
+
+
 def resources(launch: Launch, arch: str) -> KernelResources:
     """Compiles a launch's kernel, and reads what it uses from the assembler's report."""
     registers, shared_bytes, spill_bytes = usage(compile_cubin(launch.kernel.source, arch), launch.kernel.name)

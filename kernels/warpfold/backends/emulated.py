@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from math import prod
 from pathlib import Path
@@ -56,10 +56,14 @@ def host_backend() -> Backend:
 
 
 @contextmanager
-def emulating(on: bool = True) -> Iterator[None]:
-    """Within it, in this thread, NumPy arrays and CPU tensors go through the real planner and CUDA source."""
-    token = _chosen.set(EMULATOR if on else NUMPY)
+def hosting(backend: Backend) -> Iterator[None]:
+    token = _chosen.set(backend)
     try:
         yield
     finally:
         _chosen.reset(token)
+
+
+def emulating(on: bool = True) -> AbstractContextManager[None]:
+    """Within it, in this thread, NumPy arrays and CPU tensors go through the real planner and CUDA source."""
+    return hosting(EMULATOR if on else NUMPY)

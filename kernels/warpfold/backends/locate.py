@@ -23,8 +23,9 @@ def is_a(kind: type, module: str, name: str) -> bool:
 
 
 def locate_ndarray(array: np.ndarray) -> tuple[int, Signature]:
-    pointer = array.ctypes.data
-    return pointer, (host_backend(), array.shape, array.strides, array.dtype, pointer & 15, array.flags.writeable)
+    backend = host_backend()
+    pointer = backend.pointer_of(array)  # which is how the emulator learns an array's bounds
+    return pointer, (backend, array.shape, array.strides, array.dtype, pointer & 15, array.flags.writeable)
 
 
 class _Locators(dict[type, Locator]):
