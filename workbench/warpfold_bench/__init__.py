@@ -7,18 +7,37 @@ from warpfold_bench.errors import Unsupported, UsageError
 
 if TYPE_CHECKING:
     from warpfold_bench.api import sweep
+    from warpfold_bench.estimate.calls import estimate_call
+    from warpfold_bench.estimate.cases import estimate_case
     from warpfold_bench.impls.user import takes_tensors
+    from warpfold_bench.raw_kernel import RawKernel
     from warpfold_bench.spec.case import Case
     from warpfold_bench.spec.sweep import make_sweep
     from warpfold_bench.store.frame import load, load_runs
     from warpfold_bench.workloads.yours.declaration import Workload
 
-__all__ = ["Case", "Unsupported", "UsageError", "Workload", "load", "load_runs", "make_sweep", "sweep", "takes_tensors"]
+__all__ = [
+    "Case",
+    "RawKernel",
+    "Unsupported",
+    "UsageError",
+    "Workload",
+    "estimate_call",
+    "estimate_case",
+    "load",
+    "load_runs",
+    "make_sweep",
+    "sweep",
+    "takes_tensors",
+]
 
 # Imported on first use, so that `warpfold --help` and pytest's start-up wait for neither NumPy nor pandas.
 _MODULES = {
     "Case": "spec.case",
+    "RawKernel": "raw_kernel",
     "Workload": "workloads.yours.declaration",
+    "estimate_call": "estimate.calls",
+    "estimate_case": "estimate.cases",
     "load": "store.frame",
     "load_runs": "store.frame",
     "make_sweep": "spec.sweep",

@@ -12,7 +12,8 @@ from warpfold_bench.analysis.noise import SIGMA_A_DEVIATION, Noise, own_error
 from warpfold_bench.analysis.results import latest_rows
 from warpfold_bench.analysis.summary import subject_rows
 from warpfold_bench.errors import UsageError
-from warpfold_bench.store import FAILURES
+from warpfold_bench.spec.impls import ESTIMATE
+from warpfold_bench.store import FAILURES, SUCCESSES
 from warpfold_bench.store.rivals import counted_time
 
 DEFAULT_THRESHOLD = 0.05
@@ -69,10 +70,12 @@ def compare(
     for name, frame in {"BASE": base, "NEW": new}.items():
         if len(devices := frame["device_sku"].unique()) > 1:
             raise UsageError(f"{name} has runs of several devices ({', '.join(devices)}); name those of one")
+    if (pd.concat([base, new])["device_kind"] == ESTIMATE).nunique() > 1:
+        raise UsageError("one side is an estimate and the other is not; compare like with like")
     judged = subject_rows(pd.concat([select(base), select(new)]))
     renamed = _moved_files(base, new)
     new, judged = (frame.assign(impl=frame["impl"].replace(renamed)) for frame in (new, judged))
-    judged = judged[judged["status"].isin(["ok", *FAILURES])].drop_duplicates(_IDENTITY)
+    judged = judged[judged["status"].isin([*SUCCESSES, *FAILURES])].drop_duplicates(_IDENTITY)
     if judged.empty or base.empty:
         raise UsageError("there is nothing to compare: BASE has no rows, or none that ran passes the filters")
 
@@ -157,7 +160,7 @@ def _judged(rows: pd.DataFrame, threshold: float) -> pd.DataFrame:
 
 def _with_statuses(cases: pd.DataFrame) -> "np.ndarray[tuple[int, ...], np.dtype[np.str_]]":
     """Being wrong or gone outranks any time."""
-    was_right, is_right = cases["status_base"] == "ok", cases["status"] == "ok"
+    was_right, is_right = cases["status_base"].isin(SUCCESSES), cases["status"].isin(SUCCESSES)
     failed, fails = cases["status_base"].isin(FAILURES), cases["status"].isin(FAILURES)
     conditions = {
         STILL_BROKEN: fails & failed,

@@ -6,6 +6,7 @@ import pandas as pd
 
 from warpfold_bench.analysis.results import latest_rows
 from warpfold_bench.analysis.summary import Summary, geometric_means
+from warpfold_bench.spec.impls import ESTIMATE
 
 
 def shared_rows(summaries: Sequence[Summary]) -> pd.DataFrame:
@@ -16,7 +17,7 @@ def shared_rows(summaries: Sequence[Summary]) -> pd.DataFrame:
     by_device: dict[str, list[pd.DataFrame]] = {}
     for summary in summaries:
         header = summary.results.header
-        if summary.rows["counted_us"].notna().any():
+        if summary.rows["counted_us"].notna().any() and header.device.kind != ESTIMATE:
             device = header.device.sku + ("" if header.cache == "cold" else f" ({header.cache})")
             by_device.setdefault(device, []).append(summary.ranked_rows.assign(device=device))
     if len(by_device) < 2:

@@ -18,7 +18,7 @@ FALSE_ALARM_RATE = 0.01
 
 LEAST_ERROR = 0.003
 """By this much a time moves even on an idle machine."""
-_JITTER_US = {"cupti": 0.032}  # one tick of its clock
+_JITTER_US = {"estimate": 0, "cupti": 0.032}  # one tick of its clock
 _OTHER_JITTER_US = 0.1
 # Fitted to repeated sweeps on a busy CPU: how much of the samples' spread shows again between runs, and how much of
 # a case's noise falls on its whole run, and so does not average out.

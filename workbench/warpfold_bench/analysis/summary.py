@@ -9,7 +9,9 @@ import pandas as pd
 from warpfold import ARCHITECTURES
 from warpfold_bench.analysis.results import Results
 from warpfold_bench.spec.impls import VARIANT_PREFIX
+from warpfold_bench.store import SUCCESSES
 
+_ESTIMATES_TELL = 0.03
 FASTEST_PEER = "fastest peer"
 
 
@@ -98,9 +100,9 @@ class Summary:
         `contests` are the cases that it tried and a peer timed, so a failure is a contest that it did not win.
         """
         rows = self.ranked_rows
-        tried = (rows["status"] == "ok") | rows["failed"]
+        tried = rows["status"].isin(SUCCESSES) | rows["failed"]
         flags = {
-            "ok": rows["status"] == "ok",
+            "ok": rows["status"].isin(SUCCESSES),
             "wrong": rows["status"] == "wrong",
             "failed": rows["failed"],
             "not_run": ~tried,
@@ -123,7 +125,7 @@ class Summary:
     @cached_property
     def not_run(self) -> pd.DataFrame:
         """How many `cases` each implementation left out, for each status and reason."""
-        rows = self.rows[~self.rows["failed"] & (self.rows["status"] != "ok")]
+        rows = self.rows[~self.rows["failed"] & ~self.rows["status"].isin(SUCCESSES)]
         return rows.value_counts(["impl", "status", "reason"]).rename("cases").reset_index()
 
     def worst(self, count: int) -> pd.DataFrame:
@@ -133,7 +135,7 @@ class Summary:
     def candidates(self) -> pd.DataFrame:
         """A tuning run's rows, fastest first, with the `planned_us` of their baseline and the `gain` over it.
 
-        A gain or loss `is_clear` unless the confidence intervals of the two times meet.
+        A gain or loss `is_clear` unless the confidence intervals of the two times meet, or two estimates are close.
         """
         frame = self.results.frame
         planned = frame[frame["planned"].fillna(False)]
@@ -144,7 +146,12 @@ class Summary:
             planned=rows["planned"].fillna(False),
             planned_us=choice["counted_us"],
             gain=choice["counted_us"] / rows["counted_us"],
-            is_clear=(rows["time_high_us"] < choice["time_low_us"]) | (rows["time_low_us"] > choice["time_high_us"]),
+            is_clear=(rows["time_high_us"] < choice["time_low_us"])
+            | (rows["time_low_us"] > choice["time_high_us"])
+            | (
+                (rows["status"] == "estimated")
+                & ((choice["counted_us"] / rows["counted_us"] - 1).abs() > _ESTIMATES_TELL)
+            ),
         ).sort_values("counted_us", kind="stable")
 
     @cached_property

@@ -26,12 +26,16 @@ def explain(
     """Say how warpfold runs a case, and why. It needs no GPU."""
     from warpfold_bench.errors import UsageError
     from warpfold_bench.profiling.attributes import plan_case
+    from warpfold_bench.views.estimate import estimate_line
     from warpfold_bench.views.kernels import explanation
     from warpfold_bench.views.terminal import make_console, print_blocks
 
     plans = {case: plan_case(case, device, variant) for case in named_sweep(cases, _MOST_CASES).cases}
     if not source:
-        print_blocks(make_console(), (explanation(case, planned) for case, planned in plans.items()))
+        print_blocks(
+            make_console(),
+            (explanation(case, planned, estimate_line(case, planned, variant)) for case, planned in plans.items()),
+        )
     elif sources := dict.fromkeys(filter(None, (planned.plan.source for planned in plans.values()))):
         typer.echo("\n".join(sources))
     else:

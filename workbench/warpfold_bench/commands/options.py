@@ -31,6 +31,9 @@ def _option(metavar: str, text: str, *names: str) -> Any:
     return typer.Option(*names, metavar=f"<{metavar}>", help=text, show_default=False)
 
 
+Estimated = Annotated[str | None, _option("GPU", "Estimate the times of this GPU, which need not be here: h100.")]
+
+
 @dataclass(frozen=True)
 class CaseFlags:
     """Names cases. Take it as one parameter of a command that is decorated with `flag_groups`."""
@@ -71,6 +74,7 @@ class MeasureFlags:
     """Says where and how cases are measured."""
 
     device: Annotated[str | None, _option("DEVICE", "cuda, cuda:N, cpu or emulator. Default: a GPU if any.")] = None
+    estimate: Estimated = None
     timer: Annotated[str | None, _option("TIMER", "On a GPU: events, or cupti (needs PyTorch).")] = None
     cache: Annotated[str | None, _option("STATE", "cold (default) or warm.")] = None
     precision: Annotated[str | None, _option("SHARE", "Sample until the median is this certain (1%).")] = None

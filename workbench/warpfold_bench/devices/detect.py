@@ -48,6 +48,18 @@ def open_device(name: str = "auto") -> Device:
     return HostDevice(name)
 
 
+def open_estimated(gpu: str) -> Device:
+    """Raises `UsageError`, with the remedy, where a tool that estimates need is missing."""
+    from warpfold import emulator
+    from warpfold_bench.devices.host import EstimatedDevice
+
+    try:
+        emulator.require_tools()
+    except (ImportError, RuntimeError) as error:
+        raise UsageError(f"cannot estimate: {error}") from None
+    return EstimatedDevice(gpu)
+
+
 def _open_gpu(ordinal: int) -> Device:
     try:
         from warpfold_bench.devices.cuda import CudaDevice

@@ -5,6 +5,7 @@ import os
 import platform
 import re
 import socket
+import sys
 import tracemalloc
 from collections.abc import Callable
 from functools import cached_property
@@ -14,7 +15,9 @@ from typing import Any
 import numpy as np
 import psutil
 
+import warpfold as wf
 from warpfold_bench.devices.device import Generator, sku_of
+from warpfold_bench.spec.impls import ESTIMATE
 from warpfold_bench.store import DeviceInfo
 
 _FLUSH_BYTES = 64 * 2**20  # twice a usual last-level cache; a large server's is only partly cleared
@@ -79,6 +82,20 @@ class HostDevice:
     @cached_property
     def _flush_buffer(self) -> Any:
         return np.ones(_FLUSH_BYTES, "uint8")
+
+
+class EstimatedDevice(HostDevice):
+    """A GPU that is not here. Its large arrays are lazy, so it never lacks memory."""
+
+    block_items = 2**16
+
+    def __init__(self, gpu: str = "h100") -> None:
+        super().__init__()
+        spec = wf.ARCHITECTURES[gpu]
+        self.info = DeviceInfo(ESTIMATE, spec.name, f"{ESTIMATE}-{gpu}", 0, spec.sm_count, spec.l2_bytes, spec.arch)
+
+    def free_bytes(self) -> int:
+        return sys.maxsize
 
 
 def _cpu_model() -> str:

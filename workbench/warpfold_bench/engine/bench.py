@@ -26,6 +26,7 @@ from warpfold_bench.store.schema import Ceilings, Row, Status, ceiling_us
 from warpfold_bench.timing.sampling import sample
 from warpfold_bench.timing.subject import Subject
 from warpfold_bench.timing.timers import Timer
+from warpfold_bench.workloads.lookup import op_of
 
 
 class DeviceLost(Exception):
@@ -78,7 +79,7 @@ class Bench:
                 else:
                     entries += checked
             checker.restore()
-            yield from self._time(entries, ceiling_us(self.ceilings, checker.sizes.sectors))
+            yield from self._time(entries, ceiling_us(self.ceilings, checker.sizes.sectors, op_of(case).ceiling))
 
     def compile(self, jobs: Sequence[Job]) -> None:
         if self.device.info.kind == "cuda":
@@ -86,11 +87,11 @@ class Bench:
 
     def variants(self, cases: Sequence[Case]) -> list[list[str]]:
         """For each case, an implementation for each of the planner's candidates, its own choice first."""
-        found = []
+        found, where = [], self.settings.estimate or self.device.info.kind
         for case in cases:
             self.announce(None)
             try:
-                found.append([VARIANT_PREFIX + name for name in plan_for(case, self.device.info.kind).variants])
+                found.append([VARIANT_PREFIX + name for name in plan_for(case, where).variants])
             except Exception:
                 found.append(["warpfold-plan"])  # whose row will say why there is no plan
         return found
@@ -121,20 +122,14 @@ class Bench:
             checker.restore()
             call = bind(impl, row.case, checker.operands, self.device, self.functions, form)
             outcome = checker.check(call, of_peer=role_of(impl) == "peer")
-        verdict, plan, (kernel, params) = outcome.verdict, call.plan, split_params(impl)
-        planned = plan.variant == plan.variants[0] if plan and variant_of(impl) else None
-        if params and kernel in (split_params(baseline)[0] for baseline in job.baselines):
-            planned = impl in job.baselines
+        verdict = outcome.verdict
         row = replace(
-            row,
+            with_kernel(row, call.plan, job),
             status="wrong" if verdict.fault else "ok",
             reason=verdict.fault or verdict.excuse,
-            kernel_sku=plan and str(plan.sku),
-            variant=plan.variant if plan else params or row.variant,
-            planned=planned,
-            error_ratio=_rounded(verdict.error_ratio) if math.isfinite(verdict.error_ratio) else None,
+            error_ratio=rounded(verdict.error_ratio) if math.isfinite(verdict.error_ratio) else None,
             repeatable=outcome.repeatable,
-            first_call_ms=_rounded(outcome.first_call_ms, 3) if call.timed else None,
+            first_call_ms=rounded(outcome.first_call_ms, 3) if call.timed else None,
         )
         return _Entry(row, call, outcome, Subject(call.run, partial(self._scope, impl)))
 
@@ -181,16 +176,16 @@ class Bench:
         low, high = subject.interval_us
         return replace(
             entry.row,
-            ceiling_us=ceiling and _rounded(ceiling),
-            time_us=_rounded(subject.median_us),
-            time_low_us=_rounded(low),
-            time_high_us=_rounded(high),
-            host_us=_rounded(subject.host_us, 3),
-            latency_us=_rounded(subject.latency_us),
+            ceiling_us=ceiling and rounded(ceiling),
+            time_us=rounded(subject.median_us),
+            time_low_us=rounded(low),
+            time_high_us=rounded(high),
+            host_us=rounded(subject.host_us, 3),
+            latency_us=rounded(subject.latency_us),
             waits=subject.waits,
             stop=subject.stop,
             scratch_bytes=scratch,
-            samples_us=[_rounded(value) for value in subject.samples_us],
+            samples_us=[rounded(value) for value in subject.samples_us],
             **clocks,
         )
 
@@ -221,6 +216,16 @@ class Bench:
         return "error", str(error) if isinstance(error, WorkloadError) else describe(error)
 
 
+def with_kernel(row: Row, plan: Any, job: Job) -> Row:
+    """Says which kernel the row is of and, when tuning, whether the others are set against it."""
+    kernel, params = split_params(row.impl)
+    planned = plan.variant == plan.variants[0] if plan and variant_of(row.impl) else None
+    if params and kernel in (split_params(baseline)[0] for baseline in job.baselines):
+        planned = row.impl in job.baselines
+    variant = plan.variant if plan else params or row.variant
+    return replace(row, kernel_sku=plan and str(plan.sku), variant=variant, planned=planned)
+
+
 def _fastest_forms(entries: list[_Entry]) -> list[_Entry]:
     fastest = {entry.row.impl: entry for entry in entries}
     for entry in entries:
@@ -228,5 +233,5 @@ def _fastest_forms(entries: list[_Entry]) -> list[_Entry]:
     return list(fastest.values())
 
 
-def _rounded(value: float, digits: int = 5) -> float:
+def rounded(value: float, digits: int = 5) -> float:
     return float(f"{value:.{digits}g}")

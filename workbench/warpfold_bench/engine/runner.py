@@ -93,7 +93,13 @@ def _jobs(sweep: Sweep, crew: Crew) -> list[Job]:
         op = op_of(case)
         impls = [*own, *named, *[EMULATOR_IMPL] * (emulate and case in sweep.emulated)]
         offered = [impl for impl in impls if impl in sweep.impls or op.offers(impl)]
-        jobs.append(Job(case, tuple(dict.fromkeys([*offered, *op.yardsticks])), sweep.baselines))
+        jobs.append(
+            Job(
+                case,
+                tuple(dict.fromkeys([*offered, *(() if sweep.settings.estimate else op.yardsticks)])),
+                sweep.baselines,
+            )
+        )
     if not any(job.impls for job in jobs):
         raise UsageError(f"none of the implementations asked for runs on the {station.device.kind}")
     return jobs
@@ -121,6 +127,8 @@ def _header(sweep: Sweep, station: Station, jobs: list[Job]) -> Header:
 
 
 def _device_notes(sweep: Sweep, station: Station) -> list[str]:
+    if sweep.settings.estimate:
+        return ["These times are estimates, from a trace of each kernel. Nothing is measured, and no result checked."]
     if station.device.kind == "emulator":
         return ["The emulator checks the CUDA kernels on this CPU; nothing is timed."]
     if station.device.kind != "cpu" or sweep.settings.device != "auto":

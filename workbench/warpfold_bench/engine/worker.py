@@ -16,12 +16,13 @@ from typing import Any
 
 import warpfold as wf
 from warpfold_bench.devices import open_device
+from warpfold_bench.devices.detect import open_estimated
 from warpfold_bench.engine.bench import Bench, DeviceLost
 from warpfold_bench.engine.protocol import Compile, Done, Job, ListVariants, Lost, Refused, Running, Setup, Station
 from warpfold_bench.errors import Unsupported, UsageError
 from warpfold_bench.impls.registry import is_installed, resolve_impls
 from warpfold_bench.impls.user import know, load_function
-from warpfold_bench.spec.impls import IMPLS, role_of, split_params
+from warpfold_bench.spec.impls import ESTIMATE, IMPLS, role_of, split_params
 from warpfold_bench.store.provenance import KERNELS, kernel_digest
 from warpfold_bench.timing.ceilings import measure_ceilings
 from warpfold_bench.timing.timers import choose_timer, make_timer
@@ -61,10 +62,10 @@ def _set_up(setup: Setup, announce: Callable[[str | None], None]) -> tuple[Bench
     settings = setup.settings
     with contextlib.suppress(OSError):
         os.chdir(setup.directory)
-    device = open_device(settings.device)
+    device = open_estimated(settings.estimate) if settings.estimate else open_device(settings.device)
     kind = device.info.kind
     impls = resolve_impls(setup.impls, kind)
-    timer_name = choose_timer(settings.timer, kind, impls)
+    timer_name = ESTIMATE if settings.estimate else choose_timer(settings.timer, kind, impls)
     if timer_name == "cupti":
         if not is_installed("torch"):
             raise UsageError("the cupti timer, which JAX on a GPU needs too, takes PyTorch; install torch")
@@ -81,6 +82,15 @@ def _set_up(setup: Setup, announce: Callable[[str | None], None]) -> tuple[Bench
     for op in setup.ops:
         find_op(op)
 
+    if settings.estimate:
+        from warpfold_bench.engine.estimating import EstimatingBench
+        from warpfold_bench.estimate.calibration import calibration_of
+
+        fitted = calibration_of(settings.estimate).ceilings
+        station = Station(device.info, device.identity, impls, timer_name, fitted, _versions(impls, device.xp))
+        return EstimatingBench(
+            device, make_timer("wall", device, "warm"), settings, fitted, functions, announce
+        ), station
     timer = make_timer(timer_name, device, settings.cache)
     ceilings = setup.ceilings
     if ceilings is None:

@@ -12,7 +12,7 @@ from warpfold_bench.impls.plain import arguments_for, form_runnable, plain_runna
 from warpfold_bench.impls.runnable import Runnable
 from warpfold_bench.inputs.operands import Operands
 from warpfold_bench.spec.case import Case
-from warpfold_bench.spec.impls import EMULATOR_IMPL, variant_of
+from warpfold_bench.spec.impls import EMULATOR_IMPL, ESTIMATE, variant_of
 from warpfold_bench.workloads.lookup import op_of
 from warpfold_bench.workloads.op import LibraryOp, Staged
 
@@ -36,7 +36,8 @@ def _emulated(action: Callable[[], Value]) -> Value:
 
 def _bind(impl: str, op: LibraryOp, case: Case, stored: Operands, device: Device) -> Runnable:
     if impl == "warpfold-plan" or variant_of(impl):
-        return _bind_plan(op.plan(case, device=device.info.kind, variant=variant_of(impl)), op, case, stored, device)
+        where = None if device.info.kind == ESTIMATE else device.info.kind  # a traced plan runs where its arrays are
+        return _bind_plan(op.plan(case, device=where, variant=variant_of(impl)), op, case, stored, device)
     tensors = impl == "warpfold-torch"
     arguments = arguments_for(stored, device, tensors=tensors)
     run = op.ours(case, wf, arguments)
@@ -51,7 +52,7 @@ def _bind(impl: str, op: LibraryOp, case: Case, stored: Operands, device: Device
 
 
 def _bind_plan(plan: Any, op: LibraryOp, case: Case, stored: Operands, device: Device) -> Runnable:
-    workspace = device.xp.zeros(plan.workspace_size, "uint8")
+    workspace = None if device.info.kind == ESTIMATE else device.xp.zeros(plan.workspace_size, "uint8")
     run = partial(plan.run, *op.plan_arguments(case, stored.viewed(device.xp)), workspace=workspace)
     if not stored.returns:
         return replace(plain_runnable(run, stored, device), plan=plan)

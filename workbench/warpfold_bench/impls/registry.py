@@ -15,7 +15,7 @@ from warpfold_bench.impls.runnable import Runnable
 from warpfold_bench.impls.user import load_function, parameters_of
 from warpfold_bench.inputs.operands import Operands
 from warpfold_bench.spec.case import Case
-from warpfold_bench.spec.impls import EMULATOR_IMPL, IMPLS, REFERENCE_IMPL, role_of, split_params
+from warpfold_bench.spec.impls import EMULATOR_IMPL, ESTIMATE, IMPLS, REFERENCE_IMPL, role_of, split_params
 from warpfold_bench.spec.params import params_of
 from warpfold_bench.workloads.lookup import op_of
 
@@ -28,7 +28,12 @@ _PEER_MODULES = {
     "jax": "jax_peer",
     REFERENCE_IMPL: "numpy_like",
 }
-_DEFAULTS = {"cuda": ["warpfold", "cupy", "torch"], "cpu": ["warpfold", "numpy"], "emulator": [EMULATOR_IMPL]}
+_DEFAULTS = {
+    "cuda": ["warpfold", "cupy", "torch"],
+    "cpu": ["warpfold", "numpy"],
+    "emulator": [EMULATOR_IMPL],
+    ESTIMATE: ["warpfold"],
+}
 
 
 def resolve_impls(requested: Iterable[str], kind: str) -> list[str]:
@@ -57,6 +62,8 @@ def is_installed(package: str) -> bool:
 
 def _obstacle(name: str, kind: str) -> str | None:
     info = IMPLS[name]
+    if kind == ESTIMATE and kind not in info.devices:
+        return f"{name} cannot be estimated: only warpfold's kernels and those of a RawKernel can"
     if kind not in info.devices:
         return f"{name} runs only with --device {' or '.join(info.devices)}, and this device is {kind}"
     if info.package and not is_installed(info.package):

@@ -7,10 +7,12 @@ from warpfold_bench.arrays import Array, assign, from_host, narrow
 from warpfold_bench.devices import Device
 from warpfold_bench.inputs.files import describe_file, load_file
 from warpfold_bench.inputs.indices import draw_indices
+from warpfold_bench.inputs.lazy import lazy_indices, lazy_values
 from warpfold_bench.inputs.operands import Operand
 from warpfold_bench.inputs.values import HEAVY_ITEM, Sets, draw_values
 from warpfold_bench.spec.case import Case, is_data_file
 from warpfold_bench.spec.dtypes import is_float
+from warpfold_bench.spec.impls import ESTIMATE
 from warpfold_bench.spec.views import Shape
 
 
@@ -19,13 +21,15 @@ class Maker:
 
     def __init__(self, case: Case, device: Device, seed: int, sets: Sets) -> None:
         self._case, self._device, self._sets = case, device, sets
-        self.xp = device.xp
+        self.xp, self._is_lazy = device.xp, device.info.kind == ESTIMATE
         self.generator = device.generator(zlib.crc32(f"{seed} {case.key}".encode()))
         self.file_unread = is_data_file(case.values)
 
     def values(self, layout: Operand, draw: str | None = None) -> Array:
         """By the case's `values`, unless `draw` names others. A file goes to the first operand of its size."""
         xp, shape, values = self.xp, layout.stored_shape, draw or self._case.values
+        if self._is_lazy and math.prod(shape) > self._device.block_items and not is_data_file(values):
+            return lazy_values(values, layout, self._sets, self._device, self.generator)
         flat = draw_values(values, layout.dtype, math.prod(shape), self._sets, self._device, self.generator)
         stored = flat.reshape(shape)
         if self.file_unread and not draw and math.prod(describe_file(values).shape) == math.prod(layout.shape):
@@ -39,4 +43,6 @@ class Maker:
 
     def indices(self, layout: Operand, extents: Shape, along: int | None = None) -> tuple[Array, ...]:
         """By the case's `draw`: an array for each extent. Order and uniqueness hold `along` an axis, or throughout."""
+        if self._is_lazy and layout.stored_bytes:  # even a few may be drawn from a vast extent
+            return lazy_indices(self._case.draw, layout, extents, along, self.generator)
         return draw_indices(self._case.draw, layout, extents, along, self.xp, self.generator)

@@ -8,6 +8,8 @@ from warpfold_bench.spec.params import PARAMS_FORM
 
 Role = Literal["ours", "user", "peer"]
 
+ESTIMATE = "estimate"
+"""The kind of device, and the timer, of a run whose times are estimated."""
 EMULATOR_IMPL = "warpfold-emulator"
 REFERENCE_IMPL = "reference"
 FUNCTION_PREFIX = "python:"
@@ -24,7 +26,7 @@ class ImplInfo:
     devices: tuple[str, ...] = ("cuda", "cpu")
 
 
-_ANYWHERE = ("cuda", "cpu", "emulator")
+_ANYWHERE = ("cuda", "cpu", "emulator", ESTIMATE)
 
 IMPLS = {
     "warpfold": ImplInfo("warpfold's functions", devices=_ANYWHERE),

@@ -77,6 +77,12 @@ def _device(value: Any) -> str:
     return parse_name("device", value, ("auto", "cuda", "cpu", "emulator"), {"gpu": "cuda"})
 
 
+def _estimated_gpu(value: Any) -> str:
+    from warpfold_bench.estimate.calibration import calibration_of
+
+    return calibration_of(str(value)).gpu
+
+
 def _precision(value: Any) -> float:
     share = spellings.parse_positive(value)
     if share >= 1:
@@ -114,6 +120,7 @@ _SINGLE: dict[str, Callable[[Any], Any]] = {
     "max_bytes": spellings.parse_size,
     "seed": spellings.parse_count,
     "device": _device,
+    "estimate": _estimated_gpu,
     "timer": _choice("timer", ("auto", "events", "cupti", "wall")),
     "cache": _choice("cache state", ("cold", "warm")),
     "precision": _precision,

@@ -15,7 +15,7 @@ from warpfold_bench.impls import user
 from warpfold_bench.impls.sources import source_texts
 from warpfold_bench.spec.case import Case, Impossible, has_words, is_data_file
 from warpfold_bench.spec.expand import count_cases, expand
-from warpfold_bench.spec.impls import FUNCTION_PREFIX, role_of, split_params
+from warpfold_bench.spec.impls import FUNCTION_PREFIX, IMPLS, role_of, split_params
 from warpfold_bench.spec.kernel_variants import with_variants
 from warpfold_bench.spec.keys import CASE_KEYS, TABLE_KEYS, TABLE_LISTS, TOP_KEYS, tidy
 from warpfold_bench.spec.presets import DEFAULT_PRESET, find_sweep_file, read_toml
@@ -42,6 +42,8 @@ class Settings:
     """Or after this many seconds of an implementation on a case."""
     timeout: float = 120.0
     seed: int = 0
+    estimate: str = ""
+    """A GPU whose times are estimated, in place of any being measured."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +104,13 @@ def read_sweep(source: Source, overrides: Mapping[str, Any], enough: int = MAX_C
     given = tidy({key: value for key, value in overrides.items() if value is not None}, TOP_KEYS, "", Path())
     keys = _merged(source, given)
     keys.setdefault("impl", ["default"])
+    if "estimate" in keys:
+        if given.get("device", "auto") != "auto" or keys.get("cache") == "warm":
+            raise UsageError("an estimate runs on no device, and is of a cold cache; leave out device and cache")
+        if "impl" not in given:  # a preset's peers cannot be estimated
+            keys["impl"] = [impl for impl in keys["impl"] if impl not in IMPLS or role_of(impl) == "ours"] or [
+                "default"
+            ]
     functions = _name_objects(keys)
     user.know(functions)
     if keys.get("tune") and not any(impl == "variants" or role_of(impl) == "user" for impl in keys["impl"]):

@@ -2,13 +2,14 @@
 
 from warpfold_bench.store.locate import DEFAULT_DIRECTORY, find_runs, resolve_runs
 from warpfold_bench.store.runfile import RunWriter, read_header, read_run
-from warpfold_bench.store.schema import FAILURES, FORMAT_VERSION, STATUSES, DeviceInfo, Header, Row, Status
+from warpfold_bench.store.schema import FAILURES, FORMAT_VERSION, STATUSES, SUCCESSES, DeviceInfo, Header, Row, Status
 
 __all__ = [
     "DEFAULT_DIRECTORY",
     "FAILURES",
     "FORMAT_VERSION",
     "STATUSES",
+    "SUCCESSES",
     "DeviceInfo",
     "Header",
     "Row",

@@ -20,7 +20,7 @@ from warpfold_bench.store.rivals import with_rivals
 from warpfold_bench.store.runfile import FIELD_FORMS, REQUIRED_FIELDS, json_line, read_lines, read_run
 from warpfold_bench.store.schema import Header, Row
 
-_TEXT = ("impl", "status", "device_sku", "reason", "kernel_sku", "variant", "stop", "throttle")
+_TEXT = ("impl", "status", "device_sku", "reason", "kernel_sku", "variant", "stop", "throttle", "limit")
 _TYPES = {
     **dict.fromkeys((*CASE_DEFAULTS, *_TEXT), pa.string()),
     **dict.fromkeys(("deterministic", "planned", "waits", "repeatable"), pa.bool_()),

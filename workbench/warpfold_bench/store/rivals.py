@@ -2,10 +2,12 @@
 
 import pandas as pd
 
+from warpfold_bench.store.schema import SUCCESSES
+
 
 def counted_time(frame: pd.DataFrame) -> "pd.Series[float]":
     """The time that a row may be credited with. A peer's wrong result is still the time to beat; ours is nothing."""
-    counts = (frame["status"] == "ok") | ((frame["status"] == "wrong") & (frame["role"] == "peer"))
+    counts = frame["status"].isin(SUCCESSES) | ((frame["status"] == "wrong") & (frame["role"] == "peer"))
     return frame["time_us"].where(counts & (frame["time_us"] > 0))
 
 

@@ -11,8 +11,9 @@ from warpfold_bench.spec.impls import role_of
 FORMAT_NAME = "warpfold-run"
 FORMAT_VERSION = 1
 
-Status = Literal["ok", "wrong", "unsupported", "skipped", "error", "crashed", "timeout"]
+Status = Literal["ok", "estimated", "wrong", "unsupported", "skipped", "error", "crashed", "timeout"]
 STATUSES: tuple[Status, ...] = get_args(Status)
+SUCCESSES: tuple[Status, ...] = ("ok", "estimated")
 FAILURES: tuple[Status, ...] = ("wrong", "error", "crashed", "timeout")
 
 Ceilings = dict[str, list[list[float]]]
@@ -40,7 +41,7 @@ def _known_fields(cls: Any, record: Mapping[Any, Any]) -> dict[str, Any]:
 @dataclass(frozen=True)
 class DeviceInfo:
     kind: str
-    """`cuda`, `cpu` or `emulator`."""
+    """`cuda`, `cpu`, `emulator` or `estimate`."""
     name: str
     sku: str
     memory_bytes: int = 0
@@ -60,7 +61,7 @@ class Header:
     """ISO 8601, UTC."""
     device: DeviceInfo
     timer: str
-    """`events`, `cupti`, `wall`, or `none` on the emulator."""
+    """`events`, `cupti`, `wall`, `estimate`, or `none` on the emulator."""
     cache: str = "cold"
     seed: int = 0
     impls: list[str] = field(default_factory=list)
@@ -134,6 +135,8 @@ class Row:
     memory_clock_mhz: int | None = None
     throttle: str | None = None
     samples_us: list[float] | None = None
+    limit: str | None = None
+    """Of an estimate: the unit that limits it."""
 
     @property
     def gbps(self) -> float | None:

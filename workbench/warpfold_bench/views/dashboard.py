@@ -19,7 +19,7 @@ from warpfold_bench.analysis.results import Results
 from warpfold_bench.analysis.summary import Summary
 from warpfold_bench.engine.progress import Progress
 from warpfold_bench.spec.case import Case
-from warpfold_bench.store import FAILURES, Header, Row
+from warpfold_bench.store import FAILURES, SUCCESSES, Header, Row
 from warpfold_bench.store.frame import Run, to_frame
 from warpfold_bench.views import formats, sheets
 from warpfold_bench.views.heatmap import HEADER_LINES, heat_map_view
@@ -69,9 +69,11 @@ class PlainLines:
 
     def row_line(self, row: Row) -> Text:
         outcome = formats.one_line(row.reason or "")
-        if row.status == "ok" and row.time_us:
+        if row.status in SUCCESSES and row.time_us:
             share = formats.percent(row.ceiling_fraction or math.nan)
-            outcome = f"{formats.duration(row.time_us)}, {share} of the ceiling"
+            outcome = f"{formats.duration(row.time_us)}, {share} of the ceiling" + (
+                f", {row.limit}" if row.limit else ""
+            )
         tone = STYLES["bad" if row.fails_run else "warning" if row.status in FAILURES else ""]
         return Text.assemble(
             f"[{len(self.rows):>{len(str(self.total))}}/{self.total}] ",

@@ -41,6 +41,7 @@ def _facts(header: Header, row: Record) -> Iterator[tuple[str, str]]:
         interval = f" (95%: {time('time_low_us')} to {time('time_high_us')})" if has("time_low_us") else ""
         yield "Time", time("time_us") + interval
         yield "Speed", f"{formats.figure(row['gbps'])} GB/s, {formats.percent(row['ceiling_fraction'])} of the ceiling"
+        yield "Limit", row["limit"]
         if has("gflops"):
             yield "Arithmetic", f"{formats.figure(row['gflops'])} GFLOP/s"
     if samples := row["samples_us"]:

@@ -14,7 +14,7 @@ from warpfold_bench.views.sheet import markdown_table
 
 # A spreadsheet runs a cell that starts with one of these as a formula, even after blanks and inside quotes.
 _FORMULA_START = r"^(?:\s*[=+\-@]|[\t\r\n])"
-_MARKDOWN_TEXT = ("device_sku", "op", "dtype", "layout", "impl", "status", "kernel_sku", "reason")
+_MARKDOWN_TEXT = ("device_sku", "op", "dtype", "layout", "impl", "status", "limit", "kernel_sku", "reason")
 _MARKDOWN_NUMBERS = ("time_us", "gbps", "ceiling_fraction", "error_ratio")
 
 

@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any
 
 from warpfold_bench.spec.case import Case
+from warpfold_bench.spec.impls import ESTIMATE
 from warpfold_bench.store import Header
 
 MISSING = "–"
@@ -15,7 +16,11 @@ Record = Mapping[Any, Any]
 """A row of a DataFrame, as `to_dict("records")` gives it."""
 
 _CONTROL = re.compile(r"\x1b\[[0-9;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
-_DEVICE_MARKS = {"cpu": "CPU run: not GPU figures", "emulator": "Emulator run: checked, not timed"}
+_DEVICE_MARKS = {
+    "cpu": "CPU run: not GPU figures",
+    "emulator": "Emulator run: checked, not timed",
+    ESTIMATE: "Estimate: not measured, and not checked",
+}
 
 
 def printable(text: str) -> str:
@@ -101,6 +106,8 @@ def short_impl(impl: str) -> str:
 def repeat_flags(row: Record, impls: Iterable[str]) -> list[str]:
     """The arguments of `sweep` that measure a row's case again, on the same values and by the same method."""
     options = [*(("--impl", impl) for impl in impls), ("--device", row["device_kind"])]
+    if row["device_kind"] == ESTIMATE:
+        options[-1] = "--estimate", row["device_sku"].removeprefix(f"{ESTIMATE}-")
     options += [("--timer", row["timer"])] if row["device_kind"] == "cuda" else []
     options += [("--cache", row["cache"])] if row["cache"] != "cold" else []
     options += [("--seed", str(row["seed"]))] if row["seed"] else []
@@ -117,6 +124,8 @@ def device_mark(header: Header) -> str:
 
 
 def timing(header: Header) -> str:
+    if header.timer == ESTIMATE:
+        return f"estimated for a {header.cache} cache"
     return "untimed" if header.timer == "none" else f"{header.timer} timer, {header.cache} cache"
 
 

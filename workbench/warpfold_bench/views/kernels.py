@@ -20,7 +20,7 @@ _NO_DRAM_COUNTERS = (
 )
 
 
-def explanation(case: Case, planned: Planned) -> Group:
+def explanation(case: Case, planned: Planned, estimate: str = "") -> Group:
     plan, gpu = planned.plan, planned.gpu
     lines = []
     if gpu:
@@ -40,6 +40,8 @@ def explanation(case: Case, planned: Planned) -> Group:
         lines += kernel_facts(planned.kernels())
     except ImportError as error:
         lines.append(("kernel", f"registers and shared memory are unknown. {error}"))
+    if estimate:
+        lines.append(("estimate", estimate))
     if len(plan.variants) > 1:
         lines.append(("others", f"`warpfold tune` tries {formats.count(len(plan.variants) - 1, 'more candidate')}"))
     return Group(heading(case.label), facts(lines))

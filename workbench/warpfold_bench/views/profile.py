@@ -6,8 +6,12 @@ from pathlib import Path
 
 from rich.console import Console, RenderableType
 
-from warpfold_bench.devices.detect import has_nvidia_gpu
+from warpfold import ARCHITECTURES
+from warpfold_bench.devices.detect import has_nvidia_gpu, open_estimated
 from warpfold_bench.engine.runner import run_sweep
+from warpfold_bench.errors import UsageError
+from warpfold_bench.estimate.cases import estimate_case
+from warpfold_bench.impls.user import describe
 from warpfold_bench.profiling.attributes import Kernel, plan_case, read_timing
 from warpfold_bench.profiling.ncu import CountersUnavailable, ProfileFailed, collect_counters
 from warpfold_bench.profiling.target import target_command
@@ -18,6 +22,7 @@ from warpfold_bench.spec.traffic import needed_bytes
 from warpfold_bench.store import Header, Row, read_run
 from warpfold_bench.store.frame import to_frame
 from warpfold_bench.views.details import row_facts
+from warpfold_bench.views.estimate import estimate_report
 from warpfold_bench.views.kernels import counters_report, kernel_facts
 from warpfold_bench.views.terminal import STYLES, facts, heading, print_blocks, text
 
@@ -25,6 +30,8 @@ from warpfold_bench.views.terminal import STYLES, facts, heading, print_blocks, 
 def print_profile(console: Console, case: Case, impl: str, settings: Settings) -> bool:
     """False if the implementation or the profiler failed."""
     console.print(heading(f"{impl}: {case.label}"), end="\n\n")
+    if settings.estimate:
+        return _print_estimate(console, case, impl, settings)
     devices = IMPLS[impl].devices if impl in IMPLS else ("cuda", "cpu")
     if settings.device in ("cpu", "emulator") or "cuda" not in devices:
         obstacle = "Nsight Compute sees only what runs on a GPU."
@@ -50,6 +57,19 @@ def print_profile(console: Console, case: Case, impl: str, settings: Settings) -
     header, row = _measure(case, impl, settings.device if "cuda" in devices else "cpu", settings.seed)
     print_blocks(console, _without_counters(header, row))
     return not row.fails_run
+
+
+def _print_estimate(console: Console, case: Case, impl: str, settings: Settings) -> bool:
+    open_estimated(settings.estimate)
+    try:
+        estimate = estimate_case(case, impl, settings.estimate, settings.seed)
+    except UsageError:
+        raise
+    except Exception as error:
+        console.print(text(describe(error), STYLES["bad"]))
+        return False
+    print_blocks(console, estimate_report(estimate, ARCHITECTURES[settings.estimate]))
+    return True
 
 
 def _measure(case: Case, impl: str, device: str, seed: int) -> tuple[Header, Row]:

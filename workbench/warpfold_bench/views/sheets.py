@@ -9,7 +9,7 @@ import pandas as pd
 from warpfold_bench.analysis.devices import device_means
 from warpfold_bench.analysis.results import Results
 from warpfold_bench.analysis.summary import FASTEST_PEER, Summary
-from warpfold_bench.spec.impls import VARIANT_PREFIX, role_of
+from warpfold_bench.spec.impls import ESTIMATE, VARIANT_PREFIX, role_of
 from warpfold_bench.store.provenance import KERNELS, kernel_digest
 from warpfold_bench.views import formats
 from warpfold_bench.views.formats import MISSING, Record
@@ -38,7 +38,7 @@ def time_cell(row: Record, wrong: str = "wrong") -> Cell:
     """The time, or what stands in its place."""
     if math.isnan(row["counted_us"]):
         return Cell("checked") if row["status"] == "ok" else status_cell(row)
-    time = formats.duration(row["counted_us"])
+    time = "≈" * (row["status"] == "estimated") + formats.duration(row["counted_us"])
     return Cell(f"{time} {wrong}", "warning") if row["failed"] else Cell(time)
 
 
@@ -56,6 +56,10 @@ def _speedup(summary: Summary, impl: str, peer: str) -> tuple[Cell, str]:
     return speedup_cell(mean), formats.times(median)
 
 
+def _is_estimate(summary: Summary) -> bool:
+    return summary.results.header.device.kind == ESTIMATE
+
+
 def verdict(summary: Summary, impl: str) -> str:
     """One implementation's standing, in a line: against the fastest peer of each case, and against the ceiling."""
     row = summary.standings.to_dict("index")[impl]
@@ -65,7 +69,9 @@ def verdict(summary: Summary, impl: str) -> str:
     for peer in summary.speedups.T[impl].drop(impl, errors="ignore").dropna().index[:1]:
         mean, median = _speedup(summary, impl, peer)
         said.append(f"{mean.text} {'the ' * (peer == FASTEST_PEER)}{peer} (median {median})")
-    return ", ".join([*said, f"{formats.percent(row['share'])} of the ceiling"])
+    return ", ".join(
+        [*said, f"{formats.percent(row['share'])} of the ceiling{', by estimate' * _is_estimate(summary)}"]
+    )
 
 
 def ceiling_note(summary: Summary) -> str:
@@ -79,7 +85,8 @@ def ceiling_note(summary: Summary) -> str:
         if peak := summary.peak_gbps:
             note += f", and averages {formats.percent(row['gbps'] / peak)} of the data sheet's {peak:,.0f} GB/s"
         said.append(note)
-    return f"The ceiling is a plain read of as many bytes, timed in the same run: {'; '.join(said)}." if said else ""
+    when = "in the reference runs" if _is_estimate(summary) else "in the same run"
+    return f"The ceiling is a plain read of as many bytes, timed {when}: {'; '.join(said)}." if said else ""
 
 
 def standings(summary: Summary) -> Sheet:
@@ -88,12 +95,12 @@ def standings(summary: Summary) -> Sheet:
     ours = [impl for impl, row in table.items() if not row["is_peer"]]
     contenders = [str(impl) for impl in ours if table[impl]["timed"]]
     shortened = len(set(map(formats.short_impl, contenders))) == len(contenders)
-    records = []
+    records, done = [], "Estimated" if _is_estimate(summary) else "Right"
     for impl in dict.fromkeys([*ours, *(peers if contenders else ()), *table]):
-        record: dict[str, str | Cell] = {"Impl": str(impl), "Right": "", "Ceiling": ""}
+        record: dict[str, str | Cell] = {"Impl": str(impl), done: "", "Ceiling": ""}
         if row := table.get(impl):
             tone: Tone = "" if not row["failed"] else "warning" if row["is_peer"] else "bad"
-            record["Right"] = Cell(f"{row['ok']:,}/{row['ok'] + row['failed']:,}", tone)
+            record[done] = Cell(f"{row['ok']:,}/{row['ok'] + row['failed']:,}", tone)
             record["Ceiling"] = formats.percent(row["share"]) if row["timed"] or not row["ok"] else "untimed"
         for contender in contenders:
             column = formats.short_impl(contender) if shortened else contender
@@ -120,12 +127,13 @@ def worst(summary: Summary, count: int, *, details: bool = False) -> Sheet:
             "Ceiling": formats.percent(row["share"]),
             "vs best": speedup_cell(row["speed_up"]) if row["rival"] else "",
             "Best": formats.short_impl(row["rival"]),
+            "Limit": row["limit"],
             **(_details(row) if details else {}),
         }
         for row in summary.worst(count).to_dict("records")
     ]
     return Sheet.of(
-        "Worst cases", records, ("Case", "Impl", "Best", *DETAILS), "by time lost to the ceiling or a rival"
+        "Worst cases", records, ("Case", "Impl", "Best", "Limit", *DETAILS), "by time lost to the ceiling or a rival"
     )
 
 
@@ -150,11 +158,12 @@ def cases(results: Results, impl: str, rows: pd.DataFrame, *, each_peer: bool) -
             elif peers:
                 record["Best"] = peer_cells.get((row["key"], row["rival"]), MISSING)
             record["Speed-up"] = speedup_cell(row["speed_up"]) if peers else ""
+            record["Limit"] = row["limit"]
         else:
             record["Result"] = status_cell(row)
             record["Error/bound"] = formats.error(row["error_ratio"]) if row["status"] in ("ok", "wrong") else ""
         records.append(record)
-    return Sheet.of(impl, records, ("Case", "Result"), "" if timed else "not timed")
+    return Sheet.of(impl, records, ("Case", "Result", "Limit"), "" if timed else "not timed")
 
 
 def all_rows(rows: pd.DataFrame, *, details: bool = False) -> Sheet:
@@ -227,6 +236,7 @@ def candidates(rows: pd.DataFrame) -> Sheet:
             "Ceiling": "" if math.isnan(row["share"]) else formats.percent(row["share"]),
             "GFLOP/s": _gflops(row),
             "Gain": _gain_cell(row),
+            "Limit": row["limit"],
         }
         for row in rows.to_dict("records")
     ]
@@ -237,7 +247,7 @@ def _tuning_sheet(rows: pd.DataFrame, title: str, records: Sequence[Mapping[str,
     """A user's kernel has no planner, and no `variant=`."""
     names = {"variant=": "Kernel", "Planner": "Baseline"} if (rows["role"] == "user").any() else {}
     renamed = [{names.get(column, column): cell for column, cell in record.items()} for record in records]
-    return Sheet.of(title, renamed, ("Case", "variant=", "Kernel"), remark)
+    return Sheet.of(title, renamed, ("Case", "variant=", "Kernel", "Limit"), remark)
 
 
 def tuning(summary: Summary, count: int) -> Sheet:
@@ -245,7 +255,7 @@ def tuning(summary: Summary, count: int) -> Sheet:
         {
             "Case": row["title"],
             "Planner": formats.duration(row["planned_us"]),
-            "Best": formats.duration(row["counted_us"]),
+            "Best": time_cell(row),
             "Gain": _gain_cell(row),
             "variant=": formats.short_impl(row["impl"]).removeprefix(VARIANT_PREFIX),
         }

@@ -89,6 +89,8 @@ class Op(ABC):
     """Peers that are timed beside whatever a sweep asks for."""
     compiles_by_size = True
     """Whether CuPy's kernels for it depend on the case's size, as its reductions' block sizes do."""
+    ceiling = "read"
+    """What its time is set against: `copy`, for an op that writes as much as it reads."""
     takes_tensors = False
     """Whether its kernels always get PyTorch tensors."""
 

@@ -61,7 +61,7 @@ def explain_flags(header: Header, row: Record) -> list[str]:
     """Plan for the GPU that the run was made on, whatever this machine has."""
     device = "emulator" if row["impl"] == EMULATOR_IMPL else header.device.kind
     alike = {name: spec for name, spec in ARCHITECTURES.items() if spec.arch == header.device.architecture}
-    if device == "cuda" and alike:
+    if device in ("cuda", "estimate") and alike:
         device = min(
             alike, key=lambda name: (alike[name].sm_count != header.device.processors, name not in header.device.sku)
         )

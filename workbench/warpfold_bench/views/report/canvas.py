@@ -93,7 +93,7 @@ class Canvas:
         inches, top = figure.dpi_scale_trans, self._height - 0.28
         figure.text(0.15, top, formats.one_line(title), size=12, weight="bold", transform=inches)
         mark = "; ".join(filter(None, marks))
-        mark = f"Includes a {mark}" if mark and "" in marks else mark
+        mark = f"Includes a{'n' * mark.startswith('E')} {mark}" if mark and "" in marks else mark
         figure.text(WIDTH - 0.15, top, mark, ha="right", color=palette.BAD, weight="bold", transform=inches)
         figure.text(0.15, 0.1, "\n".join(stamps), size=7, color=QUIET, va="bottom", transform=inches)
 

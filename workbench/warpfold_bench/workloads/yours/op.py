@@ -17,7 +17,7 @@ from warpfold_bench.impls.user import REQUIRED, describe, parameters_of
 from warpfold_bench.inputs.operands import Operands
 from warpfold_bench.spec.case import Case, require
 from warpfold_bench.spec.dtypes import DTYPES, is_complex, is_float, size_of
-from warpfold_bench.spec.impls import REFERENCE_IMPL, role_of
+from warpfold_bench.spec.impls import ESTIMATE, REFERENCE_IMPL, role_of
 from warpfold_bench.spec.params import Param, params_of
 from warpfold_bench.spec.spellings import parse_axes
 from warpfold_bench.spec.views import overlaps_itself
@@ -79,7 +79,8 @@ class UsersOp(Op):
             layouts[name] = replace(layouts[name], written=True)
         stored = {name: each[1] if each else item for name, each, item in zip(names, found, items, strict=True)}
         operands = Operands(layouts, stored)
-        if operands.written:  # whether anything else comes back is known only by trying
+        # Whether anything else comes back is known only by trying, and an estimate has no values to try.
+        if operands.written and device.info.kind != ESTIMATE:
             operands = replace(operands, returns=len(self._run(operands, device, wide=True)) > len(operands.written))
         return operands
 
