@@ -107,10 +107,9 @@ def read_sweep(source: Source, overrides: Mapping[str, Any], enough: int = MAX_C
     if "estimate" in keys:
         if given.get("device", "auto") != "auto" or keys.get("cache") == "warm":
             raise UsageError("an estimate runs on no device, and is of a cold cache; leave out device and cache")
-        if "impl" not in given:  # a preset's peers cannot be estimated
-            keys["impl"] = [impl for impl in keys["impl"] if impl not in IMPLS or role_of(impl) == "ours"] or [
-                "default"
-            ]
+        if "impl" not in given:  # a preset's peers cannot be estimated, and its interfaces would all come out alike
+            kept = [impl for impl in keys["impl"] if impl == "warpfold" or impl not in (*IMPLS, "peers", "interfaces")]
+            keys["impl"] = kept or ["default"]
     functions = _name_objects(keys)
     user.know(functions)
     if keys.get("tune") and not any(impl == "variants" or role_of(impl) == "user" for impl in keys["impl"]):

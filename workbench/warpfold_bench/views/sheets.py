@@ -254,7 +254,7 @@ def tuning(summary: Summary, count: int) -> Sheet:
     records = [
         {
             "Case": row["title"],
-            "Planner": formats.duration(row["planned_us"]),
+            "Planner": "≈" * _is_estimate(summary) + formats.duration(row["planned_us"]),
             "Best": time_cell(row),
             "Gain": _gain_cell(row),
             "variant=": formats.short_impl(row["impl"]).removeprefix(VARIANT_PREFIX),

@@ -2,6 +2,8 @@
 
 import math
 import mmap
+import threading
+import weakref
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -16,6 +18,17 @@ _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # Linux's; named from Pyth
 class Unbacked(mmap.mmap):
     dtype: np.dtype[Any]
     draw: Draw | None
+    address: int
+
+
+_alive: weakref.WeakSet[Unbacked] = weakref.WeakSet()
+_ALIVE_LOCK = threading.Lock()
+
+
+def unbacked_at(address: int) -> Unbacked | None:
+    """By address, since a view that has been through another library does not know what it is a view of."""
+    with _ALIVE_LOCK:
+        return next((memory for memory in _alive if 0 <= address - memory.address < len(memory)), None)
 
 
 def lazy_array(shape: tuple[int, ...], dtype: Any, draw: Draw | None = None) -> np.ndarray:
@@ -30,5 +43,8 @@ def lazy_array(shape: tuple[int, ...], dtype: Any, draw: Draw | None = None) -> 
         items = np.ascontiguousarray(draw, dtype).reshape(-1)
         lines = -(-max(items.nbytes, 1) // _LINE)
         draw = np.resize(items.view(np.uint8), lines * _LINE)
-    memory.dtype, memory.draw = dtype, draw
-    return np.ndarray(shape, dtype, memory)
+    array = np.ndarray(shape, dtype, memory)
+    memory.dtype, memory.draw, memory.address = dtype, draw, array.ctypes.data
+    with _ALIVE_LOCK:
+        _alive.add(memory)
+    return array

@@ -18,7 +18,7 @@ from warpfold.architectures import ARCHITECTURES
 from warpfold.emulator.host import EmulatorFault, build_library
 from warpfold.emulator.sass.cubin import ARCHITECTURE, Compiled
 from warpfold.emulator.sass.disassembly import find_nvdisasm
-from warpfold.emulator.sass.lazy import Unbacked
+from warpfold.emulator.sass.lazy import Unbacked, unbacked_at
 from warpfold.emulator.sass.trace import COUNTS, Footprint, Path, Trace
 from warpfold.policy import resident_blocks
 from warpfold.program import KernelResources
@@ -91,14 +91,13 @@ class Machine:
 
     def watch(self, array: np.ndarray) -> int:
         """Lets kernels touch the array, from its lowest byte to its highest. Views of one array share a number."""
-        owner, base = array, array.base
-        while not isinstance(base, Unbacked | None):
-            owner, base = base if isinstance(base, np.ndarray) else owner, getattr(base, "base", None)
-        lazy = base if self.samples else None
+        lazy = unbacked_at(array.ctypes.data) if self.samples else None
+        owner = _owner(array) if lazy is None else np.frombuffer(lazy, np.uint8)
+        key = id(owner if lazy is None else lazy)
         begin, end = byte_bounds(array) if array.size else (array.ctypes.data,) * 2
-        if id(owner) not in self._watched:
-            self._watched[id(owner)] = _Watched(len(self._watched), owner, begin, end, self._drawing(lazy))
-        known = self._watched[id(owner)]
+        if key not in self._watched:
+            self._watched[key] = _Watched(len(self._watched), owner, begin, end, self._drawing(lazy))
+        known = self._watched[key]
         known.begin, known.end = min(known.begin, begin), max(known.end, end)
         draw = None if lazy is None else lazy.draw
         pattern = (draw.ctypes.data, draw.nbytes) if isinstance(draw, np.ndarray) else (None, 0)
@@ -192,6 +191,13 @@ class Machine:
         totals, footprints = np.zeros(11), np.zeros((len(self._watched), _FIGURES))
         _library().read_totals(self._handle, scale, totals.ctypes.data, footprints.ctypes.data)
         return totals, footprints
+
+
+def _owner(array: np.ndarray) -> np.ndarray:
+    base = array.base
+    while base is not None:
+        array, base = base if isinstance(base, np.ndarray) else array, getattr(base, "base", None)
+    return array
 
 
 def _runs_between(blocks: int, effort: float) -> list[tuple[int, int]]:
