@@ -29,14 +29,14 @@ class EmulatorBackend(NumpyBackend, KernelBackend):
         return lambda: np.full(prod(shape) * dtype.itemsize, 0xA5, np.uint8).view(dtype).reshape(shape)
 
     def compile(self, kernel: Kernel) -> Path:
-        from warpfold import emulator
+        from warpfold.emulator import host
 
-        return emulator.compile_kernel(kernel)
+        return host.compile_kernel(kernel)
 
     def load(self, kernel: Kernel, binary: Path) -> Callable[..., None]:
-        from warpfold import emulator
+        from warpfold.emulator import host
 
-        return emulator.load(kernel, binary)
+        return host.load(kernel, binary)
 
     def counters(self, words: int) -> Array:
         return self._counters
