@@ -13,6 +13,7 @@ from warpfold.families.reductions.functions import (
     any,
     argmax,
     argmin,
+    average,
     bitwise_and,
     bitwise_or,
     bitwise_xor,
@@ -23,6 +24,15 @@ from warpfold.families.reductions.functions import (
     mean,
     min,
     min_max,
+    nanargmax,
+    nanargmin,
+    nanmax,
+    nanmean,
+    nanmin,
+    nanprod,
+    nanstd,
+    nansum,
+    nanvar,
     norm2,
     prod,
     reduce,
@@ -32,6 +42,7 @@ from warpfold.families.reductions.functions import (
     trace,
     var,
     var_mean,
+    vecdot,
 )
 from warpfold.families.reductions.instruction import Instruction
 from warpfold.map import Map
@@ -91,6 +102,7 @@ __all__ = [
     "any",
     "argmax",
     "argmin",
+    "average",
     "bitwise_and",
     "bitwise_or",
     "bitwise_xor",
@@ -107,6 +119,15 @@ __all__ = [
     "mean",
     "min",
     "min_max",
+    "nanargmax",
+    "nanargmin",
+    "nanmax",
+    "nanmean",
+    "nanmin",
+    "nanprod",
+    "nanstd",
+    "nansum",
+    "nanvar",
     "norm2",
     "plan_of",
     "prod",
@@ -120,6 +141,7 @@ __all__ = [
     "trace",
     "var",
     "var_mean",
+    "vecdot",
 ]
 
 

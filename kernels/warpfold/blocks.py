@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from copy import copy
 from functools import lru_cache, partial
 from math import prod
 from typing import Any, TypeAlias, TypeVar
@@ -79,10 +80,26 @@ class Tile:
     Ops get at the values only through `read`, a block at a time, so the values need not all exist at once.
     """
 
+    drops = False  # whether some of the values that `read` gives only stand in for dropped ones
+
     def __init__(self, values: np.ndarray, tiling: Tiling, parameter: float) -> None:
         self.read: Callable[[Box], np.ndarray] = values.__getitem__
         self.dtype: DType = values.dtype
         self.tiling, self.axes, self.count, self.parameter = tiling, tiling.axes, tiling.count, parameter
+
+    @property
+    def kept(self) -> Any:
+        """How many values each output really has."""
+        return self.count
+
+    def cleared(self, block: np.ndarray) -> np.ndarray:
+        """Terms for the block that was read last, with zeros for its dropped values."""
+        return block
+
+    def viewed(self, transform: Transform, dtype: DType) -> "Tile":
+        tile = copy(self)
+        tile.read, tile.dtype = lambda box: transform(self.read(box)), dtype
+        return tile
 
     def boxes(self) -> Iterator[Box]:
         return boxes(self.tiling.shape, self.tiling.extents, self.axes)
@@ -162,7 +179,7 @@ def next_level(ufunc: np.ufunc, shape: Shape, strides: Shape, dtype: DType, axes
     if axis is None:
         return None
     size, before = shape[axis], (slice(None),) * axis
-    rounds = dtype.kind == "f" and ufunc in (np.add, np.multiply)
+    rounds = dtype.kind in "fc" and ufunc in (np.add, np.multiply)
     # NumPy starts a sum from +0, which would hide a sum of −0.
     start: dict[str, Any] = {"initial": -0.0} if rounds and ufunc is np.add else {}
     whole = partial(ufunc.reduce, axis=axis, dtype=dtype, keepdims=True, **start)

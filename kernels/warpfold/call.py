@@ -141,7 +141,7 @@ def _prepare(
     )
     if op.admit:
         op.admit(operands[:count], views[:count])
-    problem = op.family.check(request, views[:count])
+    problem = op.family.checked(request, views[:count])
     outs = None if out_type is type(None) else checked_outs(op.family.outputs(problem), views[count:], out_type)
     return Call(op, problem, backend_for(op.device, backend), operands, views, outs).quickest()
 

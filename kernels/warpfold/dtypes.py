@@ -13,44 +13,71 @@ FLOAT16: DType = np.dtype(np.float16)
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
+COMPLEX64: DType = np.dtype(np.complex64)
+COMPLEX128: DType = np.dtype(np.complex128)
 INT64: DType = np.dtype(np.int64)
 UINT8: DType = np.dtype(np.uint8)
 UINT64: DType = np.dtype(np.uint64)
 
-FLOATS = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
-INTEGERS: tuple[DType, ...] = tuple(np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8))
-DTYPES: tuple[DType, ...] = (*FLOATS, *INTEGERS, BOOL)
-
-CUDA_NAMES: dict[DType, str] = {
-    FLOAT16: "f16",
-    BFLOAT16: "bf16",
-    FLOAT32: "float",
-    FLOAT64: "double",
-    BOOL: "boolean",
-    **{dtype: f"{dtype.kind}{8 * dtype.itemsize}" for dtype in INTEGERS},
+# One row a dtype: its kind, and its type in core/types.cuh.
+_ROWS: dict[DType, tuple[str, str]] = {
+    FLOAT16: ("float", "f16"),
+    BFLOAT16: ("float", "bf16"),
+    FLOAT32: ("float", "float"),
+    FLOAT64: ("float", "double"),
+    **{np.dtype(f"{sign}{size}"): ("integer", f"{sign}{8 * size}") for sign in "iu" for size in (1, 2, 4, 8)},
+    BOOL: ("bool", "boolean"),
+    COMPLEX64: ("complex", "c64"),
+    COMPLEX128: ("complex", "c128"),
+    np.dtype(ml_dtypes.float8_e4m3fn): ("fp8", "e4m3"),
+    np.dtype(ml_dtypes.float8_e5m2): ("fp8", "e5m2"),
 }
-_FLOAT_SET = frozenset(FLOATS)
-_CANONICAL = {dtype: dtype for dtype in DTYPES}
+
+
+def _of_kinds(*kinds: str) -> tuple[DType, ...]:
+    return tuple(dtype for dtype, (kind, _) in _ROWS.items() if kind in kinds)
+
+
+FLOATS, INTEGERS, COMPLEXES, FP8S = map(_of_kinds, ("float", "integer", "complex", "fp8"))
+DTYPES = _of_kinds("float", "integer", "bool")  # what a family or an instruction takes, unless it says otherwise
+ALL_DTYPES = tuple(_ROWS)
+CUDA_NAMES = {dtype: name for dtype, (_, name) in _ROWS.items()}
+_FLOAT_SET, _FP8_SET = frozenset(FLOATS + FP8S), frozenset(FP8S)
+_CANONICAL = {dtype: dtype for dtype in ALL_DTYPES}
 
 
 def checked_dtype(dtype: Any, argument: str) -> DType:
-    """`dtype` as one of DTYPES. It may be anything that NumPy takes as a dtype, or PyTorch's."""
+    """`dtype` as one of ALL_DTYPES. It may be anything that NumPy takes as a dtype, or PyTorch's."""
     if type(dtype).__module__ == "torch":
         dtype = str(dtype).removeprefix("torch.")
     try:
         return _CANONICAL[np.dtype(dtype)]
     except (KeyError, TypeError):
-        names = ", ".join(known.name for known in DTYPES)
+        names = ", ".join(known.name for known in ALL_DTYPES)
         raise TypeError(f"{argument}: dtype {dtype} is not supported; use one of {names}") from None
 
 
 def is_float(dtype: DType) -> bool:
+    """Real floats, fp8 among them."""
     return dtype in _FLOAT_SET
+
+
+def is_fp8(dtype: DType) -> bool:
+    return dtype in _FP8_SET
+
+
+def is_complex(dtype: DType) -> bool:
+    return dtype.kind == "c"
+
+
+def is_inexact(dtype: DType) -> bool:
+    return dtype in _FLOAT_SET or dtype.kind == "c"
 
 
 @cache
 def unsigned(size: int) -> DType:
-    return np.dtype(f"u{size}")
+    """A type in which to move elements of `size` bytes. No integer has 16, and NumPy moves complex numbers as bits."""
+    return COMPLEX128 if size == 16 else np.dtype(f"u{size}")
 
 
 def widened(dtype: DType) -> DType:
@@ -62,7 +89,7 @@ def widened(dtype: DType) -> DType:
 
 def real(dtype: DType) -> DType:
     """The floating-point type in which statistics are worked out: `Real<T>` in CUDA."""
-    return widened(dtype) if is_float(dtype) else FLOAT64
+    return widened(dtype) if is_float(dtype) else FLOAT32 if dtype == COMPLEX64 else FLOAT64
 
 
 def converted(values: Any, dtype: DType) -> np.ndarray:

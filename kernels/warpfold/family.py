@@ -1,7 +1,7 @@
 """How an op is declared. The call path and the plans know ops by these types alone."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
@@ -9,7 +9,7 @@ from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from warpfold.architectures import DeviceSpec
-from warpfold.dtypes import DType
+from warpfold.dtypes import DTYPES, DType
 from warpfold.program import Program
 from warpfold.variant import Grammar, Variant
 from warpfold.view import View
@@ -67,6 +67,7 @@ class Family(ABC, Generic[Request, Problem]):
 
     # Whether its kernels then take the three arguments of `Faults`, in core/faults.cuh.
     reports_faults = False
+    dtypes: Collection[DType] = DTYPES  # that its inputs may have
 
     @abstractmethod
     def operands(self, request: Request, count: int) -> Sequence[Operand]:
@@ -101,6 +102,13 @@ class Family(ABC, Generic[Request, Problem]):
     @abstractmethod
     def describe(self, problem: Problem) -> dict[str, str]:
         """The labelled lines of `explain` that tell of the problem."""
+
+    def checked(self, request: Request, inputs: Views) -> Problem:
+        """`check`, once the inputs are known to be of its dtypes."""
+        for operand, view in zip(self.operands(request, len(inputs)), inputs, strict=True):
+            if view and view.dtype not in self.dtypes:
+                raise TypeError(f"{operand.name}: dtype {view.dtype} is not supported by this function")
+        return self.check(request, inputs)
 
     def without_repeats(self, problem: Problem) -> Problem:
         """A smaller problem whose results broadcast to this one's, if there is one; else `problem` itself."""

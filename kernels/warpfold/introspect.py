@@ -36,7 +36,7 @@ def plan_of(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return None if array is None and operand.optional else _view_and_device(operand, array)[0]
 
     views = (first, *map(view_of, operands[1:], inputs[1:]))
-    problem, outs = op.family.check(request, views), None
+    problem, outs = op.family.checked(request, views), None
     if out is not None:
         given = out if type(out) is tuple else (out,)
         outs = checked_outs(

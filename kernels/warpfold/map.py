@@ -8,7 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from warpfold.dtypes import BOOL, CUDA_NAMES, FLOAT32, FLOAT64, DType, checked_dtype, is_float, widened
+from warpfold.dtypes import (
+    BOOL,
+    COMPLEX64,
+    COMPLEX128,
+    CUDA_NAMES,
+    FLOAT32,
+    FLOAT64,
+    DType,
+    checked_dtype,
+    is_complex,
+    is_float,
+    widened,
+)
 from warpfold.user_source import Origin, check_name, located, origin_of_declaration
 
 
@@ -25,6 +37,7 @@ class Map:
     reference: Callable[..., Any]
     _: KW_ONLY
     dtype: Any = None  # of the result, where it is stored; by default, that of the first array
+    keep: "Map | None" = None  # before an instruction: values are dropped where this is false
     operands: tuple[str, ...] = field(init=False)
     _origin: Origin = field(init=False, repr=False)
 
@@ -38,11 +51,23 @@ class Map:
         if any(one.kind not in (one.POSITIONAL_ONLY, one.POSITIONAL_OR_KEYWORD) for one in parameters):
             raise TypeError("reference must name each operand as a plain parameter, as in lambda a, b: a * b")
         object.__setattr__(self, "operands", tuple(one.name for one in parameters))
+        if self.keep is not None and not (isinstance(self.keep, Map) and set(self.keep.operands) <= set(self.operands)):
+            raise TypeError(f"keep must be a Map of some of {', '.join(self.operands)}, not {self.keep!r}")
         object.__setattr__(self, "dtype", None if self.dtype is None else checked_dtype(self.dtype, "dtype"))
         object.__setattr__(self, "_origin", origin_of_declaration())
 
     def __repr__(self) -> str:
         return f"<Map {self.name}({', '.join(self.operands)})>"
+
+    @property
+    def is_identity(self) -> bool:
+        return self.dtype is None and self.operands[:1] == (self.source.strip(),)
+
+    def dtype_given(self, operands: Iterable[DType]) -> DType:
+        """The dtype that `reference` gives."""
+        with np.errstate(all="ignore"):
+            result = np.asarray(self.reference(*(np.ones(1, dtype) for dtype in operands)))
+        return checked_dtype(result.dtype, f"{self.name}'s reference")
 
     def definition(self, symbol: str, dtypes: Mapping[str, DType], working: DType, result: DType) -> str:
         """The CUDA function `symbol`, for operands of these dtypes. It gives `result`, rounded once."""
@@ -54,6 +79,7 @@ class Map:
         body = located(self.source, self._origin, self.name)
         body = body if re.search(r"\breturn\b", self.source) else f"return\n{body}\n;"
         return (
+            '#include "core/complex.cuh"\n'
             f"INLINE {CUDA_NAMES[result]} {symbol}({parameters}) {{\n"
             f"    using F = {CUDA_NAMES[working]};\n"
             f"    return convert<{CUDA_NAMES[result]}>([&] {{\n{body}\n    }}());\n}}"
@@ -61,11 +87,13 @@ class Map:
 
 
 def working_dtype(dtypes: Iterable[DType]) -> DType:
-    return FLOAT64 if FLOAT64 in dtypes else FLOAT32
+    return FLOAT32 if {FLOAT64, COMPLEX128}.isdisjoint(dtypes) else FLOAT64
 
 
 def operand_dtype(dtype: DType, working: DType) -> DType:
     """The type in which a map gets an operand."""
+    if is_complex(dtype):
+        return COMPLEX64 if working == FLOAT32 else COMPLEX128
     return working if is_float(dtype) else dtype if dtype == BOOL else widened(dtype)
 
 

@@ -4,9 +4,10 @@ from enum import Enum
 from functools import cached_property
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
-from warpfold.dtypes import BOOL, CUDA_NAMES, DType, checked_dtype, is_float, unsigned
+from warpfold.dtypes import BOOL, CUDA_NAMES, DType, checked_dtype, is_complex, is_float, unsigned
 
 
 class ReduceKind(Enum):
@@ -92,6 +93,8 @@ class ReductionOp(Enum):
         dtype = checked_dtype(dtype, "dtype")
         if self.is_bitwise and is_float(dtype):
             raise TypeError(f"dtype: bitwise {self} is not defined for {dtype}")
+        if is_complex(dtype) and self not in (ReductionOp.SUM, ReductionOp.PRODUCT):
+            raise TypeError(f"dtype: {self} is not defined for {dtype}")
         match self:
             case ReductionOp.MIN | ReductionOp.MAX:
                 bottom, top = _extremes(dtype)
@@ -115,7 +118,8 @@ _SPELLINGS: dict[ReductionOp, tuple[str, str, np.ufunc]] = {
 
 def _extremes(dtype: DType) -> tuple[float, float]:
     if is_float(dtype):
-        return -np.inf, np.inf
+        top = np.inf if np.isinf(dtype.type(np.inf)) else float(ml_dtypes.finfo(dtype).max)  # e4m3 has no infinity
+        return -top, top
     return (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 

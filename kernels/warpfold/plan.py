@@ -31,7 +31,7 @@ class Plan:
     ) -> None:
         self._arguments = (op, settings, inputs, device, variant, outs)
         self._family, self._request, self._inputs, self.device = op.family, op.request(*settings), inputs, device
-        self._problem = op.family.check(self._request, inputs)
+        self._problem = op.family.checked(self._request, inputs)
         pinned = None if variant is None else parse_variant(variant, op.family.grammar())
         check_device(device)
         self._op = replace(op, request=self._request_for_run, device=device, pinned=pinned, admit=self._admit)

@@ -29,7 +29,11 @@ class Divisor(NamedTuple):
     value: int
 
 
-Field: TypeAlias = int | float | Divisor | Space
+class Offsets(NamedTuple):
+    of: tuple[int, ...]
+
+
+Field: TypeAlias = int | float | Divisor | Offsets | Space
 
 
 class Kernel(NamedTuple):
@@ -139,6 +143,8 @@ def needs_wide_indices(*extents: int) -> bool:
 def _declared_type(value: Field) -> str:
     if isinstance(value, Space):
         return f"Space<{max(len(value.axes), 1)}, {len(value.origin)}>"
+    if isinstance(value, Offsets):
+        return f"Offsets<{len(value.of)}>"
     return "Divisor" if isinstance(value, Divisor) else "double" if isinstance(value, float) else "Index"
 
 
@@ -155,6 +161,8 @@ def _words(value: Field, bits: int) -> Iterator[int]:
         divisor = max(value.value, 1)
         shift = (divisor - 1).bit_length()
         yield from (divisor, (((1 << shift) - divisor) << bits) // divisor + 1, shift)
+    elif isinstance(value, Offsets):
+        yield from value.of
     else:
         yield int(value)
 

@@ -36,6 +36,11 @@ class View(NamedTuple):
         return prod(self.shape)
 
     @property
+    def distinct_bytes(self) -> int:
+        """Its bytes, without the copies that a broadcast makes."""
+        return self.dtype.itemsize * prod(size for size, step in zip(self.shape, self.strides, strict=True) if step)
+
+    @property
     def order(self) -> tuple[int, ...]:
         """The axes from outermost to innermost in memory. Those that do not step keep their places."""
         stepping = [axis for axis, size in enumerate(self.shape) if size > 1 and self.strides[axis]]

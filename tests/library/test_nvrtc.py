@@ -87,3 +87,15 @@ def test_cupy_takes_a_launch_as_warpfold_makes_it():
     function = cupy.cuda.Function.__new__(cupy.cuda.Function)
     with pytest.raises(cupy.cuda.runtime.CUDARuntimeError):
         function((1, 1), (32,), (1 << 47, None, packed), 0, external_stream(0))
+
+
+@pytest.mark.parametrize(
+    ("arch", "traversal", "dtype"),
+    [("sm_90", 1, "float8_e4m3fn"), ("sm_75", 7, "float8_e4m3fn"), ("sm_90", 4, "c16"), ("sm_120", 12, "c8")],
+)
+def test_a_map_in_every_traversal(arch, traversal, dtype):
+    variant, shape, axes, view = REDUCTIONS[traversal]
+    x, mask = np.zeros(shape, dtype)[view], np.zeros(shape, bool)[view]
+    ops = ("var", "prod", "any") if x.dtype.kind == "c" else ("var", "argmax", "max_abs")
+    plans = [wf.plan_of(wf.reduce, x, ops, axes, where=mask), wf.plan_of(wf.average, x, axes, x[:1])]
+    assert all(kernel.registers for plan in plans for kernel in plan.on(arch).pinned(variant).compile())

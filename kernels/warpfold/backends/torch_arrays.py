@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from warpfold.backends.base import Array
-from warpfold.dtypes import DTYPES, DType, checked_dtype
+from warpfold.dtypes import ALL_DTYPES, DType, checked_dtype
 
 # Lets autograd notice that a tensor which it saved has changed.
 mark_written = torch.autograd.graph.increment_version
@@ -17,12 +17,14 @@ def torch_dtype(dtype: DType) -> Any:
 
 
 # PyTorch exchanges NumPy's own dtypes; those of ml_dtypes cross as integers.
-_EXCHANGED = {dtype for dtype in DTYPES if dtype.type.__module__ == "numpy"}
+_EXCHANGED = {dtype for dtype in ALL_DTYPES if dtype.type.__module__ == "numpy"}
 _EXCHANGED_BY_TORCH = set(map(torch_dtype, _EXCHANGED))
 
 
 def as_bits(tensor: Array) -> Array:
     """The same memory as signed integers, which every PyTorch kernel takes."""
+    if tensor.is_complex():  # every kernel takes these, and no integer is as wide as complex128
+        return tensor.detach()
     return tensor.detach().view(getattr(torch, f"int{8 * tensor.element_size()}"))
 
 

@@ -12,7 +12,7 @@ from warpfold.backends.base import Array, Shape, Signature
 from warpfold.backends.cuda import MOST_IDLE_STREAMS, CupyBackend, external_stream
 from warpfold.backends.lifetimes import driver
 from warpfold.backends.torch_arrays import as_bits, as_ndarray, as_tensor, mark_written, torch_dtype
-from warpfold.dtypes import DType
+from warpfold.dtypes import DType, is_complex
 from warpfold.view import View
 
 
@@ -57,7 +57,7 @@ class TorchBackend(CupyBackend):
         if array.ndim:
             destination.copy_(as_tensor(array))
         else:
-            as_bits(destination).fill_(int(array.view(f"i{array.itemsize}")))
+            as_bits(destination).fill_((array if is_complex(array.dtype) else array.view(f"i{array.itemsize}")).item())
 
     def copy(self, destination: Array, source: Array) -> None:
         as_bits(destination).copy_(as_bits(source))

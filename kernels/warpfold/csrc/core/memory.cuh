@@ -5,13 +5,14 @@
 // N elements that move in one instruction. Holding them as words keeps the compiler from splitting the load.
 template <class T, int N> struct Vector {
     static constexpr int BYTES = N * sizeof(T);
-    using Word = Unsigned<(sizeof(T) == 8 ? 8 : BYTES < 4 ? BYTES : 4)>;
+    using Word = Unsigned<(sizeof(T) >= 8 ? sizeof(T) : BYTES < 4 ? BYTES : 4)>;
     static constexpr int PER_WORD = sizeof(Word) / sizeof(T);
     static constexpr int ALIGNMENT = BYTES < 16 ? BYTES : 16;
     alignas(ALIGNMENT) Word words[N / PER_WORD];
 
     INLINE T operator[](int i) const {
-        return bit_cast<T>(Unsigned<sizeof(T)>(words[i / PER_WORD] >> (i % PER_WORD * 8 * sizeof(T))));
+        if constexpr (sizeof(T) == 16) return bit_cast<T>(words[i]);
+        else return bit_cast<T>(Unsigned<sizeof(T)>(words[i / PER_WORD] >> (i % PER_WORD * 8 * sizeof(T))));
     }
 
     template <class Element> static INLINE Vector of(Element element) {
@@ -19,7 +20,8 @@ template <class T, int N> struct Vector {
         UNROLL
         for (int i = 0; i < N; ++i) {
             const Word bits = bit_cast<Unsigned<sizeof(T)>>(T(element(i)));
-            vector.words[i / PER_WORD] |= bits << (i % PER_WORD * 8 * sizeof(T));
+            if constexpr (sizeof(T) == 16) vector.words[i] = bits;
+            else vector.words[i / PER_WORD] |= bits << (i % PER_WORD * 8 * sizeof(T));
         }
         return vector;
     }
@@ -80,11 +82,12 @@ INLINE void finish_copies() {
 }
 
 // The block starts to copy `count` elements, of any alignment, and touches no byte outside them. The copy
-// keeps the source's offset from a 16-byte boundary, so it needs 16 spare bytes of shared memory.
-template <class T> INLINE const T* start_staging(const T* from, u32 count) {
+// keeps the source's offset from a 16-byte boundary, so it needs 16 spare bytes of shared memory, from
+// `shared_offset` on, which is a multiple of 16 bytes.
+template <class T> INLINE const T* start_staging(const T* from, u32 count, u32 shared_offset = 0) {
     constexpr int CHUNK = 16 / sizeof(T);
     const u32 to_boundary = elements_to_boundary<CHUNK>(from);
-    T* tile = shared_memory<T>() + (CHUNK - to_boundary) % CHUNK;
+    T* tile = shared_memory<T>() + shared_offset / sizeof(T) + (CHUNK - to_boundary) % CHUNK;
     const u32 head = min(count, to_boundary), body = (count - head) / CHUNK * CHUNK;
     _Pragma("unroll 4")
     for (u32 at = head + threadIdx.x * CHUNK; at < head + body; at += blockDim.x * CHUNK)

@@ -18,10 +18,12 @@ template <int Operands> struct Offsets {
     Offset of[Operands];
 
     INLINE Offset operator[](int operand) const { return of[operand]; }
-    INLINE Offsets operator+(Offsets other) const {
+    // Any further operands of `other` are left out.
+    template <int More> INLINE Offsets operator+(Offsets<More> other) const {
+        Offsets sum;
         UNROLL
-        for (int k = 0; k < Operands; ++k) other.of[k] += of[k];
-        return other;
+        for (int k = 0; k < Operands; ++k) sum.of[k] = other.of[k] + of[k];
+        return sum;
     }
 };
 

@@ -19,6 +19,20 @@ struct bf16 {
 struct boolean {
     u8 bits;
 };  // any byte but 0 is true, as in NumPy
+struct e4m3 {
+    u8 bits;
+};  // it has no infinity, and 0x7f is NaN
+struct e5m2 {
+    u8 bits;
+};
+template <class F> struct Complex {
+    F real, imag;
+};
+using c64 = Complex<float>;
+using c128 = Complex<double>;
+struct alignas(16) u128 {
+    u64 low, high;
+};  // bits to be moved
 
 #define INLINE __device__ __forceinline__
 #define UNROLL _Pragma("unroll")
@@ -36,18 +50,21 @@ template <class Yes, class No> struct Choice<false, Yes, No> {
 template <bool Condition, class Yes, class No> using If = typename Choice<Condition, Yes, No>::Type;
 
 template <class T> constexpr bool is_half = is_same<T, f16> || is_same<T, bf16>;
-template <class T> constexpr bool is_float = is_half<T> || is_same<T, float> || is_same<T, double>;
+template <class T> constexpr bool is_fp8 = is_same<T, e4m3> || is_same<T, e5m2>;
+template <class T> constexpr bool is_complex = is_same<T, c64> || is_same<T, c128>;
+template <class T> constexpr bool is_float = is_fp8<T> || is_half<T> || is_same<T, float> || is_same<T, double>;
 template <class T> constexpr bool is_signed_integer =
     is_same<T, i8> || is_same<T, i16> || is_same<T, i32> || is_same<T, i64>;
 template <class T> constexpr bool is_small_integer = !is_float<T> && sizeof(T) <= 2;
 
-template <int Bytes> using Unsigned = If<Bytes == 1, u8, If<Bytes == 2, u16, If<Bytes == 4, u32, u64>>>;
+template <int Bytes> using Unsigned =
+    If<Bytes == 1, u8, If<Bytes == 2, u16, If<Bytes == 4, u32, If<Bytes == 8, u64, u128>>>>;
 
 // The type that holds a T in a register, exactly.
-template <class T> using Wide = If<sizeof(T) >= 4, T, If<is_half<T>, float, If<is_signed_integer<T>, i32, u32>>>;
+template <class T> using Wide = If<sizeof(T) >= 4, T, If<is_float<T>, float, If<is_signed_integer<T>, i32, u32>>>;
 
 // The floating-point type in which statistics of T are worked out.
-template <class T> using Real = If<is_float<T>, Wide<T>, double>;
+template <class T> using Real = If<is_float<T>, Wide<T>, If<is_same<T, c64>, float, double>>;
 
 // body(Constant<0>) … body(Constant<N − 1>): a loop that is sure to unroll, however large its body.
 template <int Value> struct Constant {
@@ -99,20 +116,50 @@ INLINE float round_to_odd(double value) {
     return bit_cast<float>((bit_cast<u32>(nearest) - (fabs(double(nearest)) > fabs(value))) | 1);
 }
 
+// One of two neighbours, as float16, which holds every fp8 value.
+INLINE f16 half_of_pair(e5m2 first, e5m2 second, int which) { return {u16((which ? second : first).bits << 8)}; }
+INLINE f16 half_of_pair(e4m3 first, e4m3 second, int which) {
+#if __CUDA_ARCH__ >= 900
+    u32 halves;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(u16(first.bits | second.bits << 8)));
+    return {u16(halves >> 16 * which)};
+#else
+    const u32 bits = (which ? second : first).bits;
+    const float scaled = half_to_float((bits & 0x80) << 8 | (bits & 0x7f) << 7);
+    return {(bits & 0x7f) == 0x7f ? u16(0x7fff) : float_to_half(scaled * 256)};
+#endif
+}
+
+// Past the largest value, e5m2 has an infinity, and e4m3 only NaN.
+template <class To> INLINE To float_to_fp8(float value) {
+    constexpr int FRACTION_BITS = is_same<To, e4m3> ? 3 : 2, LEAST = is_same<To, e4m3> ? -6 : -14;
+    constexpr int BEYOND = is_same<To, e4m3> ? 0x7f : 0x7c;
+    const float size = fmin(fabs(value), 0x1p17f);
+    const int own = int(bit_cast<u32>(size) >> 23) - 127, exponent = own < LEAST ? LEAST : own;
+    const int code = ((exponent - LEAST) << FRACTION_BITS) + int(rint(ldexp(size, FRACTION_BITS - exponent)));
+    return {u8((bit_cast<u32>(value) >> 24 & 0x80) | (value != value ? 0x7f : code < BEYOND ? code : BEYOND))};
+}
+
 template <class T> INLINE Wide<T> widen(T value) { return value; }
 INLINE float widen(f16 value) { return half_to_float(value.bits); }
 INLINE float widen(bf16 value) { return bit_cast<float>(u32(value.bits) << 16); }
+INLINE float widen(e4m3 value) { return widen(half_of_pair(value, value, 0)); }
+INLINE float widen(e5m2 value) { return widen(half_of_pair(value, value, 0)); }
 INLINE u32 widen(boolean value) { return value.bits != 0; }
 
 // NumPy's astype: floats round to nearest, once; integers wrap.
 template <class To, class From> INLINE To convert(From from) {
     if constexpr (is_same<To, From>) {
         return from;
+    } else if constexpr (is_complex<To>) {
+        if constexpr (is_complex<From>) return {Real<To>(from.real), Real<To>(from.imag)};
+        else return {convert<Real<To>>(from), 0};
     } else if constexpr (is_same<To, boolean>) {
         return {widen(from) != 0};
-    } else if constexpr (is_half<To>) {
+    } else if constexpr (is_half<To> || is_fp8<To>) {
         const float value = is_same<Wide<From>, float> ? float(widen(from)) : round_to_odd(double(widen(from)));
-        return {is_same<To, f16> ? float_to_half(value) : float_to_bfloat(value)};
+        if constexpr (is_fp8<To>) return float_to_fp8<To>(value);
+        else return {is_same<To, f16> ? float_to_half(value) : float_to_bfloat(value)};
     } else if constexpr (is_float<From> && !is_float<To>) {
         const auto value = widen(from);
         return value < 0 ? To(i64(value)) : To(u64(value));

@@ -24,6 +24,8 @@ template <class T> INLINE bool is_nonzero(T value) {
     return (bit_cast<Bits>(value) & Bits(Bits(~Bits(0)) >> is_float<T>)) != 0;
 }
 
+template <class F> INLINE bool is_nonzero(Complex<F> value) { return is_nonzero(value.real) | is_nonzero(value.imag); }
+
 template <class T, int N> INLINE u32 count_nonzero(const T (&batch)[N]) {
     using P = Packed<T>;
     if constexpr (fills_words<T, N>)

@@ -71,7 +71,7 @@ template <class T, class Operator> struct ArgExtreme {
         return {best, min(tied(a.value, best) ? a.position : NOWHERE, tied(b.value, best) ? b.position : NOWHERE)};
     }
 
-    // The batch is searched only when its extreme can win.
+    // The batch is searched only when its extreme can win. Dropped values come as the identity.
     template <int N, class At> static INLINE void reduce(Accumulator& leader, const T (&batch)[N], At at) {
         const auto item = [&](int k) { return widen(batch[k]); };
         const Value extreme = Combining<Operator, T>::template combine<N>(item);
@@ -84,17 +84,18 @@ template <class T, class Operator> struct ArgExtreme {
             int first = N - 1;
             if (extreme == extreme) {
                 UNROLL
-                for (int k = N - 2; k >= 0; --k) first = item(k) == extreme ? k : first;
+                for (int k = N - 2; k >= 0; --k) first = at.keeps(k) && item(k) == extreme ? k : first;
             } else {
                 UNROLL
                 for (int k = N - 2; k >= 0; --k) first = matches(k) ? k : first;
             }
+            if (At::DROPS && first == N - 1 && !at.keeps(N - 1)) return;
             leader.position = at(first);
         } else {
             if (!tied(extreme, best)) return;
             Index first = stays ? leader.position : NOWHERE;
             UNROLL
-            for (int k = 0; k < N; ++k) first = matches(k) ? min(first, at(k)) : first;
+            for (int k = 0; k < N; ++k) first = at.keeps(k) && matches(k) ? min(first, at(k)) : first;
             leader.position = first;
         }
     }

@@ -36,11 +36,13 @@ template <class T> struct LogSumExp {
 
     static INLINE Accumulator null_accumulator() { return {-Format<F>::largest(), {0, 0}}; }
 
-    template <int N, class At> static INLINE void reduce(Accumulator& a, const T (&batch)[N], At) {
+    template <int N, class At> static INLINE void reduce(Accumulator& a, const T (&batch)[N], At at) {
         const F peak = tree<N>([&](int k) { return widen(batch[k]); }, [](Wide<T> x, Wide<T> y) { return max(x, y); });
         const F shift = shift_for(a.shift, peak);
         if (shift != a.shift && a.sum.high != 0) a.sum = sum_at(a, shift);
-        a = {shift, a.sum + tree_sum<N>([&](int k) { return term(batch[k], shift); })};
+        // A dropped float comes as −inf, and a dropped integer as the lowest, whose term is not 0.
+        const auto kept_term = [&](int k) { return is_float<T> || at.keeps(k) ? term(batch[k], shift) : F(0); };
+        a = {shift, a.sum + tree_sum<N>(kept_term)};
     }
 
     static INLINE Accumulator fuse_accumulators(Accumulator a, Accumulator b) {

@@ -1,6 +1,7 @@
 // The floating-point product. Its exponent is kept apart: otherwise one lane could overflow and another
 // underflow, and [2, 0.5, 2, 0.5, …] would give inf × 0.
 #pragma once
+#include "core/complex.cuh"
 #include "instructions/protocol.cuh"
 
 template <class T, class F, class Out> struct FloatProduct {
@@ -9,21 +10,27 @@ template <class T, class F, class Out> struct FloatProduct {
         i64 exponent;
     };
     using Output = Out;
+    using R = Real<F>;
+
+    static INLINE R larger_part(F value) {
+        if constexpr (is_complex<F>) return fmax(fabs(value.real), fabs(value.imag));
+        else return value;
+    }
 
     // Zeros, infinities and NaNs stay in the fraction; a subnormal leaves at least 2^−FRACTION_BITS.
     static INLINE F fraction_of(F value, int& exponent) {
-        const F power = Format<F>::floor_power(value);
-        exponent += Format<F>::exponent(power);
-        return value * Format<F>::inverse_power(power);
+        const R power = Format<R>::floor_power(larger_part(value));
+        exponent += Format<R>::exponent(power);
+        return value * Format<R>::inverse_power(power);
     }
 
-    static INLINE Accumulator null_accumulator() { return {1, 0}; }
+    static INLINE Accumulator null_accumulator() { return {F{1}, 0}; }
 
     template <int N, class At> static INLINE void reduce(Accumulator& product, const T (&batch)[N], At) {
         int exponent = 0;
         UNROLL
         for (int k = 0; k < N; ++k) {
-            product.fraction *= fraction_of(convert<F>(batch[k]), exponent);
+            product.fraction = product.fraction * fraction_of(convert<F>(batch[k]), exponent);
             // Four subnormals in a row cannot underflow.
             if (k % 4 == 3 || k == N - 1) product.fraction = fraction_of(product.fraction, exponent);
         }
@@ -37,7 +44,10 @@ template <class T, class F, class Out> struct FloatProduct {
     }
 
     static INLINE Output to_output(Accumulator product, Context) {
-        constexpr i64 OUT_OF_RANGE = 4 * Format<F>::BIAS;
-        return convert<Output>(ldexp(product.fraction, int(max(min(product.exponent, OUT_OF_RANGE), -OUT_OF_RANGE))));
+        constexpr i64 OUT_OF_RANGE = 4 * Format<R>::BIAS;
+        const int exponent = int(max(min(product.exponent, OUT_OF_RANGE), -OUT_OF_RANGE));
+        const F fraction = product.fraction;
+        if constexpr (is_complex<F>) return {ldexp(fraction.real, exponent), ldexp(fraction.imag, exponent)};
+        else return convert<Output>(ldexp(fraction, exponent));
     }
 };

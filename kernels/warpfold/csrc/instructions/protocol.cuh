@@ -22,12 +22,38 @@ template <bool Ascending, bool OnlyBatch, class Locate> struct Positions {
     static constexpr bool ASCENDING = Ascending;
     // The accumulator is still null.
     static constexpr bool ONLY_BATCH = OnlyBatch;
+    // Whether some of the batch may have been dropped, as by a mask.
+    static constexpr bool DROPS = false;
     Locate locate;
 
     INLINE Index operator()(int k) const { return locate(k); }
+    INLINE bool keeps(int) const { return true; }
 };
 
 template <bool Ascending, bool OnlyBatch, class Locate>
 INLINE Positions<Ascending, OnlyBatch, Locate> positions(Locate locate) {
     return {locate};
+}
+
+// What a map makes of the inputs' elements.
+template <class T> struct Item {
+    T value;
+    bool is_kept;
+    T weight;
+};
+
+// Positions that also tell the rest of each item.
+template <class At, class T, bool Drops> struct WithItems : At {
+    static constexpr bool DROPS = Drops;
+    const Item<T>* items;
+
+    INLINE bool keeps(int k) const { return !Drops || items[k].is_kept; }
+    INLINE T weight(int k) const { return keeps(k) ? T(items[k].weight) : T{}; }
+};
+
+template <int N, class At> INLINE u32 count_kept(At at) {
+    u32 count = 0;
+    UNROLL
+    for (int k = 0; k < N; ++k) count += at.keeps(k);
+    return count;
 }

@@ -30,11 +30,11 @@ template <class T, bool Sought> struct Seek {
             if constexpr (Sought)
                 found |= P::mark_nonzero(tree<WORDS>([&](int w) { return P::word(batch, w); }, either));
             else found |= tree<WORDS>([&](int w) { return P::mark_nonzero(P::word(batch, w)) ^ P::TOP; }, either);
-        } else if constexpr (Sought) {
+        } else if constexpr (Sought && !is_complex<T>) {
             using Bits = Unsigned<sizeof(T)>;
             found |= is_nonzero(bit_cast<T>(Bits(tree<N>([&](int k) { return bit_cast<Bits>(batch[k]); }, either))));
         } else {
-            found |= tree<N>([&](int k) { return u32(!is_nonzero(batch[k])); }, either);
+            found |= tree<N>([&](int k) { return u32(is_nonzero(batch[k]) == Sought); }, either);
         }
     }
 

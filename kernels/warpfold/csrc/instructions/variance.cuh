@@ -34,28 +34,36 @@ template <class T> struct FloatMoments {
         return {heavy.count + light.count, mean, heavy.squares + added, heavy.unit};
     }
 
-    template <bool OnlyBatch, int N> INLINE void take(const T (&batch)[N]) {
+    // Dropped values come as zeros, which add nothing to the sum; their deviations are cleared.
+    template <int N, class At> INLINE void take(const T (&batch)[N], At at) {
+        const F kept = F(count_kept<N>(at));
+        if (kept == 0) return;
+        const F share = At::DROPS ? quick_divide(F(1), kept) : F(1) / N;
+        T origin = batch[N - 1];
+        UNROLL
+        for (int k = N - 2; k >= 0; --k) origin = at.keeps(k) ? batch[k] : origin;
         const Unit<T> larger = unit.covering(batch);
         const F scale = larger.inverse();
         const auto value = [&](int k) {
-            if constexpr (IS_LONG) return (upper(batch[k]) - upper(batch[0])) + (F(u32(batch[k])) - F(u32(batch[0])));
+            if constexpr (IS_LONG)
+                return at.keeps(k) ? (upper(batch[k]) - upper(origin)) + (F(u32(batch[k])) - F(u32(origin))) : 0;
             else return convert<F>(batch[k]);
         };
         F sum = value(0) * scale;
         UNROLL
         for (int k = 1; k < N; ++k) sum = fma(value(k), scale, sum);
-        const F centre = sum * (F(1) / N);
-        const auto deviation = [&](int k) { return fma(value(k), scale, -centre); };
-        const F residue = tree_sum<N>(deviation), offset = residue * (F(1) / N);
+        const F centre = sum * share;
+        const auto deviation = [&](int k) { return at.keeps(k) ? fma(value(k), scale, -centre) : F(0); };
+        const F residue = tree_sum<N>(deviation), offset = residue * share;
         const F spread = max(fma(-residue, offset, tree_sum_of_squares<N>(deviation)), F(0));
-        FloatMoments part = {N, {centre, offset}, {spread, -F(0)}, larger};
-        if constexpr (IS_LONG) part.mean = part.mean + F(u32(batch[0])) + upper(batch[0]);
-        if constexpr (OnlyBatch) {
+        FloatMoments part = {kept, {centre, offset}, {spread, -F(0)}, larger};
+        if constexpr (IS_LONG) part.mean = part.mean + F(u32(origin)) + upper(origin);
+        if constexpr (At::ONLY_BATCH) {
             *this = part;
         } else {
             FloatMoments before = in(larger);
             if (count == 0) before.mean.high = part.mean.high;  // so that the first mean is taken over exactly
-            *this = merge(before, part, quick_divide(F(N), count + N));
+            *this = merge(before, part, quick_divide(kept, count + kept));
         }
     }
 
@@ -78,7 +86,7 @@ template <class T> struct IntegerMoments {
     u64 squares;
 
     static INLINE IntegerMoments none() { return {0, 0}; }
-    template <bool, int N> INLINE void take(const T (&batch)[N]) {
+    template <int N, class At> INLINE void take(const T (&batch)[N], At) {
         *this = *this + IntegerMoments{batch_sum<i64>(batch), batch_sum_of_squares(batch)};
     }
     INLINE IntegerMoments operator+(IntegerMoments other) const { return {sum + other.sum, squares + other.squares}; }
@@ -100,8 +108,8 @@ template <class T, bool TakesRoot> struct Variance {
     using Output = Statistic<T>;
 
     static INLINE Accumulator null_accumulator() { return Accumulator::none(); }
-    template <int N, class At> static INLINE void reduce(Accumulator& moments, const T (&batch)[N], At) {
-        moments.template take<At::ONLY_BATCH>(batch);
+    template <int N, class At> static INLINE void reduce(Accumulator& moments, const T (&batch)[N], At at) {
+        moments.take(batch, at);
     }
     static INLINE Accumulator fuse_accumulators(Accumulator a, Accumulator b) { return a + b; }
 

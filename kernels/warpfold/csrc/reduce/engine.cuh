@@ -4,20 +4,17 @@
 #include "collective/block.cuh"
 #include "core/memory.cuh"
 #include "instructions/compose.cuh"
+#include "reduce/inputs.cuh"
 #include "reduce/walk.cuh"
 
 using Accumulator = Op::Accumulator;
 static_assert(sizeof(Accumulator) <= ACCUMULATOR_BYTES,
               "the Accumulator is larger than the instruction's accumulator_size says");
 
-// The operands of a Space: kept axes place an output, reduced axes give a position.
-constexpr int INPUT = 0, OUTPUT = 1, POSITION = 1;
-
 // Every reduction kernel has these parameters, so that all of a call's launches take the same arguments.
-#define REDUCTION_KERNEL                                                                               \
-    extern "C" __global__ void __launch_bounds__(MAX_THREADS, MIN_BLOCKS)                              \
-        KERNEL_NAME(const T* __restrict__ input, OUTPUT_PARAMETERS, Accumulator* parts, u32* counters, \
-                    const __grid_constant__ Params p)
+#define REDUCTION_KERNEL                                                               \
+    extern "C" __global__ void __launch_bounds__(MAX_THREADS, MIN_BLOCKS) KERNEL_NAME( \
+        INPUT_PARAMETERS, OUTPUT_PARAMETERS, Accumulator* parts, u32* counters, const __grid_constant__ Params p)
 
 template <class Output> struct Destination {
     void* base;
@@ -79,7 +76,7 @@ template <class Part> INLINE Accumulator fuse_parts(Group group, Index count, Pa
 
 // Where a vector lies, and the position of its first element.
 struct Place {
-    const T* address;
+    Cursor<> inputs;
     Index position;
 };
 
@@ -87,18 +84,18 @@ struct Place {
 template <int Width, int Loads, bool Ascending, bool Exact = false, class Locate, class Stop = NeverStop>
 INLINE void reduce_vectors(Accumulator& accumulator, Share share, Index position_step, Locate place_of,
                            Stop stop = {}) {
-    const auto fetch = [&](Index number) { return load<Width>(place_of(number).address); };
+    const auto fetch = [&](Index number) { return fetch_vector<Width>(place_of(number).inputs); };
     const auto consume = [&](const auto& batch) {
-        // Widened, more than 32 values at once would not fit in registers.
-        constexpr int FETCHED = sizeof(batch.items) / sizeof(T), N = FETCHED < 32 ? FETCHED : 32;
+        // Widened, more than 32 values at once would not fit in registers; nor would more than 16 that are mapped.
+        constexpr int FETCHED = sizeof(batch.items) / sizeof(batch.items[0]) * Width;
+        constexpr int N = MAPS && FETCHED % 16 == 0 ? 16 : FETCHED < 32 ? FETCHED : 32;
         for_each_constant<FETCHED / N>([&](auto piece) {
             constexpr int first = decltype(piece)::VALUE * N;
-            T values[N];
-            UNROLL
-            for (int k = 0; k < N; ++k) values[k] = batch.items[(first + k) / Width][k % Width];
-            Op::reduce(accumulator, values, positions<Ascending, Exact>([&](u32 k) {
-                           return place_of(batch.number((first + k) / Width)).position + k % Width * position_step;
-                       }));
+            const auto item = [&](int k) { return batch.items[(first + k) / Width].item(k % Width); };
+            const auto position = [&](u32 k) {
+                return place_of(batch.number((first + k) / Width)).position + k % Width * position_step;
+            };
+            reduce_items<Op, N>(accumulator, item, positions < Ascending, Exact && first == 0 > (position));
         });
     };
     walk<Loads, Exact>(share, fetch, consume, stop);

@@ -2,7 +2,7 @@
 #include "reduce/engine.cuh"
 
 REDUCTION_KERNEL {
-    constexpr int PART = 2;
+    constexpr int PART = ADDED;
     const Group group(p.log2_lanes);
     const Index output = Index(blockIdx.x) * group.per_block + group.number;
     const bool live = output < p.kept.count;
@@ -15,7 +15,7 @@ REDUCTION_KERNEL {
         const Share share = {group.lane, group.lanes, group.lanes, live ? p.loose_rows.count : 0};
         reduce_vectors<1, 1, false>(accumulator, share, 0, [&](Index number) {
             const auto at = p.loose_rows(number < p.rows_before ? number : number + p.rows_folded);
-            return Place{input + origin[INPUT] + at[INPUT], Index(at[POSITION])};
+            return Place{Cursor<>::of(p.strides, INPUT_POINTERS) + origin + at, Index(at[POSITION])};
         });
     }
     accumulator = group_reduce<Op>(accumulator, group);

@@ -5,7 +5,7 @@ template <int Loads, bool Ascending>
 INLINE Accumulator reduce_range(const T* row, Index first, Index end, Accumulator accumulator) {
     reduce_vectors<1, Loads, Ascending>(accumulator, {0, 1, Loads, end - first}, 0, [&](Index number) {
         const Index at = Ascending ? first + number : end - 1 - number;
-        return Place{row + at, at};
+        return Place{{row + at}, at};
     });
     return accumulator;
 }

@@ -22,16 +22,17 @@ struct StopWhenDecided {
 };
 
 // Runs that start at any address are read as aligned vectors, and then a few elements at either end.
-INLINE void reduce_edges(Accumulator& accumulator, const T* set, Share lanes, const Params& p) {
-    constexpr int ALONG_RUN = 2;
+INLINE void reduce_edges(Accumulator& accumulator, Cursor<> set, Share lanes, const Params& p) {
+    constexpr int ALONG_RUN = ADDED;
     constexpr int IN_FLIGHT = decltype(p.edges)::RANK > 1 ? 4 : 1;
     const Share share = {blockIdx.y * lanes.step * IN_FLIGHT + lanes.first, lanes.step,
                          gridDim.y * lanes.step * IN_FLIGHT, lanes.count};
     reduce_vectors<1, IN_FLIGHT, false>(accumulator, share, 0, [&](Index number) {
         const auto at = p.edges(number);
-        const bool in_head = at[ALONG_RUN] < Offset(elements_to_boundary<WIDTH>(set + (at[INPUT] - at[ALONG_RUN])));
+        const auto run = set.address + (at[INPUT] - at[ALONG_RUN]);
+        const bool in_head = at[ALONG_RUN] < Offset(elements_to_boundary<WIDTH>(run));
         const Index skip = in_head ? 0 : p.reduced.sizes[0].value * WIDTH;
-        return Place{set + at[INPUT] + skip, at[POSITION] + skip * p.position_step};
+        return Place{(set + at).along(skip), at[POSITION] + skip * p.position_step};
     });
 }
 
@@ -40,7 +41,7 @@ REDUCTION_KERNEL {
     const Index output = Index(blockIdx.x) * group.per_block + group.number;
     const bool live = output < p.kept.count;
     const auto origin = p.kept(output);
-    const T* set = input + origin[INPUT];
+    const Cursor<> set = Cursor<>::of(p.strides, INPUT_POINTERS) + origin;
     u32* flag = STOPS_EARLY && p.shares_decisions && live ? counters + p.kept.count + output : nullptr;
 
     Accumulator accumulator = Op::null_accumulator();
@@ -49,9 +50,10 @@ REDUCTION_KERNEL {
                          live ? p.reduced.count : 0};
     const auto place_of = [&](Index number) {
         const auto at = p.reduced(number);
-        const T* run = decltype(p.reduced)::RANK > 1 ? set + at[INPUT] : set + p.reduced.origin[INPUT];
+        const auto run =
+            decltype(p.reduced)::RANK > 1 ? set.address + at[INPUT] : set.address + p.reduced.origin[INPUT];
         const u32 head = PEELS ? elements_to_boundary<WIDTH>(run) : 0;
-        return Place{set + head + at[INPUT], at[POSITION] + head * p.position_step};
+        return Place{set.along(head) + at, at[POSITION] + head * p.position_step};
     };
     __shared__ u32 block_has_told;
     if (STOPS_EARLY && p.shares_decisions && gridDim.y > 1) {

@@ -5,7 +5,7 @@
 
 // A thread owns SPREAD vectors of WIDTH columns: several vectors where only narrow loads are aligned.
 struct Row {
-    Vector<T, WIDTH> vectors[SPREAD];
+    Fetched<WIDTH> vectors[SPREAD];
 };
 using Columns = Accumulator[SPREAD][WIDTH];
 
@@ -21,14 +21,14 @@ struct StopWhenAllDecided {
     }
 };
 
-INLINE void reduce_rows(Columns& columns, const T* input, Index first_vector, Share share, const Params& p) {
-    const T* tops[SPREAD];
+INLINE void reduce_rows(Columns& columns, Cursor<> inputs, Index first_vector, Share share, const Params& p) {
+    Cursor<> tops[SPREAD];
     Index fold_positions[SPREAD][WIDTH];
     UNROLL
     for (int s = 0; s < SPREAD; ++s) {
         // Vectors past the end repeat the last one, which spares each load a mask.
         const Index vector = min(first_vector + s * p.across.value, p.columns.count - 1);
-        tops[s] = input + p.columns(vector)[INPUT];
+        tops[s] = inputs + p.columns(vector);
         UNROLL
         for (int e = 0; e < WIDTH; ++e) {
             columns[s][e] = Op::null_accumulator();
@@ -37,10 +37,10 @@ INLINE void reduce_rows(Columns& columns, const T* input, Index first_vector, Sh
         }
     }
     const auto fetch = [&](Index number) {
-        const Offset down = p.rows(number)[INPUT];
+        const auto down = p.rows(number);
         Row row;
         UNROLL
-        for (int s = 0; s < SPREAD; ++s) row.vectors[s] = load<WIDTH>(tops[s] + down);
+        for (int s = 0; s < SPREAD; ++s) row.vectors[s] = fetch_vector<WIDTH>(tops[s] + down);
         return row;
     };
     const auto consume = [&](const auto& batch) {
@@ -48,19 +48,19 @@ INLINE void reduce_rows(Columns& columns, const T* input, Index first_vector, Sh
         UNROLL
         for (int i = 0; i < SPREAD * WIDTH; ++i) {
             const int s = i / WIDTH, e = i % WIDTH;
-            T values[N];
-            UNROLL
-            for (int k = 0; k < N; ++k) {
-                if constexpr (sizeof(T) == 1 && WIDTH >= 4 && N % 4 == 0) {  // instructions take bytes best in words
-                    const auto row = [&](int r) { return batch.items[k / 4 * 4 + r].vectors[s].words[e / 4]; };
-                    values[k] = Vector<T, 4>{{byte_column(row(0), row(1), row(2), row(3), e % 4)}}[k % 4];
+            const auto item = [&](int k) {
+                // Instructions take bytes best in words.
+                if constexpr (!MAPS && sizeof(T) == 1 && WIDTH >= 4 && N % 4 == 0) {
+                    const auto row = [&](int r) {
+                        return batch.items[k / 4 * 4 + r].vectors[s].pieces[0].words[e / 4];
+                    };
+                    return Item<T>{Vector<T, 4>{{byte_column(row(0), row(1), row(2), row(3), e % 4)}}[k % 4]};
                 } else {
-                    values[k] = batch.items[k].vectors[s][e];
+                    return batch.items[k].vectors[s].item(e);
                 }
-            }
-            Op::reduce(columns[s][e], values, positions<ASCENDING, EXACT>([&](int k) {
-                           return p.rows(batch.number(k))[POSITION] + fold_positions[s][e];
-                       }));
+            };
+            const auto position = [&](int k) { return p.rows(batch.number(k))[POSITION] + fold_positions[s][e]; };
+            reduce_items<Op, N>(columns[s][e], item, positions<ASCENDING, EXACT>(position));
         }
     };
     walk<LOADS, EXACT>(share, fetch, consume, StopWhenAllDecided{columns});
@@ -77,7 +77,7 @@ REDUCTION_KERNEL {
     const Index block_batch = p.down * LOADS;
     Share share = {blockIdx.y * block_batch + depth, p.down, gridDim.y * block_batch, live ? p.rows.count : 0};
     if constexpr (EXACT) share = {0, 1, 0, LOADS};
-    reduce_rows(columns, input, first_vector, share, p);
+    reduce_rows(columns, Cursor<>::of(p.strides, INPUT_POINTERS), first_vector, share, p);
 
     const Destination<Op::Output> outputs = {OUTPUT_POINTERS};
     if constexpr (ALONE) {  // no other thread has a share of these columns

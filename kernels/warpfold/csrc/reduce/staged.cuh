@@ -3,16 +3,28 @@
 // If axes outside the slabs are reduced too, the tile has a layer for each of their steps, staged in turn.
 #include "reduce/engine.cuh"
 
+// Each input with a bit in STAGED is copied; the others, such as broadcast ones, are read where they lie.
+template <int K> INLINE Cursor<K> stage_inputs(Cursor<K> from, u32 slabs, const Params& p) {
+    if constexpr (K < INPUTS) {
+        if constexpr (STAGED >> K & 1) {
+            const u32 count = (slabs - 1) * Index(p.slab_pitches[K]) + Index(p.slab_spans[K]);
+            from.address = start_staging(from.address, count, K ? p.tile_offsets[K] : 0);
+        }
+        from.rest = stage_inputs(from.rest, slabs, p);
+    }
+    return from;
+}
+
 REDUCTION_KERNEL {
-    constexpr int FIRST_SLAB = 2;
+    constexpr int FIRST_SLAB = ADDED;
     const auto origin = p.tiles(blockIdx.x);
     const u32 slabs = min(p.slabs - Index(origin[FIRST_SLAB]), p.slabs_per_tile);
-    const auto stage = [&](Offset layer) {
-        const T* staged = start_staging(input + (origin[INPUT] + layer), (slabs - 1) * p.slab_pitch + p.slab_span);
+    const auto stage = [&](auto first) {
+        const Cursor<> staged = stage_inputs(Cursor<>::of(p.strides, INPUT_POINTERS) + first, slabs, p);
         finish_copies();
         return staged;
     };
-    const T* tile = LAYERED ? nullptr : stage(0);
+    Cursor<> tile = LAYERED ? Cursor<>{} : stage(origin);
     const u32 outputs = slabs * p.outputs_per_slab;
     const Group group(EXACT ? 0 : p.log2_lanes);
 
@@ -28,12 +40,12 @@ REDUCTION_KERNEL {
             const auto layer = p.layers(number);
             if constexpr (LAYERED) {
                 __syncthreads();  // the last layer has been read
-                tile = stage(layer[INPUT]);
+                tile = stage(layer + origin);
             }
             const Share share = {group.lane, group.lanes, group.lanes * LOADS, p.reduced.count};
             reduce_vectors<WIDTH, LOADS, ASCENDING, EXACT>(accumulator, share, p.position_step, [&](Index vector) {
                 const auto within = p.reduced(vector);
-                return Place{tile + i32(at[INPUT] + within[INPUT]), Index(layer[POSITION] + within[POSITION])};
+                return Place{tile + (at + within), Index(layer[POSITION] + within[POSITION])};
             });
         }
         accumulator = warp_reduce<Op>(accumulator, group.lanes);

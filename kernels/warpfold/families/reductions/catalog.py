@@ -1,6 +1,8 @@
 """The built-in instructions: one row an op."""
 
+import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -9,15 +11,20 @@ import numpy as np
 from warpfold.blocks import Tile, Tiling
 from warpfold.dtypes import (
     BOOL,
+    COMPLEXES,
     CUDA_NAMES,
+    DTYPES,
     FLOAT32,
     FLOAT64,
+    FLOATS,
     INT64,
     INTEGERS,
     UINT64,
     DType,
     converted,
+    is_complex,
     is_float,
+    is_inexact,
     real,
     unsigned,
     widened,
@@ -31,6 +38,7 @@ _OP_CODES = {kind.name.lower(): kind.value for kind in ReduceKind} | {
     "bitwise_and": 16,
     "bitwise_or": 17,
     "bitwise_xor": 18,
+    "average": 19,
 }
 _UINT32: DType = np.dtype(np.uint32)
 
@@ -57,24 +65,58 @@ def _built_in(
         guarded = "#ifndef HAS_{0}\n#define HAS_{0}\n{1}#endif".format(*generated) if generated else ""
         return f'#include "instructions/{for_dtype(header, dtype)}.cuh"\n{guarded}'
 
-    def reference(rows: np.ndarray) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            results = blockwise(
-                Tile(rows, Tiling(rows.shape, (1,), [max(size, 1) for size in rows.shape]), instruction.parameter)
-            )
-            return converted(results, instruction.output_type(rows.dtype)).reshape(len(rows))
-
     settings.setdefault("defined_when_empty", True)
     instruction = Instruction(
         name,
         struct=full_struct,
         source=source,
-        reference=reference,
+        reference=lambda rows: _reference(instruction, blockwise, rows),
         blockwise=blockwise,
         op_code=_OP_CODES[name],
         **settings,
     )
     return instruction
+
+
+@np.errstate(all="ignore")
+def _reference(instruction: Instruction, blockwise: Callable[[Tile], Any], rows: np.ndarray) -> np.ndarray:
+    tile = Tile(rows, Tiling(rows.shape, (1,), [max(size, 1) for size in rows.shape]), instruction.parameter)
+    return converted(blockwise(tile), instruction.output_type(rows.dtype)).reshape(len(rows))
+
+
+def _by_parts(of_reals: Instruction, join: str) -> Instruction:
+    """Adds the complex dtypes: it reduces their two parts apart, and joins the results as `Join` in parts.cuh says."""
+
+    def setting(name: str, of_part: Callable[[Any, DType], Any]) -> Callable[[DType], Any]:
+        own = getattr(of_reals, name)
+        return lambda dtype: of_part(for_dtype(own, real(dtype)), dtype) if is_complex(dtype) else for_dtype(own, dtype)
+
+    def struct(of_part: str, dtype: DType) -> str:
+        return "ByParts<{}, Join::{}>".format(re.sub(r"\bT\b", CUDA_NAMES[real(dtype)], of_part), join)
+
+    def pair(part: Any, dtype: DType) -> Any:
+        return None if part is None else complex(part, part)
+
+    blockwise = partial(numpy_ops.by_parts, of_reals=of_reals.blockwise, join=join)
+    instruction: Instruction = replace(
+        of_reals,
+        dtypes=DTYPES + COMPLEXES,
+        struct=setting("struct", struct),
+        source=setting("source", lambda source, _: f'#include "instructions/parts.cuh"\n{source}'),
+        output_dtype=setting("output_dtype", lambda output, dtype: dtype if join == "COMPLEX" else output),
+        accumulator_dtype=setting("accumulator_dtype", lambda accumulator, _: accumulator),
+        accumulator_size=setting("accumulator_size", lambda size, _: 2 * size),
+        null_input=setting("null_input", pair),
+        filler=of_reals.filler and setting("filler", pair),
+        blockwise=blockwise,
+        reference=lambda rows: _reference(instruction, blockwise, rows),
+    )
+    return instruction
+
+
+def _zero(dtype: DType) -> Any:
+    """The one that leaves a sum of −0 as it is."""
+    return -0.0 if is_float(dtype) else 0
 
 
 def _operator(op: ReductionOp, identity: Callable[[DType], Any] | None = None) -> Callable[[DType], tuple[str, str]]:
@@ -92,6 +134,7 @@ def _combined(
         lambda tile: numpy_ops.combined(tile, op, start(tile.dtype)),
         _operator(op, start),
         null_input=start,
+        is_extreme=op.compares,
         **settings,
         **({"dtypes": (*INTEGERS, BOOL)} if op.is_bitwise else {}),
     )
@@ -106,7 +149,9 @@ class _Arithmetic(NamedTuple):
 # By the op, and whether the result is a float.
 _ARITHMETIC = {
     ("sum", True): _Arithmetic("sums", "FloatSum<T, {accumulator}, {output}>", lambda dtype: 2 * dtype.itemsize),
-    ("prod", True): _Arithmetic("product", "FloatProduct<T, {accumulator}, {output}>", lambda dtype: 16),
+    ("prod", True): _Arithmetic(
+        "product", "FloatProduct<T, {accumulator}, {output}>", lambda dtype: max(16, 2 * dtype.itemsize)
+    ),
     ("sum", False): _Arithmetic("exact", "IntegerSum<T, {operator}, {output}>", lambda dtype: dtype.itemsize),
     ("prod", False): _Arithmetic("exact", "Combined<T, {operator}, {output}>", lambda dtype: dtype.itemsize),
 }
@@ -124,32 +169,36 @@ def arithmetic(name: str, requested: DType | None = None) -> Instruction:
     def output(dtype: DType) -> DType:
         if requested is not None:
             return requested
-        return dtype if is_float(dtype) else UINT64 if dtype.kind == "u" else INT64
+        return dtype if is_inexact(dtype) else UINT64 if dtype.kind == "u" else INT64
 
     @cache
     def accumulator(dtype: DType) -> DType:
+        if is_complex(dtype):
+            return dtype
         if is_float(output(dtype)):
             return FLOAT64 if FLOAT64 in (dtype, output(dtype)) else FLOAT32
         return INT64 if output(dtype).itemsize == 8 else _UINT32
 
     def form(dtype: DType) -> _Arithmetic:
-        return _ARITHMETIC[name, is_float(output(dtype))]
+        return _ARITHMETIC[name, is_inexact(output(dtype))]
 
     def blockwise(tile: Tile) -> Any:
         working = accumulator(tile.dtype)
-        return on_floats(tile, working) if working.kind == "f" else numpy_ops.integer_arithmetic(tile, op)
+        return on_floats(tile, working) if is_inexact(working) else numpy_ops.integer_arithmetic(tile, op)
 
-    return _built_in(
+    instruction = _built_in(
         name,
         lambda dtype: form(dtype).header,
         lambda dtype: form(dtype).struct,
         blockwise,
-        lambda dtype: None if is_float(output(dtype)) else _operator(op)(accumulator(dtype)),
+        lambda dtype: None if is_inexact(output(dtype)) else _operator(op)(accumulator(dtype)),
         output_dtype=output,
         accumulator_dtype=accumulator,
         accumulator_size=lambda dtype: form(dtype).accumulator_bytes(accumulator(dtype)) // accumulator(dtype).itemsize,
-        null_input=op.identity,
+        null_input=_zero if name == "sum" else op.identity,
+        dtypes=DTYPES + COMPLEXES if name == "prod" and requested is None else DTYPES,
     )
+    return _by_parts(instruction, "COMPLEX") if name == "sum" and requested is None else instruction
 
 
 def _statistic(name: str, header: str, struct: str, blockwise: Callable[[Tile], Any], **settings: Any) -> Instruction:
@@ -164,7 +213,8 @@ def variance(name: str, correction: float) -> Instruction:
     takes_root = name == "std"
     struct = f"Variance<T, {str(takes_root).lower()}>"
     blockwise = partial(numpy_ops.variance, takes_root=takes_root)
-    return _statistic(name, "variance", struct, blockwise, accumulator_size=6, parameter=correction)
+    of_reals = _statistic(name, "variance", struct, blockwise, accumulator_size=6, parameter=correction, filler=_zero)
+    return _by_parts(of_reals, "HYPOT" if takes_root else "SUM")
 
 
 def _arg_extreme(name: str, op: ReductionOp) -> Instruction:
@@ -177,6 +227,7 @@ def _arg_extreme(name: str, op: ReductionOp) -> Instruction:
         output_dtype=INT64,
         needs_coordinates=True,
         keeps_first=True,
+        filler=op.identity,
         defined_when_empty=False,
     )
 
@@ -191,6 +242,7 @@ def _seek(name: str, sought: bool) -> Instruction:
         accumulator_dtype=_UINT32,
         null_input=not sought,
         stops_early=True,
+        dtypes=DTYPES + COMPLEXES,
     )
 
 
@@ -205,7 +257,7 @@ def _finite_identity(op: ReductionOp, dtype: DType) -> Any:
 
 _ROWS = (
     arithmetic("sum"),
-    _statistic("mean", "sums", "Mean<T>", numpy_ops.mean, accumulator_size=3),
+    _by_parts(_statistic("mean", "sums", "Mean<T>", numpy_ops.mean, accumulator_size=3, filler=_zero), "COMPLEX"),
     arithmetic("prod"),
     _combined("max", ReductionOp.MAX, defined_when_empty=False),
     _combined("min", ReductionOp.MIN, defined_when_empty=False),
@@ -219,10 +271,11 @@ _ROWS = (
         accumulator_dtype=lambda dtype: widened(_magnitude(dtype)),
         null_input=0,
         defined_when_empty=False,
+        is_extreme=True,
     ),
     variance("var", 1.0),
     variance("std", 1.0),
-    _statistic("norm2", "sums", "Norm2<T>", numpy_ops.norm2, accumulator_size=3, null_input=0),
+    _by_parts(_statistic("norm2", "sums", "Norm2<T>", numpy_ops.norm2, accumulator_size=3, null_input=0), "HYPOT"),
     _statistic(
         "logsumexp",
         "logsumexp",
@@ -230,6 +283,7 @@ _ROWS = (
         numpy_ops.logsumexp,
         accumulator_size=3,
         null_input=lambda dtype: -np.inf if is_float(dtype) else None,
+        filler=ReductionOp.MAX.identity,
     ),
     _arg_extreme("argmax", ReductionOp.MAX),
     _arg_extreme("argmin", ReductionOp.MIN),
@@ -243,6 +297,7 @@ _ROWS = (
         output_dtype=INT64,
         accumulator_dtype=INT64,
         null_input=0,
+        dtypes=DTYPES + COMPLEXES,
     ),
     _combined("bitwise_and", ReductionOp.AND),
     _combined("bitwise_or", ReductionOp.OR),
@@ -251,6 +306,19 @@ _ROWS = (
 
 INSTRUCTIONS: dict[str, Instruction] = {instruction.name: instruction for instruction in _ROWS}
 OP_NAMES = (*INSTRUCTIONS, "trace")
+
+# It reads each value's weight from the map before it, so `average` alone can use it.
+_SUM = INSTRUCTIONS["sum"]
+WEIGHTED = replace(
+    _SUM,
+    name="average",
+    op_code=_OP_CODES["average"],
+    dtypes=FLOATS + COMPLEXES,
+    struct=lambda dtype: f"Weighted<{for_dtype(_SUM.struct, dtype)}>",
+    source=lambda dtype: f'#include "instructions/parts.cuh"\n{for_dtype(_SUM.source, dtype)}',
+    accumulator_size=lambda dtype: 2 * for_dtype(_SUM.accumulator_size, dtype),
+    blockwise=partial(numpy_ops.weighted, total=_SUM.blockwise),
+)
 
 # A ReductionOp has an identity, so its max and min are defined on an empty set.
 OF_REDUCTION_OP = {

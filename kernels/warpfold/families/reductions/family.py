@@ -4,20 +4,26 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from warpfold.architectures import DeviceSpec
+from warpfold.dtypes import ALL_DTYPES, DType, is_inexact, real
 from warpfold.families.reductions import numpy_path
 from warpfold.families.reductions.layout import INPUT, layout_of, without_repeated_outputs
-from warpfold.families.reductions.problem import Problem, Reduce, ReduceTo, Trace
+from warpfold.families.reductions.problem import Average, Problem, Reduce, ReduceTo, Trace, Vecdot
 from warpfold.family import NOTHING_TO_DO, Choice, Family, Identity, Op, Operand, Views
+from warpfold.map import operand_dtype
 from warpfold.variant import Grammar, Variant
 from warpfold.view import View
 
-Request = Reduce | ReduceTo | Trace
+Request = Reduce | ReduceTo | Trace | Vecdot | Average
 
 
 class Reductions(Family[Request, Problem]):
+    dtypes = ALL_DTYPES
+
     def operands(self, request: Request, count: int) -> Sequence[Operand]:
-        return (Operand("x"),)
+        return tuple(map(Operand, request.names(count - request.is_masked) + ("where",) * request.is_masked))
 
     def check(self, request: Request, inputs: Views) -> Problem:
         return request.pose(*inputs)
@@ -41,8 +47,12 @@ class Reductions(Family[Request, Problem]):
         return choose(layout_of(problem), spec, pinned) if prod(problem.result_shape) else NOTHING_TO_DO
 
     def numpy_path(self, problem: Problem) -> Callable[[Sequence[Any], Sequence[Any]], None]:
-        compute = numpy_path.prepare(problem)
-        return lambda inputs, results: compute(inputs[0], results)
+        return numpy_path.prepare(problem)
+
+    def from_literal(self, request: Request, name: str, literal: Any, first_dtype: DType) -> np.ndarray:
+        """Python's floats take the precision in which the first array is worked."""
+        array = np.asarray(literal)
+        return array.astype(operand_dtype(array.dtype, real(first_dtype))) if is_inexact(array.dtype) else array
 
     def grammar(self) -> Grammar:
         from warpfold.families.reductions.planner import GRAMMAR
@@ -52,7 +62,7 @@ class Reductions(Family[Request, Problem]):
     def identity(self, problem: Problem) -> Identity:
         operation = problem.operation
         return Identity(
-            problem.family, *problem.op, operation.dtype, operation.accumulator_dtype, operation.output_dtypes
+            problem.family, *problem.op, problem.input.dtype, operation.accumulator_dtype, operation.output_dtypes
         )
 
     def describe(self, problem: Problem) -> dict[str, str]:
@@ -62,10 +72,11 @@ class Reductions(Family[Request, Problem]):
             layout = layout_of(without_repeated_outputs(problem))
             written = prod(problem.result_shape) * sum(dtype.itemsize for dtype in problem.operation.output_dtypes)
             repeats = f", each repeated {layout.repeats} times" if layout.repeats > 1 else ""
+            read = sum(view.distinct_bytes for view in problem.inputs) if layout.others else layout.input_bytes
             lines |= {
                 "kept": layout.kept.describe(INPUT),
                 "reduced": layout.reduced.describe(INPUT) + repeats,
-                "bytes": f"{layout.input_bytes:,} read, {written:,} written; {64 if layout.wide else 32}-bit offsets",
+                "bytes": f"{read:,} read, {written:,} written; {64 if layout.wide else 32}-bit offsets",
             }
         return lines
 
@@ -74,3 +85,5 @@ REDUCTIONS = Reductions()
 REDUCE = Op("reduce", REDUCTIONS, Reduce)
 REDUCE_TO = Op("reduce_to", REDUCTIONS, ReduceTo)
 TRACE = Op("trace", REDUCTIONS, Trace)
+VECDOT = Op("vecdot", REDUCTIONS, Vecdot)
+AVERAGE = Op("average", REDUCTIONS, Average)

@@ -32,7 +32,7 @@ class Instruction:
     accumulator_dtype: PerDtype[Any] = widened
     accumulator_size: PerDtype[int] = 1  # how many values of accumulator_dtype fit in it, beside one position
     null_input: PerDtype[Any] = None  # an input that changes no accumulator, if there is one
-    reference: Callable[[np.ndarray], Any]  # from a 2-D array, one row an output, to the outputs
+    reference: Callable[..., Any]  # from a 2-D array, one row an output, to the outputs
     dtypes: Collection[Any] = DTYPES
     needs_coordinates: bool = False  # whether `reduce` asks for positions
     stops_early: bool = False  # whether it has `decided`
@@ -43,6 +43,9 @@ class Instruction:
     blockwise: Callable[[Tile], Any] | None = None
     # Whether a copy of a value at a later position can be skipped, although positions matter.
     keeps_first: bool = False
+    # What stands in for a dropped value, if the struct asks `at.keeps(k)`; by default, the null input.
+    filler: PerDtype[Any] = None
+    is_extreme: bool = False  # whether its result is one of the values, or the magnitude of one
     _origin: Origin = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -74,11 +77,14 @@ class Instruction:
         alignment = max(size, index_bytes) if self.needs_coordinates else size
         return -(-values // alignment) * alignment + alignment * self.needs_coordinates
 
-    def reference_result(self, rows: np.ndarray) -> np.ndarray:
+    def filler_for(self, dtype: DType) -> Any:
+        return for_dtype(self.null_input if self.filler is None else self.filler, dtype)
+
+    def reference_result(self, rows: np.ndarray, **options: Any) -> np.ndarray:
         """What `reference` gives, in the output's dtype. It gets halves as float32, as the struct accumulates them."""
         values = rows.astype(widened(rows.dtype), copy=False) if is_float(rows.dtype) else rows
         values = np.broadcast_to(values, values.shape)  # read-only, as it may be the caller's own array
-        results = converted(self.reference(values), self.output_type(rows.dtype))
+        results = converted(self.reference(values, **options), self.output_type(rows.dtype))
         if results.shape != (len(rows),):
             raise ValueError(f"{self.name}'s reference gave shape {results.shape}, not ({len(rows)},)")
         return results

@@ -1,16 +1,47 @@
 """What the traversals' planners share."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from warpfold.families.reductions.layout import INPUT, Layout
-from warpfold.policy import SECTOR_BYTES, launch_bounds
-from warpfold.program import Field, Launch, make_launch
-from warpfold.space import Space, clamp
+from warpfold.families.reductions.layout import INPUT, Layout, Other
+from warpfold.policy import BYTES_IN_FLIGHT, SECTOR_BYTES, VECTOR_BYTES, launch_bounds
+from warpfold.program import Field, Launch, Offsets, make_launch
+from warpfold.space import Space, clamp, common_width, floor_power_of_two
 
 
-def fetched_bytes(vectors: Space, width: int, itemsize: int) -> int:
-    """What one load of the inner axis costs in traffic: the gap to its neighbour comes too, up to a sector."""
-    return clamp(vectors.inner.strides[INPUT] * itemsize, width * itemsize, SECTOR_BYTES)
+class Vectors(NamedTuple):
+    """Where a kernel's vectors lie: along the inner axis of `within`, at each step of `across`."""
+
+    width: int
+    within: Space
+    across: Space
+    peeled: bool = False  # whether each run's vectors start where the leader is aligned
+
+    def piece(self, layout: Layout, other: Other) -> int:
+        """How many of a vector's elements one load of another input can bring; 0 if they are all the same one."""
+        stride = self.within.inner.strides[other.operand]
+        if stride != 1:
+            return int(stride != 0)
+        offsets = self._offsets(other.operand, other.start)
+        if self.peeled:
+            offsets = [own - leader for own, leader in zip(offsets, self._offsets(INPUT, layout.start), strict=True)]
+        return common_width(min(self.width, VECTOR_BYTES // other.itemsize), *offsets)
+
+    def _offsets(self, operand: int, start: int) -> Sequence[int]:
+        first = start + self.within.origin[operand] + self.across.origin[operand]
+        return [first, *self.within.strides_of(operand)[:-1], *self.across.strides_of(operand)]
+
+
+def fetched_bytes(layout: Layout, vectors: Space, width: int) -> int:
+    """What one vector of the inner axis costs in traffic: the gap to its neighbour comes too, up to a sector."""
+    own = width * layout.itemsize
+    gap = clamp(vectors.inner.strides[INPUT] * layout.itemsize, own, SECTOR_BYTES) - own
+    return layout.vector_bytes(vectors.inner, width) + gap
+
+
+def loads_for(step_bytes: int, in_flight: int = BYTES_IN_FLIGHT) -> int:
+    """The most steps in a batch, if each brings this much from several inputs. More would take too many registers."""
+    return max(2, floor_power_of_two(3 * in_flight // (2 * step_bytes)))
 
 
 def reduction_launch(
@@ -23,13 +54,17 @@ def reduction_launch(
     threads: int,
     per_sm: int,
     shared_bytes: int = 0,
+    vectors: Vectors | None = None,
 ) -> Launch:
     """`per_sm` is how many blocks of THREADS the registers must leave room for."""
-    operation = layout.operation
+    operation, source = layout.operation, layout.source
+    vectors = vectors or Vectors(1, layout.reduced, layout.kept)
+    pieces = (VECTOR_BYTES, *(vectors.piece(layout, other) for other in layout.others))
+    label = f"{source.label}_{source.dtypes[0]}" if source else f"_{operation.dtype}"
     return make_launch(
-        f"warpfold_{traversal}_{operation.name.replace('+', '_')}_{operation.dtype}",
+        f"warpfold_{traversal}_{operation.name.replace('+', '_')}{label}",
         f"reduce/{traversal}.cuh",
-        operation.definitions,
+        f"{operation.definitions}\n{source.definitions(layout.order, pieces)}" if source else operation.definitions,
         {
             **launch_bounds(threads, per_sm),
             "ACCUMULATOR_BYTES": layout.accumulator_bytes,
@@ -37,7 +72,13 @@ def reduction_launch(
             "REPEATS": layout.repeats > 1,
             **constants,
         },
-        {**operation.parameters, "count": layout.reduced.size * layout.repeats, "repeats": layout.repeats, **fields},
+        {
+            **operation.parameters,
+            "count": layout.reduced.size * layout.repeats,
+            "repeats": layout.repeats,
+            **fields,
+            "strides": Offsets(vectors.within.inner.strides),
+        },
         wide=layout.wide,
         grid=grid,
         threads=threads,

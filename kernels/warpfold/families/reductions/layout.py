@@ -6,11 +6,21 @@ from typing import NamedTuple
 from warpfold.families.reductions import policy
 from warpfold.families.reductions.operation import Operation
 from warpfold.families.reductions.problem import Problem
+from warpfold.families.reductions.source import Source
 from warpfold.program import needs_wide_indices
 from warpfold.space import Axis, Space, clamp, row_major_strides
 
 # Operands: kept axes step through the input and the output, reduced axes through the input and the positions.
+# The input is the one that leads. Any others are the operands that follow.
 INPUT, OUTPUT, POSITION = 0, 1, 1
+
+
+class Other(NamedTuple):
+    """An input beside the leader."""
+
+    operand: int
+    itemsize: int
+    start: int
 
 
 class Layout(NamedTuple):
@@ -20,10 +30,23 @@ class Layout(NamedTuple):
     repeats: int  # broadcast copies of each value, which are not read again
     start: int  # elements from a 16-byte boundary to the input's address
     wide: bool
+    source: Source | None = None
+    order: tuple[int, ...] = (0,)  # the call's arrays, the leader first
+    others: tuple[Other, ...] = ()
 
     @property
     def itemsize(self) -> int:
-        return self.operation.dtype.itemsize
+        """The leader's."""
+        return (self.source.dtypes[self.order[0]] if self.source else self.operation.dtype).itemsize
+
+    @property
+    def operands(self) -> int:
+        return len(self.kept.origin)
+
+    def vector_bytes(self, along: Axis, width: int) -> int:
+        """What a vector of values along this axis takes from all the inputs."""
+        others = (other.itemsize * (width if along.strides[other.operand] else 1) for other in self.others)
+        return width * self.itemsize + sum(others)
 
     @property
     def input_bytes(self) -> int:
@@ -50,41 +73,54 @@ def scratch_limit(input_bytes: int) -> int:
 def without_repeated_outputs(problem: Problem) -> Problem:
     """Outputs along a broadcast axis are all equal: this problem has one of each, to be copied out afterwards."""
     x = problem.input
+    steps = [any(strides) for strides in zip(*(view.strides for view in problem.inputs), strict=True)]
     kept = [axis for axis, size in enumerate(x.shape) if axis not in problem.axes and size != 1]
-    if problem.count < 2 or x.size == 0 or all(x.strides[axis] for axis in kept):
+    if problem.count < 2 or x.size == 0 or all(steps[axis] for axis in kept):
         return problem
-    shape = tuple(1 if axis in kept and not x.strides[axis] else size for axis, size in enumerate(x.shape))
+    shape = tuple(1 if axis in kept and not steps[axis] else size for axis, size in enumerate(x.shape))
     sizes = iter(shape[axis] for axis in kept)
     result_shape = tuple(size if size == 1 else next(sizes) for size in problem.result_shape)
     result_bytes = prod(result_shape) * sum(dtype.itemsize for dtype in problem.operation.output_dtypes)
     if result_bytes > scratch_limit(x.size * x.dtype.itemsize) // 2:
         return problem
-    return problem._replace(input=x._replace(shape=shape), result_shape=result_shape, output_strides=None)
+    inputs = tuple(view._replace(shape=shape) for view in problem.inputs)
+    return problem._replace(inputs=inputs, result_shape=result_shape, output_strides=None)
 
 
 def layout_of(problem: Problem) -> Layout:
-    x, operation = problem.input, problem.operation
-    strides = x.element_strides("x")
+    order = (problem.leader, *(i for i in range(len(problem.inputs)) if i != problem.leader))
+    (x, *rest), operation = (problem.inputs[i] for i in order), problem.operation
+    names = problem.source.names if problem.source else ("x",)
+    strides = list(zip(*(problem.inputs[i].element_strides(names[i]) for i in order), strict=True))
+    others = tuple(Other(2 + i, view.dtype.itemsize, view.offset // view.dtype.itemsize) for i, view in enumerate(rest))
+    inputs, operands = (INPUT, *(other.operand for other in others)), 2 + len(others)
+
+    def axis_of(axis: int, second: int) -> Axis:
+        return Axis(x.shape[axis], (strides[axis][0], second, *strides[axis][1:]))
+
     output_strides = problem.output_strides or row_major_strides(problem.result_shape)
     steps = [step for size, step in zip(problem.result_shape, output_strides, strict=True) if size != 1]
     kept_axes = [axis for axis, size in enumerate(x.shape) if axis not in problem.axes and size != 1]
-    kept = [Axis(x.shape[axis], (strides[axis], step)) for axis, step in zip(kept_axes, steps, strict=True)]
+    kept = [axis_of(axis, step) for axis, step in zip(kept_axes, steps, strict=True)]
 
     position_strides = row_major_strides([x.shape[axis] for axis in problem.axes], operation.needs_coordinates * 1)
-    reduced = [
-        Axis(x.shape[axis], (strides[axis], by)) for axis, by in zip(problem.axes, position_strides, strict=True)
-    ]
+    reduced = [axis_of(axis, by) for axis, by in zip(problem.axes, position_strides, strict=True)]
     if problem.count == 0:
-        kept, reduced = [Axis(axis.size, (0, axis.strides[OUTPUT])) for axis in kept], [Axis(0, (0, 0))]
+        kept = [Axis(axis.size, (0, axis.strides[OUTPUT], *[0] * len(others))) for axis in kept]
+        reduced = [Axis(0, (0,) * operands)]
     elif operation.skips_copies:
-        reduced = [axis for axis in reduced if axis.strides[INPUT]]
+        reduced = [axis for axis in reduced if any(axis.strides[k] for k in inputs)]
 
-    kept_space, reduced_space = (Space.of(axes, 2).in_memory_order(INPUT).merged() for axes in (kept, reduced))
+    kept_space, reduced_space = (Space.of(axes, operands).in_memory_order(INPUT).merged() for axes in (kept, reduced))
     wide = needs_wide_indices(
-        problem.count, kept_space.size, kept_space.reach(OUTPUT), kept_space.reach(INPUT) + reduced_space.reach(INPUT)
+        problem.count,
+        kept_space.size,
+        kept_space.reach(OUTPUT),
+        *(kept_space.reach(k) + reduced_space.reach(k) for k in inputs),
     )
     repeats = problem.count // reduced_space.size if problem.count else 1
-    return Layout(operation, kept_space, reduced_space, repeats, x.offset // x.dtype.itemsize, wide)
+    start = x.offset // x.dtype.itemsize
+    return Layout(operation, kept_space, reduced_space, repeats, start, wide, problem.source, order, others)
 
 
 def positions_ascend(space: Space) -> bool:

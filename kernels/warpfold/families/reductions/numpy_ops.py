@@ -6,7 +6,7 @@ the tile is done again, scaled by a power of two.
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,21 @@ from warpfold.blocks import (
     offsets_of,
     reduce_block,
 )
-from warpfold.dtypes import BOOL, FLOAT32, FLOAT64, INT64, UINT8, UINT64, DType, is_float, real, unsigned, widened
+from warpfold.dtypes import (
+    BOOL,
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    UINT8,
+    UINT64,
+    DType,
+    is_complex,
+    is_float,
+    real,
+    unsigned,
+    widened,
+)
+from warpfold.families.reductions.numpy_tiles import MappedTile
 from warpfold.ops import ReductionOp
 from warpfold.space import Axis, row_major_strides
 
@@ -96,27 +110,47 @@ def _truncated(block: np.ndarray) -> np.ndarray:
 _sum_unless_it_overflows = np.errstate(over="raise")(_sum)
 
 
-def _total(tile: Tile, working: DType, divisor: int | None = None) -> Any:
-    """The sum, or its quotient, with no overflow on the way."""
+def _total(tile: Tile, working: DType, averages: bool = False) -> Any:
+    """The sum or the mean, with no overflow on the way."""
     try:
         total = _sum_unless_it_overflows(tile, _as(working))
-        return total if divisor is None else total.astype(FLOAT64, copy=False) / divisor
+        return total.astype(FLOAT64, copy=False) / tile.kept if averages else total
     except FloatingPointError:
         plain = _sum(tile, _as(working)).astype(FLOAT64)
     scaled = _sum(tile, lambda block: block.astype(FLOAT64) / SUM_UNIT)
-    return np.where(np.isfinite(plain), plain / (divisor or 1), scaled / (divisor or 1) * SUM_UNIT)
+    divisor = tile.kept if averages else 1
+    return np.where(np.isfinite(plain), plain / divisor, scaled / divisor * SUM_UNIT)
 
 
 def float_sum(tile: Tile, accumulator: DType) -> Any:
-    return _total(tile, accumulator)
+    total = _total(tile, accumulator)
+    if tile.drops and not total.all():  # dropped values stand as −0, but the sum of nothing is +0
+        return np.where(tile.kept, total, 0)
+    return total
 
 
 def mean(tile: Tile) -> Any:
-    return _total(tile, real(tile.dtype), tile.count)
+    return _total(tile, real(tile.dtype), averages=True)
+
+
+def by_parts(tile: Tile, of_reals: Any, join: str) -> Any:
+    if not is_complex(tile.dtype):
+        return of_reals(tile)
+    a, b = (np.asarray(of_reals(tile.viewed(part, real(tile.dtype))), FLOAT64) for part in (np.real, np.imag))
+    if join == "COMPLEX":
+        return np.stack((a, b), -1).view(complex)[..., 0]
+    return a + b if join == "SUM" else np.where(np.isnan(a + b), np.nan, np.hypot(a, b))
+
+
+def weighted(tile: Any, total: Any) -> Any:
+    weight = total(tile.weights())
+    return np.where(weight == 0, 0, total(tile)) / weight
 
 
 def float_product(tile: Tile, accumulator: DType) -> Any:
     """Fractions and exponents are kept apart, as in the kernel, from the first level at which that is needed."""
+
+    widest = np.promote_types(accumulator, FLOAT64)
 
     def of_block(block: np.ndarray) -> tuple[Any, Any]:
         fractions, exponent, working = block.astype(accumulator, copy=False), np.zeros((), INT64), accumulator
@@ -124,22 +158,36 @@ def float_product(tile: Tile, accumulator: DType) -> Any:
             try:
                 fractions = level(fractions.astype(working, copy=False))
             except FloatingPointError:
-                fractions, exponents = np.frexp(fractions.astype(working, copy=False))
+                fractions, exponents = _frexp(fractions.astype(working, copy=False))
                 exponent = exponent + reduce_block(np.add, exponents, tile.axes)
-            working = FLOAT64
+            working = widest
         return fractions, exponent
 
     def fuse(a: tuple[Any, Any], b: tuple[Any, Any]) -> tuple[Any, Any]:
         with suppress(FloatingPointError):
-            return np.multiply(a[0], b[0], dtype=FLOAT64), a[1] + b[1]
-        (a_fraction, a_exponent), (b_fraction, b_exponent) = np.frexp(a[0]), np.frexp(b[0])
+            return np.multiply(a[0], b[0], dtype=widest), a[1] + b[1]
+        (a_fraction, a_exponent), (b_fraction, b_exponent) = _frexp(a[0]), _frexp(b[0])
         return a_fraction * b_fraction, a[1] + b[1] + a_exponent + b_exponent
 
     if tile.count == 0:
         return np.ones(tile.tiling.result_shape)
     with np.errstate(over="raise", under="raise"):
         fraction, exponent = tile.over_blocks(of_block, fuse)
-    return np.ldexp(fraction, exponent.clip(-4096, 4096).astype(np.int32)) if exponent.ndim else fraction
+    return _ldexp(fraction, exponent.clip(-4096, 4096).astype(np.int32)) if exponent.ndim else fraction
+
+
+def _frexp(values: np.ndarray) -> Any:
+    if not is_complex(values.dtype):
+        return np.frexp(values)
+    exponents = np.frexp(np.fmax(np.abs(values.real), np.abs(values.imag)))[1]
+    return _ldexp(values, -exponents), exponents
+
+
+@np.errstate(all="ignore")
+def _ldexp(values: np.ndarray, exponents: np.ndarray) -> Any:
+    if not is_complex(values.dtype):
+        return np.ldexp(values, exponents)
+    return np.stack([np.ldexp(part, exponents) for part in (values.real, values.imag)], -1).view(values.dtype)[..., 0]
 
 
 def max_abs(tile: Tile) -> Any:
@@ -176,6 +224,14 @@ def count_nonzero(tile: Tile) -> Any:
 
 
 def arg_extreme(tile: Tile, op: ReductionOp) -> Any:
+    found = _first_extreme(tile, op)
+    # A dropped value stands as the identity, so it is found only in first place, where all that are kept tie with it.
+    if isinstance(tile, MappedTile) and tile.drops and not found.all():
+        return np.where(found, found, _first_extreme(tile.keeps(), ReductionOp.MAX).reshape(found.shape))
+    return found
+
+
+def _first_extreme(tile: Tile, op: ReductionOp) -> Any:
     search = np.ndarray.argmax if op is ReductionOp.MAX else np.ndarray.argmin
     comparable = _as(widened(tile.dtype) if is_float(tile.dtype) else tile.dtype)
     if tile.tiling.is_one_block and len(tile.axes) == 1:  # no extreme has to be compared with another block's
@@ -259,12 +315,19 @@ def _long_differences(block: np.ndarray, origin: np.ndarray) -> Any:
     return upper * 2.0**32 + ((block & 0xFFFFFFFF).view(INT64) - (origin & 0xFFFFFFFF).view(INT64))
 
 
+def _some_value(tile: Tile) -> Any:
+    """One of each output's integers."""
+    if isinstance(tile, MappedTile):
+        return tile.filled_with(np.iinfo(tile.dtype).min).reduce(np.maximum, _as(tile.dtype))
+    return tile.read(tuple(map(slice, tile.tiling.result_shape)))
+
+
 def variance(tile: Tile, takes_root: bool) -> Any:
     def about(centre: Any, scaled: Transform) -> tuple[Any, Any]:
         """The sums of the deviations from `centre`, and of their squares."""
 
         def of_block(block: np.ndarray) -> tuple[Any, ...]:
-            deviations = scaled(block) - centre
+            deviations = tile.cleared(scaled(block) - centre)
             return tuple(
                 reduce_block(np.add, terms, tile.axes, FLOAT64)
                 for terms in (deviations, _squares(deviations, tile.axes))
@@ -279,17 +342,20 @@ def variance(tile: Tile, takes_root: bool) -> Any:
     def sum_of_squares(scaled: Transform, working: DType) -> Any:
         """Two passes, corrected for the rounding of the mean. A third, where that rounding is most of the spread."""
         if not is_float(tile.dtype) and tile.dtype.itemsize == 8:
-            scaled = partial(_long_differences, origin=tile.read(tuple(map(slice, tile.tiling.result_shape))))
-        centre = (_sum(tile, scaled) / tile.count).astype(working)
+            origin = _some_value(tile)
+            scaled = lambda block: tile.cleared(_long_differences(block, origin))  # noqa: E731
+        total, count = _sum(tile, scaled), tile.kept
+        centre = (total / count).astype(working)
         residue, squares = about(centre, scaled)
-        if (2 * residue * (residue / tile.count) > squares).any():
-            residue, squares = about((centre + residue / tile.count).astype(working), scaled)
-        return np.maximum(squares - residue * (residue / tile.count), 0)
+        if (2 * residue * (residue / count) > squares).any():
+            residue, squares = about((centre + residue / count).astype(working), scaled)
+        return np.maximum(squares - residue * (residue / count), 0)
 
     if tile.count == 0 or tile.count <= tile.parameter:
         return np.full(tile.tiling.result_shape, np.nan)
     squares, unit = _within_range(tile, sum_of_squares)
-    scaled_variance = squares / (tile.count - tile.parameter)
+    freedom = tile.kept - tile.parameter
+    scaled_variance = squares / (np.where(freedom > 0, freedom, np.nan) if tile.drops else freedom)
     return np.sqrt(scaled_variance) * unit if takes_root else scaled_variance * unit * unit
 
 
@@ -301,6 +367,6 @@ def logsumexp(tile: Tile) -> Any:
     def terms(block: np.ndarray) -> np.ndarray:
         shifted: np.ndarray = np.subtract(block, shift, dtype=working)
         np.exp(shifted, out=shifted)
-        return shifted
+        return shifted if is_float(tile.dtype) else tile.cleared(shifted)
 
     return shift + np.log(_sum(tile, terms))

@@ -3,76 +3,112 @@
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from math import prod
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from warpfold.blocks import BLOCK_ELEMENTS, Shape, Tile, Tiling, as_rows, block_extents, boxes, memory_order, restrided
-from warpfold.dtypes import BFLOAT16, DType, converted
-from warpfold.families.reductions.instruction import Instruction
+from warpfold.dtypes import BFLOAT16, converted
+from warpfold.families.reductions.instruction import Instruction, for_dtype
+from warpfold.families.reductions.numpy_tiles import MappedTile, by_reference_of_kept
 from warpfold.families.reductions.problem import Problem
 
+Arrays: TypeAlias = Sequence[np.ndarray]
+# A map's temporaries must stay in cache too.
+MAPPED_BLOCK_ELEMENTS = BLOCK_ELEMENTS // 2
 
-def prepare(problem: Problem) -> Callable[[np.ndarray, Sequence[np.ndarray]], None]:
-    """A function of `x` and the results to fill, one for each op. They must not overlap `x`.
 
-    `x` gives the address at which the problem's input starts.
+def prepare(problem: Problem) -> Callable[[Arrays, Arrays], None]:
+    """A function of the inputs and the results to fill, one for each op. They must not overlap the inputs.
+
+    The inputs give the addresses at which the problem's own start.
     """
     if prod(problem.result_shape) == 0:
-        return lambda x, results: None
+        return lambda inputs, results: None
     shape, strides, axes = _simplified(problem)
-    fills = [_filler(one, shape, strides, axes, problem.input.dtype) for one in problem.operation.instructions]
+    fills = [
+        _filler(problem, i, shape, strides[problem.leader], axes) for i in range(len(problem.operation.instructions))
+    ]
+    first, is_single = strides[0], len(strides) == 1
 
     @np.errstate(all="ignore")
-    def compute(x: np.ndarray, results: Sequence[np.ndarray]) -> None:
-        x = restrided(x, shape, strides)
+    def compute(inputs: Arrays, results: Arrays) -> None:
+        if is_single:
+            arrays = [restrided(inputs[0], shape, first)]
+        else:
+            arrays = [restrided(array, shape, own) for array, own in zip(inputs, strides, strict=True)]
         for i, fill in enumerate(fills):
-            fill(x, results[i])
+            fill(arrays, results[i])
 
     return compute
 
 
-def _simplified(problem: Problem) -> tuple[Shape, Shape, tuple[int, ...]]:
-    """The input's shape, strides and reduced axes: without axes of size 1, and with those that step as one joined."""
-    x, axes = problem.input, problem.axes
-    shape, strides = list(x.shape), list(x.strides)
+def _simplified(problem: Problem) -> tuple[Shape, list[Shape], tuple[int, ...]]:
+    """The shape, each input's strides, and the reduced axes: none of size 1, and those that step as one joined."""
+    views, axes = problem.inputs, problem.axes
+    x = views[problem.leader]
+    shape, steps = list(x.shape), list(zip(*(view.strides for view in views), strict=True))
     order = axes[::-1] if problem.operation.needs_coordinates else memory_order(x.shape, x.strides)
     inner_first = [axis for axis in order if axis in axes and shape[axis] > 1]
     for place, outer in enumerate(inner_first[1:]):
         inner = inner_first[place]
-        if strides[outer] == strides[inner] * shape[inner]:
-            shape[outer], strides[outer], shape[inner] = shape[outer] * shape[inner], strides[inner], 1
+        if steps[outer] == tuple(step * shape[inner] for step in steps[inner]):
+            shape[outer], steps[outer], shape[inner] = shape[outer] * shape[inner], steps[inner], 1
     left = [axis for axis, size in enumerate(shape) if size != 1]
     if not left:
-        return (1,), (x.dtype.itemsize,), (0,)
+        return (1,), [(view.dtype.itemsize,) for view in views], (0,)
     reduced = tuple(place for place, axis in enumerate(left) if axis in axes)
-    return tuple(shape[axis] for axis in left), tuple(strides[axis] for axis in left), reduced
+    return tuple(shape[axis] for axis in left), list(zip(*(steps[axis] for axis in left), strict=True)), reduced
 
 
 def _filler(
-    instruction: Instruction, shape: Shape, strides: Shape, axes: tuple[int, ...], dtype: DType
-) -> Callable[[np.ndarray, np.ndarray], None]:
+    problem: Problem, number: int, shape: Shape, strides: Shape, axes: tuple[int, ...]
+) -> Callable[[Arrays, np.ndarray], None]:
     """What fills one op's result, tile by tile."""
+    instruction, dtype = problem.operation.instructions[number], problem.operation.dtype
     of_tile, parameter = instruction.blockwise or partial(_by_reference, instruction), instruction.parameter
+    of_mapped = _of_mapped_tile(problem, number) if problem.source else None
     # A search through bytes widens none, and is so quick that it needs more of them to outweigh Python.
     searches_bytes = dtype.itemsize == 1 and (instruction.stops_early or instruction.keeps_first)
-    budget = BLOCK_ELEMENTS * (4 if instruction.blockwise and searches_bytes else 1)
+    budget = (
+        MAPPED_BLOCK_ELEMENTS if of_mapped else BLOCK_ELEMENTS * (4 if instruction.blockwise and searches_bytes else 1)
+    )
     extents = block_extents(shape, strides, axes, budget, whole_rows=not instruction.blockwise)
+    if not instruction.blockwise:
+        extents = [max(size, 1) if axis in axes else extents[axis] for axis, size in enumerate(shape)]
     whole, kept = Tiling(shape, axes, extents), [axis for axis in range(len(shape)) if axis not in axes]
     tiling_of = cache(partial(Tiling, axes=axes, extents=extents))
-    assignment_rounds_once = instruction.output_type(dtype) != BFLOAT16
+    assignment_rounds_once = problem.operation.output_dtypes[number] != BFLOAT16
 
-    def fill_tile(x: np.ndarray, result: np.ndarray, tiling: Tiling = whole) -> None:
-        values = of_tile(Tile(x, tiling, parameter))
+    def fill_tile(arrays: Arrays, result: np.ndarray, tiling: Tiling = whole) -> None:
+        values = of_mapped(arrays, tiling) if of_mapped else of_tile(Tile(arrays[0], tiling, parameter))
         result[...] = (values if assignment_rounds_once else converted(values, BFLOAT16)).reshape(result.shape)
 
-    def fill_tiles(x: np.ndarray, result: np.ndarray) -> None:
+    def fill_tiles(arrays: Arrays, result: np.ndarray) -> None:
         result = result.reshape(whole.result_shape)  # only axes of size 1 differ, so this is a view
         for box in boxes(shape, extents, kept):
-            part = x[box]
-            fill_tile(part, result[box], tiling_of(part.shape))
+            parts = [array[box] for array in arrays]
+            fill_tile(parts, result[box], tiling_of(parts[0].shape))
 
     return fill_tile if all(shape[axis] <= extents[axis] for axis in kept) else fill_tiles
+
+
+def _of_mapped_tile(problem: Problem, number: int) -> Callable[[Arrays, Tiling], Any]:
+    operation, source = problem.operation, problem.source
+    assert source is not None
+    instruction, nothing = operation.instructions[number], operation.results_of_nothing[number]
+    by_reference: Any = by_reference_of_kept if source.drops else _by_reference
+    of_tile, filler = instruction.blockwise or partial(by_reference, instruction), instruction.filler_for(source.dtype)
+    counts = nothing is not None or for_dtype(instruction.null_input, source.dtype) is None
+
+    def result(arrays: Arrays, tiling: Tiling) -> Any:
+        if nothing is not None and tiling.count == 0:
+            return np.full(tiling.result_shape, nothing)
+        tile = MappedTile(source, arrays, tiling, instruction.parameter, filler, counts)
+        values = of_tile(tile)
+        return values if nothing is None else np.where(tile.kept, values.reshape(tiling.result_shape), nothing)
+
+    return result
 
 
 def _by_reference(instruction: Instruction, tile: Tile) -> Any:

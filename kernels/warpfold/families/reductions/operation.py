@@ -5,6 +5,7 @@ from typing import Any
 
 from warpfold.dtypes import CUDA_NAMES, DType
 from warpfold.families.reductions import catalog
+from warpfold.families.reductions.adapters import dropping, or_else, result_of_nothing
 from warpfold.families.reductions.instruction import Instruction, for_dtype, hashed_op_code
 from warpfold.ops import ReduceKind, ReduceToOp, ReductionOp
 from warpfold.space import round_up
@@ -32,20 +33,33 @@ def instruction_for(op: Any, correction: float = 1.0) -> Instruction:
 
 
 class Operation:
-    def __init__(self, instructions: tuple[Instruction, ...], dtype: DType) -> None:
+    def __init__(
+        self,
+        instructions: tuple[Instruction, ...],
+        dtype: DType,
+        drops: bool = False,
+        stored: tuple[DType, ...] | None = None,
+        may_be_empty: bool = False,
+    ) -> None:
+        """If it `drops`, it leaves out the values that `at.keeps` denies, and counts the others. Then, or if sets
+        `may_be_empty`, every op has a result over no values. Results are rounded to the dtypes in `stored`."""
         if not 0 < len(instructions) <= MAX_FUSED_OPS:
             raise ValueError(f"op must name between 1 and {MAX_FUSED_OPS} reductions, not {len(instructions)}")
         for instruction in instructions:
             if dtype not in instruction.dtypes:
                 raise TypeError(f"x: {instruction.name} is not defined for {dtype}")
-        self.instructions, self.dtype = instructions, dtype
+        self.instructions, self.dtype, self.drops = instructions, dtype, drops
         self.name = "+".join(instruction.name for instruction in instructions)
         self.op_code = instructions[0].op_code if len(instructions) == 1 else hashed_op_code(self.name)
-        self.output_dtypes = tuple(instruction.output_type(dtype) for instruction in instructions)
+        self.output_dtypes = stored or tuple(instruction.output_type(dtype) for instruction in instructions)
+        self.results_of_nothing = [
+            result_of_nothing(one, dtype) if drops or may_be_empty else None for one in instructions
+        ]
         self.accumulator_dtype = max((one.accumulator_type(dtype) for one in instructions), key=lambda t: t.itemsize)
         self.needs_coordinates = any(one.needs_coordinates for one in instructions)
         self.skips_copies = all(one.keeps_first or not one.needs_coordinates for one in instructions)
-        self.stops_early = all(one.stops_early for one in instructions)
+        # Stopping would cut the count short, and a user's instruction may read that.
+        self.stops_early = all(one.stops_early and (one.blockwise is not None or not drops) for one in instructions)
         self._groups = self._share_accumulators()
         self._bytes = {wide: self._measure(8 if wide else 4) for wide in (False, True)}
         if self._bytes[True] > MAX_ACCUMULATOR_BYTES:
@@ -73,8 +87,16 @@ class Operation:
 
     def _measure(self, index_bytes: int) -> int:
         sizes = [self.instructions[owner].accumulator_bytes(self.dtype, index_bytes) for owner in self._groups]
-        aligned = self.accumulator_dtype.itemsize == 8 or index_bytes == 8 or any(size == 16 for size in sizes)
+        aligned = self.accumulator_dtype.itemsize >= 8 or index_bytes == 8 or any(size == 16 for size in sizes)
+        sizes += [index_bytes] * self.drops
         return sizes[0] if len(sizes) == 1 else sum(round_up(size, 8 if aligned else 4) for size in sizes)
+
+    def _adapted(self, i: int) -> str:
+        one = self.instructions[i]
+        struct = for_dtype(one.struct, self.dtype)
+        struct = or_else(dropping(struct, one, self.dtype) if self.drops else struct, self.results_of_nothing[i])
+        is_rounded = self.output_dtypes[i] != one.output_type(self.dtype)
+        return f"StoredAs<{struct}, {CUDA_NAMES[self.output_dtypes[i]]}>" if is_rounded else struct
 
     @cached_property
     def parameters(self) -> dict[str, float]:
@@ -83,7 +105,9 @@ class Operation:
     @cached_property
     def definitions(self) -> str:
         """CUDA that defines T and Op, and lists the output pointers in call order and in Op's."""
-        structs = [f"Numbered<{for_dtype(one.struct, self.dtype)}, {i}>" for i, one in enumerate(self.instructions)]
+        own = [for_dtype(one.struct, self.dtype) for one in self.instructions]
+        outputs = [one.output_type(self.dtype) for one in self.instructions]
+        structs = [f"Numbered<{self._adapted(i)}, {i}>" for i in range(len(own))]
         composed = ""
         for owner, readers in self._groups.items():
             group = structs[owner]
@@ -93,16 +117,17 @@ class Operation:
         in_op_order = [i for owner, readers in self._groups.items() for i in (owner, *readers)]
         return "\n".join(
             [
+                '#include "instructions/adapters.cuh"',
                 '#include "instructions/compose.cuh"',
                 f"using T = {CUDA_NAMES[self.dtype]};",
                 *{
                     for_dtype(one.source, self.dtype): one.located_source(self.dtype) for one in self.instructions
                 }.values(),
-                f"using Op = {composed};",
+                f"using Op = Counted<{composed}>;" if self.drops else f"using Op = {composed};",
                 *(
                     f"static_assert(is_same<{struct}::Output, {CUDA_NAMES[output]}>, "
                     f'"{one.name}: the struct\'s Output must be {CUDA_NAMES[output]}, as output_dtype says");'
-                    for one, struct, output in zip(self.instructions, structs, self.output_dtypes, strict=True)
+                    for one, struct, output in zip(self.instructions, own, outputs, strict=True)
                 ),
                 "#define OUTPUT_PARAMETERS " + ", ".join(f"void* output{i}" for i in range(len(structs))),
                 "#define OUTPUT_POINTERS " + ", ".join(f"output{i}" for i in in_op_order),

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from warpfold.architectures import DeviceSpec
 from warpfold.families.reductions import policy
-from warpfold.families.reductions.launch import fetched_bytes, reduction_launch
+from warpfold.families.reductions.launch import Vectors, fetched_bytes, loads_for, reduction_launch
 from warpfold.families.reductions.layout import INPUT, POSITION, Layout, positions_ascend
 from warpfold.family import Choice
 from warpfold.policy import (
@@ -58,6 +58,8 @@ def _choose_reading(layout: Layout, knobs: Mapping[str, int]) -> Reading:
     width = full_width if peels else width
     most_loads = policy.MOST_LOADS if width == 1 else policy.MOST_VECTOR_LOADS
     loads = knobs.get("u", clamp(BYTES_IN_FLIGHT // (width * layout.itemsize), policy.LEAST_LOADS, most_loads))
+    if layout.others and "u" not in knobs:
+        loads = min(loads, loads_for(layout.vector_bytes(inner, width)))
     vectors, edges = _peel(layout.reduced, width) if peels else (layout.reduced.in_vectors(width), None)
     return Reading(width, loads, vectors, edges)
 
@@ -115,7 +117,7 @@ def _lanes(layout: Layout, spec: DeviceSpec, reading: Reading) -> int:
 
 
 def _splits(layout: Layout, spec: DeviceSpec, reading: Reading, batches: int) -> int:
-    in_flight = reading.loads * fetched_bytes(reading.vectors, reading.width, layout.itemsize)
+    in_flight = reading.loads * fetched_bytes(layout, reading.vectors, reading.width)
     machine = Machine.of(spec, _blocks_per_sm(layout), in_flight)
     splits = machine.best_splits(layout.kept.size, batches, _most_splits(layout))
     # Blocks with next to nothing to read spend their time fusing, the more so with a large accumulator.
@@ -147,7 +149,7 @@ def _build(layout: Layout, reading: Reading, lanes: int, splits: int) -> Choice:
         {
             "kept": kept,
             "reduced": vectors,
-            "edges": edges or Space.of((), 3),
+            "edges": edges or Space.of((), layout.operands + 1),
             "position_step": layout.reduced.inner.strides[POSITION],
             "log2_lanes": lanes.bit_length() - 1,
             "shares_decisions": shares,
@@ -155,6 +157,7 @@ def _build(layout: Layout, reading: Reading, lanes: int, splits: int) -> Choice:
         grid=(ceil_div(kept.size, threads // lanes), splits),
         threads=threads,
         per_sm=_blocks_per_sm(layout),
+        vectors=Vectors(width, layout.reduced, kept, peeled=edges is not None),
     )
     reasons = [
         f"the inner axis is reduced: {lanes} lanes share each output",

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from warpfold.architectures import DeviceSpec
 from warpfold.families.reductions import policy
 from warpfold.families.reductions.folding import Folding, folding_of
-from warpfold.families.reductions.launch import fetched_bytes, reduction_launch
+from warpfold.families.reductions.launch import Vectors, fetched_bytes, loads_for, reduction_launch
 from warpfold.families.reductions.layout import INPUT, OUTPUT, POSITION, Layout, positions_ascend
 from warpfold.family import Choice
 from warpfold.policy import (
@@ -131,6 +131,8 @@ def _choose_reading(layout: Layout, knobs: Mapping[str, int], folding: Folding |
     loads = knobs.get(
         "u", clamp(in_flight // (spread * max(width * layout.itemsize, 2)), policy.LEAST_LOADS, policy.MOST_LOADS)
     )
+    if layout.others and "u" not in knobs:
+        loads = min(loads, loads_for(spread * layout.vector_bytes(columns.inner, width), in_flight))
     return Reading(rows, columns, width, spread, loads, run)
 
 
@@ -142,7 +144,7 @@ def _build(layout: Layout, spec: DeviceSpec, folding: Folding | None, reading: R
     vectors = reading.vectors
     if not leaves_parts and rows.size <= policy.MAX_TRANSPOSED_ROWS:
         vectors = _in_patches(vectors, width * layout.itemsize)
-    folded = folding.folded if folding else Axis(1, (0, 0))
+    folded = folding.folded if folding else Axis(1, (0,) * layout.operands)
     launch = reduction_launch(
         "perpendicular",
         layout,
@@ -169,6 +171,7 @@ def _build(layout: Layout, spec: DeviceSpec, folding: Folding | None, reading: R
         threads=round_up(shape.across * shape.down, WARP),
         per_sm=blocks_for_state(reading.state_bytes(layout)),
         shared_bytes=0 if alone else shape.across * shape.down * reading.state_bytes(layout),
+        vectors=Vectors(width, columns, rows),
     )
     reasons = [
         f"folding {folded.size} of the reduced values into the columns makes rows of {columns.size} elements"
@@ -211,12 +214,12 @@ def _with_folded(kept: Space, folding: Folding) -> tuple[list[Axis], int]:
 
 def _folded_columns(kept: Space, folding: Folding) -> Space:
     axes, _ = _with_folded(kept, folding)
-    return kept.with_axes(Axis(axis.size, (axis.strides[INPUT], 0)) for axis in axes).merged()
+    return kept.with_axes(Axis(axis.size, (axis.strides[INPUT], 0, *axis.strides[2:])) for axis in axes).merged()
 
 
 def _choose_block(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], reading: Reading) -> BlockShape:
     lanes, rows, loads = ceil_div(reading.vectors.size, reading.spread), reading.rows.size, reading.loads
-    row_bytes = reading.spread * fetched_bytes(reading.vectors, reading.width, layout.itemsize)
+    row_bytes = reading.spread * fetched_bytes(layout, reading.vectors, reading.width)
     machine = Machine.of(spec, blocks_for_state(reading.state_bytes(layout)), loads * row_bytes)
 
     def shape(across: int, down: int, penalty: float = 1.0) -> BlockShape:

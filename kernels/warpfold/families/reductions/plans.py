@@ -1,7 +1,7 @@
 """Reduction plans: a call checked and planned once, which can say what it will run."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 from warpfold.arguments import checked_shape, planned_view
 from warpfold.backends.base import Array
@@ -19,7 +19,9 @@ class ReductionPlan(Plan):
         return run(self._op, (), (x,), out) if workspace is None else self._run((), (x,), out, workspace)
 
     @classmethod
-    def _from_call(cls, op: Op, settings: tuple[Any, ...], inputs: Views, device: str, outs: Any) -> Self:
+    def _from_call(cls, op: Op, settings: tuple[Any, ...], inputs: Views, device: str, outs: Any) -> Any:
+        if len(inputs) > 1:  # its `run` takes them all
+            return Plan._from_call(op, settings, inputs, device, outs)
         request = op.request(*settings)
         return cls._of(op, tuple(request if op is REDUCE_TO else request._replace(keepdims=True)), inputs, device)
 

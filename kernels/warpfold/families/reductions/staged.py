@@ -1,16 +1,17 @@
 """Plans the staged traversal: tiles of short rows or small slabs, reduced from shared memory."""
 
 from collections.abc import Mapping
+from itertools import accumulate
 from typing import NamedTuple
 
 from warpfold.architectures import DeviceSpec
 from warpfold.families.reductions import policy
-from warpfold.families.reductions.launch import reduction_launch
+from warpfold.families.reductions.launch import Vectors, reduction_launch
 from warpfold.families.reductions.layout import INPUT, POSITION, Layout, positions_ascend
 from warpfold.families.reductions.parallel import aligned_width
 from warpfold.family import Choice
 from warpfold.policy import THREADS, VECTOR_BYTES, blocks_for_state, filling_blocks
-from warpfold.program import WARP, Program
+from warpfold.program import WARP, Offsets, Program
 from warpfold.space import Axis, Space, ceil_div, ceil_power_of_two, clamp, round_up
 from warpfold.variant import DoesNotFit, Variant
 
@@ -30,11 +31,34 @@ class Slabs(NamedTuple):
         return self.axis.strides[INPUT]
 
 
+class Copied(NamedTuple):
+    """How one input's slabs lie; all zero if it is not staged."""
+
+    pitch: int = 0
+    span: int = 0
+    itemsize: int = 0
+
+    def tile_bytes(self, slabs: int) -> int:
+        return ((slabs - 1) * self.pitch + self.span) * self.itemsize + VECTOR_BYTES * bool(self.span)
+
+
+def _copied(layout: Layout, slabs: Slabs) -> list[Copied]:
+    """Another input is staged too if it runs forwards through the tile, and is no more spread out than the leader."""
+    copies = [Copied(slabs.pitch, slabs.span, layout.itemsize)]
+    for k, itemsize, _ in layout.others:
+        own = Copied(slabs.axis.strides[k], 1 + slabs.inner.reach(k) + slabs.reduced.reach(k), itemsize)
+        is_forward = min([*slabs.inner.strides_of(k), *slabs.reduced.strides_of(k)], default=0) >= 0
+        room = policy.MAX_TILE_BYTES - sum(one.tile_bytes(1) for one in (*copies, own))
+        fits = is_forward and 0 < own.pitch <= slabs.pitch and own.span <= slabs.span and room >= 0
+        copies.append(own if fits else Copied())
+    return copies
+
+
 def slabs_of(layout: Layout, layered: bool = False) -> Slabs | None:
     """Slabs hold all reduced axes, or if `layered`, those that lie inside the innermost kept axis."""
     outside = sum(not 0 < stride < layout.kept.inner.strides[INPUT] for stride in layout.reduced.strides_of(INPUT))
     layers, reduced = (
-        Space.of(axes, 2)
+        Space.of(axes, layout.operands)
         for axes in (layout.reduced.axes[: outside * layered], layout.reduced.axes[outside * layered :])
     )
     top = max(reduced.strides_of(INPUT), default=0)
@@ -42,7 +66,7 @@ def slabs_of(layout: Layout, layered: bool = False) -> Slabs | None:
     if cut == 0 or layout.reduced.size == 0 or (layered and not reduced.axes):
         return None
     axes = layout.kept.axes
-    inner = Space.of(axes[cut:], 2)
+    inner = Space.of(axes[cut:], layout.operands)
     span = 1 + inner.reach(INPUT) + reduced.reach(INPUT)
     slabs = Slabs(layout.kept.with_axes(axes[: cut - 1]), axes[cut - 1], inner, reduced, layers, span)
     return slabs if slabs.pitch and max(span, slabs.pitch) * layout.itemsize <= policy.MAX_SLAB_BYTES else None
@@ -60,10 +84,11 @@ def plan_staged(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
 
 def _choose_slabs_per_tile(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], slabs: Slabs, lanes: int) -> int:
     """Whole passes of the block over the tile's outputs, and enough tiles to occupy every SM."""
-    slab_bytes, groups = slabs.pitch * layout.itemsize, THREADS // lanes
+    copies, groups = _copied(layout, slabs), THREADS // lanes
+    slab_bytes = sum(one.pitch * one.itemsize for one in copies)
     per_pass = max(1, groups // slabs.inner.size)
     passes = min(policy.TILE_BYTES // (per_pass * slab_bytes), layout.kept.size // (groups * filling_blocks(spec)))
-    fits = 1 + (policy.MAX_TILE_BYTES - slabs.span * layout.itemsize) // slab_bytes
+    fits = 1 + (policy.MAX_TILE_BYTES - sum(one.span * one.itemsize for one in copies)) // slab_bytes
     wanted = knobs.get("r", per_pass * (1 if slabs.layers.axes else max(passes, 1)))
     return clamp(wanted, 1, min(fits, slabs.axis.size))
 
@@ -82,8 +107,10 @@ def _build(layout: Layout, slabs: Slabs, width: int, lanes: int, per_tile: int) 
     tile_axis = slabs.axis.every(per_tile, ceil_div(slabs.axis.size, per_tile))
     tiles = slabs.outer.with_axes((*slabs.outer.axes, tile_axis)).with_operand([0] * len(slabs.outer.axes) + [per_tile])
     # The tile starts at the lowest address, so the reduced axes' own origin moves to it.
-    tiles = tiles._replace(origin=(tiles.origin[INPUT] + layout.reduced.origin[INPUT], *tiles.origin[1:]))
-    tile_bytes = ((per_tile - 1) * slabs.pitch + slabs.span) * itemsize
+    moved = tuple(0 if k == POSITION else at for k, at in enumerate(layout.reduced.origin))
+    tiles = tiles.moved(Axis(1, (*moved, 0)), 1)
+    copies = _copied(layout, slabs)
+    starts = (0, *accumulate(round_up(one.tile_bytes(per_tile), VECTOR_BYTES) for one in copies[:-1]))
     launch = reduction_launch(
         "staged",
         layout,
@@ -92,25 +119,28 @@ def _build(layout: Layout, slabs: Slabs, width: int, lanes: int, per_tile: int) 
             "LOADS": loads,
             "EXACT": exact,
             "LAYERED": layered,
+            "STAGED": sum(bool(one.span) << k for k, one in enumerate(copies)),
             "ASCENDING": positions_ascend(layout.reduced),
         },
         {
             "tiles": tiles,
             "kept": slabs.inner.with_axes((slabs.axis, *slabs.inner.axes)),
-            "reduced": vectors._replace(origin=(0, layout.reduced.origin[POSITION])),
+            "reduced": vectors._replace(origin=(0, layout.reduced.origin[POSITION], *[0] * len(layout.others))),
             "layers": slabs.layers,
             "slabs": slabs.axis.size,
             "slabs_per_tile": per_tile,
-            "slab_pitch": slabs.pitch,
-            "slab_span": slabs.span,
+            "slab_pitches": Offsets(tuple(one.pitch for one in copies)),
+            "slab_spans": Offsets(tuple(one.span for one in copies)),
             "outputs_per_slab": outputs_per_slab,
             "position_step": layout.reduced.inner.strides[POSITION],
             "log2_lanes": lanes.bit_length() - 1,
+            "tile_offsets": Offsets(starts),
         },
         grid=(tiles.size, 1),
         threads=threads,
         per_sm=blocks_for_state(2 * layout.accumulator_bytes),
-        shared_bytes=tile_bytes + VECTOR_BYTES,
+        shared_bytes=starts[-1] + copies[-1].tile_bytes(per_tile),
+        vectors=Vectors(width, layout.reduced, layout.kept),
     )
     reasons = (
         f"slabs of {slabs.pitch * itemsize} bytes would need narrow loads or idle lanes if read in place",
