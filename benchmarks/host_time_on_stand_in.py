@@ -24,9 +24,15 @@ plan = wf.ReducePlan("sum", x.shape, x.dtype, 1)
 CALLS = {
     "wf.sum(x, 1)": lambda: wf.sum(x, 1),
     "wf.sum(x, (1,))": lambda: wf.sum(x, (1,)),
+    "wf.nanmean(x, 1)": lambda: wf.nanmean(x, 1),
     "plan.run(x, out)": lambda: plan.run(x, out),
     "wf.index_select": lambda: wf.index_select(x, index, mode="drop"),
     "wf.index_add": lambda: wf.index_add(x, index, out, mode="drop", unique_indices=True),
 }
 for name, call in CALLS.items():
     print(f"{name:<20}{min(timeit.repeat(call, number=1000, repeat=100)) * 1e3:.2f} µs")
+
+many = [cupy.ndarray((size,), "f4") for size in range(10, 2010)]
+CupyBackend.upload = lambda *_: out
+seconds = min(timeit.repeat(lambda: wf.reduce_many(many, "norm2", combine=True), number=1, repeat=100))
+print(f"{'wf.reduce_many':<20}{seconds * 1e6:.0f} µs for {len(many):,} arrays")

@@ -63,6 +63,7 @@ if TYPE_CHECKING:
     )
     from warpfold.families.indexing.functions import gather, index_add, index_put, index_select, scatter
     from warpfold.families.indexing.plans import IndexingPlan
+    from warpfold.families.many.functions import reduce_many
     from warpfold.families.reductions.plans import ReducePlan, ReduceToPlan, TracePlan
     from warpfold.introspect import plan_of
 
@@ -71,6 +72,7 @@ _LAZY = (
     "families.indexing.descriptors",
     "families.indexing.functions",
     "families.indexing.plans",
+    "families.many.functions",
     "families.reductions.plans",
     "introspect",
 )
@@ -132,6 +134,7 @@ __all__ = [
     "plan_of",
     "prod",
     "reduce",
+    "reduce_many",
     "reduce_to",
     "resident_blocks",
     "scatter",

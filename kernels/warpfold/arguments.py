@@ -1,5 +1,6 @@
 """Checks of the arguments that several families take. Each raises what NumPy would, and names the argument."""
 
+import numbers
 import operator
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
@@ -32,6 +33,12 @@ def checked_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     if len(set(axes)) < len(axes):
         raise ValueError(f"axis: {axis} names an axis twice")
     return tuple(axes)
+
+
+def checked_flag(flag: Any, argument: str) -> bool:
+    if not isinstance(flag, numbers.Number | np.bool_):
+        raise TypeError(f"{argument} must be True or False, not {flag!r}")
+    return bool(flag)
 
 
 def checked_shape(shape: Any, argument: str) -> Shape:

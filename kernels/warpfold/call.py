@@ -1,6 +1,7 @@
 """The one call path. All that follows from shapes, strides, dtypes and settings is worked out once, in a Call."""
 
 import sys
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from enum import Enum
@@ -14,13 +15,16 @@ import numpy as np
 from warpfold.backends.base import Array, Backend, KernelBackend, Runner, Workspace, runner
 from warpfold.backends.faults import reporting_faults
 from warpfold.backends.guests import guest_route
+from warpfold.backends.lists import list_guest_route, through_table, views_of_list
 from warpfold.backends.locate import LOCATORS, backend_for, common_backend, is_a
 from warpfold.family import Access, Op, Operand, Views, result_views
 from warpfold.view import View
 
 MOST_CALLS = 4096
+MOST_LIST_CALLS = 32  # each may hold the geometry of thousands of arrays
 # By arrays and settings: the numbers among those settings, with their places, and the prepared call.
 _calls: dict[Any, tuple[Any, Callable[..., Any]]] = {}
+_list_calls: deque[Any] = deque()
 _modules = sys.modules
 _intercepting: ContextVar[bool] = ContextVar("intercepting", default=False)
 _is_intercepting = _intercepting.get
@@ -119,6 +123,10 @@ def _prepare_and_cache(key: tuple[Any, ...], settings: tuple[Any, ...]) -> Calla
             (i, one) for i, one in enumerate(settings) if type(one) is not bool and isinstance(one, Number | tuple)
         ]
         _calls[key, settings] = numbers, call
+        if op.family.operands(op.request(*settings), count)[0].is_list:
+            _list_calls.append((key, settings))
+            if len(_list_calls) > MOST_LIST_CALLS:
+                _calls.pop(_list_calls.popleft(), None)
     return call
 
 
@@ -132,11 +140,10 @@ def _prepare(
             raise TypeError(f"{operand.name} must be an array, not None")
     backend = common_backend(signatures)
     if backend is None:
-        return guest_route(partial(run, op), operands, signatures, partial(op.family.from_literal, request))
+        route = list_guest_route if operands[0].is_list else guest_route
+        return route(partial(run, op), operands, signatures, partial(op.family.from_literal, request))
     views: Views = tuple(
-        (backend.view if operand.access is Access.READ else backend.writable_view)(signature, operand.name)
-        if signature
-        else None
+        _view(backend, operand, signature) if signature else None
         for operand, signature in zip(operands, signatures, strict=True)
     )
     if op.admit:
@@ -144,6 +151,12 @@ def _prepare(
     problem = op.family.checked(request, views[:count])
     outs = None if out_type is type(None) else checked_outs(op.family.outputs(problem), views[count:], out_type)
     return Call(op, problem, backend_for(op.device, backend), operands, views, outs).quickest()
+
+
+def _view(backend: Backend, operand: Operand, signature: Any) -> Any:
+    if operand.is_list:
+        return views_of_list(signature, operand.name)
+    return (backend.view if operand.access is Access.READ else backend.writable_view)(signature, operand.name)
 
 
 def checked_outs(outputs: View | tuple[View, ...], outs: tuple[View, ...], out_type: type) -> tuple[View, ...]:
@@ -187,7 +200,7 @@ class Call:
         self.overlap_ranges = [
             (i, j, *self.views[i].overlap_range(self.views[j]))
             for i, j in combinations(range(len(self.places)) if self.written else (), 2)
-            if {self.operands[i].access, self.operands[j].access} != {Access.READ}
+            if {self.operands[i].access, self.operands[j].access} != {Access.READ} and not self.operands[i].is_list
         ]
         self.mark_written = backend.mark_written if self.written else None
         direct = problem if outs is None else family.writing_to(problem, outs, backend.target.spec)
@@ -210,7 +223,7 @@ class Call:
 
         if not self.written:
             return allocating
-        if len(self.overlap_ranges) > 1:
+        if len(self.overlap_ranges) != 1:
             return run
         ((_, _, low, high),) = self.overlap_ranges
 
@@ -297,7 +310,10 @@ class Call:
         if not isinstance(backend, KernelBackend):
             compute = family.numpy_path(problem)
             return lambda pointers, workspace, inputs, results: compute(inputs, results)
-        launch = runner(backend, family.plan(problem, backend.spec, self.op.pinned).program)
+        program = family.plan(problem, backend.spec, self.op.pinned).program
+        launch = runner(backend, program)
+        if program.table is not None:
+            launch = through_table(backend, launch, program.table)
         if not family.reports_faults:
             return launch
         return reporting_faults(

@@ -33,6 +33,7 @@ class Operand(NamedTuple):
     name: str
     access: Access = Access.READ
     optional: bool = False
+    is_list: bool = False  # of arrays, of any dtypes; its view is a tuple of theirs. See backends/lists.py.
 
 
 class Choice(NamedTuple):
@@ -106,7 +107,7 @@ class Family(ABC, Generic[Request, Problem]):
     def checked(self, request: Request, inputs: Views) -> Problem:
         """`check`, once the inputs are known to be of its dtypes."""
         for operand, view in zip(self.operands(request, len(inputs)), inputs, strict=True):
-            if view and view.dtype not in self.dtypes:
+            if isinstance(view, View) and view.dtype not in self.dtypes:
                 raise TypeError(f"{operand.name}: dtype {view.dtype} is not supported by this function")
         return self.check(request, inputs)
 

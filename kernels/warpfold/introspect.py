@@ -5,13 +5,13 @@ from typing import Any
 
 from warpfold.backends.adoption import adopt_all, check_literal, is_literal
 from warpfold.backends.base import Array
+from warpfold.backends.lists import members
 from warpfold.backends.locate import LOCATORS
 from warpfold.call import checked_outs, invocation_of, out_operands
 from warpfold.families.indexing.plans import IndexingPlan
 from warpfold.families.reductions.plans import ReducePlan, ReduceToPlan, TracePlan
 from warpfold.family import Operand
 from warpfold.plan import Plan
-from warpfold.view import View
 
 # By the first part of the SKU, the plans that have a `run` of their own.
 _PLANS: dict[str, type[Plan]] = {
@@ -45,7 +45,10 @@ def plan_of(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return _PLANS.get(op.family.identity(problem).family, Plan)._from_call(op, settings, views, device, outs)
 
 
-def _view_and_device(operand: Operand, array: Array) -> tuple[View, str]:
+def _view_and_device(operand: Operand, array: Array) -> tuple[Any, str]:
+    if operand.is_list:
+        views, devices = zip(*map(_view_and_device, members(operand, len(array)), array), strict=True)
+        return views, devices[0]
     signature = LOCATORS[type(array)](array)[1]
     if not signature or signature[0] is None:
         return _view_and_device(operand, adopt_all([operand], [array])[0])

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from warpfold.backends.base import Array, Target
+from warpfold.backends.lists import as_list, members
 from warpfold.backends.locate import check_device, checked_workspace, target_of
 from warpfold.call import out_operands, run
 from warpfold.dtypes import DType
@@ -58,7 +59,8 @@ class Plan:
         wanted = sum(view is not None for view in self._inputs)
         if len(inputs) != wanted:
             raise TypeError(f"this plan takes {wanted} arrays, not {len(inputs)}")
-        given = iter(inputs)
+        first = self._family.operands(self._request, len(self._inputs))[0]
+        given = iter((as_list(inputs[0], first.name),) if first.is_list else inputs)
         return self._run((), tuple(view and next(given) for view in self._inputs), out, workspace)
 
     @property
@@ -173,6 +175,12 @@ class Plan:
             outs = () if out is None else out if type(out) is tuple else (out,)
             operands = self._family.operands(self._request_for_run(*settings), len(inputs))
             named = zip((*operands, *out_operands(type(out), len(outs))), inputs + outs, strict=True)
+            if operands[0].is_list:
+                named = zip(
+                    (*members(operands[0], len(inputs[0])), *out_operands(type(out), len(outs))),
+                    inputs[0] + outs,
+                    strict=True,
+                )
             workspace = checked_workspace(workspace, self.workspace_size, {one.name: array for one, array in named})
         return run(self._op, settings, inputs, out, workspace)
 
@@ -181,7 +189,12 @@ class Plan:
 
     def _admit(self, operands: Sequence[Operand], inputs: Views) -> None:
         """Raises unless `run` was given arrays of the planned shapes and dtypes."""
-        for operand, given, planned in zip(operands, inputs, self._inputs, strict=True):
+        wanted = self._inputs
+        if operands[0].is_list:
+            if len(inputs[0]) != len(wanted[0]):
+                raise ValueError(f"{operands[0].name} holds {len(inputs[0])}, but the plan is for {len(wanted[0])}")
+            operands, inputs, wanted = members(operands[0], len(wanted[0])), inputs[0], wanted[0]
+        for operand, given, planned in zip(operands, inputs, wanted, strict=True):
             if planned:
                 check_matches(operand.name, given, planned)
 

@@ -67,6 +67,7 @@ class Program(NamedTuple):
     launches: tuple[Launch, ...] = ()
     scratch_bytes: int = 0
     counter_words: int = 0
+    table: bytes | None = None  # if the input is a list: what follows the addresses in its table
 
 
 class Arena:
@@ -108,8 +109,6 @@ def make_launch(
             f"the problem is too large: it needs {grid[0]:,} × {grid[1]:,} blocks, more than a grid can have"
         )
     bits = 64 if wide else 32
-    # Doubles go first, so that the struct has no padding inside.
-    ordered = sorted(fields.items(), key=lambda item: not isinstance(item[1], float))
     outline = "\n".join(
         [
             f"#define KERNEL_NAME {name}",
@@ -123,17 +122,29 @@ def make_launch(
                 f"constexpr {type(value).__name__} {constant} = {str(value).lower()};"
                 for constant, value in constants.items()
             ),
-            "struct Params {",
-            *(f"    {_declared_type(value)} {field};" for field, value in ordered),
-            "};",
+            declared("Params", fields),
             f'#include "{header}"',
             "}",
         ]
     )
-    doubles = [value for _, value in ordered if isinstance(value, float)]
-    words = [word % (1 << bits) for _, value in ordered[len(doubles) :] for word in _words(value, bits)]
-    parameters = struct.pack(f"={len(doubles)}d{len(words)}{'Q' if wide else 'I'}", *doubles, *words)
+    parameters = packed(fields, wide)
     return Launch(Kernel(name, outline), grid, threads, shared_bytes, parameters + bytes(-len(parameters) % 8))
+
+
+def declared(name: str, fields: Mapping[str, Field]) -> str:
+    """A struct of these fields. Doubles go first, so that it has no padding inside."""
+    ordered = sorted(fields.items(), key=lambda item: not isinstance(item[1], float))
+    return "\n".join(
+        [f"struct {name} {{", *(f"    {_declared_type(value)} {field};" for field, value in ordered), "};"]
+    )
+
+
+def packed(fields: Mapping[str, Field], wide: bool) -> bytes:
+    """The bytes of that struct."""
+    bits, doubles = 64 if wide else 32, [value for value in fields.values() if isinstance(value, float)]
+    others = (value for value in fields.values() if not isinstance(value, float))
+    words = [word % (1 << bits) for value in others for word in _words(value, bits)]
+    return struct.pack(f"={len(doubles)}d{len(words)}{'Q' if wide else 'I'}", *doubles, *words)
 
 
 def needs_wide_indices(*extents: int) -> bool:

@@ -70,6 +70,20 @@ def test_a_graph_replays_after_other_allocations():
         assert all((array.get() == 7).all() for array in bystanders)
 
 
+def test_a_graph_keeps_its_table_of_arrays():
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        own, out = [cupy.asarray(X[:rows]) for rows in range(1, 300, 7)], cupy.zeros(43, "i8")
+        wf.reduce_many(own, "sum", out=out)
+        stream.begin_capture()
+        wf.reduce_many(own[::-1], "sum", out=out)
+        graph = stream.end_capture()
+        for factor in (2, 3):
+            wf.reduce_many(own, "sum")  # its table would take the place of the graph's, had that been freed
+            own[0].set(X[:1] * factor)
+            graph.launch(stream)
+            assert out.get().tolist() == [array.get().sum() for array in own[::-1]]
+
+
 def test_a_graphs_scratch_lives_as_long_as_the_graph():
     with cupy.cuda.Stream(non_blocking=True) as stream:
         own = arrays(1)

@@ -151,6 +151,10 @@ class KernelBackend(Backend):
     @abstractmethod
     def new_fault_words(self) -> FaultWords: ...
 
+    def upload(self, table: np.ndarray) -> Array:
+        """Bytes for the next launches to read. It does not wait, and a graph that is being captured keeps them."""
+        return table.copy()
+
     def packed(self, parameters: bytes) -> Any:
         """A struct, as the argument of a loaded kernel."""
         return np.void(parameters)

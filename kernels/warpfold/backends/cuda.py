@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import cached_property, partial
 from operator import attrgetter
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,7 +15,7 @@ import numpy as np
 from warpfold import nvrtc
 from warpfold.architectures import DeviceSpec
 from warpfold.backends.base import Array, FaultWords, KernelBackend, Shape, Signature, Target
-from warpfold.backends.lifetimes import outlast_graph
+from warpfold.backends.lifetimes import outlast_graph, outside_capture
 from warpfold.dtypes import DType, unsigned
 from warpfold.program import COUNTER_WORDS, Kernel
 
@@ -135,6 +135,22 @@ class CupyBackend(KernelBackend):
         temporary = self.temporary(array.shape, array.dtype)
         self.fill(temporary, array)
         return temporary
+
+    def upload(self, table: np.ndarray) -> Array:
+        stream = self.stream()
+        if not stream.is_capturing():
+            with stream:
+                return self.keep_if_captured(cupy.asarray(table))
+        # A captured copy would read the host's memory at each replay. So it is made now, once, beside the capture.
+        with outside_capture(), self._side_stream as side:
+            uploaded = cupy.asarray(table)
+            side.synchronize()
+        outlast_graph(stream.ptr, uploaded)
+        return uploaded
+
+    @cached_property
+    def _side_stream(self) -> Any:
+        return cupy.cuda.Stream(non_blocking=True)
 
     def fill(self, destination: Array, array: np.ndarray) -> None:
         bits = unsigned(array.itemsize)

@@ -72,7 +72,7 @@ def _with_guests(
         dtype = checked_dtype(dtype, operands[0].name)
         with backend.activate():
             made = {i: backend.from_numpy(from_literal(operands[i].name, arrays[i], dtype)) for i in literals}
-        return run([(natives | made).get(i) for i in range(len(arrays))])
+        return run(list(map((natives | made).get, range(len(arrays)))))
 
     if common_backend([LOCATORS[type(array)](array)[1] for array in given.values()]):
         return with_literals(given)

@@ -1,8 +1,8 @@
 """Keeps memory alive for as long as a GPU may use it, where its owner cannot know."""
 
 import ctypes
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from queue import SimpleQueue
 from threading import Lock, Thread
@@ -51,6 +51,18 @@ def outlast_graph(stream_handle: int, array: Array) -> None:
         if int(capture) not in _of_captures:
             _when_destroyed(graph, lambda: _of_captures.pop(int(capture)))
         _of_captures.setdefault(int(capture), []).append(array)
+
+
+@contextmanager
+def outside_capture() -> Iterator[None]:
+    """Lets this thread allocate, and wait for other streams, while a capture that forbids it is under way."""
+    from cuda.bindings.driver import CUstreamCaptureMode
+
+    (before,) = driver("cuThreadExchangeStreamCaptureMode", CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+    try:
+        yield
+    finally:
+        driver("cuThreadExchangeStreamCaptureMode", before)
 
 
 def _when_destroyed(graph: Any, action: Callable[[], object]) -> None:

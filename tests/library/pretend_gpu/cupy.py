@@ -27,6 +27,18 @@ _streams, _free, _handles = weakref.WeakValueDictionary(), defaultdict(list), it
 _freed_handles, _ids, _used_bytes, _device_of = [], itertools.count(1), [0], {}
 
 
+RELAXED = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+
+
+def _capture_mode():
+    return getattr(_local, "mode", driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL)
+
+
+def _exchange_capture_mode(mode):
+    before, _local.mode = _capture_mode(), mode
+    return 0, before
+
+
 class Graph(list):
     def __init__(self):
         self.id = next(_ids)
@@ -63,6 +75,7 @@ class Stream(AbstractContextManager):
 
     def synchronize(self):
         assert self.captured is None, "waiting during a capture"
+        assert _capture_mode() == RELAXED or not any(one.is_capturing() for one in list(_streams.values()))
         with _lock:
             while self.queue:
                 self.queue.popleft()()
@@ -283,6 +296,7 @@ def _retain(graph, user_object, count, flags):
     return (0,)
 
 
+driver.cuThreadExchangeStreamCaptureMode = _exchange_capture_mode
 driver.cuStreamGetId = lambda handle: (0, _streams[handle].id)
 driver.cuStreamGetCaptureInfo = lambda handle: (0, 1, _streams[handle].captured.id, _streams[handle].captured)
 driver.cuUserObjectCreate = lambda pointer, destroy, count, flags: (0, (pointer, destroy))

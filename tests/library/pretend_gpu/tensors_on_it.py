@@ -29,6 +29,9 @@ def test_work_goes_on_pytorchs_stream(monkeypatch):
     x = torch.arange(200_000).reshape(-1, 4).to(torch.bfloat16).T[1:]
     torch.testing.assert_close(wf.max(x.as_subclass(OnGpu), 1), x.amax(1))
     torch.testing.assert_close(wf.max(x.as_subclass(OnGpu)), x.max())
+    assert wf.reduce_many([row.as_subclass(OnGpu) for row in x], "max").tolist() == x.amax(1).tolist()
+    z = torch.tensor([1 + 2j, 3j], dtype=torch.complex128)
+    assert wf.vecdot(z.as_subclass(OnGpu), 2j).item() == 10 + 2j
     table, index = torch.arange(4.0).as_subclass(OnGpu), torch.tensor([3, 2, 1, 0]).as_subclass(OnGpu)
     version = table._version
     assert wf.index_add(table, index, table, mode="drop").tolist() == [3, 3, 3, 3]

@@ -60,11 +60,11 @@ def _choose_reading(layout: Layout, knobs: Mapping[str, int]) -> Reading:
     loads = knobs.get("u", clamp(BYTES_IN_FLIGHT // (width * layout.itemsize), policy.LEAST_LOADS, most_loads))
     if layout.others and "u" not in knobs:
         loads = min(loads, loads_for(layout.vector_bytes(inner, width)))
-    vectors, edges = _peel(layout.reduced, width) if peels else (layout.reduced.in_vectors(width), None)
+    vectors, edges = peel(layout.reduced, width) if peels else (layout.reduced.in_vectors(width), None)
     return Reading(width, loads, vectors, edges)
 
 
-def _peel(reduced: Space, width: int) -> tuple[Space, Space]:
+def peel(reduced: Space, width: int) -> tuple[Space, Space]:
     """The aligned vectors that every run holds wherever it starts, and the elements that are left of it."""
     inner = reduced.inner
     body = (inner.size - (width - 1)) // width

@@ -4,9 +4,7 @@ import numbers
 from math import isfinite, prod
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from warpfold.arguments import broadcast_shape, checked_axes, checked_axis, checked_shape
+from warpfold.arguments import broadcast_shape, checked_axes, checked_axis, checked_flag, checked_shape
 from warpfold.dtypes import BOOL, INT64, UINT64, checked_dtype, is_inexact
 from warpfold.families.reductions import catalog
 from warpfold.families.reductions.binding import Formula, bind
@@ -61,9 +59,17 @@ class Problem(NamedTuple):
 
 
 def _result_shape(shape: Shape, axes: tuple[int, ...], keepdims: Any) -> Shape:
-    if not isinstance(keepdims, numbers.Number | np.bool_):
-        raise TypeError(f"keepdims must be True or False, not {keepdims!r}")
+    keepdims = checked_flag(keepdims, "keepdims")
     return tuple(1 if axis in axes else size for axis, size in enumerate(shape) if keepdims or axis not in axes)
+
+
+def instructions_for(op: Any, correction: Any) -> tuple[Instruction, ...]:
+    """`op` is one, or a tuple."""
+    if not isinstance(correction, numbers.Real):
+        raise TypeError(f"correction must be a number, not {correction!r}")
+    if not isfinite(correction):
+        raise ValueError(f"correction must be finite, not {correction}")
+    return tuple(instruction_for(one, float(correction)) for one in (op if isinstance(op, tuple) else (op,)))
 
 
 def _broadcast(inputs: tuple[View, ...], formula: Formula) -> tuple[View, ...]:
@@ -127,10 +133,6 @@ class Reduce(NamedTuple):
     def pose(self, *inputs: View) -> Problem:
         op, axis, keepdims, dtype, correction, before, is_masked = self
         x = inputs[0]
-        if not isinstance(correction, numbers.Real):
-            raise TypeError(f"correction must be a number, not {correction!r}")
-        if not isfinite(correction):
-            raise ValueError(f"correction must be finite, not {correction}")
         if before is SKIP_NAN and not is_inexact(x.dtype) and x.size:
             before = None
         formula = Formula(self.names(len(inputs) - is_masked), before, is_masked)
@@ -142,7 +144,7 @@ class Reduce(NamedTuple):
         ops = op if isinstance(op, tuple) else (op,)
         if x.size == 0:
             ops = tuple(catalog.OF_EMPTY_REDUCE_TO[one] if isinstance(one, ReduceToOp) else one for one in ops)
-        instructions = tuple(instruction_for(one, float(correction)) for one in ops)
+        instructions = instructions_for(ops, correction)
         return _problem(inputs, instructions, axis, keepdims, formula, dtype)._replace(
             gives_tuple=isinstance(op, tuple)
         )

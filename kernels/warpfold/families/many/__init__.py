@@ -1,0 +1,1 @@
+"""One reduction of each of many arrays, or of them all."""
