@@ -65,6 +65,7 @@ if TYPE_CHECKING:
     from warpfold.families.indexing.plans import IndexingPlan
     from warpfold.families.many.functions import reduce_many
     from warpfold.families.reductions.plans import ReducePlan, ReduceToPlan, TracePlan
+    from warpfold.families.segments.functions import group_reduce, segment_reduce, segment_softmax
     from warpfold.introspect import plan_of
 
 # Indexing and the planners are most of the package, so their names load on first use, from these modules.
@@ -74,6 +75,7 @@ _LAZY = (
     "families.indexing.plans",
     "families.many.functions",
     "families.reductions.plans",
+    "families.segments.functions",
     "introspect",
 )
 
@@ -112,6 +114,7 @@ __all__ = [
     "device_spec",
     "emulating",
     "gather",
+    "group_reduce",
     "index_add",
     "index_put",
     "index_select",
@@ -138,6 +141,8 @@ __all__ = [
     "reduce_to",
     "resident_blocks",
     "scatter",
+    "segment_reduce",
+    "segment_softmax",
     "std",
     "sum",
     "testing",

@@ -20,7 +20,9 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize("emulate", [False, pytest.param(True, marks=needs_compiler)])
-@pytest.mark.parametrize("page", ["README.md", "docs/reductions.md", "docs/indexing.md", "docs/arrays-and-plans.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/reductions.md", "docs/indexing.md", "docs/segments.md", "docs/arrays-and-plans.md"]
+)
 def test_python_examples(page, emulate):
     for example in blocks(page, "python"):
         with wf.emulating(emulate):

@@ -129,13 +129,18 @@ class Cells:
         mode = self.problem.request.mode
         if mode == "raise" and not is_in_range(self.problem, index, bound):
             check_indices(self.problem, indices)
-        wide = index.astype(np.uint64 if index.dtype.kind == "u" else np.int64, copy=False)
-        if mode == "wrap":
-            return (wide - wide // bound * bound).astype(np.intp, copy=False), None  # NumPy's % is far slower
-        slots = np.minimum(wide, bound).astype(np.intp, copy=False)
-        if self.problem.request.wrap_negative_indices:
-            slots += (slots >> 63) & bound
-        return slots.clip(0, bound - 1), slots.view(np.uintp) < bound if mode == "drop" else None
+        return slots_of(index, bound, mode, self.problem.request.wrap_negative_indices)
+
+
+def slots_of(index: np.ndarray, bound: int, mode: str, counts_from_end: bool) -> tuple[np.ndarray, np.ndarray | None]:
+    """A slot for each index, and in mode "drop" which of them count."""
+    wide = index.astype(np.uint64 if index.dtype.kind == "u" else np.int64, copy=False)
+    if mode == "wrap":
+        return (wide - wide // bound * bound).astype(np.intp, copy=False), None  # NumPy's % is far slower
+    slots = np.minimum(wide, bound).astype(np.intp, copy=False)
+    if counts_from_end:
+        slots += (slots >> 63) & bound
+    return slots.clip(0, bound - 1), slots.view(np.uintp) < bound if mode == "drop" else None
 
 
 def _along(axes: list[int], numbers: Sequence[int]) -> tuple[int, ...]:

@@ -1,0 +1,125 @@
+"""A segment problem as index spaces, and the launches that are made from them."""
+
+from collections.abc import Mapping
+from math import prod
+
+import numpy as np
+
+from warpfold.architectures import DeviceSpec
+from warpfold.dtypes import CUDA_NAMES
+from warpfold.families.indexing.problem import MODES
+from warpfold.families.segments import policy
+from warpfold.families.segments.problem import Problem
+from warpfold.policy import BLOCKS_PER_SM, THREADS, filling_blocks, launch_bounds
+from warpfold.program import Field, Launch, make_launch, needs_wide_indices
+from warpfold.space import Axis, Space, ceil_div, clamp, round_up
+from warpfold.view import View
+
+INPUT, OUTPUT = range(2)  # the operands of every space, as in sets.cuh
+
+
+class Layout:
+    """The `columns` are all axes but the one that is reduced, in the order of x's memory."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, x, axis = problem, problem.x, problem.axis
+        strides = list(zip(x.element_strides("x"), problem.results[0].element_strides("out"), strict=True))
+        self.item_stride, self.output_stride = strides[axis]
+        axes = [Axis(size, strides[a]) for a, size in enumerate(x.shape) if a != axis]
+        axes.sort(key=lambda one: (one.strides[INPUT] != 0, -abs(one.strides[INPUT])))
+        self.columns = Space.of(axes, 2).merged()
+        lists = {"offsets": problem.offsets, "index" if problem.offsets else "groups": problem.picks}
+        self.bound_stride, self.pick_stride, self.weight_stride = (
+            view.element_strides(name)[0] if view else 0
+            for name, view in (*lists.items(), ("weights", problem.weights))
+        )
+        self.wide = needs_wide_indices(
+            self.columns.reach(INPUT) + abs(self.item_stride) * x.shape[axis],
+            self.columns.reach(OUTPUT) + abs(self.output_stride) * problem.results[0].shape[axis],
+            problem.items * max(abs(self.pick_stride), abs(self.weight_stride)),
+            problem.items + problem.sets * max(policy.MAX_SEGMENT_COST, abs(self.bound_stride)),
+            prod(problem.results[0].shape),
+            problem.pick_limit,
+        )
+        self.index_bytes = 8 if self.wide else 4
+        self.accumulator_bytes = problem.operation.accumulator_bytes(self.wide)
+
+    @property
+    def set_bytes(self) -> int:
+        """At least the size of `Sets<1>`."""
+        grain = 8 if self.wide or self.accumulator_bytes % 8 == 0 else 4
+        return round_up(self.accumulator_bytes, grain) + grain
+
+    def launch(
+        self,
+        kernel: str,
+        constants: Mapping[str, int],
+        fields: Mapping[str, Field],
+        *,
+        blocks: int,
+        threads: int = policy.THREADS,
+        shared_bytes: int = 0,
+        per_sm: int = BLOCKS_PER_SM,
+    ) -> Launch:
+        problem, request = self.problem, self.problem.request
+        words = [np.frombuffer(fill.tobytes().ljust(4, b"\0"), np.uint32).tolist() for fill in problem.fills]
+        fills = [{f"fill{k}_{w}": word for w, word in enumerate(own)} for k, own in enumerate(words)]
+        results = " ".join(f"X({k}, {', '.join(f'p.{name}' for name in own)})" for k, own in enumerate(fills))
+        return make_launch(
+            f"warpfold_segment_{kernel}",
+            f"segments/{kernel}.cuh",
+            "\n".join([self._definitions(), f"#define FOR_EACH_RESULT(X) {results}"]),
+            {**launch_bounds(threads, per_sm), "ACCUMULATOR_BYTES": self.accumulator_bytes, **constants},
+            {
+                **problem.operation.parameters,
+                **{name: word for own in fills for name, word in own.items()},
+                "items": problem.items,
+                "segments": problem.sets,
+                "pick_limit": problem.pick_limit,
+                "mode": MODES.index(request.mode),
+                "counts_from_end": bool(request.wrap_negative_indices),
+                "checked_before": problem.raises and problem.writes_callers_array,
+                "item_stride": self.item_stride,
+                "output_stride": self.output_stride,
+                "bound_stride": self.bound_stride,
+                "pick_stride": self.pick_stride,
+                "weight_stride": self.weight_stride,
+                "row": self.columns,
+                **fields,
+            },
+            wide=self.wide,
+            grid=(blocks, 1),
+            threads=threads,
+            shared_bytes=shared_bytes,
+        )
+
+    def check_launch(self, spec: DeviceSpec) -> Launch:
+        problem = self.problem
+        count = max(view.size for view in (problem.offsets, problem.picks) if view)
+        constants = {"HAS_OFFSETS": bool(problem.offsets), "HAS_PICKS": bool(problem.picks)}
+        blocks = clamp(ceil_div(count, THREADS), 1, filling_blocks(spec))
+        return self.launch("check", constants, {}, blocks=blocks, threads=THREADS)
+
+    def checks_before(self, spec: DeviceSpec) -> tuple[Launch, ...]:
+        """What must run before a kernel that writes as it goes. A result of our own can simply be thrown away."""
+        return (self.check_launch(spec),) if self.problem.raises and self.problem.writes_callers_array else ()
+
+    def _definitions(self) -> str:
+        problem = self.problem
+        inputs: dict[tuple[str, str], View | None] = {
+            ("Element", "x"): problem.x,
+            ("Bound", "offsets"): problem.offsets,
+            ("Pick", "picks"): problem.picks,
+            ("Weight", "weights"): problem.weights,
+        }
+        types = [f"using {kind} = {CUDA_NAMES[view.dtype] if view else 'u32'};" for (kind, _), view in inputs.items()]
+        # A softmax may write over x.
+        given = ", ".join(f"const {kind}* {name}" for (kind, name), view in inputs.items() if view)
+        return "\n".join(
+            [
+                problem.operation.definitions,
+                *types,
+                f"#define GIVEN_PARAMETERS {given}",
+                f"#define NORMALISES {int(problem.normalises)}",
+            ]
+        )

@@ -1,0 +1,54 @@
+"""Chooses a traversal from shapes and strides alone: offsets and groups are never looked at."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from warpfold.architectures import DeviceSpec
+from warpfold.families.segments import groups, policy
+from warpfold.families.segments.layout import Layout
+from warpfold.families.segments.problem import Problem
+from warpfold.families.segments.ragged import plan_ragged
+from warpfold.family import NOTHING_TO_DO, Choice
+from warpfold.program import WARP, Program
+from warpfold.variant import DoesNotFit, Grammar, Variant, powers_of_two
+
+_COUNTS = range(1, 1 << 20)
+_RAGGED = {"v": powers_of_two(1, 16), "x": powers_of_two(1, WARP), "r": powers_of_two(8, policy.MAX_ROWS), "s": _COUNTS}
+GRAMMAR: Grammar = {
+    "ragged": _RAGGED,
+    "private": {"c": powers_of_two(1, WARP), "s": _COUNTS},
+    "scattered": {},
+    "sorted": _RAGGED,
+    "check": {},
+    "numpy": {},
+    "none": {},
+}
+_Traversals = dict[str, Callable[[Layout, DeviceSpec, Mapping[str, int]], Choice]]
+_BY_OFFSETS: _Traversals = {"ragged": plan_ragged}
+_BY_GROUPS: _Traversals = {
+    "scattered": groups.plan_scattered,
+    "private": groups.plan_private,
+    "sorted": groups.plan_sorted,
+}
+
+
+def choose(problem: Problem, spec: DeviceSpec, pinned: Variant | None = None) -> Choice:
+    layout = Layout(problem)
+    if problem.results[0].size == 0:
+        if not problem.raises:
+            return NOTHING_TO_DO
+        return Choice(Variant("check"), Program((layout.check_launch(spec),)), ("there is nothing to write",))
+    traversals = _BY_OFFSETS if problem.offsets else _BY_GROUPS
+    if problem.offsets is None and problem.items == 0:
+        return Choice(Variant("scattered"), Program((groups.fill_launch(layout, spec),)), ("every group is empty",))
+    if pinned:
+        if pinned.traversal not in traversals:
+            raise DoesNotFit(f"variant: this problem takes one of {', '.join(traversals)}")
+        return traversals[pinned.traversal](layout, spec, dict(pinned.knobs))
+    *preferred, last = traversals
+    has_rows = layout.columns.size * problem.x.dtype.itemsize >= policy.SCATTER_ROW_BYTES
+    for name in preferred:
+        with suppress(DoesNotFit):
+            if name != "scattered" or not has_rows:
+                return traversals[name](layout, spec, {})
+    return traversals[last](layout, spec, {})
