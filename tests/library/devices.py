@@ -1,5 +1,7 @@
 """The three places where one suite runs, and arrays with guard bands round them."""
 
+from importlib.util import find_spec
+
 import numpy as np
 import pytest
 
@@ -19,6 +21,7 @@ def has_gpu():
 
 needs_gpu = [pytest.mark.gpu, pytest.mark.skipif(not has_gpu(), reason="no GPU")]
 needs_compiler = pytest.mark.skipif(emulator.find_compiler() is None, reason="no C++ compiler")
+needs_machine_code = [needs_compiler, pytest.mark.skipif(not find_spec("cuda"), reason="no NVRTC")]
 KERNEL_DEVICES = [pytest.param("emulator", marks=needs_compiler), pytest.param("cuda", marks=needs_gpu)]
 ALL_DEVICES = ["cpu", *KERNEL_DEVICES]
 

@@ -13,3 +13,8 @@ def needs_compiler():
 def needs_gpu():
     if not has_nvidia_gpu():
         pytest.skip("needs an NVIDIA GPU")
+
+
+@pytest.fixture
+def needs_machine_code(needs_compiler):
+    pytest.importorskip("cuda.bindings")

@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 
 import warpfold_bench
-from warpfold_bench.devices.detect import has_nvidia_gpu
 from warpfold_bench.spec.keys import TOP_KEYS
 from warpfold_bench.spec.presets import presets
 from warpfold_bench.store import Header, Row
@@ -52,35 +51,11 @@ def test_the_worked_examples_cuda_compiles():
 
 
 # The launch of a kernel that has no barriers, as loops on the host.
-CUPY_STAND_IN = """
-import ctypes, subprocess
-import numpy as np
-
-LOOPS = '''
-extern "C" void launch(int blocks, int threads, float* x, float* y, float alpha, float* out, long long n) {
-    blockDim.x = threads;
-    for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x)
-        for (threadIdx.x = 0; threadIdx.x < threads; ++threadIdx.x) axpy(x, y, alpha, out, n);
-}'''
-
-def RawKernel(source, name):
-    from warpfold.emulator import find_compiler
-    text = "#define __global__\\nstatic struct { int x; } blockIdx, blockDim, threadIdx;" + source + LOOPS
-    subprocess.run([find_compiler(), "-shared", "-fPIC", "-xc++", "-", "-o", "k.so"], input=text.encode(), check=True)
-    launch = ctypes.CDLL("./k.so").launch
-    as_c = lambda x: ctypes.c_void_p(x.ctypes.data) if x.ndim else np.ctypeslib.as_ctypes_type(x.dtype)(x)
-    return lambda grid, block, arguments: launch(*grid, *block, *map(as_c, arguments))
-"""
-
-
-@pytest.mark.usefixtures("needs_compiler")
+@pytest.mark.usefixtures("needs_machine_code")
 def test_the_workload_example_sweeps_and_tunes_its_block_size(warpfold):
     source = example("workloads.md", "# axpy.py")
     assert len(source.splitlines()) <= 25
     Path("axpy.py").write_text(source)
-    if not has_nvidia_gpu():
-        Path("axpy.py").write_text(source.replace("from cupy", "from stand_in"))
-        Path("stand_in.py").write_text(CUPY_STAND_IN)
     sweep, tune = (
         shlex.split(line.replace("2^20", "1001"))[1:] for line in example("workloads.md", "warpfold tune").splitlines()
     )

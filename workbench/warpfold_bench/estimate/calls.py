@@ -65,7 +65,7 @@ class Estimate:
         return max(limits, key=lambda limit: sum(each.time_us for each in self.launches if each.limit == limit))
 
     def __repr__(self) -> str:
-        return f"<Estimate: {self.time_us:.4g} µs, limited by {self.limit}>"
+        return f"<Estimate: {self.time_us:,.1f} µs, limited by {self.limit}>"
 
 
 def estimate_call(call: Callable[[], Any], gpu: str = "h100") -> Estimate:

@@ -161,11 +161,14 @@ inline Action decode_integer(Text& t) {
     }
     if (t.is("BMSK"))
         return each(t, [](u32 at, u32 n) { return u32(((u64(1) << std::min(n, 32u)) - 1) << std::min(at, 32u)); });
-    if (t.is("IDP") && t.has("4A")) {
-        const int first_signed = t.which("U8 S8"), second_signed = t.which("U8 S8");
+    if (t.is("IDP")) {
+        const int pairs = t.which("4A 2A"), skipped = t.which("LO HI", 0) * 16, spare = pairs ? 16 : 24;
+        const int first_signed = t.which(pairs ? "U16 S16" : "U8 S8"), second_signed = t.which("U8 S8");
         return each(t, [=](u32 a, u32 b, u32 sum) {
-            for (int i = 0; i < 4; ++i, a >>= 8, b >>= 8)
-                sum += (first_signed ? int8_t(a) : u8(a)) * (second_signed ? int8_t(b) : u8(b));
+            b >>= skipped;
+            for (int i = 0; i < (pairs ? 2 : 4); ++i, a >>= 32 - spare, b >>= 8)
+                sum += (first_signed ? i32(a << spare) >> spare : a << spare >> spare) *
+                       (second_signed ? int8_t(b) : u8(b));
             return sum;
         });
     }

@@ -5,9 +5,9 @@
 
 namespace {
 
-constexpr u32 WARPSYNC = CONVERGENCE_BARRIERS, INSTRUCTION_BYTES = 16, TURN = 512;
+constexpr u32 WARPSYNC = CONVERGENCE_BARRIERS, INSTRUCTION_BYTES = 16, TURN = 512, PATIENCE = 64;
 // A block that runs longer than this without ending waits for another, which cannot run meanwhile, or never ends.
-constexpr u64 MOST_INSTRUCTIONS = u64(1) << 28;
+constexpr u64 MOST_INSTRUCTIONS = u64(1) << 26;
 
 struct Instruction {
     std::string text;
@@ -72,6 +72,18 @@ struct Machine {
         w.converging |= mask, regroup(w);
     }
 
+    // Lanes that spin may be waiting for one that waits for them to converge. After a while, that one goes on alone.
+    static void yield(Warp& w) {
+        w.yields = w.converging ? w.yields + 1 : 0;
+        if (w.yields > PATIENCE) LANES_OF(w.converging) {
+                const u32 barrier = w.awaited_barrier[l], lane = 1u << l;
+                if (barrier == WARPSYNC) continue;
+                w.converging &= ~lane;
+                for (u32& expected : w.expected[barrier]) expected &= ~lane;
+            }
+        part(w, w.group, w.pc), regroup(w, w.pc + 1);
+    }
+
     Action decode_branch(Text& t) {
         if (t.is("BRA") && t.has("DIV")) {
             const Operand lanes = t.next();
@@ -99,8 +111,7 @@ struct Machine {
             return [also = t.predicate()](Warp& w, u32 mask) {
                 part(w, w.group, w.pc), w.live &= ~(mask & w.truth(also)), regroup(w);
             };
-        if (t.is("YIELD NANOSLEEP"))
-            return t.operands.clear(), [](Warp& w, u32) { part(w, w.group, w.pc), regroup(w, w.pc + 1); };
+        if (t.is("YIELD NANOSLEEP")) return t.operands.clear(), [](Warp& w, u32) { yield(w); };
         if (t.is("BPT")) throw Fault{"it reached a trap"};
         return nullptr;
     }
@@ -246,7 +257,7 @@ struct Machine {
                 for (Warp& w : warps)
                     if (w.group) take_turn(w), busy = true;
                 if (executed > MOST_INSTRUCTIONS)
-                    throw Fault{"it does not end; the emulator cannot run blocks that wait for each other"};
+                    throw Fault{"it has not ended after 2^26 instructions; blocks cannot wait for each other here"};
             }
             for (const Warp& w : warps) {
                 if (w.converging) throw Fault{"only part of a warp reached a barrier, shuffle or vote"};

@@ -40,7 +40,7 @@ struct Warp {
     u32 live, group, pc, pcs[32];
     u32 converging, awaited_barrier[32], at_block_barrier;
     u32 expected[CONVERGENCE_BARRIERS + 1][32];  // the last is for WARPSYNC
-    u32 syncs;
+    u32 syncs, yields;
     Path now, scoreboards[SCOREBOARDS], last_load, result_ready;
 
     u32 truth(const Operand& o) const { return (o.index == PT ? ~0u : predicates[o.index]) ^ -u32(o.inverted); }

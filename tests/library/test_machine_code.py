@@ -1,0 +1,94 @@
+"""Our kernels as NVRTC compiles them, inline PTX included: right, within bounds, free of races, wide and unspilled."""
+
+import numpy as np
+import pytest
+from arrays import BF16, values
+from devices import Device, needs_machine_code
+from test_index_strategies import FORCED as INDEXING
+from test_index_strategies import make_call
+from test_reduce_layouts import FORCED as REDUCTIONS
+from test_reduce_layouts import KINDS, check
+
+import warpfold as wf
+from warpfold import emulator
+from warpfold.emulator.sass import machine
+
+pytestmark = needs_machine_code
+GROUPS = [
+    ("f4", ("sum", "var", "argmax", "logsumexp")),
+    (BF16, ("norm2", "max", "prod")),
+    ("i1", ("sum", "std", "any")),
+    ("f8", ("mean", "logsumexp", "argmin")),
+    ("f2", ("var", "all")),
+]
+
+
+@pytest.fixture
+def checked():
+    device = Device("emulator")
+    with emulator.checking():
+        yield device
+    device.check_guards()
+
+
+@pytest.mark.parametrize("number", range(len(REDUCTIONS)), ids=[case[0] for case in REDUCTIONS])
+def test_every_traversal(checked, number):
+    (variant, shape, axes, view), (dtype, ops) = REDUCTIONS[number], GROUPS[number % len(GROUPS)]
+    for kind in KINDS:
+        check(checked, ops, values(np.random.default_rng(1), shape, dtype, kind)[view], axes, variant)
+
+
+STRATEGIES = {(case[0].split("-")[0], case[1] == "gather", case[6] == "none"): case for case in INDEXING}
+
+
+@pytest.mark.parametrize("case", STRATEGIES.values(), ids=lambda case: f"{case[1]}-{case[0]}")
+def test_every_indexing_strategy(checked, case):
+    variant, *arguments, options = case
+    for seed, mode in enumerate(["raise", "wrap", "drop"]):
+        call = make_call(*arguments, seed, mode=mode, **options)
+        call.check(call.run(checked, call.plan(variant=variant)))
+
+
+def test_a_kernel_of_ours_is_held_to_the_bounds_of_its_arrays(monkeypatch):
+    x, bounds = np.ones(1000, "f4"), machine.byte_bounds
+    monkeypatch.setattr(machine, "byte_bounds", lambda array: bounds(array[:-1] if array is x else array))
+    with emulator.checking(), pytest.raises(emulator.EmulatorFault, match=r"reduce/\w+.cuh:\d+.* of an array of 3996"):
+        wf.sum(x)
+
+
+def traced(function, shape, dtype, *arguments):
+    with emulator.tracing() as traces:
+        function(emulator.lazy_array(shape, dtype, np.zeros(1, dtype)), *arguments)
+    return traces
+
+
+@pytest.mark.parametrize(("op", "dtype"), [("sum", "f4"), ("var", BF16), ("argmax", "i1"), ("any", bool)])
+@pytest.mark.parametrize(("shape", "axis"), [((16384, 4096), 1), ((16384, 4096), 0), ((1 << 20, 100), 1)])
+def test_the_usual_kernels_load_widely_and_do_not_spill(op, dtype, shape, axis):
+    traces = traced(getattr(wf, op), shape, dtype, axis)
+    assert not any(trace.resources.spill_bytes for trace in traces)
+    loads = traces[0].counts[["LDG" in instruction.text for instruction in traces[0].instructions]]
+    # Down columns, narrow types take four items a lane, to leave registers for their accumulators.
+    widest = 16 if axis else 4 * np.dtype(dtype).itemsize
+    assert np.average(loads["bytes"] / np.maximum(loads["requests"], 1), weights=loads["bytes"]) > 0.75 * 32 * widest
+
+
+def test_a_trace_scales_its_sample_to_the_whole_grid_and_changes_nothing():
+    x, out = emulator.lazy_array((1 << 22, 1 << 12), "f4", np.ones(1, "f4")), np.full(1 << 22, 7, "f4")
+    with emulator.tracing() as traces:
+        wf.sum(x, 1, out=out)
+    (trace,) = traces
+    assert trace.sampled_blocks < 300 < trace.resources.blocks and (out == 7).all()
+    assert 32 * trace.counts["sectors"].sum() == pytest.approx(x.nbytes + 8 * out.nbytes, rel=0.01)
+    assert [use.read for use in trace.footprints] == pytest.approx([x.nbytes, 0], rel=0.01)
+
+
+def test_a_trace_sees_early_exit_and_the_last_blocks_work():
+    def first_launch(value):
+        with emulator.tracing() as traces:
+            wf.any(emulator.lazy_array((1 << 30,), bool, np.full(1, value)))
+        return traces[0]
+
+    decided, undecided = first_launch(True), first_launch(False)
+    assert decided.counts["bytes"].sum() < undecided.counts["bytes"].sum() / 20
+    assert undecided.closing_path.cycles > 0
