@@ -118,6 +118,8 @@ def test_halves(dtype, c_type, header):
         expected = {
             "a + b": a + b,
             "a > b ? a : -b": np.where(a > b, a, -b),
+            "__hfma_relu(a, 1.f, 0.f) + __hadd_sat(b, 0.f)": np.maximum(a, 0 * a)
+            + b.astype("f4").clip(0, 1).astype(dtype),
             "float(a) * 3": (a.astype("f4") * 3).astype(dtype),
             f"__hmul2({pair}, {pair}).y": b * b,
             f"__hmax2({pair}, __lowhigh2highlow({pair})).x": np.maximum(a, b),
@@ -140,6 +142,22 @@ def test_shuffles_and_votes_with_any_mask():
         "__syncthreads_count(a % 4 == 0) + __syncthreads_or(a == 63) + __syncthreads_and(a)": 17 + 0 * t,
     }
     np.testing.assert_array_equal(each_item((t, t), expected, "i4", ("int", "int")), list(expected.values()))
+
+
+def test_packed_integers_and_calls():
+    a, b = RNG.integers(-(2**30), 2**30, (2, 64), "i4")
+    functions = """
+        __device__ __noinline__ int fibonacci(int n) { return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2); }
+        __device__ __noinline__ int next(int n) { return n + 1; }"""
+    expected = {
+        "__sad(a, b, 3)": abs(a - b) + 3,
+        "__vadd2(a, b)": (a.view("i2") + b.view("i2")).view("i4"),
+        "__vmaxs2(a, b)": np.maximum(a.view("i2"), b.view("i2")).view("i4"),
+        "__vabsdiffu4(a, b)": abs(a.view("u1").astype(int) - b.view("u1")).astype("u1").view("i4"),
+        "__dp2a_hi(a, b, 0)": (a.view("i2").reshape(-1, 2).astype(int) * b.view("i1").reshape(-1, 4)[:, 2:]).sum(1),
+        "(b > 0 ? fibonacci : next)(a & 7)": np.where(b > 0, np.array([0, 1, 1, 2, 3, 5, 8, 13])[a & 7], (a & 7) + 1),
+    }
+    np.testing.assert_array_equal(each_item((a, b), expected, "i4", ("int", "int"), functions), list(expected.values()))
 
 
 def test_atomics_are_no_race():

@@ -160,11 +160,13 @@ inline Action decode_halves(Text& t) {
                 return keeps_nan && std::isunordered(x, y) ? NAN : extreme(x, y, least);
             });
         });
+    const bool saturates = t.has("SAT"), rectifies = t.has("RELU");
     const bool multiplies = !t.is("HADD2"), adds = !t.is("HMUL2");
     const Operand to = t.next(), a = t.next(), b = multiplies ? t.next() : a, c = adds ? t.next() : a;
     return each({to}, {a, b, c}, [=](Halves a, Halves b, Halves c) {
         return f.in_pairs([&](int at) {
-            return f.widen(a >> at) * (multiplies ? f.widen(b >> at) : 1) + (adds ? f.widen(c >> at) : -0.);
+            const double x = f.widen(a >> at) * (multiplies ? f.widen(b >> at) : 1) + (adds ? f.widen(c >> at) : -0.);
+            return saturates ? (x > 0 ? std::min(x, 1.) : 0) : rectifies && x <= 0 ? 0 : x;
         });
     });
 }

@@ -58,7 +58,24 @@ inline Action decode_funnel_shift(Text& t) {
     });
 }
 
+// Joins f(x, y) of each pair of items, of `bits` bits, that a and b are packed with.
+template <class F> u32 item_by_item(u32 a, u32 b, int bits, bool is_signed, F f) {
+    u32 result = 0;
+    for (int at = 0; at < 32; at += bits) {
+        const auto item = [&](u32 word) {
+            word <<= 32 - bits - at;
+            return (is_signed ? i64(i32(word)) : i64(word)) >> (32 - bits);
+        };
+        result |= u32(f(item(a), item(b))) << (32 - bits) >> (32 - bits - at);
+    }
+    return result;
+}
+
 inline Action decode_extreme(Text& t) {
+    if (const int is_signed = t.is("VIMNMX") ? t.which("U16x2 S16x2") : -1; is_signed >= 0)
+        return each(t, [=](u32 a, u32 b, Truth least) {
+            return item_by_item(a, b, 16, is_signed, [=](i64 x, i64 y) { return (x < y) == bool(least) ? x : y; });
+        });
     const u32 bias = t.has("U32") ? 0 : 1u << 31;
     const auto pick = [=](u32 a, u32 b, Truth least) { return ((a ^ bias) < (b ^ bias)) == bool(least) ? a : b; };
     if (t.is("VIADDMNMX")) return each(t, [=](u32 a, u32 b, u32 c, Truth least) { return pick(a + b, c, least); });
@@ -91,6 +108,12 @@ inline Action decode_integer(Text& t) {
     if (t.is("VIMNMX VIMNMX3 VIADDMNMX")) return decode_extreme(t);
     if (t.is("P2R R2P")) return decode_predicate_bits(t);
     if (t.is("MOV R2UR")) return each(t, [](u32 a) { return a; });
+    if (t.is("VABSDIFF VABSDIFF4"))
+        return each(t, [bits = t.is("VABSDIFF") ? 32 : 8, is_signed = t.which("U8 U32") < 0](u32 a, u32 b, u32 c) {
+            return item_by_item(a, b, bits, is_signed, [](i64 x, i64 y) { return std::abs(x - y); }) + c;
+        });
+    if (t.is("VIADD") && t.has("16x2"))
+        return each(t, [](u32 a, u32 b) { return item_by_item(a, b, 16, false, std::plus<i64>()); });
     if (t.is("VIADD")) return each(t, [](u32 a, u32 b) { return a + b; });
     if (t.is("SEL")) return each(t, [](u32 a, u32 b, Truth first) { return first ? a : b; });
     if (t.is("IABS")) return each(t, [](i32 a) { return a < 0 ? -a : a; });

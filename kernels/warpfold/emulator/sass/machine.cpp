@@ -92,12 +92,13 @@ struct Machine {
                 if (expected[__builtin_ctz(mask)] & w.live & ~mask) jump(w, mask, to);
             };
         }
-        if (t.is("BRA") || t.is("CALL") && t.has("REL") && t.has("NOINC")) {
+        const bool calls = t.is("CALL RET") && t.has("REL") && t.which("NOINC NODEC") >= 0;
+        if (t.is("BRA") || calls && t.operands.size() == 1) {
             const Operand also = t.predicate();
             return
                 [=, to = t.next().value / INSTRUCTION_BYTES](Warp& w, u32 mask) { jump(w, mask & w.truth(also), to); };
         }
-        if (t.is("BRX") || t.is("RET") && t.has("REL") && t.has("NODEC")) {
+        if (t.is("BRX") || calls) {
             const Operand also = t.predicate(), from = t.next();
             return [=, relative = t.is("BRX"), offset = t.next().value](Warp& w, u32 mask) {
                 const Row<u32> targets(w, from);
@@ -122,6 +123,14 @@ struct Machine {
             return t.next(), [=](Warp& w, u32 mask) { LANES_OF(mask) w.expected[barrier][l] = mask; };
         }
         if (t.is("BSYNC")) return [barrier = t.next().index](Warp& w, u32 mask) { converge(w, mask, barrier); };
+        if (t.is("BMOV") && t.has("32")) {  // a function saves and restores its caller's convergence barriers
+            const Operand to = t.next(), from = t.next();
+            return t.ignore("CLEAR"), [=](Warp& w, u32 mask) {
+                Row<u32> row(w, from);
+                if (to.kind == Operand::NAME) LANES_OF(mask) w.expected[to.index][l] = row[l];
+                else memcpy(row.bits, w.expected[from.index], sizeof row.bits), row.write(w, to, mask);
+            };
+        }
         if (t.is("BREAK")) {
             const Operand also = t.predicate();
             return [=, barrier = t.next().index](Warp& w, u32 mask) {

@@ -30,6 +30,7 @@ _FIRST_READS, _FIRST_WRITES, _PER_BLOCK, _SHARED_WITH_LAST, _SPAN, _LONE_SHARE, 
 _WHOLE_EFFORT, _SAMPLE_EFFORT = 1_500_000, 800_000
 # Neighbouring blocks are sampled together, to see what they share.
 _NEIGHBOURS, _MOST_SAMPLES = 4, 256
+_STACK_BYTES = 1024  # a thread's, beyond the frames that the compiler reports; CUDA's default
 _DRAW = ctypes.CFUNCTYPE(None, c_uint64, c_void_p)
 Dim3 = tuple[int, int, int]
 
@@ -130,7 +131,7 @@ class Machine:
             self.watch(variable)
         resident = max(1, resident_blocks(GPU, threads, kernel.registers, shared))
         sharing = min(resident, -(-blocks // GPU.sm_count))
-        local_bytes = (2 * kernel.spill_bytes + 64) & -16  # room for the frames of a kernel and of a function
+        local_bytes = (2 * kernel.spill_bytes + _STACK_BYTES) & -16
         banks = kernel.constant_banks(arguments)
         preamble = struct.pack("<6I8x4I", *block, *grid, 0, _LOCAL_WINDOW, local_bytes, shared_bytes)
         banks[0, : len(preamble)] = list(preamble)
