@@ -64,8 +64,10 @@ if TYPE_CHECKING:
     from warpfold.families.indexing.functions import gather, index_add, index_put, index_select, scatter
     from warpfold.families.indexing.plans import IndexingPlan
     from warpfold.families.many.functions import reduce_many
+    from warpfold.families.maps.functions import cross_entropy, layer_norm, log_softmax, reduce_map, rms_norm, softmax
     from warpfold.families.reductions.plans import ReducePlan, ReduceToPlan, TracePlan
     from warpfold.families.segments.functions import group_reduce, segment_reduce, segment_softmax
+    from warpfold.gradients import vjp
     from warpfold.introspect import plan_of
 
 # Indexing and the planners are most of the package, so their names load on first use, from these modules.
@@ -76,7 +78,9 @@ _LAZY = (
     "families.many.functions",
     "families.reductions.plans",
     "families.segments.functions",
+    "families.maps.functions",
     "introspect",
+    "gradients",
 )
 
 __all__ = [
@@ -111,6 +115,7 @@ __all__ = [
     "bitwise_or",
     "bitwise_xor",
     "count_nonzero",
+    "cross_entropy",
     "device_spec",
     "emulating",
     "gather",
@@ -118,6 +123,8 @@ __all__ = [
     "index_add",
     "index_put",
     "index_select",
+    "layer_norm",
+    "log_softmax",
     "logsumexp",
     "max",
     "max_abs",
@@ -138,11 +145,14 @@ __all__ = [
     "prod",
     "reduce",
     "reduce_many",
+    "reduce_map",
     "reduce_to",
     "resident_blocks",
+    "rms_norm",
     "scatter",
     "segment_reduce",
     "segment_softmax",
+    "softmax",
     "std",
     "sum",
     "testing",
@@ -150,6 +160,7 @@ __all__ = [
     "var",
     "var_mean",
     "vecdot",
+    "vjp",
 ]
 
 

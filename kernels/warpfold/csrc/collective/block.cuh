@@ -1,7 +1,7 @@
 // Fusing accumulators across the threads of a block, in a fixed order. The whole block must make each call.
 #pragma once
 #include "collective/warp.cuh"
-#include "core/arithmetic.cuh"
+#include "core/memory.cuh"
 
 // A power of two of neighbouring threads that work on one set.
 struct Group {
@@ -27,7 +27,7 @@ template <class Op> INLINE typename Op::Accumulator group_reduce(typename Op::Ac
     return group.lane < WARP ? warp_reduce<Op>(of_warps[group.lane & (warps - 1)], warps) : accumulator;
 }
 
-// Every lane gets the group's result. There must be a barrier between calls.
+// Every lane gets the group's result.
 template <class Op>
 INLINE typename Op::Accumulator group_all_reduce(typename Op::Accumulator accumulator, Group group) {
     using Accumulator = typename Op::Accumulator;
@@ -38,4 +38,32 @@ INLINE typename Op::Accumulator group_all_reduce(typename Op::Accumulator accumu
     if (group.lane == 0) *of_group = accumulator;
     __syncthreads();
     return *of_group;
+}
+
+// Among each `members` threads that are `step` apart, all get the results of their N accumulators. `member` is this
+// thread's place among them. It takes N accumulators a thread at the start of dynamic shared memory.
+template <class Op, int N>
+INLINE void block_all_reduce(typename Op::Accumulator (&accumulators)[N], u32 member, u32 members, u32 step) {
+    if (members == 1) return;
+    typename Op::Accumulator* own = shared_memory<typename Op::Accumulator>() + threadIdx.x;
+    __syncthreads();  // an earlier call's results have been read
+    NO_UNROLL
+    for (u32 left = members; left > 1; left /= 2) {
+        if (member >= left / 2 && member < left) {
+            UNROLL
+            for (int i = 0; i < N; ++i) own[i * blockDim.x] = accumulators[i];
+        }
+        __syncthreads();
+        if (member < left / 2) {
+            UNROLL
+            for (int i = 0; i < N; ++i)
+                accumulators[i] = Op::fuse_accumulators(accumulators[i], own[i * blockDim.x + left / 2 * step]);
+        }
+    }
+    UNROLL
+    for (int i = 0; i < N; ++i)
+        if (member == 0) own[i * blockDim.x] = accumulators[i];
+    __syncthreads();
+    UNROLL
+    for (int i = 0; i < N; ++i) accumulators[i] = (own - member * step)[i * blockDim.x];
 }

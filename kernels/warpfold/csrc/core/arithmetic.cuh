@@ -81,6 +81,10 @@ INLINE float quick_exp(float value) {
 }
 INLINE double quick_exp(double value) { return exp(value); }
 
+// As quick, for results: it keeps subnormals.
+INLINE float near_exp(float value) { return __expf(value); }
+INLINE double near_exp(double value) { return exp(value); }
+
 // combine(item(0), …, item(N − 1)) as a balanced tree: short chains for both rounding and latency.
 template <int N, int First = 0, class Item, class Combine> INLINE auto tree(Item item, Combine combine) {
     if constexpr (N == 1) return item(First);

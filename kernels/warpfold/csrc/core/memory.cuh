@@ -81,20 +81,33 @@ INLINE void finish_copies() {
     __syncthreads();
 }
 
-// The block starts to copy `count` elements, of any alignment, and touches no byte outside them. The copy
-// keeps the source's offset from a 16-byte boundary, so it needs 16 spare bytes of shared memory, from
-// `shared_offset` on, which is a multiple of 16 bytes.
-template <class T> INLINE const T* start_staging(const T* from, u32 count, u32 shared_offset = 0) {
+// Where, from `at_byte` of shared memory on, a copy of `array` keeps its offset from a 16-byte boundary.
+// So it needs 16 spare bytes.
+template <class T> INLINE T* staging_place(const T* array, u32 at_byte) {
     constexpr int CHUNK = 16 / sizeof(T);
-    const u32 to_boundary = elements_to_boundary<CHUNK>(from);
-    T* tile = shared_memory<T>() + shared_offset / sizeof(T) + (CHUNK - to_boundary) % CHUNK;
-    const u32 head = min(count, to_boundary), body = (count - head) / CHUNK * CHUNK;
+    return shared_memory<T>() + at_byte / sizeof(T) + (CHUNK - elements_to_boundary<CHUNK>(array)) % CHUNK;
+}
+
+// The block covers `count` elements, of any alignment, with whole(at) for 16 bytes and single(at) at either end.
+template <class T, class Whole, class Single> INLINE void cover(const T* array, u32 count, Whole whole, Single single) {
+    constexpr int CHUNK = 16 / sizeof(T);
+    const u32 head = min(count, elements_to_boundary<CHUNK>(array)), body = (count - head) / CHUNK * CHUNK;
     _Pragma("unroll 4")
-    for (u32 at = head + threadIdx.x * CHUNK; at < head + body; at += blockDim.x * CHUNK)
-        start_copy<CHUNK>(tile + at, from + at);
-    if (threadIdx.x < count - body) {
-        const u32 at = threadIdx.x < head ? threadIdx.x : threadIdx.x + body;
-        tile[at] = from[at];
-    }
+    for (u32 at = head + threadIdx.x * CHUNK; at < head + body; at += blockDim.x * CHUNK) whole(at);
+    if (threadIdx.x < count - body) single(threadIdx.x < head ? threadIdx.x : threadIdx.x + body);
+}
+
+// The block starts to copy `count` elements to shared memory, and touches no byte outside them.
+template <class T> INLINE const T* start_staging(const T* from, u32 count, u32 at_byte = 0) {
+    T* tile = staging_place(from, at_byte);
+    cover(
+        from, count, [&](u32 at) { start_copy<16 / sizeof(T)>(tile + at, from + at); },
+        [&](u32 at) { tile[at] = from[at]; });
     return tile;
+}
+
+template <class T> INLINE void unstage(T* to, const T* tile, u32 count) {
+    cover(
+        to, count, [&](u32 at) { store(to + at, load<16 / sizeof(T)>(tile + at)); },
+        [&](u32 at) { to[at] = tile[at]; });
 }

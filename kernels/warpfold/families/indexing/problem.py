@@ -15,7 +15,8 @@ from warpfold.view import Shape, View
 
 MODES = ("raise", "clip", "wrap", "drop")  # in the order of Mode, in core/modes.cuh
 MAX_INDEX_ARRAYS = 8  # each is a kernel parameter, and an operand of every axis
-OP_CODES = {"index_select": 32, "gather": 33, "scatter": 34, "index_add": 35, "index_put": 36}
+# index_take reads where index_put writes. It serves that function's gradient.
+OP_CODES = {"index_select": 32, "gather": 33, "scatter": 34, "index_add": 35, "index_put": 36, "index_take": 37}
 
 
 class Request(NamedTuple):
@@ -33,7 +34,7 @@ class Request(NamedTuple):
 
     @property
     def reads(self) -> bool:
-        return self.function in ("index_select", "gather")
+        return self.function in ("index_select", "gather", "index_take")
 
     @property
     def averages(self) -> bool:
@@ -42,9 +43,10 @@ class Request(NamedTuple):
 
     def argument_names(self, index_count: int) -> tuple[str, list[str], str]:
         """What the caller knows the table, the indices and the values as."""
-        if self.function != "index_put":
+        if self.function not in ("index_put", "index_take"):
             return ("x", ["index"], "out") if self.reads else ("out", ["index"], "src")
-        return "out", [f"indices[{k}]" for k in range(index_count)] if self.per_axis else ["indices"], "values"
+        indices = [f"indices[{k}]" for k in range(index_count)] if self.per_axis else ["indices"]
+        return ("x", indices, "out") if self.reads else ("out", indices, "values")
 
 
 class Problem(NamedTuple):
@@ -116,7 +118,7 @@ def pose(request: Request, table: View, indices: tuple[View, ...], values: View 
             raise TypeError(f"{name} must have an integer dtype, not {index.dtype}")
 
     given_indices = indices
-    if request.function == "index_put":
+    if request.function in ("index_put", "index_take"):
         shape, indices, line_axes, bounds = _put_items(request, table, indices)
     else:
         by_slices = request.function in ("index_select", "index_add")

@@ -286,7 +286,7 @@ def _within_range(tile: Tile, statistic: Callable[[Transform, DType], Any]) -> t
     return statistic(lambda block: block.astype(FLOAT64) / unit, FLOAT64), unit
 
 
-def _squares(block: np.ndarray, axes: tuple[int, ...]) -> Any:
+def partly_summed_squares(block: np.ndarray, axes: tuple[int, ...]) -> Any:
     """The block's squares, partly summed where dot products can do so in the same pass."""
     axis = memory_order(block.shape, block.strides)[0]
     size = block.shape[axis]
@@ -303,7 +303,7 @@ def _squares(block: np.ndarray, axes: tuple[int, ...]) -> Any:
 
 def norm2(tile: Tile) -> Any:
     def sum_of_squares(scaled: Transform, working: DType) -> Any:
-        return _sum(tile, lambda block: _squares(scaled(block), tile.axes))
+        return _sum(tile, lambda block: partly_summed_squares(scaled(block), tile.axes))
 
     squares, unit = _within_range(tile, sum_of_squares)
     return np.sqrt(squares) * unit
@@ -330,7 +330,7 @@ def variance(tile: Tile, takes_root: bool) -> Any:
             deviations = tile.cleared(scaled(block) - centre)
             return tuple(
                 reduce_block(np.add, terms, tile.axes, FLOAT64)
-                for terms in (deviations, _squares(deviations, tile.axes))
+                for terms in (deviations, partly_summed_squares(deviations, tile.axes))
             )
 
         def fuse(a: tuple[Any, ...], b: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -359,7 +359,8 @@ def variance(tile: Tile, takes_root: bool) -> Any:
     return np.sqrt(scaled_variance) * unit if takes_root else scaled_variance * unit * unit
 
 
-def logsumexp(tile: Tile) -> Any:
+def shifted_exponentials(tile: Tile) -> tuple[Any, Any]:
+    """A finite shift near the largest value, and the sum of exp(value − shift)."""
     working = real(tile.dtype)
     limit = np.finfo(working).max
     shift = tile.reduce(np.maximum, _as(working), -np.inf).clip(-limit, limit)
@@ -369,4 +370,9 @@ def logsumexp(tile: Tile) -> Any:
         np.exp(shifted, out=shifted)
         return shifted if is_float(tile.dtype) else tile.cleared(shifted)
 
-    return shift + np.log(_sum(tile, terms))
+    return shift, _sum(tile, terms)
+
+
+def logsumexp(tile: Tile) -> Any:
+    shift, total = shifted_exponentials(tile)
+    return shift + np.log(total)

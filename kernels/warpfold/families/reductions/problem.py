@@ -209,7 +209,7 @@ class Trace(NamedTuple):
     is_masked: bool = False
 
     def names(self, count: int) -> tuple[str, ...]:
-        return ("x",)
+        return ("m",)
 
     def pose(self, *inputs: View) -> Problem:
         return _trace(inputs, self.keepdims, Formula(is_masked=self.is_masked), self.dtype)

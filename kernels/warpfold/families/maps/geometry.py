@@ -1,0 +1,305 @@
+"""Chooses how threads share a stage's sets."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from warpfold.architectures import DeviceSpec
+from warpfold.families.maps import policy
+from warpfold.families.maps.layout import Layout
+from warpfold.families.maps.stage import Arrays
+from warpfold.policy import (
+    BLOCKS_PER_SM,
+    BYTES_IN_FLIGHT,
+    LINE_BYTES,
+    MAX_THREADS,
+    RESERVED_SHARED_BYTES,
+    SECTOR_BYTES,
+    THREADS,
+    VECTOR_BYTES,
+    Machine,
+    blocks_for_state,
+    filling_blocks,
+    shared_room,
+)
+from warpfold.program import WARP
+from warpfold.space import ceil_div, ceil_power_of_two, clamp, floor_power_of_two, round_up
+from warpfold.variant import DoesNotFit
+
+REGISTER_BYTES = 4
+
+
+class Geometry(NamedTuple):
+    """A block is `slots` × `lanes` threads, and the lanes of a slot share its set."""
+
+    layout: Layout
+    accumulator_bytes: int
+    width: int
+    peels: bool = False
+    staged: bool = False
+    lanes: int = 1
+    slots: int = 1
+    held: int = 0  # vectors that a thread keeps in registers
+    stashed: int = 0  # and in shared memory
+    turns: int = 1  # sets that it takes one after another
+    splits: int = 1
+
+    @property
+    def threads(self) -> int:
+        return self.slots * self.lanes
+
+    @property
+    def sets_a_thread(self) -> int:
+        return self.width if self.layout.columns else 1
+
+    @property
+    def groups(self) -> int:
+        """The slots that all sets need."""
+        return self.layout.sets.size // self.sets_a_thread
+
+    @property
+    def tiles(self) -> int:
+        return ceil_div(self.groups, self.slots * self.turns)
+
+    @property
+    def vectors(self) -> int:
+        """In a set. Peeled, those that it has wherever it starts."""
+        count = self.layout.reduced.size
+        return count if self.layout.columns else (count - (self.width - 1) * self.peels) // self.width
+
+    @property
+    def edges(self) -> int:
+        return ceil_div(self.layout.reduced.size - self.vectors * self.width, self.lanes) if self.peels else 0
+
+    @property
+    def items(self) -> int:
+        """The most vectors that a thread has."""
+        return ceil_div(self.vectors, self.lanes * self.splits)
+
+    @property
+    def rereads(self) -> bool:
+        return self.items > self.held + self.stashed
+
+    def life(self, k: int) -> str:
+        """When input k is loaded: a `Life` of operands.cuh."""
+        if self.layout.is_per_set(k):
+            return "PER_SET"
+        return "STREAMED" if self.layout.operands[k].is_full else "FRESH"
+
+    def inputs(self, life: str) -> list[int]:
+        return [k for k, one in enumerate(self.layout.operands) if one.output is None and self.life(k) == life]
+
+    @property
+    def item_bytes(self) -> int:
+        return sum(self.width * self.layout.operands[k].dtype.itemsize for k in self.inputs("STREAMED"))
+
+    @property
+    def item_registers(self) -> int:
+        sizes = (self.width * self.layout.operands[k].dtype.itemsize for k in self.inputs("STREAMED"))
+        return max(sum(ceil_div(size, REGISTER_BYTES) for size in sizes), ceil_div(self.width, 2))
+
+    @property
+    def loads(self) -> int:
+        """The batch of a thread's vectors that are not held."""
+        most = policy.MOST_LOADS if self.layout.columns else min(policy.MOST_LOADS, WARP // self.width)
+        return clamp(
+            floor_power_of_two(BYTES_IN_FLIGHT // REGISTER_BYTES // self.item_registers), policy.LEAST_LOADS, most
+        )
+
+    @property
+    def sum_bytes(self) -> int:
+        """What the sums of one vector's elements take."""
+        sums = sum(one.summed and not one.per_set for one in self.layout.stage.outputs)
+        return sums * self.width // self.sets_a_thread * self.layout.stage.working.itemsize
+
+    @property
+    def per_sm(self) -> int:
+        stage, size = self.layout.stage, self.layout.stage.working.itemsize
+        known = len(self.inputs("PER_SET")) + sum(len(one.names) for one in stage.statistics)
+        loaded = self.held * (1 if self.staged else self.turns) + self.loads * (self.items > self.held)
+        beyond_usual = max(loaded * self.item_registers - policy.HELD_REGISTERS, 0) * REGISTER_BYTES
+        return blocks_for_state(
+            self.sets_a_thread * max(self.accumulator_bytes, known * size) * (size // REGISTER_BYTES)
+            + self.held * self.sum_bytes
+            + beyond_usual
+        )
+
+    @property
+    def exchange_bytes(self) -> int:
+        """The dynamic shared memory in which lanes fuse accumulators, or slots their sums."""
+        stage, columns = self.layout.stage, self.layout.columns
+        fusing = self.width * self.accumulator_bytes * (columns and self.lanes > 1 and bool(stage.statistics))
+        adding = self.width * stage.working.itemsize * (self.slots > 1 and any(one.summed for one in stage.outputs))
+        return round_up(self.threads * max(fusing, adding), VECTOR_BYTES)
+
+    @property
+    def tile_elements(self) -> int:
+        return round_up(self.slots * self.turns * self.layout.reduced.size, VECTOR_BYTES) * self.staged
+
+    @property
+    def shared_bytes(self) -> int:
+        sizes = [self.layout.operands[k].dtype.itemsize for k in self.layout.full] if self.staged else []
+        tiles = sum(self.tile_elements * size + VECTOR_BYTES for size in sizes)
+        return self.exchange_bytes + self.stashed * self.threads * self.item_bytes + tiles
+
+
+def reading(arrays: Arrays, layout: Layout, knobs: Mapping[str, int]) -> Geometry:
+    """The widest vectors that all large operands allow."""
+    stage, lead = layout.stage, layout.lead
+    sizes = [
+        one.instruction.accumulator_bytes(stage.term_dtype(arrays, one), 8 if layout.wide else 4)
+        for one in stage.statistics
+    ]
+    accumulator_bytes = sum(round_up(size, 8) for size in sizes) if len(sizes) > 1 else max(sizes, default=1)
+    large = layout.full or [lead]
+    most = policy.COLUMN_WIDTH if layout.columns else policy.MOST_WIDTH
+    widest = min(most, knobs.get("v", most), VECTOR_BYTES // max(layout.operands[k].dtype.itemsize for k in large))
+
+    def serves(width: int, peels: bool = False) -> bool:
+        return (peels or layout.along.size % width == 0) and all(
+            layout.access(k, width, peels) == "VECTOR" for k in large
+        )
+
+    width = next(width for width in (8, 4, 2, 1) if width <= widest and serves(width))
+    is_run = not layout.columns and len(layout.reduced.axes) == 1
+    if width < widest and is_run and layout.reduced.size >= policy.PEEL_FROM_VECTORS * widest and serves(widest, True):
+        return Geometry(layout, accumulator_bytes, widest, peels=True)
+    return Geometry(layout, accumulator_bytes, width)
+
+
+def can_stage(layout: Layout) -> bool:
+    """Whether neighbouring sets make one piece of memory, in every large operand."""
+    sets, count = layout.sets, layout.reduced.size
+    if layout.columns or len(sets.axes) != 1 or not layout.full:
+        return False
+    return all(
+        sets.strides_of(k) == [count]
+        and layout.reduced.only(k).merged().strides_of(0) == [1]
+        and not layout.reduced.origin[k]
+        for k in layout.full
+    )
+
+
+def whole_sets(start: Geometry, spec: DeviceSpec, knobs: Mapping[str, int]) -> Geometry:
+    """One block, or a part of one, for each set."""
+    layout = start.layout
+    if not any(not one.per_set for one in layout.stage.outputs) and start.vectors > THREADS * _most_held(start):
+        return split_sets(start, spec, {**knobs, "s": 1})  # nothing is mapped, so nothing need be kept
+    fastest = _least_inner(start)
+    lanes = ceil_power_of_two(ceil_div(start.vectors, _most_held(start)))
+    # Few sets are bound by latency, and are best spread over as many threads as there are.
+    idle = floor_power_of_two(filling_blocks(spec) * THREADS // (2 * start.groups))
+    lanes = max(lanes, 1 if layout.columns else fastest, min(idle, floor_power_of_two(start.vectors), THREADS))
+    least_slots = knobs.get("x", fastest if layout.columns else 1)
+    lanes = knobs.get("l") or min(lanes, _most_threads(start, spec, least_slots) // least_slots)
+    slots = knobs.get("x") or _slots(start, lanes, least_slots)
+    if not WARP <= lanes * slots <= MAX_THREADS:
+        raise DoesNotFit(f"variant: a block cannot have {slots} × {lanes} threads")
+    chosen = start._replace(lanes=lanes, slots=slots)
+    if chosen.items <= _most_held(start):
+        return _with_turns(chosen._replace(held=chosen.items), spec)
+    if start.sum_bytes or start.staged:
+        raise DoesNotFit("variant: the sets do not fit in registers")
+    chosen = chosen._replace(held=min(_most_held(start), chosen.items - 1) // 2 if layout.stage.statistics else 0)
+    room = _room(spec, chosen.threads) - chosen.exchange_bytes
+    fits = room // (chosen.threads * start.item_bytes) if start.item_bytes and layout.stage.statistics else 0
+    return chosen._replace(stashed=clamp(fits, 0, chosen.items - chosen.held))
+
+
+def split_sets(start: Geometry, spec: DeviceSpec, knobs: Mapping[str, int]) -> Geometry:
+    """As many blocks for each set as fill the device. Nothing is kept."""
+    least_slots = knobs.get(
+        "x", min(_least_inner(start) * 4, WARP, _even_slots(start.groups)) if start.layout.columns else 1
+    )
+    lanes = knobs.get("l") or clamp(floor_power_of_two(start.vectors // start.loads), 1, max(THREADS // least_slots, 1))
+    chosen = start._replace(lanes=lanes, slots=knobs.get("x") or _slots(start, lanes, least_slots))
+    if not WARP <= chosen.threads <= MAX_THREADS:
+        raise DoesNotFit(f"variant: a block cannot have {chosen.slots} × {lanes} threads")
+    batches = max(ceil_div(chosen.items, chosen.loads), 1)
+    machine = Machine.of(spec, chosen.per_sm, chosen.loads * max(chosen.item_bytes, _lead_bytes(start)))
+    splits = min(knobs.get("s") or machine.best_splits(chosen.tiles, batches, batches), batches)
+    return chosen._replace(splits=ceil_div(batches, ceil_div(batches, splits)))  # none is left empty
+
+
+def splitting_pays(whole: Geometry, spec: DeviceSpec) -> bool:
+    """Splitting fills the device, but it takes more launches and reads the sets twice."""
+    layout = whole.layout
+    sizes = [(layout.operands[k].dtype.itemsize, layout.operands[k].output is None) for k in layout.full]
+    elements = layout.sets.size * layout.reduced.size
+    moved, read = (elements * sum(size for size, is_input in sizes if is_input or every) for every in (True, False))
+    maps = any(not one.per_set for one in layout.stage.outputs)
+    twice = read * (maps and bool(layout.stage.statistics))
+    in_l2 = policy.L2_SHARE * spec.l2_bytes
+    busy = min(whole.tiles, spec.sm_count)
+    not_kept = twice * max(whole.items - whole.held - whole.stashed, 0) / max(whole.items, 1)
+    missed = max(not_kept - in_l2 * whole.tiles / busy, 0)
+    waves = ceil_div(whole.tiles, spec.sm_count)
+    by_sm = (
+        waves
+        * (moved + not_kept)
+        / whole.tiles
+        * spec.sm_count
+        / policy.SM_SHARES
+        * max(THREADS / whole.threads * (busy == whole.tiles), 1)
+    )
+    launches = bool(layout.stage.statistics) * (1 + maps)
+    split = moved + max(twice - in_l2, 0) + launches * policy.LAUNCH_SECONDS * spec.peak_bytes_per_second
+    return whole.items > whole.held and split < max(moved + missed, by_sm)
+
+
+def _lead_bytes(start: Geometry) -> int:
+    return start.width * start.layout.operands[start.layout.lead].dtype.itemsize
+
+
+def _most_held(start: Geometry) -> int:
+    registers = policy.HELD_COLUMN_REGISTERS if start.layout.columns or start.sum_bytes else policy.HELD_REGISTERS
+    by_sums = policy.SUM_REGISTERS * REGISTER_BYTES // max(start.sum_bytes, 1)
+    return clamp(min(registers // start.item_registers, by_sums), 1, policy.MOST_HELD)
+
+
+def _least_inner(start: Geometry) -> int:
+    """The neighbouring threads that use whole sectors in each access, or with columns whole lines."""
+    if start.layout.columns:
+        return min(LINE_BYTES // _lead_bytes(start), WARP, _even_slots(start.groups))
+    return 1 if start.staged else min(SECTOR_BYTES // _lead_bytes(start), floor_power_of_two(start.vectors))
+
+
+def _even_slots(groups: int) -> int:
+    """The most slots a block that leave at most a quarter of all slots idle."""
+    return next(slots for slots in (256, 128, 64, 32, 16, 8, 4, 2, 1) if 3 * round_up(groups, slots) <= 4 * groups)
+
+
+def _slots(start: Geometry, lanes: int, least: int) -> int:
+    return max(least, WARP // lanes, min(THREADS // lanes, _even_slots(start.groups)), 1)
+
+
+def _room(spec: DeviceSpec, threads: int) -> int:
+    """The shared memory that a block can take while the SM has all of its threads."""
+    blocks = max(BLOCKS_PER_SM * THREADS // threads, 1)
+    return (shared_room(spec) + RESERVED_SHARED_BYTES) // blocks - 2 * RESERVED_SHARED_BYTES
+
+
+def _most_threads(start: Geometry, spec: DeviceSpec, slots: int) -> int:
+    """The smallest block that keeps its sets on the chip, since several blocks hide each other's waits."""
+    if start.sum_bytes:
+        return policy.MOST_SUM_THREADS
+    most = policy.MOST_SUM_THREADS if start._replace(lanes=MAX_THREADS).per_sm < BLOCKS_PER_SM else MAX_THREADS
+    if start.groups < slots * spec.sm_count:
+        return most
+    needed = start.vectors * slots * start.item_bytes
+    kept = {
+        threads: _room(spec, threads) + threads * _most_held(start) // 2 * start.item_bytes
+        for threads in (THREADS, 2 * THREADS)
+    }
+    return next((threads for threads, size in kept.items() if needed <= size), most)
+
+
+def _with_turns(chosen: Geometry, spec: DeviceSpec) -> Geometry:
+    """Threads with short sets take several, or too little would be in flight."""
+    spare = chosen.tiles // filling_blocks(spec)
+    if chosen.staged:
+        turn_bytes = chosen.shared_bytes - chosen.exchange_bytes
+        return chosen._replace(turns=clamp(min(policy.TILE_BYTES // turn_bytes, spare), 1, policy.TILE_BYTES))
+    if chosen.sum_bytes or chosen.peels or chosen.lanes > (1 if chosen.layout.columns else WARP):
+        return chosen
+    wanted = BYTES_IN_FLIGHT // REGISTER_BYTES // max(chosen.held * chosen.item_registers, 1)
+    return chosen._replace(turns=floor_power_of_two(min(wanted, spare, policy.MOST_TURNS)))

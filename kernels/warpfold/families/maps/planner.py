@@ -1,0 +1,326 @@
+"""Turns stages into launches. A pure function of the problem and a description of the device."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from math import prod
+
+import numpy as np
+
+from warpfold.architectures import DeviceSpec
+from warpfold.families.maps import lowering, policy
+from warpfold.families.maps.geometry import Geometry, can_stage, reading, split_sets, splitting_pays, whole_sets
+from warpfold.families.maps.layout import Layout, layout_of, lead_of
+from warpfold.families.maps.source import definitions
+from warpfold.families.maps.stage import Problem, Stage, operands_of
+from warpfold.families.reductions.layout import scratch_limit
+from warpfold.family import NOTHING_TO_DO, Choice
+from warpfold.policy import (
+    MAX_SPLITS,
+    MAX_THREADS,
+    THREADS,
+    VECTOR_BYTES,
+    register_budget,
+    resident_blocks,
+    shared_room,
+)
+from warpfold.program import Arena, Divisor, Field, InScratch, Launch, Program, make_launch
+from warpfold.space import Axis, Space, ceil_div, round_up, row_major_strides
+from warpfold.variant import DoesNotFit, Grammar, Variant, powers_of_two
+
+_BLOCK = {"l": powers_of_two(1, MAX_THREADS), "x": powers_of_two(1, THREADS)}
+_WIDTHS = powers_of_two(1, policy.MOST_WIDTH)
+GRAMMAR: Grammar = {
+    "held": {"v": _WIDTHS, **_BLOCK},
+    "staged": _BLOCK,
+    "split": {"v": _WIDTHS, **_BLOCK, "s": range(1, MAX_SPLITS + 1)},
+    "numpy": {},
+    "none": {},
+}
+_FAULT_WORDS = 3
+
+
+def choose(problem: Problem, spec: DeviceSpec, pinned: Variant | None) -> Choice:
+    """A pinned variant is that of the first stage; the others are small, or follow from it."""
+    builder = _Builder(problem, spec)
+    for stage in problem.stages:
+        builder.add(stage, None if builder.launches else pinned)
+    if builder.variant is None:
+        return NOTHING_TO_DO
+    return Choice(builder.variant, Program(tuple(builder.launches), builder.arena.size), tuple(builder.reasons))
+
+
+class _Builder:
+    def __init__(self, problem: Problem, spec: DeviceSpec) -> None:
+        self.spec, self.arrays, self.arena = spec, problem.arrays, Arena()
+        self.places: dict[str, int | InScratch] = {name: i for i, name in enumerate(problem.inputs | problem.results)}
+        self.fault_words = range(len(self.places), len(self.places) + _FAULT_WORDS)
+        self.launches: list[Launch] = []
+        self.reasons: list[str] = []
+        self.variant: Variant | None = None
+
+    def add(self, stage: Stage, pinned: Variant | None = None) -> None:
+        order = stage.placed(self.arrays, lead_of(self.arrays, stage)).order
+        if any(one.summed for one in stage.outputs):
+            with suppress(DoesNotFit):
+                self._add_with_sums(stage, order, pinned)
+                return
+            for one in lowering.without_sums(self.arrays, stage, order):
+                self.add(one, None if self.launches else pinned)
+        elif prod(stage.set_shape) and (stage.count or any(one.per_set for one in stage.outputs)):
+            geometry = self._choose(layout_of(self.arrays, stage), pinned)
+            if stage.statistics and (geometry.splits > 1 or geometry.layout.sets.size != prod(stage.set_shape)):
+                self._add_in_parts(geometry, order)
+            else:
+                self._launch(geometry)
+
+    def _choose(self, layout: Layout, pinned: Variant | None) -> Geometry:
+        traversal, knobs = (pinned.traversal, dict(pinned.knobs)) if pinned else (None, {})
+        if traversal not in (None, "held", "staged", "split"):
+            raise DoesNotFit(f"variant: {pinned} launches no kernel, and this problem needs one")
+        if traversal in (None, "split") and (redivided := _redivided(layout)):
+            split = split_sets(reading(self.arrays, redivided, knobs), self.spec, knobs)
+            if _fits_scratch(split):
+                return split
+        start = reading(self.arrays, layout, knobs)
+        if traversal == "split":
+            return split_sets(start, self.spec, knobs)
+        if traversal == "staged" or (traversal is None and _suits_staging(start)):
+            if not can_stage(layout):
+                raise DoesNotFit("variant: staged needs sets that follow one another in memory")
+            start = start._replace(width=1, peels=False, staged=True)
+        whole = whole_sets(start, self.spec, knobs)
+        if traversal is None and splitting_pays(whole, self.spec):
+            split = split_sets(start, self.spec, knobs)
+            return split if _fits_scratch(split) and (split.splits > 1 or not layout.stage.statistics) else whole
+        return whole
+
+    def _add_with_sums(self, stage: Stage, order: tuple[int, ...], pinned: Variant | None) -> None:
+        """Blocks that each take many whole sets can add up sums over all sets on the way."""
+        kept = tuple(axis for axis, size in enumerate(stage.set_shape) if size != 1)
+        sums = [one for one in stage.outputs if one.summed]
+        if not kept or 0 in stage.shape or any(lowering.summed_axes(self.arrays, stage, one) != kept for one in sums):
+            raise DoesNotFit
+        geometry = self._choose(layout_of(self.arrays, stage), pinned)
+        apart = geometry.width if geometry.peels else 1
+        if geometry.splits > 1 or geometry.layout.sets.size != prod(stage.set_shape):
+            raise DoesNotFit
+        if geometry.sum_bytes and (
+            geometry.items > geometry.held or (geometry.peels and len(geometry.layout.sets.axes) > 1)
+        ):
+            raise DoesNotFit
+        per_sm = resident_blocks(self.spec, geometry.threads, _registers(geometry), geometry.shared_bytes)
+        wave = self.spec.sm_count * per_sm * (1 if geometry.sum_bytes else policy.SET_SUM_WAVES)
+        waves = ceil_div(geometry.tiles * geometry.turns, wave * policy.MOST_SUM_CHAIN)
+        blocks = min(round_up(geometry.tiles, apart), max(wave * waves // apart, 1) * apart)
+        stage, later = lowering.through_parts(self.arrays, stage, blocks, order)
+        lead = geometry.layout.operands[geometry.layout.lead].name
+        self._launch(geometry._replace(layout=layout_of(self.arrays, stage, lead)), tiles=blocks)
+        self.reasons.append(
+            f"each of {blocks} blocks adds up its sets' sums, and a small launch adds those, with no atomics"
+        )
+        for one in later:
+            self.add(one)
+
+    def _add_in_parts(self, geometry: Geometry, order: tuple[int, ...]) -> None:
+        stage, columns = geometry.layout.stage, geometry.layout.sets
+        reducing, mapping = lowering.apart(self.arrays, stage, order)
+        parts = self.arena.take(ceil_div(geometry.splits * columns.size * geometry.accumulator_bytes, 16), 16)
+        # The parts are numbered as the columns are, so the stage that fuses them is laid out from the same axes.
+        layout = layout_of(
+            self.arrays,
+            reducing._replace(outputs=(*reducing.outputs, *mapping.outputs)),
+            geometry.layout.operands[geometry.layout.lead].name,
+        )
+        is_folded = columns.size != layout.sets.size
+        run = layout.reduced.inner.size if is_folded else 1
+        leaving = geometry._replace(layout=_redivided(layout) or layout if is_folded else layout)
+        self._launch(leaving, role="LEAVES_PARTS", parts=parts)
+
+        numbers = row_major_strides([axis.size for axis in layout.sets.axes], run)
+        sets = layout.sets.with_axes(
+            Axis(axis.size, (*axis.strides[:-1], by)) for axis, by in zip(layout.sets.axes, numbers, strict=True)
+        )
+        zeros = (0,) * len(layout.operands)
+        of_set = Space.of([Axis(geometry.splits, (*zeros, columns.size)), Axis(run, (*zeros, 1))], len(zeros) + 1)
+        fusing = Geometry(layout._replace(sets=sets, reduced=of_set, columns=False), geometry.accumulator_bytes, 1)
+        self._launch(
+            split_sets(fusing, self.spec, {"s": 1, "l": _fusing_lanes(fusing, self.spec)}),
+            role="FUSES_PARTS",
+            parts=parts,
+            like=layout,
+        )
+        self.reasons.append(f"{geometry.splits} blocks share each set, and a small launch fuses their parts")
+        if mapping.outputs:
+            self.reasons.append("a last launch maps the values, starting with those that are still in L2")
+            self.add(mapping, Variant.of("split"))
+
+    def _launch(
+        self, geometry: Geometry, *, tiles: int = 0, role: str = "", parts: int = 0, like: Layout | None = None
+    ) -> None:
+        if geometry.shared_bytes > shared_room(self.spec):
+            raise DoesNotFit(f"variant: a block would take {geometry.shared_bytes} bytes of shared memory")
+        if self.variant is None:
+            self.variant = _variant(geometry, role)
+            self.reasons += _reasons(geometry)
+        layout = geometry.layout
+        launch = _launch_of(
+            definitions(self.arrays, geometry),
+            geometry,
+            tiles,
+            role,
+            parts,
+            (like or layout).wide,
+        )
+        pointers = (*(self._place(operand.name) for operand in layout.operands), *self.fault_words)
+        self.launches.append(launch._replace(pointers=pointers))
+
+    def _place(self, name: str) -> int | InScratch:
+        if name not in self.places:
+            self.places[name] = InScratch(self.arena.take(self.arrays[name].size * self.arrays[name].dtype.itemsize, 1))
+        return self.places[name]
+
+
+def _fits_scratch(split: Geometry) -> bool:
+    """The parts, and the statistics, which are no larger."""
+    layout = split.layout
+    input_bytes = layout.sets.size * layout.reduced.size * layout.operands[layout.lead].dtype.itemsize
+    return not layout.stage.statistics or (
+        split.splits + 1
+    ) * layout.sets.size * split.accumulator_bytes <= scratch_limit(input_bytes)
+
+
+def _fusing_lanes(fusing: Geometry, spec: DeviceSpec) -> int:
+    """The launch is short and bound by latency, so it takes as many lanes as the device has idle."""
+    lanes = [
+        lanes
+        for lanes in powers_of_two(1, THREADS)
+        if lanes < fusing.vectors and lanes * fusing.groups <= spec.sm_count * THREADS
+    ]
+    return max(lanes, default=1)
+
+
+def _redivided(layout: Layout) -> Layout | None:
+    """Where a set's runs are short, the same elements as wider columns, or, with nothing to reduce, as one long run."""
+    stage, lead, sets, reduced = layout.stage, layout.lead, layout.sets, layout.reduced
+    run, itemsize = reduced.inner, layout.operands[lead].dtype.itemsize
+    only_maps = (
+        not stage.statistics and not stage.refusal and not any(one.per_set or one.summed for one in stage.outputs)
+    )
+    is_packed = not layout.columns and sets.inner.strides[lead] == run.size * run.strides[lead] != 0
+    limit = policy.FLAT_RUN_BYTES if only_maps else policy.FOLDED_RUN_BYTES
+    if is_packed and run.size * itemsize < limit and reduced.size >= policy.LEAST_FOLDED_RUNS * run.size:
+        return layout._replace(sets=sets.with_axes((*sets.axes, run)), reduced=reduced.with_inner(), columns=True)
+    is_short = reduced.size < policy.LEAST_HOISTED_ROWS if layout.columns else run.size * itemsize < limit
+    return layout.with_axes((), (*sets.axes, *reduced.axes), columns=False) if only_maps and is_short else None
+
+
+def _suits_staging(start: Geometry) -> bool:
+    layout = start.layout
+    itemsize = layout.operands[layout.lead].dtype.itemsize
+    is_narrow = start.peels or start.width * itemsize < VECTOR_BYTES // 2
+    return is_narrow and layout.reduced.size * itemsize <= policy.MOST_STAGED_SET_BYTES and can_stage(layout)
+
+
+def _registers(geometry: Geometry) -> int:
+    return register_budget(max(geometry.per_sm, geometry.threads // THREADS))
+
+
+def _variant(geometry: Geometry, role: str) -> Variant:
+    block = {"l": geometry.lanes, "x": geometry.slots}
+    if geometry.staged:
+        return Variant.of("staged", **block)
+    if role or not (geometry.held or geometry.stashed):
+        return Variant.of("split", v=geometry.width, **block, s=geometry.splits)
+    return Variant.of("held", v=geometry.width, **block)
+
+
+def _reasons(geometry: Geometry) -> list[str]:
+    layout = geometry.layout
+    vector_bytes = geometry.width * layout.operands[layout.lead].dtype.itemsize
+    direction = f"{geometry.width} neighbouring sets" if layout.columns else "a set"
+    reasons = [
+        f"{geometry.lanes} lanes share {direction}, in loads of {vector_bytes} bytes"
+        + ", between scalar heads and tails" * geometry.peels
+    ]
+    if geometry.staged:
+        reasons.append("sets are short and not aligned, so tiles of them pass through shared memory in 16-byte pieces")
+    if layout.stage.statistics and (geometry.held or geometry.stashed):
+        again = geometry.items - geometry.held - geometry.stashed
+        kept = f"of a lane's {geometry.items} loads, {geometry.held} stay in registers"
+        reasons.append(
+            kept
+            + f" and {geometry.stashed} in shared memory" * (geometry.stashed > 0)
+            + f"; {again} are read again" * (again > 0)
+        )
+    return reasons
+
+
+def _launch_of(source: str, geometry: Geometry, tiles: int, role: str, parts: int, wide: bool) -> Launch:
+    """With `tiles`, that many blocks go round all of the sets."""
+    layout = geometry.layout
+    stage, extra = layout.stage, len(layout.operands)
+    fresh = {layout.operands[k].name for k in geometry.inputs("FRESH")}
+    most_threads = max(geometry.threads, THREADS)
+    constants = {
+        "MAX_THREADS": most_threads,
+        "MIN_BLOCKS": max(1, geometry.per_sm * THREADS // most_threads),
+        "ACCUMULATOR_BYTES": geometry.accumulator_bytes,
+        "LEAD": layout.lead,
+        "EXTRA": extra,
+        "COLUMNS": layout.columns,
+        "WIDTH": geometry.width,
+        "HELD": geometry.held,
+        "FULL": min(geometry.held, geometry.vectors // geometry.lanes),
+        "EDGES": geometry.edges,
+        "LOADS": policy.LEAST_LOADS if role == "FUSES_PARTS" else geometry.loads,
+        "TURNS": 1 if geometry.staged else geometry.turns,
+        "STAGED": geometry.staged,
+        "STASHES": geometry.stashed > 0,
+        "REREADS": geometry.rereads,
+        "LOOPS": tiles > 0,
+        "REDUCES": bool(stage.statistics),
+        "LEAVES_PARTS": role == "LEAVES_PARTS",
+        "FUSES_PARTS": role == "FUSES_PARTS",
+        "MAPS_ELEMENTS": not role and any(not one.per_set for one in stage.outputs),
+        "TERMS_USE_FRESH": any(name in fresh for one in stage.statistics for name in operands_of(one.of)),
+        "HAS_POSITIONS": layout.has_positions,
+        "POSITION_IS_ELEMENT": layout.reduced.strides_of(extra) == [1]
+        and not any(layout.sets.strides_of(extra))
+        and not layout.reduced.origin[extra] + layout.sets.origin[extra],
+    }
+    fields: Mapping[str, Field] = {
+        **{f"parameter{i}": float(one.instruction.parameter) for i, one in enumerate(stage.statistics)},
+        **{f"number_{name}": _as_field(value) for name, value in stage.numbers.items()},
+        "sets": layout.sets,
+        "reduced": layout.reduced,
+        "count": stage.count,
+        "groups": geometry.groups,
+        "vectors": geometry.vectors,
+        "per_split": round_up(geometry.items, geometry.loads if geometry.splits > 1 else 1) * geometry.lanes,
+        "tiles": Divisor(tiles or geometry.tiles),
+        "turns": geometry.turns,
+        "tile_elements": geometry.tile_elements,
+        "log2_lanes": geometry.lanes.bit_length() - 1,
+        "log2_slots": geometry.slots.bit_length() - 1,
+        "stashed": geometry.stashed,
+        "stash_start": geometry.exchange_bytes,
+        "parts_start": parts,
+    }
+    name = "_".join(filter(None, ("warpfold", stage.name, role.lower(), layout.operands[layout.lead].dtype.name)))
+    grid = ((tiles or geometry.tiles) * geometry.splits, 1)
+    return make_launch(
+        name,
+        "map/stage.cuh",
+        source,
+        constants,
+        fields,
+        wide=wide,
+        grid=grid,
+        threads=geometry.threads,
+        shared_bytes=geometry.shared_bytes,
+    )
+
+
+def _as_field(number: float) -> float:
+    """An integer travels in a double's 64 bits."""
+    return float(np.int64(number).view(np.float64)) if isinstance(number, int) else number

@@ -1,0 +1,113 @@
+"""The instructions of normalisers.cuh, with their NumPy forms."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from warpfold.blocks import Tile
+from warpfold.dtypes import FLOAT64, FLOATS, real
+from warpfold.families.maps.formula import formula
+from warpfold.families.maps.stage import Formula, Statistic
+from warpfold.families.reductions import numpy_ops
+from warpfold.families.reductions.instruction import Instruction
+from warpfold.families.reductions.operation import instruction_for
+
+STANDARDISER = ("scale", "centre", "gain", "offset")
+
+
+def _instruction(struct: str, size: int, blockwise: Callable[[Tile], Any], parameter: float = 0.0) -> Instruction:
+    return Instruction(
+        struct,
+        struct=f"{struct}<T>",
+        source='#include "instructions/normalisers.cuh"',
+        reference=blockwise,  # never called, as there is a blockwise form
+        blockwise=blockwise,
+        dtypes=FLOATS,
+        output_dtype=real,
+        accumulator_dtype=real,
+        accumulator_size=size,
+        parameter=parameter,
+        defined_when_empty=True,
+    )
+
+
+def _total(tile: Tile, transform: Callable[[np.ndarray], Any]) -> Any:
+    return tile.reduce(np.add, transform, 0, FLOAT64)
+
+
+def _softmax_terms(tile: Tile) -> tuple[Any, Any]:
+    shift, total = numpy_ops.shifted_exponentials(tile)
+    return shift, np.where(np.isfinite(total), total, np.nan)
+
+
+def _in_units(tile: Tile) -> tuple[Any, Callable[[np.ndarray], np.ndarray]]:
+    """A power of two, and blocks as float64 in that unit. Narrower floats need none."""
+    if tile.dtype != FLOAT64:
+        return 1.0, lambda block: block.astype(FLOAT64)
+    unit = _floor_power(numpy_ops.max_abs(tile), FLOAT64)
+    return unit, lambda block: block / unit
+
+
+def _floor_power(values: Any, dtype: Any) -> Any:
+    limits = np.finfo(dtype)
+    exponents = np.where(values == 0, limits.minexp, np.frexp(values)[1] - 1)
+    return np.ldexp(1.0, exponents.clip(limits.minexp, limits.maxexp - 2))
+
+
+def _rescaled(tile: Tile, squares: Any, unit: Any) -> tuple[Any, Any]:
+    """(scale, gain), both of which fit the working type. `squares` is in units squared."""
+    spread, floor = np.sqrt(squares / tile.count), np.sqrt(tile.parameter)
+    scale = np.where(squares == 0, 1.0, 1 / _floor_power(np.maximum(spread * unit, floor), real(tile.dtype)))
+    return scale, 1 / np.hypot(np.where(squares == 0, 0, spread * (unit * scale)), floor * scale)
+
+
+def _standardiser(tile: Tile) -> tuple[Any, ...]:
+    unit, in_units = _in_units(tile)
+    mean = _total(tile, in_units) / tile.count
+    residue = _total(tile, lambda block: in_units(block) - mean) / tile.count
+    squares = _total(tile, lambda block: numpy_ops.partly_summed_squares(in_units(block) - mean, tile.axes))
+    scale, gain = _rescaled(tile, np.maximum(squares - residue * residue * tile.count, 0), unit)
+    centre = ((mean + residue) * (unit * scale)).astype(real(tile.dtype))
+    return scale, centre, gain, -((mean * (unit * scale) - centre) + residue * (unit * scale)) * gain
+
+
+def _rms_terms(tile: Tile) -> tuple[Any, Any]:
+    unit, in_units = _in_units(tile)
+    return _rescaled(
+        tile, _total(tile, lambda block: numpy_ops.partly_summed_squares(in_units(block), tile.axes)), unit
+    )
+
+
+def _two_word_mean(tile: Tile) -> tuple[Any, Any]:
+    high = (_total(tile, lambda block: block.astype(FLOAT64)) / tile.count).astype(tile.dtype)
+    low = _total(tile, lambda block: np.subtract(block, high, dtype=FLOAT64)) / tile.count
+    return high, np.where(np.isfinite(low), low, 0)
+
+
+_SOFTMAX_TERMS = _instruction("SoftmaxTerms", 3, _softmax_terms)
+TWO_WORD_MEAN = Statistic(
+    ("mean_high", "mean_low"), _instruction("TwoWordMean", 2, _two_word_mean), formula("logits", "logits")
+)
+
+
+def softmax_terms(of: Formula) -> Statistic:
+    return Statistic(("shift", "total"), _SOFTMAX_TERMS, of)
+
+
+@lru_cache(maxsize=64)
+def standardiser(eps: float) -> Statistic:
+    return Statistic(STANDARDISER, _instruction("Standardiser", 6, _standardiser, eps), "x")
+
+
+@lru_cache(maxsize=64)
+def rms_terms(eps: float) -> Statistic:
+    return Statistic(("scale", "gain"), _instruction("RmsTerms", 3, _rms_terms, eps), "x")
+
+
+def named_statistic(name: str, op: str, of: Formula) -> Statistic:
+    """`op` is a reduction, or `softmax` or `standardise`, whose several results have names of their own."""
+    if op == "softmax":
+        return softmax_terms(of)
+    return standardiser(0.0)._replace(of=of) if op == "standardise" else Statistic((name,), instruction_for(op), of)

@@ -1,0 +1,144 @@
+"""softmax, the norms and the loss, forward and back, on layouts that reach every way of sharing a set."""
+
+import normalised
+import numpy as np
+import pytest
+from arrays import BF16, FLOATS, random_view, values
+from devices import Device
+from normalised import assert_close, wide
+
+import warpfold as wf
+from warpfold import call, program
+
+FUNCTIONS = ["softmax", "log_softmax", "layer_norm", "rms_norm", "cross_entropy"]
+
+
+def check(device, function, x, axis, rng, backward=True, **options):
+    given = {name: device.put(one) if isinstance(one, np.ndarray) else one for name, one in options.items()}
+    wanted, pull = getattr(normalised, function)(x, axis=axis, **options)
+    if not backward:
+        return assert_close(device.get(getattr(wf, function)(device.put(x), axis=axis, **given)), wanted)
+    y, pullback = wf.vjp(getattr(wf, function), device.put(x), axis=axis, **given)
+    assert_close(device.get(y), wanted, np.abs(np.nan_to_num(wanted)).max(initial=0) + (function != "softmax"))
+    dy = values(rng, y.shape, y.dtype)
+    gradients, wanted = pullback(device.put(dy)), pull(wide(dy))
+    assert gradients.keys() == wanted.keys()
+    for name, gradient in gradients.items():
+        assert gradient.dtype == options.get(name, x).dtype
+        terms = x.size / max(gradient.size, 1)  # that were added, each of about the size of dy
+        scale = np.abs(np.nan_to_num(wanted[name])).max(initial=0) + 4 * terms**0.5 / min(
+            np.std(wide(x), axis).min(initial=1) + 3e-3, 1
+        )
+        assert_close(device.get(gradient), wanted[name], scale, x.dtype if "softmax" in function else None)
+    return None
+
+
+def random_call(rng, size):
+    function, dtype, rank = rng.choice(FUNCTIONS), FLOATS[rng.integers(4)], rng.integers(1, 5)
+    shape = [int(extent) for extent in np.ceil(size ** rng.dirichlet(np.ones(rank)))]
+    shape = tuple(1 if rng.random() < 0.1 else -(-n // 4) * 4 if rng.random() < 0.5 else n for n in shape)
+    x, axis = (
+        random_view(rng, values(rng, shape, dtype), broadcast=True),
+        tuple(np.flatnonzero(rng.random(rank) < 0.5).tolist()),
+    )
+    options = {}
+    if function == "cross_entropy":
+        axis = int(rng.integers(rank))
+        target = np.asarray(rng.integers(0, shape[axis], shape[:axis] + shape[axis + 1 :]))
+        target = random_view(
+            rng, np.where(rng.random(target.shape) < 0.1, -100, target).astype(rng.choice(["i4", "i8"]))
+        )
+        options = {
+            "target": target,
+            "label_smoothing": rng.choice([0, 0.2]),
+            "reduction": str(rng.choice(["mean", "sum", "none"])),
+        }
+    for name in ("weight", "bias")[: {"layer_norm": 2, "rms_norm": 1}.get(function, 0)]:
+        if rng.random() < 0.8:
+            kind = rng.integers(3)
+            varies = [[a in axis, a not in axis, rng.random() < 0.5][kind] for a in range(rank)]
+            options[name] = random_view(
+                rng,
+                values(
+                    rng, tuple(np.where(varies, shape, 1)), [dtype, "f4" if dtype != "f8" else dtype][rng.integers(2)]
+                ),
+            )
+    return function, x, axis, options
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_random_calls_on_the_numpy_path(cpu):
+    rng = np.random.default_rng(0)
+    for size in [300] * 150 + [200_000] * 15:
+        function, x, axis, options = random_call(rng, size)
+        check(cpu, function, x, axis, rng, **options)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("seed", range(8))
+def test_random_calls(kernel_device, seed):
+    rng = np.random.default_rng(seed)
+    function, x, axis, options = random_call(rng, [3000, 60_000][seed % 2])
+    check(kernel_device, function, x, axis, rng, **options)
+
+
+# The shape, the axes, the weight's shape, and words from the plan's reasons.
+LAYOUTS = {
+    "short rows in turns": ((1_100_000 // 4, 4), 1, (4,), "1 lanes share a set"),
+    "rows across warps": ((9, 3000), 1, (3000,), "stay in registers"),
+    "peeled rows": ((70, 1001), 1, (1001,), "heads and tails"),
+    "staged rows": ((700, 21), 1, (21,), "pass through shared memory"),
+    "long rows": ((140, 30_000), 1, (30_000,), "in shared memory"),
+    "split rows": ((2, 700_001), 1, (2, 1), "blocks share each set"),
+    "columns": ((5, 21, 64), 1, (21, 1), "neighbouring sets"),
+    "split columns": ((40_000, 8), 0, (8,), "blocks share each set"),
+    "batch norm": ((6, 5, 7, 7), (0, 2, 3), (5, 1, 1), "share a set"),
+    "group norm, channels last": ((2, 400, 4, 6), (1, 3), (4, 6), "blocks share each set"),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_every_way_to_share_a_set(kernel_device, layout):
+    (shape, axis, weight_shape, words), rng = LAYOUTS[layout], np.random.default_rng(0)
+    x, weight, bias = (values(rng, one, "f4") for one in (shape, weight_shape, weight_shape))
+    assert words in wf.plan_of(wf.layer_norm, x, axis, weight=weight).on("h100").explain()
+    check(kernel_device, "layer_norm", x, axis, rng, weight=weight, bias=bias)
+
+
+@pytest.mark.parametrize("variant", ["held-l32", "held-v1-l256", "split-s3"])
+def test_sets_that_are_read_again_can_be_written_in_place(kernel_device, variant):
+    x = values(np.random.default_rng(0), (2, 150_001), BF16)
+    array = kernel_device.put(x)
+    plan = wf.plan_of(wf.softmax, array).pinned(variant)
+    assert "read again" in plan.explain() or "last launch" in plan.explain()
+    assert plan.run(array, out=array) is array
+    assert_close(kernel_device.get(array), normalised.softmax(x, 1)[0])
+
+
+def test_64_bit_offsets(kernel_device, monkeypatch):
+    monkeypatch.setattr(program, "NARROW_LIMIT", 0)
+    monkeypatch.setattr(call, "_calls", {})
+    rng = np.random.default_rng(0)
+    x, target = values(rng, (50, 1003), "f2"), rng.integers(0, 1003, 50)
+    assert "using Index = u64" in wf.plan_of(wf.cross_entropy, x, target).on("h100").source
+    check(kernel_device, "cross_entropy", x, 1, rng, target=target)
+
+
+def test_a_result_keeps_the_memory_order(device):
+    x = device.put(np.zeros((2, 5, 7, 4), "f4").transpose(0, 3, 1, 2))
+    assert wf.softmax(x, 1).strides == x.strides
+
+
+def test_the_numpy_path_takes_bounded_memory(cpu, peak_memory):
+    x = np.ones((2048, 4096), "f2")
+    assert peak_memory(lambda: wf.softmax(x, None, out=x)) < x.nbytes / 4
+    assert peak_memory(lambda: wf.layer_norm(x, 0, out=x)) < x.nbytes / 4
+
+
+def test_scratch_is_small():
+    rng, unread = np.random.default_rng(0), Device("cpu").put(np.zeros(1, "f2"))
+    for _ in range(100):
+        shape = tuple(int(extent) for extent in np.ceil(2 ** (30 * rng.dirichlet(np.ones(3)))))
+        x = np.lib.stride_tricks.as_strided(unread, shape, (2 * shape[1] * shape[2], 2 * shape[2], 2))
+        plan = wf.plan_of(wf.layer_norm, x, tuple(np.flatnonzero(rng.random(3) < 0.5).tolist())).on("h100")
+        assert plan.workspace_size <= max(8 << 20, np.prod(shape) * 2 // 100), plan.explain()
