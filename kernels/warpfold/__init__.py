@@ -68,6 +68,7 @@ if TYPE_CHECKING:
     from warpfold.families.reductions.plans import ReducePlan, ReduceToPlan, TracePlan
     from warpfold.families.segments.functions import group_reduce, segment_reduce, segment_softmax
     from warpfold.gradients import vjp
+    from warpfold.families.topk.functions import topk
     from warpfold.introspect import plan_of
 
 # Indexing and the planners are most of the package, so their names load on first use, from these modules.
@@ -79,6 +80,7 @@ _LAZY = (
     "families.reductions.plans",
     "families.segments.functions",
     "families.maps.functions",
+    "families.topk.functions",
     "introspect",
     "gradients",
 )
@@ -156,6 +158,7 @@ __all__ = [
     "std",
     "sum",
     "testing",
+    "topk",
     "trace",
     "var",
     "var_mean",

@@ -2,8 +2,10 @@
 
 import math
 import zlib
+from collections.abc import Callable
 
-from warpfold_bench.arrays import Array, assign, from_host, narrow
+from warpfold.emulator import lazy_array
+from warpfold_bench.arrays import Array, assign, from_host, narrow, numpy_dtype
 from warpfold_bench.devices import Device
 from warpfold_bench.inputs.files import describe_file, load_file
 from warpfold_bench.inputs.indices import draw_indices
@@ -40,6 +42,13 @@ class Maker:
             last = seen[(*[slice(-1, None)] * seen.ndim, ...)]
             assign(last, narrow(xp.full(1, HEAVY_ITEM), layout.dtype).reshape(last.shape))
         return stored
+
+    def by_position(self, layout: Operand, items_at: Callable[[Array], Array]) -> Array:
+        """`items_at` gives the items at an array of flat positions in the stored array."""
+        shape = layout.stored_shape
+        if self._is_lazy and math.prod(shape) > self._device.block_items:
+            return lazy_array(shape, numpy_dtype(layout.dtype), items_at)
+        return items_at(self.xp.arange(math.prod(shape))).reshape(shape)
 
     def indices(self, layout: Operand, extents: Shape, along: int | None = None) -> tuple[Array, ...]:
         """By the case's `draw`: an array for each extent. Order and uniqueness hold `along` an axis, or throughout."""

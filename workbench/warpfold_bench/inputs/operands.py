@@ -82,11 +82,18 @@ class Operand:
 
     def placement(self) -> tuple[Shape, int]:
         """The view's strides, and its offset from the stored array, in bytes."""
-        item = bits(np.empty(1, numpy_dtype(self.dtype)))
-        strides = [item.itemsize * step for step in row_major_strides(self.stored_shape)]
-        stored = np.lib.stride_tricks.as_strided(item, self.stored_shape, strides, writeable=False)  # never read
+        stored = self._stored_unread()
         view = self.view_of(stored, np)
         return view.strides, view.ctypes.data - stored.ctypes.data
+
+    def unread(self) -> Array:
+        """The view without memory behind it, for `plan_of`. It must never be read."""
+        return self.view_of(self._stored_unread(), np).view(numpy_dtype(self.dtype))
+
+    def _stored_unread(self) -> Array:
+        item = bits(np.empty(1, numpy_dtype(self.dtype)))
+        strides = [item.itemsize * step for step in row_major_strides(self.stored_shape)]
+        return np.lib.stride_tricks.as_strided(item, self.stored_shape, strides, writeable=False)
 
     def store(self, stored: Array, values: Array, xp: Any) -> None:
         """Writes values of the view's shape into the stored array."""

@@ -11,6 +11,7 @@ from typing import Any
 FAMILIES = (
     "reductions",
     "indexing",
+    "topk",
 )
 DEFAULT_OP = "sum"
 

@@ -1,0 +1,161 @@
+// Selecting and sorting distinct unsigned keys, greatest first. 0 stands for no key.
+// A team is a Group that is one warp or the whole block, and all of it must make each call.
+// A source of keys is a function that takes a visitor, and shows it this thread's share of them.
+#pragma once
+#include "collective/block.cuh"
+#include "core/memory.cuh"
+#include "collective/key128.cuh"
+
+constexpr u32 BINS_PER_LANE = 4;
+
+INLINE void synchronize(Group team) {
+    if (team.lanes == WARP) __syncwarp();
+    else __syncthreads();
+}
+
+// The sum of `value` over this lane and those after it. There must be a barrier between calls.
+INLINE Index sum_from_here(Index value, Group team) {
+    UNROLL
+    for (u32 distance = 1; distance < WARP; distance *= 2) {
+        const Index further = shuffle_down(value, distance);
+        if (lane_in_warp() + distance < WARP) value += further;
+    }
+    if (team.lanes == WARP) return value;
+    __shared__ Index of_warps[MAX_THREADS / WARP];
+    if (lane_in_warp() == 0) of_warps[team.lane / WARP] = value;
+    __syncthreads();
+    Index later = lane_in_warp() > team.lane / WARP && lane_in_warp() < team.lanes / WARP ? of_warps[lane_in_warp()] : 0;
+    UNROLL
+    for (u32 distance = 1; distance < WARP; distance *= 2) later += __shfl_xor_sync(WHOLE_WARP, later, distance);
+    return value + later;
+}
+
+template <class Key> struct Range {
+    Key low, high;
+
+    using Accumulator = Range;
+    static INLINE Range fuse_accumulators(Range a, Range b) { return {min(a.low, b.low), max(a.high, b.high)}; }
+};
+
+// A team's shared memory for selecting. `bins` runs on for BINS_PER_LANE for each lane.
+struct Tallies {
+    Index collected, bin, above, within;
+    Index bins[BINS_PER_LANE];
+};
+
+// A floor that from `k` to `room` of the keys reach, given that at least `k` reach `floor`.
+// Each round finds the range that the keys in question span, and tallies it in bins. Since bins follow the
+// data and not its bits, one round is usually enough, and ties cost one more.
+template <class Key, class Source>
+INLINE Key raise_floor(Source source, Key floor, Index k, Index room, Tallies* tallies, Group team) {
+    Index* bins = tallies->bins;
+    Key ceiling = ~Key(0);
+    NO_UNROLL
+    for (bool is_first = true;; is_first = false) {
+        Range<Key> own{~Key(0), 0};
+        source([&](Key key) {
+            if (key >= floor && key <= ceiling) own = {min(own.low, key), max(own.high, key)};
+        });
+        // If each lane has a key above some floor, then so have `k`: that spares the bins the bulk of the keys.
+        if (is_first && k <= team.lanes) own.low = max(own.high, floor);
+        store(bins + team.lane * BINS_PER_LANE, Vector<Index, BINS_PER_LANE>{});
+        const Range<Key> range = group_all_reduce<Range<Key>>(own, team);
+        synchronize(team);
+
+        const Key span = range.high - range.low;
+        const u32 bin_bits = bit_width(team.lanes * BINS_PER_LANE - 1);
+        const u32 shift = max(bit_width(span), bin_bits) - bin_bits;
+        source([&](Key key) {
+            if (key - range.low <= span) ::atomicAdd(bins + u32((key - range.low) >> shift), Index(1));
+        });
+        synchronize(team);
+
+        const auto own_bins = load<BINS_PER_LANE>(bins + team.lane * BINS_PER_LANE);
+        Index from_here = sum_from_here(tree_sum<BINS_PER_LANE>([&](int i) { return own_bins[i]; }), team);
+        UNROLL
+        for (u32 i = 0; i < BINS_PER_LANE; ++i) {
+            const Index above = from_here - own_bins[i];
+            if (above < k && k <= from_here) {
+                tallies->bin = team.lane * BINS_PER_LANE + i;
+                tallies->above = above;
+                tallies->within = own_bins[i];
+            }
+            from_here = above;
+        }
+        synchronize(team);
+
+        floor = range.low + (Key(tallies->bin) << shift);
+        if (tallies->above + tallies->within <= room) return floor;
+        ceiling = floor + min(Key(range.high - floor), Key((Key(1) << shift) - 1));
+        k -= tallies->above;
+        room -= tallies->above;
+    }
+}
+
+// Puts in `kept`, in any order, at most `room` keys that include the greatest `k`, and returns how many.
+// No key below `floor` is wanted; afterwards it is what the kept ones reach. `overflows` says that more than
+// `room` are known to reach it.
+template <class Key, class Source>
+INLINE Index select(Source source, Key& floor, bool overflows, Index k, Key* kept, Index room, Tallies* tallies,
+                    Group team) {
+    NO_UNROLL
+    for (;; overflows = true) {
+        if (overflows) floor = raise_floor(source, floor, k, room, tallies, team);
+        if (team.lane == 0) tallies->collected = 0;
+        synchronize(team);
+        source([&](Key key) {
+            if (key < floor) return;
+            const Index at = ::atomicAdd(&tallies->collected, Index(1));
+            if (at < room) kept[at] = key;
+        });
+        synchronize(team);
+        const Index count = tallies->collected;
+        synchronize(team);
+        if (count <= room) return count;
+    }
+}
+
+// How many of a sorted run's `count` keys are greater than `key`. `count` is below twice the power of two `step`.
+template <class Key> INLINE u32 count_above(Key key, const Key* run, u32 count, u32 step) {
+    u32 above = 0;
+    NO_UNROLL
+    for (; step; step /= 2)
+        if (above + step <= count && run[above + step - 1] > key) above += step;
+    return above;
+}
+
+// Sorts `count` keys in shared memory, and returns which of the two buffers then holds them.
+// Warps sort runs of 32; then runs merge in pairs, each key finding its own place. Unlike a sorting network,
+// that takes one barrier a level and no padding to a power of two.
+template <class Key> INLINE Key* sort(Key* keys, Key* spare, u32 count, Group team) {
+    NO_UNROLL
+    for (u32 at = team.lane; at - lane_in_warp() < count; at += team.lanes) {
+        Key key = at < count ? keys[at] : Key(0);
+        const auto order_with = [&](u32 partner, u32 half) {
+            const Key other = by_words(key, [=](u32 word) { return __shfl_xor_sync(WHOLE_WARP, word, partner); });
+            if ((other > key) == !(lane_in_warp() & half)) key = other;
+        };
+        UNROLL
+        for (u32 half = 1; half < WARP; half *= 2) {
+            order_with(2 * half - 1, half);
+            UNROLL
+            for (u32 distance = half / 2; distance; distance /= 2) order_with(distance, distance);
+        }
+        if (at < count) keys[at] = key;
+    }
+    synchronize(team);
+    NO_UNROLL
+    for (u32 run = WARP; run < count; run *= 2) {
+        NO_UNROLL
+        for (u32 at = team.lane; at < count; at += team.lanes) {
+            const u32 other = min((at & -run) ^ run, count);
+            const Key key = keys[at];
+            spare[(at & ~run) + count_above(key, keys + other, min(run, count - other), run)] = key;
+        }
+        Key* merged = spare;
+        spare = keys;
+        keys = merged;
+        synchronize(team);
+    }
+    return keys;
+}

@@ -1,0 +1,89 @@
+// A value and its position as one unsigned number, so that the top k are simply the k greatest keys.
+// Keys of one row all differ, and none is 0, which stands for no key. It follows the definitions of T and LARGEST.
+#pragma once
+#include "core/memory.cuh"
+#include "collective/key128.cuh"
+
+// A value's place in the order, in the top bits. Values that tie have one rank.
+using Rank = If<sizeof(T) == 8, u64, u32>;
+using Key = If<KEY_BYTES == 16, Key128, Unsigned<KEY_BYTES>>;
+using Bits = Unsigned<sizeof(T)>;
+
+constexpr int SPARE_BITS = 8 * (sizeof(Rank) - sizeof(T));
+constexpr Rank RANK_BITS = ~Rank(0) << SPARE_BITS, TOP_BIT = SIGN_BIT<Rank>;
+
+template <class Value> INLINE Rank rank_of(Value value) {
+    Rank bits = Rank(bit_cast<Bits>(value)) << SPARE_BITS;
+    if constexpr (is_float<Value>) {
+        // Read as a float, even the bits of an f16 keep their order. Adding zero turns −0 into +0.
+        using F = Wide<Value>;
+        const F number = bit_cast<F>(bits);
+        const bool is_nan = is_same<Value, f16> ? !(fabs(number) <= bit_cast<float>(0x7c000000)) : number != number;
+        bits = is_nan ? ~TOP_BIT : bit_cast<Rank>(number + F(0));
+        bits ^= Rank(If<sizeof(Rank) == 8, i64, i32>(bits) >> (8 * sizeof(Rank) - 1)) | TOP_BIT;
+    } else if constexpr (is_same<Value, boolean>) {
+        bits = Rank(bits != 0) << SPARE_BITS;
+    } else if constexpr (is_signed_integer<Value>) {
+        bits ^= TOP_BIT;
+    }
+    return (LARGEST ? bits : ~bits) & RANK_BITS;
+}
+
+// The value that has this rank. That of a zero or a NaN may have had other bits.
+INLINE T value_of(Rank rank) {
+    Rank bits = LARGEST ? rank : ~rank;
+    if constexpr (is_float<T>) bits = bits & TOP_BIT ? bits ^ TOP_BIT : ~bits;
+    else if constexpr (is_signed_integer<T>) bits ^= TOP_BIT;
+    return bit_cast<T>(Bits(bits >> SPARE_BITS));
+}
+
+INLINE bool is_shared_by_other_bits(T value) {
+    const Bits bits = bit_cast<Bits>(value);
+    return is_float<T> && (bits == 0 || bits == Bits(~SIGN_BIT<Bits>));
+}
+
+// The position goes in inverted, so that the first of a tie is the greatest.
+template <class K = Key> INLINE K key_of(Rank rank, Index position) {
+    if constexpr (sizeof(K) == 4) return rank | (~u32(position) & ~RANK_BITS);
+    else if constexpr (sizeof(K) == 8) return u64(rank) << 32 | ~u32(position);
+    else return K(rank, ~position);
+}
+
+INLINE Rank rank_in(u32 key) { return key & RANK_BITS; }
+INLINE Rank rank_in(u64 key) { return key >> 32; }
+INLINE Rank rank_in(Key128 key) { return key.high; }
+INLINE Index position_in(u32 key) { return ~key & u32(~RANK_BITS); }
+INLINE Index position_in(u64 key) { return ~u32(key); }
+INLINE Index position_in(Key128 key) { return ~key.low; }
+
+// Of two pairs of halves, the better in each half. NaN is greatest: it wins a maximum, and loses a minimum.
+template <class Half> INLINE u32 better_pair(u32 a, u32 b) {
+#if __CUDA_ARCH__ >= 800
+    if constexpr (LARGEST && is_same<Half, f16>) asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    else if constexpr (LARGEST) asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    else if constexpr (is_same<Half, f16>) asm("min.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    else asm("min.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+#else
+    const auto better = [](u16 one, u16 other) { return rank_of(Half{one}) > rank_of(Half{other}) ? one : other; };
+    return better(a, b) | u32(better(a >> 16, b >> 16)) << 16;
+#endif
+}
+
+// Most values are met only here, so they are compared as they are and only the winner is ranked.
+template <class Value, int N> INLINE Rank best_rank(Vector<Value, N> vector) {
+    const auto item = [&](int i) { return vector[i]; };
+    if constexpr (is_half<Value> && N > 1) {
+        const u32 pair = tree<N / 2>([&](int i) { return vector.words[i]; }, better_pair<Value>);
+        return rank_of(Value{u16(better_pair<Value>(pair, pair >> 16))});
+    } else if constexpr (is_same<Value, float>) {
+        return rank_of(tree<N>(item, [](float a, float b) { return LARGEST ? max(a, b) : fmin(a, b); }));
+    } else if constexpr (is_float<Value>) {
+        return tree<N>([&](int i) { return rank_of(vector[i]); }, max<Rank>);
+    } else {
+        using Number = If<is_same<Value, boolean>, u8, Value>;
+        const auto best = tree<N>([&](int i) { return widen(bit_cast<Number>(vector[i])); },
+                                  [](auto a, auto b) { return LARGEST ? max(a, b) : min(a, b); });
+        return rank_of(bit_cast<Value>(Number(best)));
+    }
+}

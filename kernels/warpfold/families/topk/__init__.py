@@ -1,0 +1,1 @@
+"""The k greatest or least values along an axis, with their positions."""

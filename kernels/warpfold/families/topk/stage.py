@@ -1,0 +1,26 @@
+"""What the planners of a first launch share."""
+
+from typing import NamedTuple
+
+from warpfold.families.topk import policy
+from warpfold.families.topk.layout import Layout, Reading
+from warpfold.program import Launch
+from warpfold.space import ceil_div, clamp
+from warpfold.variant import Variant
+
+
+class Stage(NamedTuple):
+    launch: Launch
+    to: int | None  # where it leaves k keys for each piece, unless it writes the results
+    pieces: int
+    variant: Variant
+    reasons: list[str]
+
+
+def cut_into_pieces(layout: Layout, reading: Reading, resident: int, per_block: int, pinned: int | None) -> int:
+    """The vectors in a piece. Few rows are cut until they fill the device, which holds `resident` pieces at once."""
+    block_bytes = layout.length * layout.itemsize * min(per_block, layout.rows.size)
+    most = min(layout.length // (policy.PIECE_SHARE * layout.k), block_bytes // policy.LEAST_PIECE_BYTES)
+    wanted = clamp(resident // layout.rows.size, 1, most) if block_bytes > policy.UNCUT_ROW_BYTES else 1
+    # Only the last piece may have fewer than k values.
+    return max(ceil_div(reading.vectors, pinned or wanted), min(layout.k // reading.width + 2, reading.vectors))
