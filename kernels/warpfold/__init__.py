@@ -67,8 +67,8 @@ if TYPE_CHECKING:
     from warpfold.families.maps.functions import cross_entropy, layer_norm, log_softmax, reduce_map, rms_norm, softmax
     from warpfold.families.reductions.plans import ReducePlan, ReduceToPlan, TracePlan
     from warpfold.families.segments.functions import group_reduce, segment_reduce, segment_softmax
-    from warpfold.gradients import vjp
     from warpfold.families.topk.functions import topk
+    from warpfold.gradients import vjp
     from warpfold.introspect import plan_of
 
 # Indexing and the planners are most of the package, so their names load on first use, from these modules.

@@ -21,7 +21,15 @@ def blocks(page, language):
 
 @pytest.mark.parametrize("emulate", [False, pytest.param(True, marks=needs_compiler)])
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/reductions.md", "docs/indexing.md", "docs/segments.md", "docs/arrays-and-plans.md"]
+    "page",
+    [
+        "README.md",
+        "docs/reductions.md",
+        "docs/indexing.md",
+        "docs/segments.md",
+        "docs/topk.md",
+        "docs/arrays-and-plans.md",
+    ],
 )
 def test_python_examples(page, emulate):
     for example in blocks(page, "python"):

@@ -70,6 +70,20 @@ def test_a_graph_replays_after_other_allocations():
         assert all((array.get() == 7).all() for array in bystanders)
 
 
+@pytest.mark.parametrize("k", [3, 5000])
+def test_a_graph_replays_topk(k):
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        x, out = cupy.asarray(X.ravel()[:40_000]), (cupy.zeros(k, "i8"), cupy.zeros(k, "i8"))
+        wf.topk(x, k, out=out)
+        stream.begin_capture()
+        wf.topk(x, k, out=out)
+        graph = stream.end_capture()
+        for other in (-X.ravel()[:40_000], X.ravel()[-40_000:]):
+            x.set(other)
+            graph.launch(stream)
+            np.testing.assert_array_equal(out[1].get(), np.argsort(-other, kind="stable")[:k])
+
+
 def test_a_graph_keeps_its_table_of_arrays():
     with cupy.cuda.Stream(non_blocking=True) as stream:
         own, out = [cupy.asarray(X[:rows]) for rows in range(1, 300, 7)], cupy.zeros(43, "i8")

@@ -12,11 +12,12 @@ import numpy as np
 from warpfold_bench.arrays import Array, bits, module_of, narrow, numpy_dtype, widen
 from warpfold_bench.check.expected import Expected
 from warpfold_bench.devices import Device
-from warpfold_bench.errors import UsageError, unknown
+from warpfold_bench.errors import Unsupported, UsageError, unknown
 from warpfold_bench.inputs.maker import Maker
 from warpfold_bench.inputs.operands import Operand, Operands
 from warpfold_bench.spec.case import Case, require
 from warpfold_bench.spec.dtypes import is_float, size_of
+from warpfold_bench.spec.impls import ESTIMATE
 from warpfold_bench.spec.params import Param
 from warpfold_bench.spec.random_shapes import log_uniform, random_extent, random_shape
 from warpfold_bench.spec.spellings import parse_count
@@ -70,6 +71,12 @@ class TopK(LibraryOp):
     def results(self, case: Case) -> list[Result]:
         shape = tuple(self.param(case, "k") if axis in case.axes else n for axis, n in enumerate(case.shape))
         return [Result(shape, case.dtype), Result(shape, "int64")]
+
+    def make(self, case: Case, device: Device, seed: int) -> Operands:
+        launches = self.plan(case, device="h100").launches if device.info.kind == ESTIMATE else ()
+        if any("filter" in launch.kernel.name for launch in launches):
+            raise Unsupported("a large k counts what every block finds, and an estimate runs only some blocks")
+        return super().make(case, device, seed)
 
     def fill(self, case: Case, layouts: Mapping[str, Operand], maker: Maker) -> dict[str, Array]:
         x, order = layouts["x"], self.param(case, "order")

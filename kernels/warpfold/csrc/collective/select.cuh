@@ -24,7 +24,8 @@ INLINE Index sum_from_here(Index value, Group team) {
     __shared__ Index of_warps[MAX_THREADS / WARP];
     if (lane_in_warp() == 0) of_warps[team.lane / WARP] = value;
     __syncthreads();
-    Index later = lane_in_warp() > team.lane / WARP && lane_in_warp() < team.lanes / WARP ? of_warps[lane_in_warp()] : 0;
+    Index later =
+        lane_in_warp() > team.lane / WARP && lane_in_warp() < team.lanes / WARP ? of_warps[lane_in_warp()] : 0;
     UNROLL
     for (u32 distance = 1; distance < WARP; distance *= 2) later += __shfl_xor_sync(WHOLE_WARP, later, distance);
     return value + later;
@@ -95,9 +96,8 @@ INLINE Key raise_floor(Source source, Key floor, Index k, Index room, Tallies* t
 // Puts in `kept`, in any order, at most `room` keys that include the greatest `k`, and returns how many.
 // No key below `floor` is wanted; afterwards it is what the kept ones reach. `overflows` says that more than
 // `room` are known to reach it.
-template <class Key, class Source>
-INLINE Index select(Source source, Key& floor, bool overflows, Index k, Key* kept, Index room, Tallies* tallies,
-                    Group team) {
+template <class Key, class Source> INLINE Index select(Source source, Key& floor, bool overflows, Index k, Key* kept,
+                                                       Index room, Tallies* tallies, Group team) {
     NO_UNROLL
     for (;; overflows = true) {
         if (overflows) floor = raise_floor(source, floor, k, room, tallies, team);

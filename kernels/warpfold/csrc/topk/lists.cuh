@@ -101,8 +101,8 @@ INLINE List best_of(const Row& row, Index first, Index step, Index end, Locate v
         constexpr int EACH = Delegates ? 1 : WIDTH;
         list.take<Loads * EACH>([&](int number) {
             const int i = number / EACH;
-            const Key key =
-                Delegates ? row.delegate(best_rank(items[i]), vectors[i]) : row.key(items[i], vectors[i], number % EACH);
+            const Key key = Delegates ? row.delegate(best_rank(items[i]), vectors[i])
+                                      : row.key(items[i], vectors[i], number % EACH);
             return EVEN || first + i * step < end ? key : Key(0);
         });
     }

@@ -47,7 +47,8 @@ INLINE void rank_chunks_along(const Row& row, Index start, u32 count, Bits* of_c
         if (first & (per_chunk - 1)) continue;
         UNROLL
         for (int i = 0; i < LOADS; ++i)
-            if (first + i * team.lanes < count) of_chunks[(first + i * team.lanes) >> p.log2_chunk] = ranks[i] >> SPARE_BITS;
+            if (first + i * team.lanes < count)
+                of_chunks[(first + i * team.lanes) >> p.log2_chunk] = ranks[i] >> SPARE_BITS;
     }
 }
 

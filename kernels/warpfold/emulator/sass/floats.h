@@ -153,13 +153,16 @@ inline Action decode_halves(Text& t) {
             return Flagged<u32>{at(0) * yes | at(16) * yes << 16, at(0), at(16)};
         });
     }
-    if (t.is("HMNMX2"))
-        return each(t, [=, keeps_nan = t.has("NAN")](Halves a, Halves b, Truth least) {
-            return f.in_pairs([&](int at) {
-                const double x = f.widen(a >> at), y = f.widen(b >> at);
-                return keeps_nan && std::isunordered(x, y) ? NAN : extreme(x, y, least);
-            });
+    if (t.is("HMNMX2 VHMNMX")) {
+        const auto pick = [keeps_nan = t.has("NAN")](double x, double y, bool least) {
+            return keeps_nan && std::isunordered(x, y) ? NAN : extreme(x, y, least);
+        };
+        const Operand to = t.next(), a = t.next(), b = t.next(), c = t.is("VHMNMX") ? t.next() : b;
+        return each({to}, {a, b, c, t.next()}, [=](Halves a, Halves b, Halves c, Truth least) {
+            return f.in_pairs(
+                [&](int at) { return pick(pick(f.widen(a >> at), f.widen(b >> at), least), f.widen(c >> at), least); });
         });
+    }
     const bool saturates = t.has("SAT"), rectifies = t.has("RELU");
     const bool multiplies = !t.is("HADD2"), adds = !t.is("HMUL2");
     const Operand to = t.next(), a = t.next(), b = multiplies ? t.next() : a, c = adds ? t.next() : a;
@@ -188,7 +191,7 @@ inline Action decode_float(Text& t) {
     if (t.is("MUFU")) return decode_special(t);
     if (t.is("F2F F2I I2F I2FP FRND")) return decode_conversion(t);
     if (t.is("F2FP")) return decode_packing(t);
-    if (t.is("HADD2 HMUL2 HFMA2 HMNMX2 HSET2 HSETP2")) return decode_halves(t);
+    if (t.is("HADD2 HMUL2 HFMA2 HMNMX2 VHMNMX HSET2 HSETP2")) return decode_halves(t);
     if (t.is("DADD DMUL DFMA DSETP")) return decode_double(t);
     if (t.opcode[0] != 'F') return nullptr;
     const bool flush = t.has("FTZ"), saturates = t.has("SAT");

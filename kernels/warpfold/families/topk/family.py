@@ -50,7 +50,9 @@ class TopK(Family[Request, Problem]):
 
     def describe(self, problem: Problem) -> dict[str, str]:
         x = problem.x
-        lines = {"problem": f"the {problem.k} {self.identity(problem).op} of {x.dtype} {x.shape} along axis {problem.axis}"}
+        lines = {
+            "problem": f"the {problem.k} {self.identity(problem).op} of {x.dtype} {x.shape} along axis {problem.axis}"
+        }
         if problem.values.size:
             layout = Layout.of(problem)
             read, written = x.size * x.dtype.itemsize, problem.values.size * (x.dtype.itemsize + INT64.itemsize)

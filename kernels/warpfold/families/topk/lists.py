@@ -41,7 +41,9 @@ def plan_lists(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], arena
 
     per_piece = cut_into_pieces(layout, reading, filling_blocks(spec) * per_block, per_block, knobs.get("s"))
     pieces = ceil_div(reading.vectors, per_piece)
-    in_flight = max(1, BYTES_IN_FLIGHT // (reading.width * (layout.itemsize if reading.packed else max(layout.itemsize, 2))))
+    in_flight = max(
+        1, BYTES_IN_FLIGHT // (reading.width * (layout.itemsize if reading.packed else max(layout.itemsize, 2)))
+    )
     most_loads = max(in_flight, 4) if delegates else min(in_flight, max(1, 16 // reading.width))
     loads = knobs.get("u", min(most_loads, 8, floor_power_of_two(ceil_div(per_piece, lanes))))
     second_loads = clamp(layout.k // lanes, 1, 2)
@@ -73,6 +75,8 @@ def plan_lists(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], arena
     )
     reasons = [f"{lanes} lanes a row each keep their best {size} in registers"]
     if delegates:
-        reasons.append(f"each vector of {reading.width} counts as its best value, and the best {layout.k} are read again")
+        reasons.append(
+            f"each vector of {reading.width} counts as its best value, and the best {layout.k} are read again"
+        )
     variant = Variant.of("lists", v=reading.width, u=loads, l=lanes, d=int(delegates), s=pieces)
     return Stage(launch, to, pieces, variant, reasons)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from warpfold.arguments import checked_axis
+from warpfold.arguments import checked_axis, checked_flag
 from warpfold.dtypes import INT64
 from warpfold.view import View
 
@@ -36,16 +36,17 @@ def pose(request: Request, x: View) -> Problem:
     k = operator.index(request.k)
     if not 0 <= k <= x.shape[axis]:
         raise ValueError(f"k must be from 0 to {x.shape[axis]}, the length of axis {axis}, not {k}")
-    if request.largest not in (True, False):
-        raise TypeError(f"largest must be True or False, not {request.largest!r}")
+    largest = checked_flag(request.largest, "largest")
     shape = (*x.shape[:axis], k, *x.shape[axis + 1 :])
-    return Problem(x, k, axis, bool(request.largest), View.dense(shape, x.dtype), View.dense(shape, INT64))
+    return Problem(x, k, axis, largest, View.dense(shape, x.dtype), View.dense(shape, INT64))
 
 
 def without_repeated_rows(problem: Problem) -> Problem:
     """Rows that a broadcast repeats have the same results, and are selected from once."""
     x, axis = problem.x, problem.axis
-    shape = tuple(n if stride or a == axis else min(n, 1) for a, (n, stride) in enumerate(zip(x.shape, x.strides, strict=True)))
+    shape = tuple(
+        n if stride or a == axis else min(n, 1) for a, (n, stride) in enumerate(zip(x.shape, x.strides, strict=True))
+    )
     if shape == x.shape:
         return problem
     return pose(Request(problem.k, axis, problem.largest), x._replace(shape=shape))

@@ -53,7 +53,9 @@ def plan_select(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], aren
     resident = filling_blocks(spec) * THREADS // (WARP if is_across else MAX_THREADS)
     per_piece = cut_into_pieces(layout, reading, resident, teams if is_across else 1, knobs.get("s"))
     piece_values = per_piece * reading.width
-    lanes = WARP if is_across else knobs.get("l", _lanes(layout, spec, piece_values, ceil_div(reading.vectors, per_piece)))
+    lanes = (
+        WARP if is_across else knobs.get("l", _lanes(layout, spec, piece_values, ceil_div(reading.vectors, per_piece)))
+    )
     teams = teams if is_across else _teams(layout, spec, lanes, room)
 
     chunk = chunks = 0
@@ -64,14 +66,14 @@ def plan_select(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], aren
         # The chunks' delegates and the values that are read again then cost about the same.
         balanced = floor_power_of_two(isqrt(2 * piece_values // k) // reading.width)
         chunk = knobs.get("c", min(max(balanced, ceil_power_of_two(ceil_div(per_piece, most_chunks))), WARP))
-        chunks = ceil_div(ceil_div(reading.vectors, ceil_div(reading.vectors, min(per_piece, most_chunks * chunk))), chunk)
+        chunks = ceil_div(
+            ceil_div(reading.vectors, ceil_div(reading.vectors, min(per_piece, most_chunks * chunk))), chunk
+        )
         per_piece = chunks * chunk
     pieces = ceil_div(reading.vectors, per_piece)
 
     to = arena.take(rows * pieces * k, layout.key_bytes) if pieces > 1 or layout.stretch else None
-    launch = select_launch(
-        layout, reading, lanes, teams, room, pieces, per_piece, to, chunk=chunk, is_across=is_across
-    )
+    launch = select_launch(layout, reading, lanes, teams, room, pieces, per_piece, to, chunk=chunk, is_across=is_across)
     if launch.shared_bytes > _block_room(spec):
         raise DoesNotFit(f"variant: it needs {launch.shared_bytes:,} B of shared memory")
     reasons = [f"{lanes} lanes a row select up to {room} keys into shared memory, and sort them"]
