@@ -87,6 +87,7 @@ FORCED = [
     ("staged-l4-r7", (3, 40, 52), (2,), np.s_[:, 2:, 1:]),
     ("staged-l2", (50, 9, 3), (1,), np.s_[::-1, ::-1]),
     ("staged-r100", (5, 333, 7, 7), (0, 2, 3), np.s_[::-1, 1:]),
+    ("tiled-k2-r3", (3, 37, 5, 43), (0,), np.s_[:, ::-1, :4]),
 ]
 
 
@@ -132,10 +133,13 @@ def test_the_highest_rank(device):
     check(device, ("sum", "argmax"), x, tuple(range(0, 52, 2)))
 
 
-@pytest.mark.parametrize("rows", [3, 40])
-def test_an_output_that_runs_along_another_axis(device, rows):
-    x = values(np.random.default_rng(6), (rows, 2, 24, 80), "f4").swapaxes(2, 3)
-    check(device, ("sum", "argmax"), x, 0)
+@pytest.mark.parametrize(
+    ("variant", "shape", "axis"),
+    [("tiled-v4-k2", (3, 2, 75, 88), 0), ("tiled-k4-r2", (21, 3, 67, 35), 0), ("tiled-k8", (2, 131, 3, 45), 2)],
+)
+def test_an_output_that_runs_along_another_axis(kernel_device, variant, shape, axis):
+    x = values(np.random.default_rng(6), shape, "f4").transpose(0, 3, 2, 1)
+    check(kernel_device, ("any", "argmax"), x, (axis,), variant)
 
 
 def test_overlapping_windows(device):

@@ -40,6 +40,11 @@ class Layout(NamedTuple):
         return (self.source.dtypes[self.order[0]] if self.source else self.operation.dtype).itemsize
 
     @property
+    def output_itemsize(self) -> int:
+        """The widest one's."""
+        return max(dtype.itemsize for dtype in self.operation.output_dtypes)
+
+    @property
     def operands(self) -> int:
         return len(self.kept.origin)
 

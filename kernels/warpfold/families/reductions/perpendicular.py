@@ -14,7 +14,6 @@ from warpfold.policy import (
     BLOCKS_PER_SM,
     BYTES_IN_FLIGHT,
     LINE_BYTES,
-    SECTOR_BYTES,
     THREADS,
     VECTOR_BYTES,
     Machine,
@@ -71,10 +70,11 @@ def wanted_width(layout: Layout) -> int:
     itemsize, accumulator = layout.itemsize, layout.accumulator_bytes
     # With only a few rows, wider loads are the one way to keep enough in flight. Wide outputs are the
     # exception: their stores would no longer be neighbours.
-    output_size = max(dtype.itemsize for dtype in layout.operation.output_dtypes)
     if 0 < layout.reduced.size <= policy.MAX_EXACT_LOADS and len(layout.operation.instructions) == 1:
         in_flight = ceil_power_of_two(BYTES_IN_FLIGHT // (layout.reduced.size * itemsize))
-        return max(policy.COLUMNS_PER_THREAD, min(in_flight, VECTOR_BYTES // itemsize, VECTOR_BYTES // output_size))
+        return max(
+            policy.COLUMNS_PER_THREAD, min(in_flight, VECTOR_BYTES // itemsize, VECTOR_BYTES // layout.output_itemsize)
+        )
     return min(policy.COLUMNS_PER_THREAD, floor_power_of_two(policy.ACCUMULATOR_BUDGET // accumulator))
 
 
@@ -142,8 +142,6 @@ def _build(layout: Layout, spec: DeviceSpec, folding: Folding | None, reading: R
     alone = shape.down == 1 and not leaves_parts
     exact = alone and 0 < rows.size <= policy.MAX_EXACT_LOADS
     vectors = reading.vectors
-    if not leaves_parts and rows.size <= policy.MAX_TRANSPOSED_ROWS:
-        vectors = _in_patches(vectors, width * layout.itemsize)
     folded = folding.folded if folding else Axis(1, (0,) * layout.operands)
     launch = reduction_launch(
         "perpendicular",
@@ -186,24 +184,6 @@ def _build(layout: Layout, spec: DeviceSpec, folding: Folding | None, reading: R
     traversal = "folded" if folding else "perpendicular"
     variant = Variant.of(traversal, v=width, k=spread, u=loads, x=shape.across, y=shape.down, s=shape.splits)
     return Choice(variant, Program(launches, reading.part_bytes(layout) * shape.splits * leaves_parts), tuple(reasons))
-
-
-def _in_patches(vectors: Space, vector_bytes: int) -> Space:
-    """Where the output runs along another axis than the input, lanes take patches that span sectors of both."""
-    along_input = vectors.inner
-    along_output = next((axis for axis in vectors.axes[:-1] if abs(axis.strides[OUTPUT]) == 1), None)
-    if along_output is None:
-        return vectors
-    inputs = common_width(max(2 * SECTOR_BYTES // vector_bytes, 1), along_input.size)
-    outputs = common_width(max(WARP // inputs, policy.LEAST_PATCH_OUTPUTS), along_output.size)
-    if inputs * vector_bytes < SECTOR_BYTES or outputs == 1:
-        return vectors
-    others = [axis for axis in vectors.axes[:-1] if axis is not along_output]
-    patches = [
-        along_output.every(outputs, along_output.size // outputs),
-        along_input.every(inputs, along_input.size // inputs),
-    ]
-    return vectors.with_axes([*others, *patches, along_output.every(1, outputs), along_input.every(1, inputs)])
 
 
 def _with_folded(kept: Space, folding: Folding) -> tuple[list[Axis], int]:

@@ -10,8 +10,11 @@ from warpfold.families.reductions.layout import INPUT, Layout
 from warpfold.families.reductions.parallel import aligned_width, plan_parallel
 from warpfold.families.reductions.perpendicular import column_width, plan_folded, plan_perpendicular, wanted_width
 from warpfold.families.reductions.staged import plan_staged, slabs_of
+from warpfold.families.reductions.tiled import plan_tiled, stored_lines
 from warpfold.family import Choice
 from warpfold.policy import BYTES_IN_FLIGHT, LINE_BYTES, MAX_SPLITS, MAX_THREADS, SECTOR_BYTES, THREADS, VECTOR_BYTES
+from warpfold.program import WARP
+from warpfold.space import ceil_div
 from warpfold.variant import DoesNotFit, Grammar, Variant, powers_of_two
 
 _WIDTHS, _LOADS, _SPLITS = powers_of_two(1, 16), powers_of_two(1, 16), range(1, MAX_SPLITS + 1)
@@ -28,6 +31,7 @@ GRAMMAR: Grammar = {
     "perpendicular": _COLUMN_KNOBS,
     "folded": _COLUMN_KNOBS,
     "staged": {"v": _WIDTHS, "l": powers_of_two(1, 32), "r": range(1, 1 << 16)},
+    "tiled": {"v": _WIDTHS, "k": powers_of_two(1, 8), "u": _LOADS, "r": range(1, 1 << 16)},
     "numpy": {},
     "none": {},
 }
@@ -36,6 +40,7 @@ _TRAVERSALS: dict[str, Callable[[Layout, DeviceSpec, Mapping[str, int]], Choice]
     "perpendicular": plan_perpendicular,
     "folded": plan_folded,
     "staged": plan_staged,
+    "tiled": plan_tiled,
 }
 
 
@@ -44,6 +49,9 @@ def choose(layout: Layout, spec: DeviceSpec, pinned: Variant | None = None) -> C
         if pinned.traversal not in _TRAVERSALS:
             raise DoesNotFit(f"variant: {pinned} launches no kernel, and this problem needs one")
         return _TRAVERSALS[pinned.traversal](layout, spec, dict(pinned.knobs))
+    if _scatters_stores(layout, spec):
+        with suppress(DoesNotFit):
+            return plan_tiled(layout, spec, {})
     if _suits_staging(layout):
         return plan_staged(layout, spec, {})
     reduces_inner = _inner_axis_is_reduced(layout)
@@ -61,6 +69,18 @@ def _inner_axis_is_reduced(layout: Layout) -> bool:
         return False
     kept_stride, reduced_stride = layout.kept.inner.strides[INPUT], layout.reduced.inner.strides[INPUT]
     return not kept_stride or 0 < reduced_stride < kept_stride
+
+
+def _scatters_stores(layout: Layout, spec: DeviceSpec) -> bool:
+    """Whether L2 would be busier with the lines that stores touch than memory is with the bytes."""
+    set_bytes, outputs = layout.reduced.size * layout.itemsize, len(layout.operation.output_dtypes)
+    if layout.kept.size < spec.sm_count * THREADS:
+        return False
+    if _inner_axis_is_reduced(layout) and set_bytes > policy.MAX_TILED_RUN_BYTES:
+        return False
+    lines, least_lines = stored_lines(layout), ceil_div(WARP * layout.output_itemsize, LINE_BYTES)
+    moved = WARP * (set_bytes + outputs * layout.output_itemsize)
+    return lines > 2 * least_lines and outputs * lines * policy.STORED_LINE_BYTES > moved
 
 
 def _suits_staging(layout: Layout) -> bool:

@@ -14,6 +14,8 @@ LEAST_LAYER_BYTES_PER_SM = 8 * KIB  # layers are staged in turn, so one must be 
 MIN_FOLDED_ROWS = 32  # with fewer, the parts would be a large share of the traffic
 FOLDED_PARTS_SHARE = 32  # folded rows leave at most one byte of parts for this many of input
 CRAWLING_LOAD_BYTES, CRAWLING_INPUT_BYTES = 4, 16 * MIB  # narrower loads of more input lose more than a launch costs
+STORED_LINE_BYTES = 128  # traffic that hides a store to one more line; L2 takes about half as long over that
+MAX_TILED_RUN_BYTES = 48  # a lane reads its run an element at a time, so a warp's loads touch ever more lines
 
 # All traversals.
 LEAST_LOADS, MOST_VECTOR_LOADS, MOST_LOADS = 4, 8, 16  # a batch: enough to hide latency, few enough for registers
@@ -32,8 +34,6 @@ LONG_ROW_BATCHES = 8  # from here on a block is doubled, or a last wave would ru
 # Perpendicular.
 COLUMNS_PER_THREAD = 4  # more accumulators than this cost occupancy
 ACCUMULATOR_BUDGET = 192  # bytes a thread: its registers, and 48 KiB of shared memory a block
-MAX_TRANSPOSED_ROWS = 64  # with more rows, scattered stores are lost among the loads
-LEAST_PATCH_OUTPUTS = 4  # neighbouring outputs of a patch: fewer would waste most of each sector that is stored
 BATCHES_PER_THREAD = 4  # read before a block fuses its layers, unless the device would be left idle
 EVEN_BLOCKS_UP_TO = 4  # with more blocks to a row, a last sliver does not show
 LEAST_LANES_ACROSS = 8  # narrower blocks are mostly layers to fuse
@@ -45,3 +45,9 @@ MAX_SLAB_BYTES = 16 * KIB  # a tile must hold whole slabs
 TILE_BYTES, MAX_TILE_BYTES = 16 * KIB, 40 * KIB  # several tiles fit an SM, so that some load while others reduce
 LANE_BYTES = 128  # enough work to outweigh fusing across lanes
 BATCH_VALUES = 16  # shared memory is quick, so a batch need only outweigh an instruction's work for each batch
+
+# Tiled.
+MAX_TILED_ROWS = 1024  # a thread reads whole sets
+TILED_STATE_BYTES = 96  # a thread's accumulators; it holds each column's place in the tile too
+ROWS_PER_STORE = 2  # L2 sends this many sectors in the time that it takes a line's store
+TILED_WAVES, MOST_TILES = 4, 8  # a block's tiles share its index arithmetic, while waves of blocks stay many

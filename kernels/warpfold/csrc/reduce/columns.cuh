@@ -1,0 +1,65 @@
+// A thread's walk down the rows of the columns that it owns.
+#pragma once
+#include "reduce/engine.cuh"
+
+// A thread owns SPREAD vectors of WIDTH columns: several vectors where only narrow loads are aligned.
+struct Row {
+    Fetched<WIDTH> vectors[SPREAD];
+};
+using Columns = Accumulator[SPREAD][WIDTH];
+
+struct StopWhenAllDecided {
+    const Columns& columns;
+
+    INLINE bool before_batch() { return false; }
+    INLINE bool stop_after_batch(bool) {
+        bool decided = true;
+        UNROLL
+        for (int i = 0; i < SPREAD * WIDTH; ++i) decided &= is_decided(columns[i / WIDTH][i % WIDTH]);
+        return decided;
+    }
+};
+
+// Vector s starts at top_of(s). Its column e adds position_of(s, e) to the positions of the rows.
+template <class Top, class Position>
+INLINE void reduce_rows(Columns& columns, Top top_of, Position position_of, Share share, const Params& p) {
+    Cursor<> tops[SPREAD];
+    Index fold_positions[SPREAD][WIDTH];
+    UNROLL
+    for (int s = 0; s < SPREAD; ++s) {
+        tops[s] = top_of(s);
+        UNROLL
+        for (int e = 0; e < WIDTH; ++e) {
+            columns[s][e] = Op::null_accumulator();
+            fold_positions[s][e] = position_of(s, e);
+        }
+    }
+    const auto fetch = [&](Index number) {
+        const auto down = p.rows(number);
+        Row row;
+        UNROLL
+        for (int s = 0; s < SPREAD; ++s) row.vectors[s] = fetch_vector<WIDTH>(tops[s] + down);
+        return row;
+    };
+    const auto consume = [&](const auto& batch) {
+        constexpr int N = sizeof(batch.items) / sizeof(Row);
+        UNROLL
+        for (int i = 0; i < SPREAD * WIDTH; ++i) {
+            const int s = i / WIDTH, e = i % WIDTH;
+            const auto item = [&](int k) {
+                // Instructions take bytes best in words.
+                if constexpr (!MAPS && sizeof(T) == 1 && WIDTH >= 4 && N % 4 == 0) {
+                    const auto row = [&](int r) {
+                        return batch.items[k / 4 * 4 + r].vectors[s].pieces[0].words[e / 4];
+                    };
+                    return Item<T>{Vector<T, 4>{{byte_column(row(0), row(1), row(2), row(3), e % 4)}}[k % 4]};
+                } else {
+                    return batch.items[k].vectors[s].item(e);
+                }
+            };
+            const auto position = [&](int k) { return p.rows(batch.number(k))[POSITION] + fold_positions[s][e]; };
+            reduce_items<Op, N>(columns[s][e], item, positions<ASCENDING, EXACT>(position));
+        }
+    };
+    walk<LOADS, EXACT>(share, fetch, consume, StopWhenAllDecided{columns});
+}

@@ -1,0 +1,151 @@
+"""Plans the tiled traversal: small sets, whose results pass through shared memory into the output's order."""
+
+from collections.abc import Mapping, Sequence
+from math import prod
+
+from warpfold.architectures import DeviceSpec
+from warpfold.families.reductions import policy
+from warpfold.families.reductions.launch import Vectors, loads_for, reduction_launch
+from warpfold.families.reductions.layout import INPUT, OUTPUT, Layout, positions_ascend
+from warpfold.families.reductions.perpendicular import column_width
+from warpfold.family import Choice
+from warpfold.policy import BYTES_IN_FLIGHT, LINE_BYTES, THREADS, blocks_for_state, filling_blocks, shared_room
+from warpfold.program import WARP, Offsets, Program
+from warpfold.space import Axis, Space, ceil_div, clamp, floor_power_of_two, round_up, row_major_strides
+from warpfold.variant import DoesNotFit, Variant
+
+_BANK_BYTES = 4
+
+
+def stored_lines(layout: Layout) -> int:
+    """The cache lines of the output that a warp's store touches, if its lanes take outputs in the input's order."""
+    lanes, offsets = list(range(WARP)), [0] * WARP
+    for axis in reversed(layout.kept.axes):
+        offsets = [at + lane % axis.size * abs(axis.strides[OUTPUT]) for at, lane in zip(offsets, lanes, strict=True)]
+        lanes = [lane // axis.size for lane in lanes]
+    return len({at * layout.output_itemsize // LINE_BYTES for at in offsets})
+
+
+def plan_tiled(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
+    kept, rows = layout.kept, layout.reduced
+    if len(kept.axes) < 2 or rows.size > policy.MAX_TILED_ROWS:
+        raise DoesNotFit(f"variant: tiled needs two kept axes, and sets of at most {policy.MAX_TILED_ROWS} values")
+    owned = _owned_columns(layout, spec)
+    width = column_width(layout, kept, rows, knobs.get("v", owned))
+    spread = knobs.get("k", max(1, owned // width))
+    vectors = kept.in_vectors(width)
+    most_vectors = clamp(vectors.size // filling_blocks(spec), 2 * WARP * spread, THREADS * spread)
+    extents = _tile_extents(layout, vectors, width, most_vectors)
+    return _build(layout, spec, knobs, width, spread, extents)
+
+
+def _owned_columns(layout: Layout, spec: DeviceSpec) -> int:
+    fit = floor_power_of_two(policy.TILED_STATE_BYTES // max(layout.accumulator_bytes, layout.itemsize))
+    few_rows = layout.reduced.size * layout.itemsize * policy.COLUMNS_PER_THREAD < BYTES_IN_FLIGHT
+    most = policy.COLUMNS_PER_THREAD * (2 if few_rows else 1)
+    return min(most, fit, floor_power_of_two(layout.kept.size // (filling_blocks(spec) * THREADS)))
+
+
+def _output_order(axes: Sequence[Axis]) -> list[int]:
+    """Outermost first."""
+    return sorted(range(len(axes)), key=lambda i: -abs(axes[i].strides[OUTPUT]))
+
+
+def _tile_extents(layout: Layout, vectors: Space, width: int, most_vectors: int) -> list[int]:
+    """Grows a box along the input or the output, whichever loses more at its runs' ends. That cuts two axes at most."""
+    sizes, extents = [axis.size for axis in vectors.axes], [1] * len(vectors.axes)
+    last = len(sizes) - 1
+
+    def run(order: Sequence[int]) -> tuple[int, int]:
+        """Its length in elements, and the axis that ends it."""
+        length = 1
+        for i in reversed(order):
+            length *= extents[i] * (width if i == last else 1)
+            if extents[i] < sizes[i]:
+                break
+        return length, i
+
+    while prod(extents) < prod(sizes):
+        (read, along_input), (written, along_output) = run(range(len(sizes))), run(_output_order(vectors.axes))
+        # A run of the input wastes part of a sector in each row, and a run of the output part of a line.
+        i = along_input if read <= written * ceil_div(layout.reduced.size, policy.ROWS_PER_STORE) else along_output
+        room = most_vectors * extents[i] // prod(extents)
+        # An axis that is nearly whole is taken whole, so that its runs join up.
+        grown = sizes[i] if sizes[i] <= min(room, 3 * extents[i]) else min(2 * extents[i], room)
+        if grown == extents[i]:
+            break
+        extents[i] = grown
+    return [ceil_div(size, ceil_div(size, extent)) for size, extent in zip(sizes, extents, strict=True)]
+
+
+def _tiles(vectors: Space, extents: Sequence[int]) -> tuple[Space, list[Offsets]]:
+    """The tiles, with how far each reaches past the end of two cut axes; and the strides of those."""
+    pairs = list(zip(vectors.axes, extents, strict=True))
+    tiles = vectors.with_axes(axis.every(extent, ceil_div(axis.size, extent)) for axis, extent in pairs)
+    ragged = [i for i, (axis, extent) in enumerate(pairs) if axis.size % extent]
+    cuts = []
+    for cut in [*ragged, None, None][:2]:
+        axis, extent = (Axis(1, (0,) * len(vectors.origin)), 1) if cut is None else pairs[cut]
+        tiles = tiles.with_operand([extent * (i == cut) for i in range(len(pairs))])
+        tiles = tiles._replace(origin=(*tiles.origin[:-1], extent - axis.size))
+        cuts.append(Offsets(axis.strides))
+    return tiles.merged(), cuts
+
+
+def _build(
+    layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], width: int, spread: int, extents: Sequence[int]
+) -> Choice:
+    kept, rows = layout.kept, layout.reduced
+    tiles, (first_cut, second_cut) = _tiles(kept.in_vectors(width), extents)
+    box = [axis.every(1, size) for axis, size in zip(kept.axes, [*extents[:-1], extents[-1] * width], strict=True)]
+    order = _output_order(box)
+    places = Space.of((box[i] for i in order), layout.operands).only(OUTPUT).merged()
+    slot_strides = dict(zip(order, row_major_strides([box[i].size for i in order]), strict=True))
+    to_slots = [
+        Axis(axis.size, (axis.strides[INPUT], slot_strides[i], *axis.strides[2:])) for i, axis in enumerate(box)
+    ]
+    columns = Space(tuple(to_slots), (0,) * layout.operands).in_vectors(width).merged()
+
+    row_bytes = spread * max(layout.vector_bytes(kept.inner, width), 4)  # a load takes a register, however narrow
+    loads = knobs.get("u", min(loads_for(row_bytes), policy.MOST_LOADS))
+    exact = 0 < rows.size <= min(policy.MAX_EXACT_LOADS, 2 * loads)
+    # Each output takes a multiple of the widest one's size, at most.
+    slot_bytes = len(layout.operation.output_dtypes) * layout.output_itemsize
+    per_row, per_gap = floor_power_of_two(WARP * _BANK_BYTES // min(slot_bytes, 4)), ceil_div(_BANK_BYTES, slot_bytes)
+    shared_bytes = (places.size + places.size // per_row * per_gap) * slot_bytes
+    if shared_bytes > shared_room(spec):
+        raise DoesNotFit(f"variant: a tile's results would take {shared_bytes} bytes of shared memory")
+    per_block = knobs.get("r", clamp(tiles.size // (policy.TILED_WAVES * filling_blocks(spec)), 1, policy.MOST_TILES))
+    launch = reduction_launch(
+        "tiled",
+        layout,
+        {
+            "WIDTH": width,
+            "SPREAD": spread,
+            "LOADS": rows.size if exact else loads,
+            "EXACT": exact,
+            "ASCENDING": positions_ascend(rows),
+            "SLOTS_PER_ROW": per_row,
+            "SLOTS_PER_GAP": per_gap,
+        },
+        {
+            "tiles": tiles,
+            "first_cut": first_cut,
+            "second_cut": second_cut,
+            "columns": columns,
+            "rows": rows,
+            "places": places,
+            "slot_step": slot_strides[len(box) - 1],
+        },
+        grid=(ceil_div(tiles.size, per_block), 1),
+        threads=round_up(ceil_div(columns.size, spread), WARP),
+        per_sm=blocks_for_state(width * spread * (layout.accumulator_bytes + 4 * len(layout.order))),
+        shared_bytes=shared_bytes,
+        vectors=Vectors(width, kept, rows),
+    )
+    reasons = (
+        "the output's order is not the input's, and sets are too small to hide scattered stores",
+        f"a block reduces tiles of {' × '.join(str(axis.size) for axis in box)} outputs, "
+        "and writes each through shared memory",
+    )
+    return Choice(Variant.of("tiled", v=width, k=spread, u=loads, r=per_block), Program((launch,)), reasons)
