@@ -69,7 +69,7 @@ if TYPE_CHECKING:
     from warpfold.families.segments.functions import group_reduce, segment_reduce, segment_softmax
     from warpfold.families.topk.functions import topk
     from warpfold.gradients import vjp
-    from warpfold.introspect import plan_of
+    from warpfold.introspect import plan_of, steps_of
 
 # Indexing and the planners are most of the package, so their names load on first use, from these modules.
 _LAZY = (
@@ -156,6 +156,7 @@ __all__ = [
     "segment_softmax",
     "softmax",
     "std",
+    "steps_of",
     "sum",
     "testing",
     "topk",

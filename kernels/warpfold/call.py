@@ -26,8 +26,8 @@ MOST_LIST_CALLS = 32  # each may hold the geometry of thousands of arrays
 _calls: dict[Any, tuple[Any, Callable[..., Any]]] = {}
 _list_calls: deque[Any] = deque()
 _modules = sys.modules
-_intercepting: ContextVar[bool] = ContextVar("intercepting", default=False)
-_is_intercepting = _intercepting.get
+_interceptor: ContextVar[Callable[["Invocation"], Any] | None] = ContextVar("interceptor", default=None)
+_current_interceptor = _interceptor.get
 
 
 class Invocation(NamedTuple):
@@ -46,8 +46,8 @@ def run(
     if "torch._dynamo" in _modules and _modules["torch"].compiler.is_dynamo_compiling():
         # Traced piece by piece, a tensor could be freed between taking its address and the launch.
         return _modules["torch"].compiler.disable(run)(op, settings, inputs, out, workspace)
-    if _is_intercepting():
-        return Invocation(op, settings, inputs, out)
+    if intercept := _current_interceptor():
+        return intercept(Invocation(op, settings, inputs, out))
     array = inputs[0]
     pointer, signature = LOCATORS[type(array)](array)
     pointers: tuple[int, ...] = (pointer,)
@@ -81,12 +81,17 @@ def invocation_of(function: Callable[..., Any], /, *args: Any, **kwargs: Any) ->
     """What `function(*args, **kwargs)` would run. Nothing is checked or run."""
     if not getattr(function, "__module__", "").startswith("warpfold.families.") or isinstance(function, type):
         raise TypeError(f"function must be one of warpfold's, not {function!r}")
-    token = _intercepting.set(True)
-    try:
-        invocation: Invocation = function(*args, **kwargs)
-    finally:
-        _intercepting.reset(token)
+    invocation: Invocation = intercepted(partial(function, *args, **kwargs), lambda invocation: invocation)
     return invocation
+
+
+def intercepted(call: Callable[[], Any], intercept: Callable[[Invocation], Any]) -> Any:
+    """`call()`, in which `intercept` stands in for `run`."""
+    token = _interceptor.set(intercept)
+    try:
+        return call()
+    finally:
+        _interceptor.reset(token)
 
 
 def out_operands(out_type: type, count: int) -> list[Operand]:

@@ -1,17 +1,21 @@
 """The plan behind a function call."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from warpfold.backends.adoption import adopt_all, check_literal, is_literal
 from warpfold.backends.base import Array
 from warpfold.backends.lists import members
 from warpfold.backends.locate import LOCATORS
-from warpfold.call import checked_outs, invocation_of, out_operands
+from warpfold.call import Invocation, checked_outs, intercepted, invocation_of, out_operands
 from warpfold.families.indexing.plans import IndexingPlan
 from warpfold.families.reductions.plans import ReducePlan, ReduceToPlan, TracePlan
 from warpfold.family import Operand
 from warpfold.plan import Plan
+from warpfold.view import View
 
 # By the first part of the SKU, the plans that have a `run` of their own.
 _PLANS: dict[str, type[Plan]] = {
@@ -24,7 +28,39 @@ _PLANS: dict[str, type[Plan]] = {
 
 def plan_of(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """The plan that `function(*args, **kwargs)` would use. Nothing is run."""
-    op, settings, inputs, out = invocation_of(function, *args, **kwargs)
+    return _plan(invocation_of(function, *args, **kwargs))
+
+
+class Step(NamedTuple):
+    plan: Any
+    arrays: tuple[Array, ...]  # what `plan.run` takes, for a plain `Plan`
+
+
+def steps_of(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> list[Step]:
+    """Each call that `function`, such as a pullback, makes of warpfold. None is run, and their results hold zeros."""
+    steps = []
+
+    def record(invocation: Invocation) -> Any:
+        plan = _plan(invocation)
+        steps.append(Step(plan, tuple(array for array in invocation.inputs if array is not None)))
+        outputs = plan._family.outputs(plan._problem)
+        if invocation.out is not None or not outputs:
+            return invocation.inputs[0] if invocation.out is None else invocation.out
+        return _stand_in(outputs) if isinstance(outputs, View) else tuple(map(_stand_in, outputs))
+
+    intercepted(partial(function, *args, **kwargs), record)
+    return steps
+
+
+def _stand_in(view: View) -> Array:
+    from warpfold.emulator.sass.lazy import lazy_array
+
+    memory = lazy_array((view.size,), view.dtype)
+    return np.ndarray(view.shape, view.dtype, memory.base, strides=view.strides)
+
+
+def _plan(invocation: Invocation) -> Any:
+    op, settings, inputs, out = invocation
     request = op.request(*settings)
     operands = op.family.operands(request, len(inputs))
     first, device = _view_and_device(operands[0], inputs[0])

@@ -1,5 +1,6 @@
 """warpfold, through each of its interfaces."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -14,7 +15,7 @@ from warpfold_bench.inputs.operands import Operands
 from warpfold_bench.spec.case import Case
 from warpfold_bench.spec.impls import EMULATOR_IMPL, ESTIMATE, variant_of
 from warpfold_bench.workloads.lookup import op_of
-from warpfold_bench.workloads.op import LibraryOp, Staged
+from warpfold_bench.workloads.op import Arguments, LibraryOp, Staged
 
 Value = TypeVar("Value")
 
@@ -41,10 +42,14 @@ def _bind(impl: str, op: LibraryOp, case: Case, stored: Operands, device: Device
     tensors = impl == "warpfold-torch"
     arguments = arguments_for(stored, device, tensors=tensors)
     run = op.ours(case, wf, arguments)
-    if impl == "warpfold-out" and (isinstance(run, Staged) or not stored.returns):
+    if impl == "warpfold-out" and (
+        isinstance(run, Staged) or "out" not in inspect.signature(run.func).parameters or not stored.returns
+    ):
         raise Unsupported(f"{op.name} has no out=" if stored.returns else f"{op.function} always writes in place")
     if isinstance(run, Staged):
-        return form_runnable(run, arguments, stored, device, tensors=tensors)
+        steps = _steps(run, arguments)
+        plan = steps[0].plan if len(steps) == 1 else None
+        return replace(form_runnable(run, arguments, stored, device, tensors=tensors), plan=plan)
     plan = wf.plan_of(run.func, *run.args, **run.keywords)
     if impl == "warpfold-out":
         return _into(run(), run, plan, stored, device)
@@ -53,7 +58,10 @@ def _bind(impl: str, op: LibraryOp, case: Case, stored: Operands, device: Device
 
 def _bind_plan(plan: Any, op: LibraryOp, case: Case, stored: Operands, device: Device) -> Runnable:
     workspace = None if device.info.kind == ESTIMATE else device.xp.zeros(plan.workspace_size, "uint8")
-    run = partial(plan.run, *op.plan_arguments(case, stored.viewed(device.xp)), workspace=workspace)
+    arguments = stored.viewed(device.xp)
+    if isinstance(staged := op.ours(case, wf, arguments), Staged):
+        return _bind_staged_plan(partial(plan.run, workspace=workspace), staged, plan, stored, device)
+    run = partial(plan.run, *op.plan_arguments(case, arguments), workspace=workspace)
     if not stored.returns:
         return replace(plain_runnable(run, stored, device), plan=plan)
     bound = _into(run(), run, plan, stored, device)
@@ -64,6 +72,23 @@ def _bind_plan(plan: Any, op: LibraryOp, case: Case, stored: Operands, device: D
         return [item.reshape(shape) for item, shape in zip(bound.outputs(returned), shapes, strict=True)]
 
     return replace(bound, outputs=outputs)
+
+
+def _bind_staged_plan(run: Callable[..., Any], staged: Staged, plan: Any, stored: Operands, device: Device) -> Runnable:
+    arrays: list[Any] = []
+
+    def reload() -> None:
+        (step,) = _steps(staged, stored.viewed(device.xp))
+        arrays[:] = step.arrays
+
+    reload()
+    held = partial(lambda **out: run(*arrays, **out))
+    return replace(_into(held(), held, plan, stored, device), reload=reload)
+
+
+def _steps(staged: Staged, arguments: Arguments) -> list[Any]:
+    """The library calls of its timed part, whose arrays hold what the other part has really prepared."""
+    return wf.steps_of(staged.run, staged.prepare(*arguments.values()), *arguments.values())
 
 
 def _into(out: Any, run: "partial[Any]", plan: Any, stored: Operands, device: Device) -> Runnable:

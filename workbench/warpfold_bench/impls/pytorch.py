@@ -1,5 +1,6 @@
-"""PyTorch, eager and compiled."""
+"""PyTorch, eager and compiled, and the libraries of kernels that work on its tensors."""
 
+import importlib
 import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -7,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch._functorch.config
 
 from warpfold_bench.devices import Device
 from warpfold_bench.errors import Unsupported
@@ -15,6 +17,7 @@ from warpfold_bench.impls.runnable import Runnable
 from warpfold_bench.impls.tensors import as_tensors
 from warpfold_bench.inputs.operands import Operands
 from warpfold_bench.spec.case import Case
+from warpfold_bench.spec.impls import SPECIALISTS
 from warpfold_bench.workloads.lookup import op_of
 from warpfold_bench.workloads.op import Form, Staged
 
@@ -22,6 +25,10 @@ from warpfold_bench.workloads.op import Form, Staged
 def forms(impl: str, case: Case, device: Device) -> Mapping[str, Form]:
     if impl == "torch-compile" and case.deterministic:
         raise Unsupported("torch.compile has no deterministic mode of its own")
+    if impl in SPECIALISTS:
+        if not op_of(case).offers(impl):
+            raise Unsupported(f"{impl} does not have {case.op}")
+        return op_of(case).forms(impl, case, importlib.import_module(SPECIALISTS[impl]))
     offered = op_of(case).forms("torch", case, torch)
     return offered if impl == "torch" else dict(itertools.islice(offered.items(), 1))
 
@@ -32,8 +39,7 @@ def bind(impl: str, form: Form, case: Case, stored: Operands, device: Device) ->
         # What eager mode refuses is unsupported, not an error of the compiler.
         form_runnable(form, arguments, stored, device).run()
         torch.compiler.reset()  # or, after a few shapes, it would fall back to eager mode in silence
-        # Compiling a forward pass compiles its gradient too.
-        form = replace(form, prepare=_compiled(form.prepare)) if isinstance(form, Staged) else _compiled(form)
+        form = _compiled_stages(form) if isinstance(form, Staged) else _compiled(form)
     if case.deterministic:
         form = (
             replace(form, run=partial(_deterministically, form.run))
@@ -46,6 +52,12 @@ def bind(impl: str, form: Form, case: Case, stored: Operands, device: Device) ->
 def _compiled(eager: Callable[..., Any]) -> Callable[..., Any]:
     compiled: Callable[..., Any] = torch.compile(lambda *tensors: eager(*tensors), dynamic=False, fullgraph=True)
     return compiled
+
+
+def _compiled_stages(form: Staged) -> Staged:
+    """Compiling a forward pass compiles its gradient too."""
+    torch._functorch.config.donated_buffer = False  # or the gradient could be taken only once
+    return form.compiled(_compiled) if form.compiled else replace(form, prepare=_compiled(form.prepare))
 
 
 def _deterministically(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -15,7 +15,7 @@ from warpfold_bench.impls.runnable import Runnable
 from warpfold_bench.impls.user import load_function, parameters_of
 from warpfold_bench.inputs.operands import Operands
 from warpfold_bench.spec.case import Case
-from warpfold_bench.spec.impls import EMULATOR_IMPL, ESTIMATE, IMPLS, REFERENCE_IMPL, role_of, split_params
+from warpfold_bench.spec.impls import EMULATOR_IMPL, ESTIMATE, IMPLS, REFERENCE_IMPL, SPECIALISTS, role_of, split_params
 from warpfold_bench.spec.params import params_of
 from warpfold_bench.workloads.lookup import op_of
 
@@ -26,6 +26,7 @@ _PEER_MODULES = {
     "torch": "pytorch",
     "torch-compile": "pytorch",
     "jax": "jax_peer",
+    **dict.fromkeys(SPECIALISTS, "pytorch"),
     REFERENCE_IMPL: "numpy_like",
 }
 _DEFAULTS = {

@@ -39,8 +39,13 @@ IMPLS = {
     "torch": ImplInfo("PyTorch; in its deterministic mode where the case asks for that", "torch"),
     "torch-compile": ImplInfo("PyTorch under torch.compile, with static shapes", "torch"),
     "jax": ImplInfo("JAX under jit", "jax"),
+    "liger": ImplInfo("Liger's softmax, norms and loss", "liger_kernel", ("cuda",)),
+    "quack": ImplInfo("QuACK's softmax, norms and loss", "quack", ("cuda",)),
     REFERENCE_IMPL: ImplInfo("the reference of your own workload"),
 }
+
+SPECIALISTS = {"liger": "liger_kernel.transformers.functional", "quack": "quack"}
+"""Peers that have only a few ops, on PyTorch's tensors; with the module of their functions."""
 
 IMPL_GROUPS = {
     "default": "warpfold, beside CuPy and PyTorch on a GPU or NumPy on a CPU",

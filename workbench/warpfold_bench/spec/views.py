@@ -42,6 +42,15 @@ def row_major_strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def dense_strides(shape: Shape, like: Shape) -> Shape:
+    """Without gaps, in the memory order of other strides. Axes that do not step keep their places."""
+    stepping = [axis for axis, n in enumerate(shape) if n > 1 and like[axis]]
+    by_stride = iter(sorted(stepping, key=lambda axis: -abs(like[axis])))
+    order = [next(by_stride) if axis in stepping else axis for axis in range(len(shape))]
+    strides = row_major_strides(tuple(shape[axis] for axis in order))
+    return tuple(strides[order.index(axis)] for axis in range(len(shape)))
+
+
 def view_with(shape: Shape, strides: Shape) -> str:
     """The view that has these strides, by its name if it has one, since every peer takes those."""
     named = {"contiguous": row_major_strides(shape), "transposed": row_major_strides(shape[::-1])[::-1]}

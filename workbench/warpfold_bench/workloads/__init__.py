@@ -12,6 +12,7 @@ FAMILIES = (
     "reductions",
     "indexing",
     "topk",
+    "normalise",
 )
 DEFAULT_OP = "sum"
 

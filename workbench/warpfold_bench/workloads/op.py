@@ -18,7 +18,7 @@ from warpfold_bench.inputs.operands import Operand, Operands
 from warpfold_bench.inputs.values import Sets
 from warpfold_bench.spec.case import Case, is_data_file, require, shape_text
 from warpfold_bench.spec.dtypes import PLAIN_KINDS, Kind, size_of
-from warpfold_bench.spec.impls import REFERENCE_IMPL
+from warpfold_bench.spec.impls import REFERENCE_IMPL, SPECIALISTS
 from warpfold_bench.spec.params import Param, params_of
 from warpfold_bench.spec.random_shapes import random_shape
 from warpfold_bench.spec.spellings import Axes
@@ -40,6 +40,8 @@ class Staged:
     """Of the operands."""
     run: Callable[..., Any]
     """Of what `prepare` gave, and then the operands."""
+    compiled: Callable[[Callable[..., Any]], "Staged"] | None = None
+    """From a compiler to the same under it, where `prepare` cannot be compiled whole."""
 
 
 Form = Callable[..., Any] | Staged
@@ -154,12 +156,13 @@ class Op(ABC):
 
     def offers(self, impl: str) -> bool:
         """Whether a group of implementations, such as `default`, should put this member on the op's cases."""
-        return impl != REFERENCE_IMPL
+        return impl not in (REFERENCE_IMPL, *SPECIALISTS)
 
     def forms(self, peer: str, case: Case, library: Any) -> Mapping[str, Form]:
         """The ways in which a peer's users would write the op, by name. Compilers get the first.
 
-        `peer` is `numpy`, `cupy`, `torch` or `jax`, and `library` its module. JAX's forms return every output.
+        `peer` is `numpy`, `cupy`, `torch`, `jax` or a specialist that it `offers`, and `library` its module.
+        JAX's forms return every output.
         """
         raise Unsupported(f"{peer} does not have {self.name}")
 
