@@ -43,6 +43,7 @@ DTYPES = _of_kinds("float", "integer", "bool")  # what a family or an instructio
 ALL_DTYPES = tuple(_ROWS)
 CUDA_NAMES = {dtype: name for dtype, (_, name) in _ROWS.items()}
 _FLOAT_SET, _FP8_SET = frozenset(FLOATS + FP8S), frozenset(FP8S)
+_ROUNDED_THROUGH_FLOAT32 = frozenset((BFLOAT16, *FP8S))  # by ml_dtypes
 _CANONICAL = {dtype: dtype for dtype in ALL_DTYPES}
 
 
@@ -93,9 +94,9 @@ def real(dtype: DType) -> DType:
 
 
 def converted(values: Any, dtype: DType) -> np.ndarray:
-    """NumPy's `astype`, except that float64, and the integers that it holds, reach bfloat16 in one rounding."""
+    """NumPy's `astype`, except that float64, and the integers that it holds, reach bfloat16 and fp8 in one rounding."""
     values = np.asarray(values)
-    if dtype == BFLOAT16 and values.itemsize >= 4 and values.dtype != FLOAT32:
+    if dtype in _ROUNDED_THROUGH_FLOAT32 and values.itemsize >= 4 and values.dtype != FLOAT32:
         values = values.astype(FLOAT64, copy=False)
         nearest = values.astype(FLOAT32)
         toward_zero = nearest.view(np.uint32) - (np.abs(nearest) > np.abs(values))

@@ -154,6 +154,8 @@ template <class To, class From> INLINE To convert(From from) {
     } else if constexpr (is_complex<To>) {
         if constexpr (is_complex<From>) return {Real<To>(from.real), Real<To>(from.imag)};
         else return {convert<Real<To>>(from), 0};
+    } else if constexpr (is_complex<From>) {
+        return is_same<To, boolean> && from.imag != 0 ? convert<To>(1) : convert<To>(from.real);
     } else if constexpr (is_same<To, boolean>) {
         return {widen(from) != 0};
     } else if constexpr (is_half<To> || is_fp8<To>) {

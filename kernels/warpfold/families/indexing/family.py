@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from warpfold.architectures import DeviceSpec
-from warpfold.dtypes import DType
+from warpfold.dtypes import ALL_DTYPES, DType
 from warpfold.families.indexing import numpy_path
 from warpfold.families.indexing.literals import literal_as_array
-from warpfold.families.indexing.problem import OP_CODES, Problem, Request, pose, reduction_of
+from warpfold.families.indexing.problem import OP_CODES, Problem, Request, in_parts, pose, reduction_of
 from warpfold.family import Access, Choice, Family, Identity, Op, Operand, Views
 from warpfold.variant import Grammar, Variant
 from warpfold.view import View
@@ -19,7 +19,7 @@ from warpfold.view import View
 class Indexing(Family[Request, Problem]):
     """The inputs are the table, the indices and, for a write, the values. A read's values are its result."""
 
-    reports_faults = True
+    reports_faults, dtypes = True, ALL_DTYPES
 
     def operands(self, request: Request, count: int) -> Sequence[Operand]:
         table, indices, values = request.argument_names(count - 1 - (not request.reads))
@@ -45,10 +45,12 @@ class Indexing(Family[Request, Problem]):
     def plan(self, problem: Problem, spec: DeviceSpec, pinned: Variant | None) -> Choice:
         from warpfold.families.indexing.planner import choose  # the NumPy path never needs it
 
-        return choose(problem, spec, pinned)
+        return choose(in_parts(problem), spec, pinned)
 
     def numpy_path(self, problem: Problem) -> Callable[[Sequence[Any], Sequence[Any]], None]:
-        compute = numpy_path.prepare(problem)
+        compute = numpy_path.prepare(parts := in_parts(problem))
+        if parts is not problem:
+            return lambda inputs, results: compute(inputs[0].real, inputs[1:-1], inputs[-1].real)
         if problem.request.reads:
             return lambda inputs, results: compute(inputs[0], inputs[1:], results[0])
         return lambda inputs, results: compute(inputs[0], inputs[1:-1], inputs[-1])
@@ -69,12 +71,12 @@ class Indexing(Family[Request, Problem]):
         op = None if problem.request.reads else reduction_of(problem.request)
         is_implied = op is None or (function == "index_add" and str(op) == "sum")
         name = function if is_implied else f"{function}_{'mean' if problem.request.averages else op}"
-        return Identity("index", name, OP_CODES[function], dtype, problem.accumulator_dtype, (dtype,))
+        return Identity("index", name, OP_CODES[function], dtype, in_parts(problem).accumulator_dtype, (dtype,))
 
     def describe(self, problem: Problem) -> dict[str, str]:
         from warpfold.families.indexing.layout import TABLE, VALUES, Layout
 
-        layout, table = Layout(problem), problem.table
+        layout, table = Layout(in_parts(problem)), problem.table
         indices = " and ".join(f"{index.dtype} {index.shape}" for index in problem.given_indices)
         index_bytes = problem.index_count * sum(index.dtype.itemsize for index in problem.indices)
         value_bytes = layout.item_count * problem.values.dtype.itemsize

@@ -4,7 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from warpfold.dtypes import BOOL, FLOAT64, INT64, UINT64, DType, checked_dtype, converted, is_float
+from warpfold.dtypes import (
+    BOOL,
+    COMPLEX128,
+    FLOAT64,
+    INT64,
+    UINT64,
+    DType,
+    checked_dtype,
+    converted,
+    is_complex,
+    is_inexact,
+)
 from warpfold.families.indexing.problem import check_cast
 
 _LISTS = (list, tuple, range)
@@ -15,7 +26,7 @@ def literal_as_array(literal: Any, name: str, table_dtype: DType, saturates: boo
     is_values = name in ("src", "values")
     if not is_values and isinstance(literal, _LISTS) and any(getattr(item, "ndim", 0) for item in literal):
         raise TypeError(f"{name} is a list of arrays; pass one array, or to index_put a tuple with one for each axis")
-    has_floats = any(map(is_float, _dtypes_in([literal], name)))
+    has_floats = any(map(is_inexact, _dtypes_in([literal], name)))
     array = np.asarray(literal)
     if isinstance(literal, np.generic):  # it keeps its dtype, as an array does
         return array
@@ -23,7 +34,17 @@ def literal_as_array(literal: Any, name: str, table_dtype: DType, saturates: boo
         array = np.asarray(literal, object)
     if is_values:
         if array.size:
-            check_cast(FLOAT64 if has_floats else BOOL if array.dtype == BOOL else INT64, table_dtype, name)
+            check_cast(
+                COMPLEX128
+                if is_complex(array.dtype)
+                else FLOAT64
+                if has_floats
+                else BOOL
+                if array.dtype == BOOL
+                else INT64,
+                table_dtype,
+                name,
+            )
         return _values_for(table_dtype, array, name, saturates)
     if array.dtype != object:
         return array
@@ -45,15 +66,15 @@ def _dtypes_in(items: Any, name: str) -> set[DType]:
 def _values_for(dtype: DType, array: np.ndarray, name: str, saturates: bool) -> np.ndarray:
     if dtype == BOOL:
         return array.astype(BOOL)
-    if not is_float(dtype):
+    if not is_inexact(dtype):
         limits = np.iinfo(dtype)
         fitted = np.asarray(array.astype(object).clip(limits.min, limits.max), object) if saturates else array
         return _integers_as(dtype, fitted, name)
     # Numbers are not rounded before they are combined. Those that lose nothing share the kernels of the table's dtype.
-    wide = array.astype(FLOAT64)
+    wide = array.astype(COMPLEX128 if is_complex(dtype) else FLOAT64)
     with np.errstate(all="ignore"):
         narrow = converted(wide, dtype)
-    return narrow if ((narrow.astype(FLOAT64) == wide) | (wide != wide)).all() else wide
+    return narrow if ((narrow.astype(wide.dtype) == wide) | (wide != wide)).all() else wide
 
 
 def _index_dtype(integers: np.ndarray) -> DType:

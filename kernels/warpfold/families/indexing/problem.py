@@ -8,7 +8,20 @@ from math import prod
 from typing import Any, NamedTuple
 
 from warpfold.arguments import broadcast_shape, checked_axis
-from warpfold.dtypes import BOOL, FLOAT64, INT64, INTEGERS, UINT64, DType, is_float, widened
+from warpfold.dtypes import (
+    BOOL,
+    FLOAT64,
+    INT64,
+    INTEGERS,
+    UINT64,
+    DType,
+    is_complex,
+    is_float,
+    is_fp8,
+    is_inexact,
+    real,
+    widened,
+)
 from warpfold.families.indexing.descriptors import ScatterReduction, checked_reduction
 from warpfold.ops import ReductionOp
 from warpfold.view import Shape, View
@@ -144,6 +157,27 @@ def pose(request: Request, table: View, indices: tuple[View, ...], values: View 
     return problem
 
 
+def in_parts(problem: Problem) -> Problem:
+    """Complex numbers are added as rows of two reals, at the same addresses. Any other problem stays as it is."""
+    table, values = problem.table, problem.values
+    if problem.op is None or not is_complex(table.dtype):
+        return problem
+    if not is_complex(values.dtype):
+        if problem.counts:
+            raise TypeError(
+                f"src must be complex, as out is, for a mean or with include_self=False, not {values.dtype}"
+            )
+        return problem._replace(table=table._replace(dtype=real(table.dtype)))
+
+    def split(view: View) -> View:
+        dtype, step = (real(view.dtype), view.dtype.itemsize // 2) if is_complex(view.dtype) else (view.dtype, 0)
+        return View((*view.shape, 2), (*view.strides, step), dtype, view.offset)
+
+    line_axes = {**problem.line_axes, len(values.shape): len(table.shape)}
+    indices = tuple(map(split, problem.indices))
+    return problem._replace(table=split(table), indices=indices, values=split(values), line_axes=line_axes)
+
+
 def _axis_items(function: str, table: View, index: View, axis: int, table_name: str) -> tuple[Shape, View]:
     if function in ("gather", "scatter"):
         if len(index.shape) != len(table.shape):
@@ -179,7 +213,7 @@ def _put_items(
 
 def check_cast(source: DType, target: DType, name: str) -> None:
     """NumPy's same_kind rule, with signed and unsigned integers as one kind."""
-    if is_float(source) > is_float(target) or (target == BOOL and source != BOOL):
+    if is_inexact(source) > is_inexact(target) or is_complex(source) > is_complex(target) or target == BOOL != source:
         raise TypeError(f"{name} of dtype {source} cannot be written to out of dtype {target} without a cast")
 
 
@@ -202,6 +236,8 @@ def reduction_of(request: Request) -> ReductionOp | None:
 
 def _operator(request: Request, dtype: DType) -> ReductionOp | None:
     op = reduction_of(request)
+    if op and (is_fp8(dtype) or (is_complex(dtype) and op is not ReductionOp.SUM)):
+        raise TypeError(f"reduction: {op} is not defined for out of dtype {dtype}")
     if op and op.is_bitwise and is_float(dtype):
         raise TypeError(f"reduction: bitwise {op} is not defined for {dtype}")
     if dtype == BOOL and request.averages:
