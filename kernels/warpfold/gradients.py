@@ -5,8 +5,11 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from warpfold.backends.adoption import adopt_all, export, is_cupy, is_literal, is_tensor
 from warpfold.backends.base import Array
+from warpfold.backends.lists import ArrayList, members
 from warpfold.backends.namespaces import dtype_name, is_float_array
 from warpfold.call import invocation_of
 from warpfold.families.maps.general import apply
@@ -38,7 +41,9 @@ def vjp(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any
         one.name: _native(one, array, is_first=not i)
         for i, (one, array) in enumerate(zip(operands, given, strict=True))
     }
-    wanted = tuple(name for name, array in inputs.items() if is_float_array(array) and not is_literal(array))
+    wanted = tuple(
+        name for name, array in inputs.items() if is_float_array(array) and not isinstance(array, np.generic)
+    )
     if not wanted:
         raise TypeError(f"{operands[0].name} is {dtype_name(inputs[operands[0].name])}, so there is no gradient")
     result, kept, pull = rule_for(op)(Forward(op, settings, inputs, wanted))
@@ -47,6 +52,12 @@ def vjp(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any
         raise TypeError(f"the result is {dtype_name(results[0])}, so there is no gradient")
 
     def exported(array: Array) -> Array:
+        if operands[0].is_list:
+            return (
+                array
+                if isinstance(array, list) or inputs[operands[0].name][0] is leader[0]
+                else export(array, leader[0])
+            )
         return array if inputs[operands[0].name] is leader else export(array, leader)
 
     def pullback(dy: Any) -> dict[str, Array]:
@@ -62,6 +73,10 @@ def vjp(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tuple[Any
 
 
 def _native(operand: Operand, array: Array, is_first: bool) -> Array:
+    if operand.is_list:
+        return ArrayList(
+            _native(one, item, True) for one, item in zip(members(operand, len(array)), array, strict=True)
+        )
     if array is None or is_tensor(array) or is_cupy(array) or (is_literal(array) and not is_first):
         return array
     return adopt_all([operand], [array])[0]

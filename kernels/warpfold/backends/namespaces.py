@@ -7,13 +7,16 @@ import numpy as np
 
 from warpfold.backends.adoption import is_cupy, is_tensor
 from warpfold.backends.base import Array
+from warpfold.backends.lists import ArrayList
 
 
 def dtype_name(array: Array) -> str:
-    return str(array.dtype).removeprefix("torch.")
+    return str((array[0] if type(array) is ArrayList else array).dtype).removeprefix("torch.")
 
 
 def is_float_array(array: Any) -> bool:
+    if type(array) is ArrayList:
+        return any(map(is_float_array, array))
     return hasattr(array, "dtype") and "float" in dtype_name(array)
 
 
@@ -27,6 +30,10 @@ def arange(count: int, beside: Array) -> Array:
 
 def broadcast_to(array: Array, shape: Any) -> Array:
     return _library(array).broadcast_to(array, tuple(shape))
+
+
+def moveaxis(array: Array, source: Any, destination: Any) -> Array:
+    return _library(array).moveaxis(array, source, destination)
 
 
 def _library(array: Array) -> Any:

@@ -204,7 +204,7 @@ def test_paths_in_a_file_start_at_the_file():
     assert make_sweep("sub/s.toml").cases == (Case("sum", "int16", (3, 5), (0, 1), values="sub/x.npy"),)
 
 
-@pytest.mark.parametrize(("array", "message"), [(np.ones(3, complex), "complex128"), (np.array([{}]), "not a .npy")])
+@pytest.mark.parametrize(("array", "message"), [(np.ones(3, "m8[s]"), "timedelta64"), (np.array([{}]), "not a .npy")])
 def test_npy_of_other_things_is_refused(array, message):
     np.save("x.npy", array)
     with pytest.raises(UsageError, match=message):

@@ -54,6 +54,10 @@ class _Draw:
             case "nan-inf" if self.is_float:
                 special = self.xp.asarray([np.nan, np.inf, -np.inf])[self._integers(3)]
                 return self.xp.where(self._rare(0.75), special, self._normal())
+            case "missing" if self.is_float:
+                return self.xp.where(self._integers(10) == 0, np.nan, self._normal())
+            case "positive" if self.is_float:
+                return self.generator.random(self.count) + 0.25
             case "heavy-tail" if self.is_float:
                 return self._normal() * _LIGHT_SPREAD
             case "ties":

@@ -13,6 +13,8 @@ VALUES = {
     "normal": "standard normal; integers from all over their type",
     "large-mean": "a small spread round a large mean",
     "nan-inf": "normal, with NaN or an infinity in some rows",
+    "missing": "normal, with one item in ten NaN",
+    "positive": "between 0.25 and 1.25, as weights are",
     "ties": "a few distinct values",
     "near-one": "±1 and a few other factors, so that products stay in range; odd integers",
     "sparse": "the op's neutral value, with about one other item in every two rows",

@@ -33,6 +33,10 @@ DTYPES = {
         DType("int64", 8, "int", ("i64", "s64", "long")),
         *(DType(f"uint{8 * size}", size, "uint", (f"u{8 * size}",)) for size in (1, 2, 4, 8)),
         DType("bool", 1, "bool", ("boolean",)),
+        DType("complex64", 8, "complex", ("c64",), 1e3),
+        DType("complex128", 16, "complex", ("c128",), 1e8),
+        DType("float8_e4m3fn", 1, "fp8", ("e4m3", "fp8"), 6.0),
+        DType("float8_e5m2", 1, "fp8", ("e5m2",), 3.0),
     )
 }
 

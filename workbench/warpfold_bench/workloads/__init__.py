@@ -13,6 +13,8 @@ FAMILIES = (
     "indexing",
     "topk",
     "normalise",
+    "masked",
+    "many",
 )
 DEFAULT_OP = "sum"
 

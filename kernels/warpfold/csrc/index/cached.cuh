@@ -4,8 +4,9 @@
 #include "index/store.cuh"
 
 // For ops that do not round, which lose nothing by skipping the store.
-INLINE void update_in_place(T* cell, Accumulator amount) {
-    if (is_same<T, Accumulator> && !is_float<T>)
+template <class T> INLINE void update_in_place(T* cell, Accumulator amount) {
+    if constexpr (sizeof(T) > 8) __trap();  // so wide an element is only ever overwritten, through the store
+    else if (is_same<T, Accumulator> && !is_float<T>)
         Operator::apply_atomically(reinterpret_cast<Accumulator*>(cell), amount);
     else update_atomically(cell, [=](T old) { return updated(old, amount); });
 }

@@ -1,131 +1,146 @@
-"""The gradients of reductions, as PyTorch has them: a map over x, after any statistics that it needs."""
+"""The gradients of reductions: a map over the inputs, after any statistics that it needs."""
 
 import re
-from typing import Any, NamedTuple
+from typing import Any
+
+import numpy as np
 
 from warpfold.arguments import checked_axes, checked_shape
+from warpfold.backends.adoption import is_literal
 from warpfold.backends.base import Array
-from warpfold.backends.namespaces import arange, broadcast_to, dtype_name, is_float_array
+from warpfold.backends.namespaces import arange, broadcast_to, dtype_name, moveaxis
 from warpfold.families.maps.general import apply
-from warpfold.families.reductions.operation import instruction_for
+from warpfold.families.reductions.derivatives import chained, derivatives_of, given_dys, only_where, wide_dtype
+from warpfold.families.reductions.functions import average, reduce, vecdot
+from warpfold.families.reductions.problem import SKIP_NAN
+from warpfold.map import Map
 from warpfold.ops import ReduceKind
 from warpfold.rule import Forward, Named, Recorded, Rule
 
 
-class Derivative(NamedTuple):
-    """Of an op's `result` by an element `x`. Its statistics are (name, op, expression), as `apply` takes them."""
-
-    expression: str
-    statistics: tuple[tuple[str, str, str], ...] = ()
-
-
-def _shared_by_ties(value: str, sign: str = "") -> Derivative:
-    is_tied = f"(({value} == result) | isnan(x))"
-    return Derivative(f"where({is_tied}, {sign}1 / ties, 0)", (("ties", "sum", f"where({is_tied}, 1, 0)"),))
-
-
-def _spread(factor: str) -> Derivative:
-    standardised = "where(gain == inf, 0, fma(fma(x, scale, -centre), gain, offset))"
-    freedom = "where(count > correction, count - correction, nan)"
-    return Derivative(f"{standardised} * ({factor.format(freedom=freedom)})", (("moments", "standardise", "x"),))
-
-
-DERIVATIVES = {
-    "sum": Derivative("1"),
-    "mean": Derivative("(1 / count)"),
-    "max": _shared_by_ties("x"),
-    "min": _shared_by_ties("x"),
-    "max_abs": _shared_by_ties("fabs(x)", "where(x > 0, 1, where(x < 0, -1, 0)) * "),
-    "var": _spread("2 / gain / scale / {freedom}"),
-    "std": _spread("1 / sqrt(count * {freedom})"),
-    "norm2": Derivative("where(result == 0, 0, x / result)"),
-    "logsumexp": Derivative("near_exp(x - shift) * (1 / total)", (("terms", "softmax", "x"),)),
-    "prod": Derivative(
-        "where(x == 0, where(zeros == 1, others, 0), where(zeros == 0, others / x, 0))",
-        (("zeros", "sum", "where(x == 0, 1, 0)"), ("others", "prod", "where(x == 0, 1, x)")),
-    ),
-}
-
-
 def _reduce(call: Forward) -> Recorded:
     request = call.request
-    if request.before or request.is_masked:
-        raise TypeError("a masked or mapped reduction has no gradient")
-    if request.op in ("trace", ReduceKind.TRACE):
+    is_trace = request.op in ("trace", ReduceKind.TRACE)
+    if request.before not in (None, SKIP_NAN):
+        raise TypeError(f"before: warpfold cannot differentiate {request.before.name}, a Map of your own")
+    if is_trace:
         return _trace(call)
-    result, ops = call.run(), request.op if isinstance(request.op, tuple) else (request.op,)
-    axes = checked_axes(request.axis, call.inputs["x"].ndim)
-    return _recorded(call, result, ops, axes, float(request.correction))
+    result, axes = call.run(), checked_axes(request.axis, call.inputs["x"].ndim)
+    return _recorded(call, result, axes, float(request.correction), request.before)
 
 
 def _reduce_to(call: Forward) -> Recorded:
-    if call.request.is_masked:
-        raise TypeError("a masked reduction has no gradient")
     result, rank, target = call.run(), call.inputs["x"].ndim, checked_shape(call.request.shape, "shape")
     axes = tuple(axis for axis, size in enumerate((1,) * (rank - len(target)) + target) if size == 1)
-    return _recorded(call, result, (call.request.op,), axes, 0.0)
+    return _recorded(call, result, axes, 0.0, None)
 
 
-def _recorded(call: Forward, result: Any, ops: tuple[Any, ...], axes: tuple[int, ...], correction: float) -> Recorded:
-    x, results = call.inputs["x"], result if isinstance(result, tuple) else (result,)
+def _mask_of(call: Forward) -> Named:
+    """Under another name, since in a formula `where` is a function."""
+    return {"mask": call.inputs["where"]} if "where" in call.inputs else {}
+
+
+def _recorded(call: Forward, result: Any, axes: tuple[int, ...], correction: float, before: Map | None) -> Recorded:
+    x, results, mask = call.inputs["x"], result if isinstance(result, tuple) else (result,), _mask_of(call)
     shape, dtype = tuple(x.shape), dtype_name(x)
     set_shape = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
-    derivatives = {i: _derivative(op, i) for i, op in enumerate(ops) if is_float_array(results[i])}
-    used = set(re.findall(r"\w+", repr(list(derivatives.values()))))
-    arrays = {"x": x} | {f"result{i}": results[i] for i in derivatives}
+    keeps = " & ".join([*mask, *["(x == x)"] * bool(before)])
+    derivatives = derivatives_of(call.request.op, results, stands_alone=not keeps)
+    used = set(re.findall(r"\w+", f"{list(derivatives.values())} {keeps}"))
+    # Ties are found by comparing with the result, which must then not have been rounded.
+    is_rounded = call.request.dtype is not None and any("ties" in one.expression for one in derivatives.values())
+    arrays = {"x": x, **mask} | {f"result{i}": results[i] for i in derivatives}
 
     def pullback(kept: Named, dy: Any) -> Named:
-        dys = {
-            i: one
-            for i, one in enumerate(dy if isinstance(dy, tuple) else (dy,))
-            if one is not None and i in derivatives
-        }
-        operands = {name: array if name == "x" else array.reshape(set_shape) for name, array in kept.items()}
-        operands |= {f"dy{i}": broadcast_to(one.reshape(set_shape), shape) for i, one in dys.items()}
-        expression = " + ".join(f"{derivatives[i].expression} * dy{i}" for i in dys)
-        statistics = tuple(dict.fromkeys(one for i in dys for one in derivatives[i].statistics))
-        return {
-            "x": apply(
-                "reduce_gradient",
-                expression,
-                operands,
-                dtype=dtype,
-                axes=axes,
-                statistics=statistics,
-                correction=correction,
-            )
-        }
+        def of_sets(op: Any) -> Array:
+            options = {"where": kept.get("mask"), "dtype": wide_dtype(kept["x"]), "correction": correction}
+            return reduce(kept["x"], op, axes, before=before, keepdims=True, **options)
 
+        dys = given_dys(dy, derivatives)
+        whole = chained({i: derivatives[i] for i in dys})
+        expression, statistics, needs = only_where(keeps, whole) if keeps else whole
+        operands = {f"dy{i}": broadcast_to(one.reshape(set_shape), shape) for i, one in dys.items()}
+        operands |= {name: one.reshape(set_shape) if "result" in name else one for name, one in kept.items()}
+        operands |= {name: of_sets(op) for name, op in needs}
+        if is_rounded:
+            operands |= {f"result{i}": of_sets(ops[i]) for i in dys if "ties" in derivatives[i].expression}
+        operands = {"x": kept["x"], **operands} if "x" in kept else operands  # the first gives the memory order
+        options = {"dtype": dtype, "axes": axes, "statistics": statistics, "correction": correction}
+        return {"x": apply("reduce_gradient", expression, operands, **options)}  # type: ignore[arg-type]
+
+    ops = call.request.op if isinstance(result, tuple) else (call.request.op,)
     return Recorded(result, {name: array for name, array in arrays.items() if name in used}, pullback)
 
 
-def _derivative(op: Any, number: int) -> Derivative:
-    """With the names that differ from op to op of a group numbered."""
-    instruction = instruction_for(op)
-    if instruction.blockwise is None or instruction.name not in DERIVATIVES:
-        raise TypeError(f"op: {instruction.name} has no gradient")
-
-    def numbered(text: str) -> str:
-        return re.sub(r"\b(result|ties)\b", rf"\g<1>{number}", text)
-
-    expression, statistics = DERIVATIVES[instruction.name]
-    return Derivative(
-        numbered(expression), tuple((numbered(name), op, numbered(term)) for name, op, term in statistics)
-    )
-
-
 def _trace(call: Forward) -> Recorded:
-    if len(call.inputs) > 1:
-        raise TypeError("a masked reduction has no gradient")
-    ((name, m),) = call.inputs.items()
-    result, shape, dtype = call.run(), tuple(m.shape), dtype_name(m)
+    (name, m), *_ = call.inputs.items()
+    result, shape, dtype, arrays = call.run(), tuple(m.shape), dtype_name(m), _mask_of(call)
+    keeps = " & ".join(["(row == column)", *arrays])
+    if getattr(call.request, "before", None):
+        keeps, arrays = f"{keeps} & (x == x)", {"x": m, **arrays}
 
     def pullback(kept: Named, dy: Array) -> Named:
         along = arange(shape[-1], dy)
         operands = {"dy": broadcast_to(dy.reshape((*shape[:-2], 1, 1)), shape), "row": along[:, None], "column": along}
-        return {name: apply("trace_gradient", "where(row == column, dy, 0)", operands, dtype=dtype)}
+        return {name: apply("trace_gradient", f"where({keeps}, dy, 0)", operands | kept, dtype=dtype)}
 
-    return Recorded(result, {}, pullback)
+    return Recorded(result, arrays, pullback)
 
 
-RULES: dict[str, Rule] = {"reduce": _reduce, "reduce_to": _reduce_to, "trace": _trace}
+def _with_reduced_axes(call: Forward, array: Array, rank: int) -> Array:
+    axes, sizes = checked_axes(call.request.axis, rank), iter(array.shape)
+    if call.request.keepdims:
+        return array
+    return array.reshape(tuple(1 if axis in axes else next(sizes) for axis in range(rank)))
+
+
+def _summed(name: str, expression: str, operands: Named) -> Array:
+    """The gradient of the operand `name`, which may have been broadcast."""
+    expression = f"where(mask, {expression}, 0)" if "mask" in operands else expression
+    return apply("products_gradient", expression, {name: operands[name], **operands}, to=name)
+
+
+def _vecdot(call: Forward) -> Recorded:
+    arrays = {"a": call.inputs["a"], "b": call.inputs["b"], **_mask_of(call)}
+    rank = max(np.ndim(one) if is_literal(one) else one.ndim for one in arrays.values())
+
+    def pullback(kept: Named, dy: Array) -> Named:
+        operands = kept | {"dy": _with_reduced_axes(call, dy, rank)}
+        return {name: _summed(name, "dy * b" if name == "a" else "dy * a", operands) for name in call.wanted}
+
+    return Recorded(call.run(), arrays, pullback)
+
+
+def _average(call: Forward) -> Recorded:
+    result, x, weights = call.run(), call.inputs["x"], call.inputs["weights"]
+    own_shape, rank = np.shape(weights) if is_literal(weights) else tuple(weights.shape), x.ndim
+    along, first = call.request.axes_of_weights(tuple(x.shape), own_shape), tuple(range(len(own_shape)))
+
+    def spread(weights: Any) -> Any:
+        if is_literal(weights):
+            return spread(np.asarray(weights)).tolist()
+        return moveaxis(weights.reshape(own_shape + (1,) * (rank - len(own_shape))), first, along)
+
+    def pullback(kept: Named, dy: Array) -> Named:
+        x, weights = kept["x"], spread(kept["weights"]) if along else kept["weights"]
+        options = {"where": kept.get("mask"), "keepdims": True, "dtype": wide_dtype(x, dy)}
+        ones = broadcast_to(arange(2, x)[1:].reshape((1,) * rank), x.shape)
+        operands = kept | {"weights": weights, "dy": _with_reduced_axes(call, dy, rank)}
+        operands["weight"] = vecdot(ones, weights, call.request.axis, **options)
+        gradients = {"x": _summed("x", "dy * (weights / weight)", operands)} if "x" in call.wanted else {}
+        if "weights" in call.wanted:
+            operands["middle"] = average(x, call.request.axis, weights, **options)
+            gradient = _summed("weights", "dy * ((x - middle) / weight)", operands)
+            gradients["weights"] = (moveaxis(gradient, along, first) if along else gradient).reshape(own_shape)
+        return gradients
+
+    return Recorded(result, {"x": x, "weights": weights, **_mask_of(call)}, pullback)
+
+
+RULES: dict[str, Rule] = {
+    "reduce": _reduce,
+    "reduce_to": _reduce_to,
+    "trace": _trace,
+    "vecdot": _vecdot,
+    "average": _average,
+}

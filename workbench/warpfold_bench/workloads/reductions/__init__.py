@@ -14,10 +14,12 @@ from warpfold_bench.check.expected import Expected
 from warpfold_bench.devices.device import ORACLE_BLOCK_ITEMS, Device
 from warpfold_bench.errors import Unsupported, UsageError
 from warpfold_bench.impls.user import load_instruction
+from warpfold_bench.inputs.maker import Maker
 from warpfold_bench.inputs.operands import SECTOR_BYTES, Operand, Operands
 from warpfold_bench.inputs.values import Sets
 from warpfold_bench.spec.case import Case, require, shape_text
-from warpfold_bench.spec.dtypes import is_float, size_of
+from warpfold_bench.spec.dtypes import PLAIN_KINDS, is_float, size_of
+from warpfold_bench.spec.params import Param
 from warpfold_bench.spec.random_shapes import log_uniform, random_extent, random_shape
 from warpfold_bench.spec.views import Shape
 from warpfold_bench.workloads.op import (
@@ -31,7 +33,8 @@ from warpfold_bench.workloads.op import (
     axis_argument,
     checking_bytes,
 )
-from warpfold_bench.workloads.reductions import peers
+from warpfold_bench.workloads.reductions import dropping_peers, peers
+from warpfold_bench.workloads.reductions.companions import companion, spread_param
 from warpfold_bench.workloads.reductions.rows import Answer, Rows, kept_shape
 from warpfold_bench.workloads.reductions.table import REDUCTIONS, Reduction
 
@@ -41,6 +44,8 @@ _PRODUCT_TEMPORARIES = 15  # its oracle keeps an error and an exponent
 
 class Reduce(LibraryOp):
     """Its members are the reductions that it makes of one read."""
+
+    params: Mapping[str, Param] = {"where": spread_param("where", "none")}
 
     def __init__(self, name: str, summary: str, *members: Reduction, function: str | None = None) -> None:
         super().__init__(name, summary)
@@ -60,14 +65,29 @@ class Reduce(LibraryOp):
             elif name not in REDUCTIONS:
                 raise UsageError(f"op: {name} cannot be in a group with other ops")
 
+    def is_masked(self, case: Case) -> bool:
+        return "where" in self.params and self.param(case, "where") != "none"
+
+    def drops(self, case: Case) -> bool:
+        return self.is_masked(case)
+
+    def is_plain(self, case: Case) -> bool:
+        """Whether one of the library's classes of plans can plan it."""
+        return not self.is_masked(case)
+
     def complete(self, case: Case) -> Case:
+        require(not (self.is_masked(case) and case.is_users), "there is no oracle for your instruction under a mask")
         if any(case.shape[axis] == 0 for axis in case.axes):
             has_value = all(member.of_nothing is not None or ":" in member.name for member in self.members)
             require(has_value, f"{self.name} of an empty set has no value")
         return super().complete(case)
 
     def operands(self, case: Case) -> dict[str, Operand]:
-        return {"x": Operand(case.shape, case.dtype, case.view)}
+        mask = {"where": companion(case, self.param(case, "where"), "bool")} if self.is_masked(case) else {}
+        return {"x": Operand(case.shape, case.dtype, case.view), **mask}
+
+    def fill(self, case: Case, layouts: Mapping[str, Operand], maker: Maker) -> dict[str, Array]:
+        return {name: maker.values(layout, "normal" if name == "where" else None) for name, layout in layouts.items()}
 
     def results(self, case: Case) -> list[Result]:
         shape = kept_shape(case) if case.target is None else case.target
@@ -84,35 +104,58 @@ class Reduce(LibraryOp):
         return sizes._replace(memory=checking_bytes(sizes.arrays, widened, temporaries))
 
     def expect(self, case: Case, operands: Operands, device: Device) -> list[Expected]:
-        xp, results, x = device.xp, self.results(case), operands.viewed(device.xp)["x"]
-        length = self.sets(case).length
-        matrix = self._arranged(case, bits(x)).reshape(math.prod(results[0].shape), length).view(x.dtype)
-        step = max(1, device.block_items // max(1, length))
-        blocks = []
-        for start in range(0, max(1, len(matrix)), step):
-            rows = Rows(matrix[start : start + step])
-            blocks.append([self._answer(member, rows) for member in self.members])
+        xp, results, length = device.xp, self.results(case), self.sets(case).length
+        count, step = math.prod(results[0].shape), max(1, device.block_items // max(1, length))
+        matrices = {
+            name: self._arranged(case, xp.broadcast_to(bits(array), case.shape))
+            .reshape(count, length)
+            .view(array.dtype)
+            for name, array in operands.viewed(xp).items()
+        }
+        blocks = [
+            self.answers({name: matrix[start : start + step] for name, matrix in matrices.items()})
+            for start in range(0, max(1, count), step)
+        ]
         expected = []
         for name, (shape, dtype), answers in zip(self.names, results, zip(*blocks, strict=True), strict=True):
             values, bounds = zip(*answers, strict=True)
             value, bound = xp.concatenate(values), None if bounds[0] is None else xp.concatenate(bounds)
             expected.append(Expected(shape, dtype, value.astype(dtype) if bound is None else value, bound, name))
+        if self.drops(case):  # peers differ on a set that is left with nothing
+            expected = [replace(one, unpromised=partial(_stands_for_nothing, one)) for one in expected]
         return expected
+
+    def rows(self, matrices: Mapping[str, Array]) -> Rows:
+        return Rows(matrices["x"], matrices.get("where"))
+
+    def answers(self, matrices: Mapping[str, Array]) -> list[Answer]:
+        """Each member's, from the same rows of each operand."""
+        rows = self.rows(matrices)
+        return [self._answer(member, rows) for member in self.members]
+
+    def mask_of(self, arguments: Arguments) -> dict[str, Any]:
+        return {"where": arguments["where"]} if "where" in arguments else {}
 
     def call(self, function: Callable[..., Any], case: Case, arguments: Arguments) -> "partial[Any]":
         ops = [self._op_argument()] if self.function == "reduce" else []
-        return partial(function, arguments["x"], *ops, axis=axis_argument(case))
+        return partial(function, arguments["x"], *ops, axis=axis_argument(case), **self.mask_of(arguments))
 
     def plan(self, case: Case, **options: Any) -> Any:
         import warpfold as wf
 
+        if not self.is_plain(case):
+            return self.plan_of_call(case, **options)
         strides, offset = self.operands(case)["x"].placement()
         return self._plan(wf, case, numpy_dtype(case.dtype), {"strides": strides, "offset": offset, **options})
 
     def forms(self, peer: str, case: Case, library: Any) -> Mapping[str, Form]:
         if case.is_users:
             raise Unsupported("peers do not have the user's instruction")
-        return peers.forms(peer, self.members, case, library)
+        if not self.is_masked(case):
+            return peers.of_widened_fp8(peer, case, library, partial(peers.forms, peer, self.members))
+        if len(self.members) > 1:
+            raise Unsupported("peers have no group under a mask")
+        return peers.of_widened_fp8(peer, case, library, partial(dropping_peers.masked_forms, peer, self.members[0]))
 
     def _plan(self, wf: Any, case: Case, dtype: Any, options: dict[str, Any]) -> Any:
         return wf.ReducePlan(self._op_argument(), case.shape, dtype, case.axes, **options)
@@ -127,9 +170,14 @@ class Reduce(LibraryOp):
         return x.transpose(*(axis for axis in range(x.ndim) if axis not in case.axes), *case.axes)
 
     def _answer(self, member: Reduction, rows: Rows) -> Answer:
-        if rows.length or ":" in member.name:
-            return member.oracle(rows)
         dtype = member.result_dtype(rows.dtype)
+        if rows.length or ":" in member.name:
+            value, bound = member.oracle(rows)
+            if rows.keeps is None:
+                return value, bound
+            nothing = np.asarray(_left_with_nothing(member, dtype)).astype(value.dtype)
+            value = rows.xp.where(rows.count > 0, value, rows.xp.asarray(nothing))
+            return value, None if bound is None else rows.xp.where(rows.count > 0, bound, 0.0)
         value = np.full(len(rows.native), self._of_nothing(member, dtype))
         if is_float(dtype):
             return rows.xp.asarray(value.astype("float64")), rows.xp.zeros(len(value))
@@ -139,7 +187,21 @@ class Reduce(LibraryOp):
         return member.of_nothing
 
 
+def _left_with_nothing(member: Reduction, dtype: str) -> Any:
+    if member.of_nothing is not None:
+        return member.of_nothing
+    if is_float(dtype) or member.name.startswith("arg"):
+        return math.nan if is_float(dtype) else -1
+    lowest, highest = (False, True) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return highest if member.name == "min" else lowest
+
+
+def _stands_for_nothing(expected: Expected, result: Array) -> Array:
+    return expected.value == -1 if expected.name.startswith("arg") else expected.value != expected.value
+
+
 class Trace(Reduce):
+    params: Mapping[str, Param] = {}
     keys = COMMON_KEYS
     implied_keys = ("axes",)
 
@@ -179,6 +241,7 @@ class Trace(Reduce):
 
 class ReduceTo(Reduce):
     keys = (*Reduce.keys, "target")
+    params: Mapping[str, Param] = {}
     implied_keys = ("axes",)
 
     def complete(self, case: Case) -> Case:
@@ -236,7 +299,7 @@ def _instruction(reference: str) -> Reduction:
         scale = np.maximum(np.abs(value), np.abs(np.asarray(instruction.reference(np.abs(values)), "float64")))
         return rows.xp.asarray(value), rows.xp.asarray(rows.gamma * scale)
 
-    return Reduction(reference, "the user's instruction", result_dtype, oracle, None)
+    return Reduction(reference, "the user's instruction", result_dtype, oracle, None, kinds=PLAIN_KINDS)
 
 
 def op_named(name: str) -> Reduce:

@@ -1,12 +1,14 @@
 """A peer's whole answer to one reduction or a group of them."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from warpfold_bench.arrays import Array
 from warpfold_bench.errors import Unsupported
 from warpfold_bench.spec.case import Case
-from warpfold_bench.spec.dtypes import is_float
+from warpfold_bench.spec.dtypes import DTYPES, is_float
 from warpfold_bench.workloads.op import axis_argument
 from warpfold_bench.workloads.reductions.rows import as_rows
 from warpfold_bench.workloads.reductions.table import Reduction, Step, float_tensor
@@ -14,10 +16,46 @@ from warpfold_bench.workloads.reductions.table import Reduction, Step, float_ten
 Pair = tuple[str, str]
 
 
+def namespace(peer: str, library: Any) -> Any:
+    return library.numpy if peer == "jax" else library
+
+
+def like(peer: str, x: Array) -> dict[str, Any]:
+    return {"dtype": x.dtype, "device": x.device} if peer == "torch" else {"dtype": x.dtype}
+
+
+def conversion(peer: str, dtype: str, library: Any) -> Step:
+    if peer == "torch":
+        wanted = getattr(library, dtype)
+        return lambda x: x.to(wanted)
+    return lambda x: x if x.dtype.name == dtype else x.astype(dtype)
+
+
+def widening(peer: str, dtype: str, library: Any, of_integers: str = "float64") -> Step:
+    """To a type in which arithmetic keeps the accuracy that is asked for."""
+    wide = of_integers if not is_float(dtype) else dtype if DTYPES[dtype].size > 2 else "float32"
+    return conversion(peer, wide, library)
+
+
+def of_widened_fp8(peer: str, case: Case, library: Any, make: Callable[[Case, Any], dict[str, Any]]) -> dict[str, Any]:
+    """No peer reduces fp8 as it is: its users convert it first. float16 is enough for an extreme."""
+    if DTYPES[case.dtype].kind != "fp8":
+        return make(case, library)
+
+    def through(widened: Step, form: Any, x: Array, *others: Array) -> Array:
+        return form(widened(x), *others)
+
+    return {
+        f"{name}-{dtype}": partial(through, conversion(peer, dtype, library), form)
+        for dtype in ("float32", "float16")
+        for name, form in make(replace(case, dtype=dtype), library).items()
+    }
+
+
 def forms(peer: str, members: Sequence[Reduction], case: Case, library: Any) -> dict[str, Step]:
     if peer == "torch" and not case.axes and case.shape:
         raise Unsupported("PyTorch reads dim=() as every axis")
-    steps = [_step(peer, member, case, library) for member in members]
+    steps = [step_of(peer, member, case, library) for member in members]
     if len(steps) == 1:
         return {"usual": steps[0]}
     separate: dict[str, Step] = {"separate": lambda x: tuple(step(x) for step in steps)}
@@ -36,7 +74,7 @@ def renamed(result: Any, dtype: Any) -> Any:
     return result if result.dtype == dtype else result.view(dtype)
 
 
-def _step(peer: str, member: Reduction, case: Case, library: Any) -> Step:
+def step_of(peer: str, member: Reduction, case: Case, library: Any) -> Step:
     name, dtype = member.name, member.result_dtype(case.dtype)
     match peer:
         case "numpy" | "cupy":

@@ -28,13 +28,25 @@ def as_rows(xp: Any, case: Case, x: Array) -> Array:
 
 
 class Rows:
-    """Some outputs' values, one output a row. What several ops need is worked out once."""
+    """Some outputs' values, one output a row. What several ops need is worked out once.
 
-    def __init__(self, native: Array) -> None:
-        self.native, self.xp = native, module_of(native)
+    A value that `keeps` drops is replaced by the row's first that is kept, which no extreme and no range can notice.
+    `precision` is the dtype that the values were worked out from, if they are not the input's own.
+    """
+
+    def __init__(self, native: Array, keeps: Array = None, precision: str | None = None) -> None:
+        xp = self.xp = module_of(native)
+        self.keeps, self.count = keeps, native.shape[1]
+        if keeps is not None and self.count:
+            first = pairwise(xp.minimum, xp.where(keeps, xp.arange(self.count), self.count - 1))
+            native = xp.where(keeps, bits(native), bits(native)[xp.arange(len(native)), first, None]).view(native.dtype)
+            self.count = pairwise(xp.add, keeps.astype("int64"))
+        self.native = native
         self.dtype, self.length = native.dtype.name, native.shape[1]
         self.is_float = is_float(self.dtype)
-        self._in_float64 = self.dtype == "float64" or not self.is_float
+        self._in_float64 = (precision or self.dtype) in ("float64", "complex128") or not is_float(
+            precision or self.dtype
+        )
         self.eps = accumulator_eps("float64" if self._in_float64 else "float32")
         self.gamma = (math.log2(max(1, self.length)) + 16) * self.eps
         """The relative error of a sum of like signs."""
@@ -66,15 +78,19 @@ class Rows:
             offsets = xp.where(self.native < first, -distances, distances)
         else:
             offsets = self.scaled - self.scaled[:, :1]
-        return offsets - (self.total(offsets) / self.length)[:, None]
+        return offsets - (self.total(offsets) / self.count)[:, None]
 
     def unscale(self, value: Array, bound: Array, power: int = 1) -> Answer:
         if self.dtype != "float64":
             return value, bound
         return self.xp.ldexp(value, self.exponent * power), self.xp.ldexp(bound, self.exponent * power)
 
+    def only(self, terms: Array, neutral: Any = 0) -> Array:
+        """With `neutral` for the terms of the values that are dropped."""
+        return terms if self.keeps is None else self.xp.where(self.keeps, terms, terms.dtype.type(neutral))
+
     def total(self, terms: Array) -> Array:
-        return total_of(terms, reduce_rows, compensated=self._in_float64)
+        return total_of(self.only(terms), reduce_rows, compensated=self._in_float64)
 
     def selected(self, value: Array) -> Answer:
         return value, self.xp.zeros_like(value) if self.is_float else None

@@ -10,9 +10,12 @@ from warpfold_bench.arrays import Array, bits
 from warpfold_bench.check.arithmetic import finite_or, pairwise, product_of, reduce_rows
 from warpfold_bench.errors import Unsupported
 from warpfold_bench.spec.case import Case
-from warpfold_bench.spec.dtypes import PLAIN_KINDS, Kind, is_float
+from warpfold_bench.spec.dtypes import DTYPES, PLAIN_KINDS, Kind, is_complex, is_float
 from warpfold_bench.workloads.op import axis_argument
 from warpfold_bench.workloads.reductions.rows import Answer, Rows, as_rows, set_length
+
+REAL_KINDS: tuple[Kind, ...] = (*PLAIN_KINDS, "fp8")
+_TAKE_COMPLEX = ("sum", "mean", "prod", "var", "std", "norm2", "any", "all", "count_nonzero")
 
 Step = Callable[[Array], Array]
 Spelling = Callable[[Any, str, Case], Step]
@@ -41,7 +44,7 @@ class Reduction:
     torch: Spelling = _same_method
     jax: Spelling | None = None
     """Where it is not NumPy's."""
-    kinds: tuple[Kind, ...] = PLAIN_KINDS
+    kinds: tuple[Kind, ...] = REAL_KINDS
     usual_values: str | None = None
     """The draw that tells most, if not `normal`: on that `any` stops at once and `prod` underflows."""
     second_values: str | None = None
@@ -53,11 +56,19 @@ def _kept(dtype: str) -> str:
 
 
 def _widened(dtype: str) -> str:
-    return dtype if is_float(dtype) else "uint64" if dtype.startswith("uint") else "int64"
+    return _floating(dtype) if is_float(dtype) else "uint64" if dtype.startswith("uint") else "int64"
 
 
 def _floating(dtype: str) -> str:
-    return dtype if is_float(dtype) else "float64"
+    return "float32" if DTYPES[dtype].kind == "fp8" else dtype if is_float(dtype) else "float64"
+
+
+def _real(dtype: str) -> str:
+    return f"float{4 * DTYPES[dtype].size}" if is_complex(dtype) else _floating(dtype)
+
+
+def _squared(values: Array) -> Array:
+    return (values * values.conj()).real if is_complex(values.dtype.name) else values * values
 
 
 def _magnitude(dtype: str) -> str:
@@ -69,20 +80,24 @@ def _always(result: str) -> Callable[[str], str]:
 
 
 def _sum(rows: Rows) -> Answer:
-    return _mean(rows, 1) if rows.is_float else (pairwise(rows.xp.add, rows.native.astype("uint64")), None)
+    return _mean(rows, 1) if rows.is_float else (pairwise(rows.xp.add, rows.only(rows.native.astype("uint64"))), None)
 
 
 def _mean(rows: Rows, count: int | None = None) -> Answer:
-    bound = rows.gamma * pairwise(rows.xp.add, rows.xp.abs(rows.scaled))
-    return rows.unscale(rows.total(rows.scaled) / (count or rows.length), bound / (count or rows.length))
+    bound = rows.gamma * pairwise(rows.xp.add, rows.only(rows.xp.abs(rows.scaled)))
+    return rows.unscale(rows.total(rows.scaled) / (count or rows.count), bound / (count or rows.count))
 
 
 def _prod(rows: Rows) -> Answer:
     xp = rows.xp
     if not rows.is_float:
-        return pairwise(xp.multiply, rows.native.astype("uint64")), None
-    value = product_of(rows.exact, reduce_rows)
-    return value, xp.abs(value) * pairwise(xp.add, (xp.abs(rows.exact) != 1).astype("int64")) * rows.eps
+        return pairwise(xp.multiply, rows.only(rows.native.astype("uint64"), 1)), None
+    factors = rows.only(rows.exact, 1)
+    # A complex product rounds several times.
+    value, roundings = (
+        (pairwise(xp.multiply, factors), 4) if is_complex(rows.dtype) else (product_of(factors, reduce_rows), 1)
+    )
+    return value, xp.abs(value) * pairwise(xp.add, (factors * factors != 1).astype("int64")) * roundings * rows.eps
 
 
 def _extreme(ufunc: str, rows: Rows) -> Answer:
@@ -97,14 +112,14 @@ def _max_abs(rows: Rows) -> Answer:
 def _position(ufunc: str, rows: Rows) -> Answer:
     xp, values = rows.xp, rows.exact
     found = (values == pairwise(getattr(xp, ufunc), values)[:, None]) | (values != values)
-    return pairwise(xp.minimum, xp.where(found, xp.arange(rows.length), rows.length)), None
+    return pairwise(xp.minimum, xp.where(rows.only(found), xp.arange(rows.length), rows.length)), None
 
 
 def _scaled_variance(rows: Rows) -> tuple[Array, Array]:
-    freedom, mean = rows.length - 1 or math.nan, rows.total(rows.scaled) / rows.length
-    squares = rows.total(rows.deviations * rows.deviations)
+    freedom, mean = rows.count - 1, rows.total(rows.scaled) / rows.count  # one value alone gives 0 / 0
+    squares = rows.total(_squared(rows.deviations))
     # Chan, Golub and LeVeque: each level of pairwise merging can cost half an ε of sqrt(Σx² · Σ(x − mean)²).
-    raw_squares = squares + mean * mean * rows.length
+    raw_squares = squares + _squared(mean) * rows.count
     merging = math.log2(rows.length) * rows.eps / 2 * rows.xp.sqrt(squares * raw_squares)
     return squares / freedom, (rows.gamma * squares + merging + rows.gamma**2 * raw_squares) / freedom
 
@@ -120,7 +135,7 @@ def _std(rows: Rows) -> Answer:
 
 
 def _norm2(rows: Rows) -> Answer:
-    norm = rows.xp.sqrt(rows.total(rows.scaled * rows.scaled))
+    norm = rows.xp.sqrt(rows.total(_squared(rows.scaled)))
     return rows.unscale(norm, rows.gamma * norm)
 
 
@@ -132,7 +147,9 @@ def _logsumexp(rows: Rows) -> Answer:
 
 
 def _of_nonzero(ufunc: str, dtype: str, rows: Rows) -> Answer:
-    return pairwise(getattr(rows.xp, ufunc), (rows.exact != 0).astype(dtype, copy=False)), None
+    return pairwise(
+        getattr(rows.xp, ufunc), rows.only(rows.exact != 0, ufunc == "logical_and").astype(dtype, copy=False)
+    ), None
 
 
 def _as_float(x: Array) -> Array:
@@ -159,7 +176,7 @@ def _numpy_norm2(xp: Any, name: str, case: Case) -> Step:
     axis = axis_argument(case)
     if case.dtype != "bfloat16" and not isinstance(axis, tuple):
         return partial(xp.linalg.norm, axis=axis)
-    return lambda x: xp.sqrt(xp.sum(xp.square(_as_float(x)), axis=axis))
+    return lambda x: xp.sqrt(xp.sum(_squared(_as_float(x)), axis=axis))
 
 
 def _numpy_logsumexp(xp: Any, name: str, case: Case) -> Step:
@@ -177,7 +194,7 @@ def _numpy_logsumexp(xp: Any, name: str, case: Case) -> Step:
 
 
 def float_tensor(x: Any) -> Any:
-    return x if x.is_floating_point() else x.double()
+    return x if x.is_floating_point() or x.is_complex() else x.double()
 
 
 def _torch_of_floats(torch: Any, name: str, case: Case) -> Step:
@@ -248,7 +265,10 @@ def _bitwise(gate: str, of_nothing: int, usual_values: str | None) -> Reduction:
         f"bitwise_{gate}",
         f"{gate.upper()} of the bits",
         _kept,
-        lambda rows: (pairwise(getattr(rows.xp, f"bitwise_{gate}"), rows.native), None),
+        lambda rows: (
+            pairwise(getattr(rows.xp, f"bitwise_{gate}"), rows.only(rows.native) if gate == "xor" else rows.native),
+            None,
+        ),
         of_nothing,
         numpy=lambda xp, name, case: partial(getattr(xp, name).reduce, axis=axis_argument(case)),
         torch=_torch_bitwise,
@@ -259,7 +279,7 @@ def _bitwise(gate: str, of_nothing: int, usual_values: str | None) -> Reduction:
 
 
 REDUCTIONS = {
-    row.name: row
+    row.name: replace(row, kinds=(*row.kinds, "complex")) if row.name in _TAKE_COMPLEX else row
     for row in (
         Reduction("sum", "sum", _widened, _sum, 0),
         Reduction("mean", "arithmetic mean", _floating, _mean, math.nan, torch=_torch_mean),
@@ -267,11 +287,11 @@ REDUCTIONS = {
         Reduction("max", "largest value", _kept, partial(_extreme, "maximum"), None, torch=_torch_extreme),
         Reduction("min", "smallest value", _kept, partial(_extreme, "minimum"), None, torch=_torch_extreme),
         Reduction("max_abs", "largest magnitude", _magnitude, _max_abs, None, _numpy_max_abs, _torch_max_abs),
-        Reduction("var", "variance, with correction 1", _floating, _var, math.nan, _numpy_spread, _torch_of_floats),
+        Reduction("var", "variance, with correction 1", _real, _var, math.nan, _numpy_spread, _torch_of_floats),
         Reduction(
-            "std", "standard deviation, with correction 1", _floating, _std, math.nan, _numpy_spread, _torch_of_floats
+            "std", "standard deviation, with correction 1", _real, _std, math.nan, _numpy_spread, _torch_of_floats
         ),
-        Reduction("norm2", "Euclidean norm", _floating, _norm2, 0, _numpy_norm2, _torch_norm2),
+        Reduction("norm2", "Euclidean norm", _real, _norm2, 0, _numpy_norm2, _torch_norm2),
         Reduction(
             "logsumexp",
             "log of the sum of exponentials",
