@@ -94,9 +94,6 @@ class ReduceMany(LibraryOp):
     def call(self, function: Callable[..., Any], case: Case, arguments: Arguments) -> "partial[Any]":
         return partial(function, list(arguments.values()), self._row(case).name, combine=self.param(case, "combine"))
 
-    def plan(self, case: Case, **options: Any) -> Any:
-        return self.plan_of_call(case, **options)
-
     def plan_arguments(self, case: Case, arguments: Arguments) -> list[Any]:
         return [list(arguments.values())]
 

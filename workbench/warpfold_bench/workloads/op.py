@@ -180,9 +180,14 @@ class LibraryOp(Op):
     @abstractmethod
     def results(self, case: Case) -> list[Result]: ...
 
-    @abstractmethod
     def plan(self, case: Case, **options: Any) -> Any:
         """warpfold's plan, made without arrays. The options are `device` and `variant`."""
+        import warpfold as wf
+
+        arrays = {name: layout.unread() for name, layout in self.operands(case).items()}
+        call = self.call(getattr(wf, self.function), case, arrays)
+        plan = wf.plan_of(call.func, *call.args, **call.keywords).on(options.get("device"))
+        return plan.pinned(options["variant"]) if options.get("variant") else plan
 
     def complete(self, case: Case) -> Case:
         if is_data_file(case.values):
@@ -213,15 +218,6 @@ class LibraryOp(Op):
     def ours(self, case: Case, library: Any, arguments: Arguments) -> "partial[Any] | Staged":
         """The call of warpfold's function. A staged one is neither given `out=` nor asked for its plan."""
         return self.call(getattr(library, self.function), case, arguments)
-
-    def plan_of_call(self, case: Case, device: str | None = None, variant: str | None = None) -> Any:
-        """`plan`, for a function that has no class of plans."""
-        import warpfold as wf
-
-        arrays = {name: layout.unread() for name, layout in self.operands(case).items()}
-        call = self.call(getattr(wf, self.function), case, arrays)
-        plan = wf.plan_of(call.func, *call.args, **call.keywords).on(device)
-        return plan.pinned(variant) if variant else plan
 
     def plan_arguments(self, case: Case, arguments: Arguments) -> list[Any]:
         """What `plan.run` takes before `out` and `workspace`."""

@@ -53,7 +53,11 @@ def _recorded(call: Forward, result: Any, axes: tuple[int, ...], correction: flo
 
     def pullback(kept: Named, dy: Any) -> Named:
         def of_sets(op: Any) -> Array:
-            options = {"where": kept.get("mask"), "dtype": wide_dtype(kept["x"]), "correction": correction}
+            options: dict[str, Any] = {
+                "where": kept.get("mask"),
+                "dtype": wide_dtype(kept["x"]),
+                "correction": correction,
+            }
             return reduce(kept["x"], op, axes, before=before, keepdims=True, **options)
 
         dys = given_dys(dy, derivatives)
@@ -65,8 +69,8 @@ def _recorded(call: Forward, result: Any, axes: tuple[int, ...], correction: flo
         if is_rounded:
             operands |= {f"result{i}": of_sets(ops[i]) for i in dys if "ties" in derivatives[i].expression}
         operands = {"x": kept["x"], **operands} if "x" in kept else operands  # the first gives the memory order
-        options = {"dtype": dtype, "axes": axes, "statistics": statistics, "correction": correction}
-        return {"x": apply("reduce_gradient", expression, operands, **options)}  # type: ignore[arg-type]
+        options: dict[str, Any] = {"dtype": dtype, "axes": axes, "statistics": statistics, "correction": correction}
+        return {"x": apply("reduce_gradient", expression, operands, **options)}
 
     ops = call.request.op if isinstance(result, tuple) else (call.request.op,)
     return Recorded(result, {name: array for name, array in arrays.items() if name in used}, pullback)
@@ -123,7 +127,7 @@ def _average(call: Forward) -> Recorded:
 
     def pullback(kept: Named, dy: Array) -> Named:
         x, weights = kept["x"], spread(kept["weights"]) if along else kept["weights"]
-        options = {"where": kept.get("mask"), "keepdims": True, "dtype": wide_dtype(x, dy)}
+        options: dict[str, Any] = {"where": kept.get("mask"), "keepdims": True, "dtype": wide_dtype(x, dy)}
         ones = broadcast_to(arange(2, x)[1:].reshape((1,) * rank), x.shape)
         operands = kept | {"weights": weights, "dy": _with_reduced_axes(call, dy, rank)}
         operands["weight"] = vecdot(ones, weights, call.request.axis, **options)

@@ -144,7 +144,7 @@ class Reduce(LibraryOp):
         import warpfold as wf
 
         if not self.is_plain(case):
-            return self.plan_of_call(case, **options)
+            return super().plan(case, **options)
         strides, offset = self.operands(case)["x"].placement()
         return self._plan(wf, case, numpy_dtype(case.dtype), {"strides": strides, "offset": offset, **options})
 
