@@ -152,6 +152,10 @@ class Indexing(LibraryOp):
     def plan(self, case: Case, **options: Any) -> Any:
         import warpfold as wf
 
+        if self.function == "index_add":  # on a table of one axis, its descriptor would be taken for a scatter's
+            call = self.call(wf.index_add, case, {name: each.unread() for name, each in self.operands(case).items()})
+            plan = wf.plan_of(call.func, *call.args, **call.keywords).on(options.get("device"))
+            return plan.pinned(options["variant"]) if options.get("variant") else plan
         combine, index = self.access.combine, self._index(case)
         descriptor: Any
         match self.function:
