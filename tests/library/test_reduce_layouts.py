@@ -88,6 +88,8 @@ FORCED = [
     ("staged-l2", (50, 9, 3), (1,), np.s_[::-1, ::-1]),
     ("staged-r100", (5, 333, 7, 7), (0, 2, 3), np.s_[::-1, 1:]),
     ("tiled-k2-r3", (3, 37, 5, 43), (0,), np.s_[:, ::-1, :4]),
+    ("staged-l2-r9", (30, 2, 75), (1, 2), np.s_[::-1, :, 2:]),
+    ("staged-l1-r70", (5, 150, 7), (0, 2), np.s_[::-1]),
 ]
 
 
@@ -140,6 +142,14 @@ def test_the_highest_rank(device):
 def test_an_output_that_runs_along_another_axis(kernel_device, variant, shape, axis):
     x = values(np.random.default_rng(6), shape, "f4").transpose(0, 3, 2, 1)
     check(kernel_device, ("any", "argmax"), x, (axis,), variant)
+
+
+@pytest.mark.parametrize("variant", ["parallel", "staged"])
+@pytest.mark.parametrize("dtype", ["u1", "f2"])
+def test_short_unaligned_runs_are_read_in_words(kernel_device, variant, dtype):
+    x = values(np.random.default_rng(8), (9, 3, 46), dtype, "ties")[:, :, 1:]
+    assert "-v1-" not in wf.ReducePlan("var", x.shape, dtype, (1, 2), strides=x.strides, variant=variant).variant
+    check(kernel_device, ("var", "argmax"), x, (1, 2), variant)
 
 
 def test_overlapping_windows(device):

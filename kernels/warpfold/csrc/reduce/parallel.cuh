@@ -1,7 +1,7 @@
 // The parallel traversal: the contiguous axis is reduced, so neighbouring lanes share one output.
 // With few outputs, gridDim.y blocks split each one, and the last to finish fuses their parts.
 #include "core/atomics.cuh"
-#include "reduce/engine.cuh"
+#include "reduce/runs.cuh"
 
 // Tells an output's threads, through a word in global memory, that one of them has decided it. The word is
 // read along with a batch, so it adds no wait. Warps take turns to read it, or it would be a hot spot in L2.
@@ -21,21 +21,6 @@ struct StopWhenDecided {
     }
 };
 
-// Runs that start at any address are read as aligned vectors, and then a few elements at either end.
-INLINE void reduce_edges(Accumulator& accumulator, Cursor<> set, Share lanes, const Params& p) {
-    constexpr int ALONG_RUN = ADDED;
-    constexpr int IN_FLIGHT = decltype(p.edges)::RANK > 1 ? 4 : 1;
-    const Share share = {blockIdx.y * lanes.step * IN_FLIGHT + lanes.first, lanes.step,
-                         gridDim.y * lanes.step * IN_FLIGHT, lanes.count};
-    reduce_vectors<1, IN_FLIGHT, false>(accumulator, share, 0, [&](Index number) {
-        const auto at = p.edges(number);
-        const auto run = set.address + (at[INPUT] - at[ALONG_RUN]);
-        const bool in_head = at[ALONG_RUN] < Offset(elements_to_boundary<WIDTH>(run));
-        const Index skip = in_head ? 0 : p.reduced.sizes[0].value * WIDTH;
-        return Place{(set + at).along(skip), at[POSITION] + skip * p.position_step};
-    });
-}
-
 REDUCTION_KERNEL {
     const Group group(p.log2_lanes);
     const Index output = Index(blockIdx.x) * group.per_block + group.number;
@@ -45,24 +30,13 @@ REDUCTION_KERNEL {
     u32* flag = STOPS_EARLY && p.shares_decisions && live ? counters + p.kept.count + output : nullptr;
 
     Accumulator accumulator = Op::null_accumulator();
-    const Index block_batch = group.lanes * LOADS;
-    const Share share = {blockIdx.y * block_batch + group.lane, group.lanes, gridDim.y * block_batch,
-                         live ? p.reduced.count : 0};
-    const auto place_of = [&](Index number) {
-        const auto at = p.reduced(number);
-        const auto run =
-            decltype(p.reduced)::RANK > 1 ? set.address + at[INPUT] : set.address + p.reduced.origin[INPUT];
-        const u32 head = PEELS ? elements_to_boundary<WIDTH>(run) : 0;
-        return Place{set.along(head) + at, at[POSITION] + head * p.position_step};
-    };
     __shared__ u32 block_has_told;
     if (STOPS_EARLY && p.shares_decisions && gridDim.y > 1) {
         if (threadIdx.x == 0) block_has_told = 0;
         __syncthreads();
     }
     const StopWhenDecided stop = {accumulator, flag, &block_has_told, gridDim.y > 1 ? 7u : 0u, threadIdx.x / WARP};
-    reduce_vectors<WIDTH, LOADS, ASCENDING>(accumulator, share, p.position_step, place_of, stop);
-    if constexpr (PEELS) reduce_edges(accumulator, set, {group.lane, group.lanes, 0, live ? p.edges.count : 0}, p);
+    reduce_runs(accumulator, set, 0, {group.lane, group.lanes, blockIdx.y, gridDim.y, live}, p, stop);
     accumulator = group_reduce<Op>(accumulator, group);
 
     if (gridDim.y > 1) {  // the group is the whole block
@@ -74,8 +48,11 @@ REDUCTION_KERNEL {
         }
         __syncthreads();
         if (!arrived_last) return;
-        accumulator =
-            group_reduce<Op>(fuse_parts(group, gridDim.y, [&](Index split) { return own_parts[split]; }), group);
+        // The device waits for this, so no more lanes take part than have something to fuse.
+        const Group closing(p.log2_closing_lanes);
+        if (closing.lanes <= WARP && threadIdx.x >= WARP) return;
+        const auto part = [&](Index split) { return own_parts[split]; };
+        accumulator = group_reduce<Op>(fuse_parts(closing, closing.number ? 0 : gridDim.y, part), closing);
     } else if (STOPS_EARLY && p.shares_decisions) {
         __syncthreads();  // every store to the flag comes before its reset
     }

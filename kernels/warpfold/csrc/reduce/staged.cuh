@@ -1,7 +1,7 @@
 // The staged traversal, for short rows and small slabs. Read in place, they would need narrow loads or
 // leave lanes idle, so a block copies a tile of them to shared memory in 16-byte pieces and reduces there.
 // If axes outside the slabs are reduced too, the tile has a layer for each of their steps, staged in turn.
-#include "reduce/engine.cuh"
+#include "reduce/runs.cuh"
 
 // Each input with a bit in STAGED is copied; the others, such as broadcast ones, are read where they lie.
 template <int K> INLINE Cursor<K> stage_inputs(Cursor<K> from, u32 slabs, const Params& p) {
@@ -42,11 +42,12 @@ REDUCTION_KERNEL {
                 __syncthreads();  // the last layer has been read
                 tile = stage(layer + origin);
             }
-            const Share share = {group.lane, group.lanes, group.lanes * LOADS, p.reduced.count};
-            reduce_vectors<WIDTH, LOADS, ASCENDING, EXACT>(accumulator, share, p.position_step, [&](Index vector) {
-                const auto within = p.reduced(vector);
-                return Place{tile + (at + within), Index(layer[POSITION] + within[POSITION])};
-            });
+            // An exact batch must be its accumulator's only one.
+            Accumulator own = accumulator;
+            if constexpr (EXACT) own = Op::null_accumulator();
+            reduce_runs<EXACT>(own, tile + at, layer[POSITION], {group.lane, group.lanes, 0, 1, true}, p);
+            if constexpr (EXACT && LAYERED) accumulator = Op::fuse_accumulators(accumulator, own);
+            else accumulator = own;
         }
         accumulator = warp_reduce<Op>(accumulator, group.lanes);
         if (output < outputs && group.lane == 0)

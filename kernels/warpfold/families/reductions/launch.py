@@ -8,6 +8,8 @@ from warpfold.policy import BYTES_IN_FLIGHT, SECTOR_BYTES, VECTOR_BYTES, launch_
 from warpfold.program import Field, Launch, Offsets, make_launch
 from warpfold.space import Space, clamp, common_width, floor_power_of_two
 
+BANK_BYTES = 4
+
 
 class Vectors(NamedTuple):
     """Where a kernel's vectors lie: along the inner axis of `within`, at each step of `across`."""
@@ -37,6 +39,15 @@ def fetched_bytes(layout: Layout, vectors: Space, width: int) -> int:
     own = width * layout.itemsize
     gap = clamp(vectors.inner.strides[INPUT] * layout.itemsize, own, SECTOR_BYTES) - own
     return layout.vector_bytes(vectors.inner, width) + gap
+
+
+def first_offsets(space: Space, operand: int, count: int) -> list[int]:
+    """Where the space's first items lie, as neighbouring lanes take them."""
+    numbers, offsets = list(range(count)), [0] * count
+    for axis in reversed(space.axes):
+        offsets = [at + n % axis.size * abs(axis.strides[operand]) for at, n in zip(offsets, numbers, strict=True)]
+        numbers = [n // axis.size for n in numbers]
+    return offsets
 
 
 def loads_for(step_bytes: int, in_flight: int = BYTES_IN_FLIGHT) -> int:

@@ -21,7 +21,7 @@ from warpfold.policy import (
 )
 from warpfold.program import COUNTER_WORDS, WARP, Program
 from warpfold.space import Axis, Space, ceil_div, ceil_power_of_two, clamp, common_width, floor_power_of_two
-from warpfold.variant import DoesNotFit, Variant
+from warpfold.variant import DoesNotFit, Variant, powers_of_two
 
 
 class Reading(NamedTuple):
@@ -43,19 +43,22 @@ def aligned_width(layout: Layout, limit: int) -> int:
 
 
 def plan_parallel(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
-    reading = _choose_reading(layout, knobs)
+    limit = min(VECTOR_BYTES // layout.itemsize, knobs.get("v", VECTOR_BYTES))
+    width, inner = aligned_width(layout, limit), layout.reduced.inner
+    peels = width < limit and inner.strides[INPUT] == 1 and inner.size >= policy.PEEL_FROM_VECTORS * limit
+    # The ends of short runs lie in most sectors, and are read last: only a small set is still in the cache by then.
+    if not peels and layout.reduced.size * layout.itemsize <= policy.MAX_REVISITED_SET_BYTES:
+        limit = peeled_width(layout, limit)
+        peels = limit > 0
+    reading = _choose_reading(layout, knobs, limit if peels else width, peels)
     lanes, splits = _choose_sharing(layout, spec, knobs, reading)
     if splits > max(_most_splits(layout), 1):
         raise DoesNotFit(f"variant: {layout.kept.size} outputs are too many to split {splits} ways")
     return _build(layout, reading, lanes, splits)
 
 
-def _choose_reading(layout: Layout, knobs: Mapping[str, int]) -> Reading:
+def _choose_reading(layout: Layout, knobs: Mapping[str, int], width: int, peels: bool) -> Reading:
     inner = layout.reduced.inner
-    full_width = min(VECTOR_BYTES // layout.itemsize, knobs.get("v", VECTOR_BYTES))
-    width = aligned_width(layout, full_width)
-    peels = width < full_width and inner.strides[INPUT] == 1 and inner.size >= policy.PEEL_FROM_VECTORS * full_width
-    width = full_width if peels else width
     most_loads = policy.MOST_LOADS if width == 1 else policy.MOST_VECTOR_LOADS
     loads = knobs.get("u", clamp(BYTES_IN_FLIGHT // (width * layout.itemsize), policy.LEAST_LOADS, most_loads))
     if layout.others and "u" not in knobs:
@@ -70,6 +73,20 @@ def peel(reduced: Space, width: int) -> tuple[Space, Space]:
     body = (inner.size - (width - 1)) // width
     edges = reduced.with_inner(Axis(inner.size - body * width, inner.strides))
     return reduced.with_inner(inner.every(width, body)), edges.with_operand([0] * (len(edges.axes) - 1) + [1])
+
+
+def peeled_width(layout: Layout, limit: int) -> int:
+    """The vector, up to `limit`, that reads an unaligned run in the fewest steps; 0 if peeling would not pay."""
+    inner, aligned = layout.reduced.inner, aligned_width(layout, limit)
+    if inner.strides[INPUT] != 1 or aligned * layout.itemsize >= policy.CRAWLING_LOAD_BYTES:
+        return 0
+
+    def steps(width: int) -> int:
+        body = (inner.size - (width - 1)) // width
+        return body + policy.EDGE_STEPS * (inner.size - body * width)
+
+    best = min((width for width in powers_of_two(2 * aligned, limit) if 2 * width <= inner.size), key=steps, default=0)
+    return best if best and steps(best) < inner.size // aligned * policy.PEELED_STEPS_SHARE else 0
 
 
 def _choose_sharing(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], reading: Reading) -> tuple[int, int]:
@@ -152,6 +169,7 @@ def _build(layout: Layout, reading: Reading, lanes: int, splits: int) -> Choice:
             "edges": edges or Space.of((), layout.operands + 1),
             "position_step": layout.reduced.inner.strides[POSITION],
             "log2_lanes": lanes.bit_length() - 1,
+            "log2_closing_lanes": min(lanes, ceil_power_of_two(splits)).bit_length() - 1,
             "shares_decisions": shares,
         },
         grid=(ceil_div(kept.size, threads // lanes), splits),

@@ -6,11 +6,12 @@ from contextlib import suppress
 from warpfold.architectures import DeviceSpec
 from warpfold.families.reductions import policy
 from warpfold.families.reductions.folding import folding_of
-from warpfold.families.reductions.layout import INPUT, Layout
+from warpfold.families.reductions.launch import first_offsets
+from warpfold.families.reductions.layout import INPUT, OUTPUT, Layout
 from warpfold.families.reductions.parallel import aligned_width, plan_parallel
 from warpfold.families.reductions.perpendicular import column_width, plan_folded, plan_perpendicular, wanted_width
 from warpfold.families.reductions.staged import plan_staged, slabs_of
-from warpfold.families.reductions.tiled import plan_tiled, stored_lines
+from warpfold.families.reductions.tiled import plan_tiled
 from warpfold.family import Choice
 from warpfold.policy import BYTES_IN_FLIGHT, LINE_BYTES, MAX_SPLITS, MAX_THREADS, SECTOR_BYTES, THREADS, VECTOR_BYTES
 from warpfold.program import WARP
@@ -78,7 +79,8 @@ def _scatters_stores(layout: Layout, spec: DeviceSpec) -> bool:
         return False
     if _inner_axis_is_reduced(layout) and set_bytes > policy.MAX_TILED_RUN_BYTES:
         return False
-    lines, least_lines = stored_lines(layout), ceil_div(WARP * layout.output_itemsize, LINE_BYTES)
+    lines = len({at * layout.output_itemsize // LINE_BYTES for at in first_offsets(layout.kept, OUTPUT, WARP)})
+    least_lines = ceil_div(WARP * layout.output_itemsize, LINE_BYTES)
     moved = WARP * (set_bytes + outputs * layout.output_itemsize)
     return lines > 2 * least_lines and outputs * lines * policy.STORED_LINE_BYTES > moved
 
@@ -134,7 +136,9 @@ def _suits_layers(layout: Layout, spec: DeviceSpec) -> bool:
         return False
     slab_bytes = slabs.pitch * layout.itemsize
     tile_bytes, layer_bytes = min(slabs.axis.size, THREADS) * slab_bytes, layout.kept.size * slab_bytes
-    return tile_bytes >= policy.LEAST_TILE_BYTES and layer_bytes >= spec.sm_count * policy.LEAST_LAYER_BYTES_PER_SM
+    return (
+        tile_bytes >= policy.LEAST_LAYER_TILE_BYTES and layer_bytes >= spec.sm_count * policy.LEAST_LAYER_BYTES_PER_SM
+    )
 
 
 def _gains_from_folding_rows(layout: Layout, unfolded: Choice) -> bool:

@@ -10,6 +10,7 @@ MAX_STAGED_OUTPUT_BYTES = 2 * KIB  # longer rows keep a warp busy with wide load
 STAGED_GAP_SHARE = 8  # staging reads the gaps too: at most one byte of gap for this many of values
 LEAST_TILE_BYTES = 4 * KIB  # a smaller tile does not repay a block's start
 RAGGED_ROW_BYTES = KIB  # in a longer row, a last batch that is not whole is lost among the others
+LEAST_LAYER_TILE_BYTES = 2 * KIB  # a tile's layers share that start
 LEAST_LAYER_BYTES_PER_SM = 8 * KIB  # layers are staged in turn, so one must be enough to have in flight
 MIN_FOLDED_ROWS = 32  # with fewer, the parts would be a large share of the traffic
 FOLDED_PARTS_SHARE = 32  # folded rows leave at most one byte of parts for this many of input
@@ -24,6 +25,8 @@ MAX_EXACT_LOADS = 8  # up to here a set's length is part of the kernel, so it is
 
 # Parallel.
 PEEL_FROM_VECTORS = 16  # peeling reads up to two vectors' worth of a run one element at a time
+EDGE_STEPS, PEELED_STEPS_SHARE = 2, 0.75  # an element at a run's end is a batch of its own; peeling must save a quarter
+MAX_REVISITED_SET_BYTES = 16 * KIB  # a lane reads few batches of it, so L2 holds what all resident lanes have read
 MAX_UNSPLIT_BATCHES = 8  # the largest block reads this much in two batches: sooner than parts could be fused
 CROWDED_BLOCKS_PER_SM = 3  # from here on, blocks of one batch each spend their time fusing
 LANE_BATCHES = 4  # outweigh fusing a large accumulator, and leave an early exit something to skip
@@ -44,6 +47,9 @@ FINISH_BLOCKS_PER_SM = 2  # the finishing launch is bound by latency, which more
 MAX_SLAB_BYTES = 16 * KIB  # a tile must hold whole slabs
 TILE_BYTES, MAX_TILE_BYTES = 16 * KIB, 40 * KIB  # several tiles fit an SM, so that some load while others reduce
 LANE_BYTES = 128  # enough work to outweigh fusing across lanes
+HEAVY_ACCUMULATOR_BYTES, HEAVY_LANE_BYTES = 32, 384  # a larger one is several, or float64's, and is dear to fuse
+MAX_PASSES_PER_LINE = 8  # through the banks; an H100 hid this many behind memory
+MAX_STAGED_EXACT_LOADS = 16  # as MAX_EXACT_LOADS: shared memory is quick, so what a loop costs shows
 BATCH_VALUES = 16  # shared memory is quick, so a batch need only outweigh an instruction's work for each batch
 
 # Tiled.

@@ -1,16 +1,17 @@
 """Plans the staged traversal: tiles of short rows or small slabs, reduced from shared memory."""
 
+from collections import Counter
 from collections.abc import Mapping
-from itertools import accumulate
+from itertools import accumulate, product
 from typing import NamedTuple
 
 from warpfold.architectures import DeviceSpec
 from warpfold.families.reductions import policy
-from warpfold.families.reductions.launch import Vectors, reduction_launch
+from warpfold.families.reductions.launch import BANK_BYTES, Vectors, first_offsets, reduction_launch
 from warpfold.families.reductions.layout import INPUT, POSITION, Layout, positions_ascend
-from warpfold.families.reductions.parallel import aligned_width
+from warpfold.families.reductions.parallel import Reading, aligned_width, peel, peeled_width
 from warpfold.family import Choice
-from warpfold.policy import THREADS, VECTOR_BYTES, blocks_for_state, filling_blocks
+from warpfold.policy import LINE_BYTES, THREADS, VECTOR_BYTES, blocks_for_state, filling_blocks
 from warpfold.program import WARP, Offsets, Program
 from warpfold.space import Axis, Space, ceil_div, ceil_power_of_two, clamp, round_up
 from warpfold.variant import DoesNotFit, Variant
@@ -76,10 +77,37 @@ def plan_staged(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
     slabs = slabs_of(layout) or slabs_of(layout, layered=True)
     if slabs is None:
         raise DoesNotFit(f"variant: staged needs a kept outer axis with slabs of at most {policy.MAX_SLAB_BYTES} bytes")
-    width = aligned_width(layout, min(VECTOR_BYTES // layout.itemsize, knobs.get("v", VECTOR_BYTES)))
-    lane_shares = ceil_div(slabs.pitch * layout.itemsize, slabs.inner.size * policy.LANE_BYTES)
-    lanes = knobs.get("l", min(WARP, ceil_power_of_two(min(lane_shares, slabs.reduced.size // width // 2))))
-    return _build(layout, slabs, width, lanes, _choose_slabs_per_tile(layout, spec, knobs, slabs, lanes))
+    limit = min(VECTOR_BYTES // layout.itemsize, knobs.get("v", VECTOR_BYTES))
+    peeled = peeled_width(layout, limit) if slabs.reduced.size > policy.MAX_STAGED_EXACT_LOADS else 0
+    width = peeled or aligned_width(layout, limit)
+    vectors, edges = peel(slabs.reduced, width) if peeled else (slabs.reduced.in_vectors(width), None)
+    lanes = knobs.get("l") or _lanes(layout, slabs, vectors, width)
+    per_tile = _choose_slabs_per_tile(layout, spec, knobs, slabs, lanes)
+    return _build(layout, slabs, Reading(width, max(policy.BATCH_VALUES // width, 2), vectors, edges), lanes, per_tile)
+
+
+def _lanes(layout: Layout, slabs: Slabs, vectors: Space, width: int) -> int:
+    """Enough to share a long set, and then more while neighbouring sets would queue at the same banks."""
+    lane_bytes = (
+        policy.HEAVY_LANE_BYTES if layout.accumulator_bytes > policy.HEAVY_ACCUMULATOR_BYTES else policy.LANE_BYTES
+    )
+    most = min(WARP, ceil_power_of_two(vectors.size // 2))
+    lanes = min(most, ceil_power_of_two(ceil_div(slabs.pitch * layout.itemsize, slabs.inner.size * lane_bytes)))
+    sets = slabs.inner.with_axes((slabs.axis, *slabs.inner.axes))
+    load_words, used_share = (
+        ceil_div(width * layout.itemsize, BANK_BYTES),
+        slabs.inner.size * vectors.size / slabs.pitch,
+    )
+
+    def passes_per_line(lanes: int) -> float:
+        starts = product(first_offsets(sets, INPUT, WARP // lanes), first_offsets(vectors, INPUT, lanes))
+        words = {(a + b) * layout.itemsize // BANK_BYTES + i for a, b in starts for i in range(load_words)}
+        passes = max(Counter(word % WARP for word in words).values())
+        return passes * used_share * LINE_BYTES / (WARP * layout.itemsize)
+
+    while lanes < most and policy.MAX_PASSES_PER_LINE < passes_per_line(lanes) > passes_per_line(2 * lanes):
+        lanes *= 2
+    return lanes
 
 
 def _choose_slabs_per_tile(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], slabs: Slabs, lanes: int) -> int:
@@ -93,16 +121,12 @@ def _choose_slabs_per_tile(layout: Layout, spec: DeviceSpec, knobs: Mapping[str,
     return clamp(wanted, 1, min(fits, slabs.axis.size))
 
 
-def _build(layout: Layout, slabs: Slabs, width: int, lanes: int, per_tile: int) -> Choice:
-    itemsize, outputs_per_slab = layout.itemsize, slabs.inner.size
-    vectors, layered = slabs.reduced.in_vectors(width), bool(slabs.layers.axes)
-    exact = (
-        lanes == 1
-        and vectors.size <= policy.MAX_EXACT_LOADS
-        and layout.reduced.size <= 2 * policy.BATCH_VALUES
-        and not layered
-    )
-    loads = vectors.size if exact else max(policy.BATCH_VALUES // width, 2)
+def _build(layout: Layout, slabs: Slabs, reading: Reading, lanes: int, per_tile: int) -> Choice:
+    itemsize, outputs_per_slab, layered = layout.itemsize, slabs.inner.size, bool(slabs.layers.axes)
+    width, loads, vectors, edges = reading
+    is_short = vectors.size <= policy.MAX_STAGED_EXACT_LOADS and slabs.reduced.size <= 2 * policy.BATCH_VALUES
+    exact = is_short and lanes == 1 and not edges
+    origin = (0, layout.reduced.origin[POSITION], *[0] * len(layout.others))
     threads = min(THREADS, round_up(per_tile * outputs_per_slab * lanes, WARP))
     tile_axis = slabs.axis.every(per_tile, ceil_div(slabs.axis.size, per_tile))
     tiles = slabs.outer.with_axes((*slabs.outer.axes, tile_axis)).with_operand([0] * len(slabs.outer.axes) + [per_tile])
@@ -116,7 +140,8 @@ def _build(layout: Layout, slabs: Slabs, width: int, lanes: int, per_tile: int) 
         layout,
         {
             "WIDTH": width,
-            "LOADS": loads,
+            "LOADS": vectors.size if exact else loads,
+            "PEELS": edges is not None,
             "EXACT": exact,
             "LAYERED": layered,
             "STAGED": sum(bool(one.span) << k for k, one in enumerate(copies)),
@@ -125,7 +150,8 @@ def _build(layout: Layout, slabs: Slabs, width: int, lanes: int, per_tile: int) 
         {
             "tiles": tiles,
             "kept": slabs.inner.with_axes((slabs.axis, *slabs.inner.axes)),
-            "reduced": vectors._replace(origin=(0, layout.reduced.origin[POSITION], *[0] * len(layout.others))),
+            "reduced": vectors._replace(origin=origin),
+            "edges": Space(edges.axes if edges else (), (*origin, 0)),
             "layers": slabs.layers,
             "slabs": slabs.axis.size,
             "slabs_per_tile": per_tile,
@@ -140,7 +166,7 @@ def _build(layout: Layout, slabs: Slabs, width: int, lanes: int, per_tile: int) 
         threads=threads,
         per_sm=blocks_for_state(2 * layout.accumulator_bytes),
         shared_bytes=starts[-1] + copies[-1].tile_bytes(per_tile),
-        vectors=Vectors(width, layout.reduced, layout.kept),
+        vectors=Vectors(width, layout.reduced, layout.kept, peeled=edges is not None),
     )
     reasons = (
         f"slabs of {slabs.pitch * itemsize} bytes would need narrow loads or idle lanes if read in place",

@@ -5,25 +5,14 @@ from math import prod
 
 from warpfold.architectures import DeviceSpec
 from warpfold.families.reductions import policy
-from warpfold.families.reductions.launch import Vectors, loads_for, reduction_launch
+from warpfold.families.reductions.launch import BANK_BYTES, Vectors, loads_for, reduction_launch
 from warpfold.families.reductions.layout import INPUT, OUTPUT, Layout, positions_ascend
 from warpfold.families.reductions.perpendicular import column_width
 from warpfold.family import Choice
-from warpfold.policy import BYTES_IN_FLIGHT, LINE_BYTES, THREADS, blocks_for_state, filling_blocks, shared_room
+from warpfold.policy import BYTES_IN_FLIGHT, THREADS, blocks_for_state, filling_blocks, shared_room
 from warpfold.program import WARP, Offsets, Program
 from warpfold.space import Axis, Space, ceil_div, clamp, floor_power_of_two, round_up, row_major_strides
 from warpfold.variant import DoesNotFit, Variant
-
-_BANK_BYTES = 4
-
-
-def stored_lines(layout: Layout) -> int:
-    """The cache lines of the output that a warp's store touches, if its lanes take outputs in the input's order."""
-    lanes, offsets = list(range(WARP)), [0] * WARP
-    for axis in reversed(layout.kept.axes):
-        offsets = [at + lane % axis.size * abs(axis.strides[OUTPUT]) for at, lane in zip(offsets, lanes, strict=True)]
-        lanes = [lane // axis.size for lane in lanes]
-    return len({at * layout.output_itemsize // LINE_BYTES for at in offsets})
 
 
 def plan_tiled(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
@@ -111,7 +100,7 @@ def _build(
     exact = 0 < rows.size <= min(policy.MAX_EXACT_LOADS, 2 * loads)
     # Each output takes a multiple of the widest one's size, at most.
     slot_bytes = len(layout.operation.output_dtypes) * layout.output_itemsize
-    per_row, per_gap = floor_power_of_two(WARP * _BANK_BYTES // min(slot_bytes, 4)), ceil_div(_BANK_BYTES, slot_bytes)
+    per_row, per_gap = floor_power_of_two(WARP * BANK_BYTES // min(slot_bytes, 4)), ceil_div(BANK_BYTES, slot_bytes)
     shared_bytes = (places.size + places.size // per_row * per_gap) * slot_bytes
     if shared_bytes > shared_room(spec):
         raise DoesNotFit(f"variant: a tile's results would take {shared_bytes} bytes of shared memory")
