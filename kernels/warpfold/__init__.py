@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from warpfold import torch_hooks  # noqa: F401
 from warpfold.architectures import ARCHITECTURES, DeviceSpec
 from warpfold.backends.emulated import emulating
 from warpfold.backends.locate import device_spec

@@ -41,9 +41,14 @@ def checked_flag(flag: Any, argument: str) -> bool:
     return bool(flag)
 
 
+def as_size(size: Any) -> int:
+    """`operator.index`, except that a size which PyTorch is tracing stays a symbol."""
+    return size if type(size).__name__ == "SymInt" else operator.index(size)  # type: ignore[no-any-return]
+
+
 def checked_shape(shape: Any, argument: str) -> Shape:
     try:
-        sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
+        sizes = tuple(map(as_size, shape if isinstance(shape, Iterable) else (shape,)))
     except TypeError:
         raise TypeError(f"{argument} must be a sequence of integers, not {shape!r}") from None
     if any(size < 0 for size in sizes):
@@ -53,12 +58,13 @@ def checked_shape(shape: Any, argument: str) -> Shape:
 
 def broadcast_shape(shapes: Iterable[Shape]) -> Shape | None:
     """None if they do not broadcast together. By hand, since np.broadcast_shapes stops at 32 axes."""
-    extents = [set(sizes) - {1} for sizes in zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)]
-    return (
-        None
-        if any(len(sizes) > 1 for sizes in extents)
-        else tuple(min(sizes, default=1) for sizes in reversed(extents))
-    )
+    extents = []
+    for sizes in zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
+        extent, *others = [size for size in sizes if size != 1] or [1]  # no set: a symbolic size has no hash
+        if any(size != extent for size in others):
+            return None
+        extents.append(extent)
+    return tuple(reversed(extents))
 
 
 def planned_view(shape: Any, dtype: Any, strides: Sequence[int] | None, offset: int = 0) -> View:

@@ -8,11 +8,12 @@ from enum import Enum
 from functools import cached_property, partial
 from itertools import combinations
 from numbers import Number
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from warpfold.backends.base import Array, Backend, KernelBackend, Runner, Workspace, runner
+from warpfold.backends.base import FOLLOWED, Array, Backend, KernelBackend, Runner, Workspace, runner
 from warpfold.backends.faults import reporting_faults
 from warpfold.backends.guests import guest_route
 from warpfold.backends.lists import list_guest_route, through_table, views_of_list
@@ -28,6 +29,7 @@ _list_calls: deque[Any] = deque()
 _modules = sys.modules
 _interceptor: ContextVar[Callable[["Invocation"], Any] | None] = ContextVar("interceptor", default=None)
 _current_interceptor = _interceptor.get
+pytorch = SimpleNamespace()  # see torch_hooks.py
 
 
 class Invocation(NamedTuple):
@@ -44,8 +46,7 @@ def run(
 ) -> Any:
     """The whole per-call path: locate the arrays, look the call up, allocate and launch."""
     if "torch._dynamo" in _modules and _modules["torch"].compiler.is_dynamo_compiling():
-        # Traced piece by piece, a tensor could be freed between taking its address and the launch.
-        return _modules["torch"].compiler.disable(run)(op, settings, inputs, out, workspace)
+        return pytorch.run_in_graph(op, settings, inputs, out, workspace)
     if intercept := _current_interceptor():
         return intercept(Invocation(op, settings, inputs, out))
     array = inputs[0]
@@ -145,6 +146,9 @@ def _prepare(
             raise TypeError(f"{operand.name} must be an array, not None")
     backend = common_backend(signatures)
     if backend is None:
+        own = (*signatures[0][1], *signatures[1:]) if operands[0].is_list else signatures
+        if (reasons := FOLLOWED.intersection(own)) and not op.admit:
+            return pytorch.followed_route(op, settings, operands[:count], reasons)  # type: ignore[no-any-return]
         route = list_guest_route if operands[0].is_list else guest_route
         return route(partial(run, op), operands, signatures, partial(op.family.from_literal, request))
     views: Views = tuple(

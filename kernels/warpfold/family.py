@@ -143,6 +143,13 @@ class Op:
     pinned: Variant | None = None
     admit: Callable[[Sequence[Operand], Views], None] | None = None
 
+    def __post_init__(self) -> None:
+        if not self.admit and OPS_BY_NAME.setdefault(self.name, self) is not self:
+            raise ValueError(f"there is already an op named {self.name}")
+
+
+OPS_BY_NAME: dict[str, Op] = {}
+
 
 def result_views(outputs: View | tuple[View, ...]) -> tuple[View, ...]:
     return (outputs,) if isinstance(outputs, View) else outputs

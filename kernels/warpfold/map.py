@@ -21,7 +21,7 @@ from warpfold.dtypes import (
     is_float,
     widened,
 )
-from warpfold.user_source import Origin, check_name, located, origin_of_declaration
+from warpfold.user_source import Origin, check_name, located, new_token, origin_of_declaration
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +40,7 @@ class Map:
     keep: "Map | None" = None  # before an instruction: values are dropped where this is false
     operands: tuple[str, ...] = field(init=False)
     _origin: Origin = field(init=False, repr=False)
+    _token: str = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -55,6 +56,7 @@ class Map:
             raise TypeError(f"keep must be a Map of some of {', '.join(self.operands)}, not {self.keep!r}")
         object.__setattr__(self, "dtype", None if self.dtype is None else checked_dtype(self.dtype, "dtype"))
         object.__setattr__(self, "_origin", origin_of_declaration())
+        object.__setattr__(self, "_token", new_token(self))
 
     def __repr__(self) -> str:
         return f"<Map {self.name}({', '.join(self.operands)})>"

@@ -59,8 +59,7 @@ def test_writes_reach_the_tensor(torch, place):
 def test_a_graph_is_never_cut_silently(torch, place):
     x = torch.ones(3, device=place, requires_grad=True)
     for call in (lambda: wf.sum(x), lambda: wf.index_put(x.detach().clone(), [0, 1, 2], x)):
-        with pytest.raises(RuntimeError, match="requires grad"):
-            call()
+        assert torch.autograd.grad(call().sum(), x)[0].tolist() == [1, 1, 1]
     with torch.no_grad():
         assert wf.sum(x).item() == 3
     with torch.inference_mode():
@@ -80,16 +79,9 @@ def test_a_lazily_negated_view(torch, place):
 
 
 def test_tensors_that_hold_no_plain_memory_are_refused(torch, place):
-    class Wrapper(torch.Tensor):
-        @classmethod
-        def __torch_dispatch__(cls, *_):
-            raise AssertionError("no op of PyTorch's should be tried")
-
     x = torch.ones(3, device=place)
     for call in (
-        lambda: wf.sum(x.to("meta")),
         lambda: wf.sum(x.to_sparse()),
-        lambda: wf.sum(Wrapper._make_wrapper_subclass(Wrapper, (3,), device=place)),
         lambda: torch.func.functionalize(lambda x: wf.sum(x + 1))(x),
         lambda: torch.func.vmap(wf.sum)(x),
     ):

@@ -22,6 +22,9 @@ Signature: TypeAlias = tuple[Any, ...]
 # The signatures of guests: arrays that have no backend, and must first be viewed as those of one.
 GUEST: Signature = (None, "guest")
 CPU_TENSOR: Signature = (None, "tensor")
+# Those of tensors that PyTorch follows: to cast them, to see each op that they meet, or to record their gradients.
+AUTOCAST, DISPATCHED, RECORDED = ((None, reason) for reason in ("autocast", "dispatched", "recorded"))
+FOLLOWED: frozenset[Signature] = frozenset((AUTOCAST, DISPATCHED, RECORDED))
 # A caller's scratch memory, as (address, bytes).
 Workspace: TypeAlias = tuple[int, int] | None
 # Called as (pointers, workspace, inputs, results). Kernels need only the first two, and the NumPy path the others.

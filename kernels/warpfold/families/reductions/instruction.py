@@ -9,7 +9,7 @@ import numpy as np
 
 from warpfold.blocks import Tile
 from warpfold.dtypes import DTYPES, DType, checked_dtype, converted, is_float, widened
-from warpfold.user_source import Origin, check_name, located, origin_of_declaration
+from warpfold.user_source import Origin, check_name, located, new_token, origin_of_declaration
 
 Value = TypeVar("Value")
 PerDtype: TypeAlias = Value | Callable[[DType], Value]
@@ -47,6 +47,7 @@ class Instruction:
     filler: PerDtype[Any] = None
     is_extreme: bool = False  # whether its result is one of the values, or the magnitude of one
     _origin: Origin = field(init=False, repr=False)
+    _token: str = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
         check_name(self.name)
@@ -57,6 +58,7 @@ class Instruction:
         if not callable(self.accumulator_size) and self.accumulator_size < 1:
             raise ValueError(f"accumulator_size must be at least 1, not {self.accumulator_size}")
         object.__setattr__(self, "_origin", origin_of_declaration())
+        object.__setattr__(self, "_token", new_token(self))
         object.__setattr__(self, "dtypes", tuple(checked_dtype(dtype, "dtypes") for dtype in self.dtypes))
         if self.op_code < 0:
             object.__setattr__(self, "op_code", hashed_op_code(self.name))

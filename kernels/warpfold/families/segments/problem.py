@@ -5,13 +5,12 @@ each item's group names its set.
 """
 
 import numbers
-import operator
 from math import isfinite
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from warpfold.arguments import checked_axis
+from warpfold.arguments import as_size, checked_axis
 from warpfold.dtypes import FLOATS, INTEGERS, DType, converted, is_fp8, widened
 from warpfold.families.indexing.problem import MODES
 from warpfold.families.reductions.adapters import result_of_nothing
@@ -112,9 +111,9 @@ def _check_list(name: str, view: View, length: int | None = None, floats: bool =
 def _checked_size(size: Any) -> int:
     if isinstance(size, bool | np.bool_) or not hasattr(size, "__index__"):
         raise TypeError(f"size must be an integer, not {size!r}")
-    if operator.index(size) < 0:
+    if as_size(size) < 0:
         raise ValueError(f"size must not be negative, but is {size}")
-    return operator.index(size)
+    return as_size(size)
 
 
 def _operation(request: Request, dtype: DType, is_weighted: bool) -> Operation:
