@@ -43,7 +43,7 @@ def checked_flag(flag: Any, argument: str) -> bool:
 
 def as_size(size: Any) -> int:
     """`operator.index`, except that a size which PyTorch is tracing stays a symbol."""
-    return size if type(size).__name__ == "SymInt" else operator.index(size)  # type: ignore[no-any-return]
+    return size if type(size).__name__ == "SymInt" else operator.index(size)
 
 
 def checked_shape(shape: Any, argument: str) -> Shape:

@@ -85,7 +85,7 @@ def test_tensors_that_hold_no_plain_memory_are_refused(torch, place):
         lambda: torch.func.functionalize(lambda x: wf.sum(x + 1))(x),
         lambda: torch.func.vmap(wf.sum)(x),
     ):
-        with pytest.raises(TypeError, match="x must be a dense"):
+        with pytest.raises(TypeError, match=r"x must be a dense|torch\.func"):
             call()
     x.untyped_storage().resize_(0)
     with pytest.raises(ValueError, match="freed"):

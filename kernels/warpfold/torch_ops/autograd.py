@@ -31,7 +31,9 @@ def autograd_route(op: Op, operands: Sequence[Operand]) -> Callable[..., Any]:
         if updated:
             _check_updatable(named[updated], updated)
             sources = [updated, *(name for name in wanted if name != updated)]  # autograd wants it first
-        tensors, places = [named[name] for name in sources], [(name, None) for name in sources]
+        # For each of the node's tensors: its operand, and its place there if that is a list.
+        places: list[tuple[str, int | None]] = [(name, None) for name in sources]
+        tensors = [named[name] for name in sources]
         if has_list:
             wanted, tensors, places = names[:1], inputs[0], [(names[0], i) for i in range(len(inputs[0]))]
         return _apply(*tensors, (Forward(op, settings, named, tuple(wanted)), places, updated))
