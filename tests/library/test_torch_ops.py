@@ -57,15 +57,16 @@ DIFFERENTIABLE = {
     "into a view": lambda x, w: (wf.index_put((y := x * w)[:, 1], (rows(x),), 7.0), y)[1],
     "scatter max": lambda x, w: wf.scatter(x * w, spread(x), x, 0, reduction=wf.ReductionOp.MAX),
     "scatter mean": lambda x, w: wf.scatter(x * w, spread(x), x, 0, reduction="mean", include_self=False),
-}
-OTHERS = {
-    "nanargmax": lambda x, w: wf.nanargmax(x, 1),
     "masked": lambda x, w: wf.mean(x, 1, where=w > 0),
-    "before": lambda x, w: wf.reduce(x, "sum", 1, before=SQUARE),
-    "reduce_map": lambda x, w: wf.reduce_map(x, "max", SQUARE),
     "vecdot": lambda x, w: wf.vecdot(x, w),
     "average": lambda x, w: wf.average(x, 1, w),
     "reduce_many": lambda x, w: wf.reduce_many([x, w], "norm2"),
+    "topk": lambda x, w: wf.topk(x, x.shape[0] - 1, 0),
+}
+OTHERS = {
+    "nanargmax": lambda x, w: wf.nanargmax(x, 1),
+    "before": lambda x, w: wf.reduce(x, "sum", 1, before=SQUARE),
+    "reduce_map": lambda x, w: wf.reduce_map(x, "max", SQUARE),
     "segment_reduce": lambda x, w: wf.segment_reduce(x, cuts(x), "max", index=rows(x), empty=-0.0),
     "group_reduce": lambda x, w: wf.group_reduce(x, rows(x), x.shape[0], ("mean", "argmin")),
     "segment_softmax": lambda x, w: wf.segment_softmax(x, cuts(x)),

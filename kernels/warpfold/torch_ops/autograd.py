@@ -75,9 +75,8 @@ class Warpfold(torch.autograd.Function):  # type: ignore[misc]
             ctx.mark_dirty(result)
         ctx.set_materialize_grads(False)
         ctx.name, ctx.wanted, ctx.gives_tuple = call.op.name, call.wanted, results is result
-        saved: list[Array] = []
-        ctx.kept = {name: _saving(array, saved) for name, array in kept.items()}
-        ctx.save_for_backward(*saved)
+        ctx.kept = {name: None if isinstance(array, Tensor) else array for name, array in kept.items()}
+        ctx.save_for_backward(*[array if isinstance(array, Tensor) else None for array in kept.values()])
         return result
 
     @staticmethod
@@ -87,8 +86,8 @@ class Warpfold(torch.autograd.Function):  # type: ignore[misc]
             raise RuntimeError(f"warpfold's {ctx.name} has no second derivative, so it refuses create_graph=True")
         if dys[0] is None and all(dy is None for dy in dys):
             return (None,) * (len(ctx.places) + 1)
-        saved = ctx.saved_tensors
-        kept = {name: saved[held] if type(held) is int else _restored(held, saved) for name, held in ctx.kept.items()}
+        pairs = zip(ctx.kept.items(), ctx.saved_tensors, strict=True)
+        kept = {name: other if tensor is None else tensor for (name, other), tensor in pairs}
         with torch._C._DisableAutocast():
             gradients = ctx.pullback(kept, dys if ctx.gives_tuple else dys[0])
         return *[
@@ -99,22 +98,6 @@ class Warpfold(torch.autograd.Function):  # type: ignore[misc]
 
 # Function.apply only adds checks for torch.func, which cost as much as a launch.
 _apply = super(torch.autograd.Function, Warpfold).apply
-
-
-def _saving(array: Any, saved: list[Array]) -> Any:
-    """A tensor's place in `saved`; a tuple of those for a list of arrays; anything else in a list of its own."""
-    if isinstance(array, Tensor):
-        saved.append(array)
-        return len(saved) - 1
-    if isinstance(array, tuple) and any(isinstance(one, Tensor) for one in array):
-        return type(array)([_saving(one, saved) for one in array])
-    return [array]
-
-
-def _restored(held: Any, saved: Sequence[Array]) -> Any:
-    if type(held) is int:
-        return saved[held]
-    return held[0] if type(held) is list else type(held)([_restored(one, saved) for one in held])
 
 
 def _without_gradient(call: Forward, refusal: TypeError) -> Any:

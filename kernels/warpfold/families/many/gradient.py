@@ -27,7 +27,9 @@ def _reduce_many(call: Forward) -> Recorded:
             operands = {
                 name: one.reshape(()) if combines else one[i : i + 1].reshape(()) for name, one in of_sets.items()
             }
-            numbers = {"taken": float(total if combines else prod(arrays[i].shape)), "correction": float(correction)}
+            # An integer, since float() would fix a size that PyTorch is tracing.
+            formula = formula.replace("taken", "(taken + 0.0)")
+            numbers = {"taken": total if combines else prod(arrays[i].shape), "correction": float(correction)}
             return apply("list_gradient", formula, {"x": arrays[i], **operands}, dtype=dtype, **numbers)  # type: ignore[arg-type]
 
         for name, own, term in statistics:

@@ -1,11 +1,10 @@
 """A top-k call, checked."""
 
-import operator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from warpfold.arguments import checked_axis, checked_flag
+from warpfold.arguments import as_size, checked_axis, checked_flag
 from warpfold.dtypes import INT64
 from warpfold.view import View
 
@@ -33,7 +32,7 @@ def pose(request: Request, x: View) -> Problem:
     axis = checked_axis(request.axis, len(x.shape))
     if isinstance(request.k, bool | np.bool_) or not hasattr(request.k, "__index__"):
         raise TypeError(f"k must be an integer, not {request.k!r}")
-    k = operator.index(request.k)
+    k = as_size(request.k)
     if not 0 <= k <= x.shape[axis]:
         raise ValueError(f"k must be from 0 to {x.shape[axis]}, the length of axis {axis}, not {k}")
     largest = checked_flag(request.largest, "largest")
