@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from arrays import BF16, values
 from devices import Device, needs_machine_code
+from segment_cases import SPREADS, Call, draw_offsets
 from test_index_strategies import FORCED as INDEXING
 from test_index_strategies import make_call
 from test_reduce_layouts import FORCED as REDUCTIONS
@@ -47,6 +48,40 @@ def test_every_indexing_strategy(checked, case):
     for seed, mode in enumerate(["raise", "wrap", "drop"]):
         call = make_call(*arguments, seed, mode=mode, **options)
         call.check(call.run(checked, call.plan(variant=variant)))
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "dtype", "variant"),
+    [
+        (("var", "argmax"), (9000,), "f4", "ragged-r256-s3"),
+        ("mean", (700, 136), "f2", "ragged-s70"),
+        ("softmax", (900, 72), BF16, "ragged-s3"),
+    ],
+)
+def test_segments(checked, op, shape, dtype, variant):
+    rng = np.random.default_rng(0)
+    for spread in SPREADS:
+        call = Call(values(rng, shape, dtype, "ties"), draw_offsets(rng, shape[0], spread), op)
+        call.check(call.run(checked, variant))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: wf.softmax(x[:, 1:]),
+        lambda x: wf.softmax(x.reshape(-1)),
+        lambda x: wf.layer_norm(x, 0),
+        lambda x: wf.vjp(wf.rms_norm, x, weight=x[0])[1](x)["weight"],
+        lambda x: wf.cross_entropy(x, np.arange(len(x))),
+        lambda x: wf.nanmean(x, 1, where=x[0] > 0),
+        lambda x: wf.reduce_many([x[0], x[:, 3:9], x], "norm2"),
+    ],
+)
+def test_the_other_families_agree_with_the_numpy_path(call):
+    x = np.random.default_rng(0).standard_normal((150, 1000), "f4")
+    expected = call(x)
+    with emulator.checking():
+        np.testing.assert_allclose(call(x), expected, rtol=1e-4, atol=1e-6)
 
 
 def test_a_kernel_of_ours_is_held_to_the_bounds_of_its_arrays(monkeypatch):

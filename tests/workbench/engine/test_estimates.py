@@ -96,6 +96,23 @@ def test_indices_are_drawn_and_a_copy_counts():
     assert [launch.work.copied_items for launch in estimate_call(lambda: wf.sum(x, 0, out=x[0])).launches][-1] == 64
 
 
+def test_a_later_launch_reads_what_unsampled_blocks_would_have_written():
+    """Here the records of where each chunk's segments lie, without which the second launch would not end."""
+    x, offsets = lazy_array((2**22, 64), "f4", np.ones(1)), np.arange(0, 2**22 + 1, 16)
+    first, *later = estimate_call(lambda: wf.segment_reduce(x, offsets, "sum")).launches
+    assert first.trace.sampled_blocks < first.work.blocks
+    assert 0 < sum(launch.time_us for launch in later) < first.time_us / 20
+    # The sort's last pass says which rows are read.
+    (case,) = make_sweep(op="index_add", shape="131072x64", index_shape=2**21).cases
+    assert max(launch.work.dram_read_bytes for launch in estimate_case(case).launches) > 0.7 * 2**21 * 256
+
+
+def test_many_arrays_are_not_lost_between_samples():
+    arrays = [lazy_array((2**22,), "f4", np.ones(1)) for _ in range(50)]
+    launches = estimate_call(lambda: wf.reduce_many(arrays, "norm2")).launches
+    assert sum(launch.work.dram_read_bytes for launch in launches) == pytest.approx(50 * 2**24, rel=0.03)
+
+
 def test_a_fault_is_no_estimate():
     with pytest.raises(EmulatorFault, match="out of bounds"):
         estimate("copy", blocks=16385)

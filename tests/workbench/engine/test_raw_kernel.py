@@ -120,6 +120,7 @@ def test_halves(dtype, c_type, header):
             "a > b ? a : -b": np.where(a > b, a, -b),
             "__hfma_relu(a, 1.f, 0.f) + __hadd_sat(b, 0.f)": np.maximum(a, 0 * a)
             + b.astype("f4").clip(0, 1).astype(dtype),
+            f"__hmin2_nan(__hmin2_nan({pair}, {c_type}2(b, a)), {c_type}2(-a, -a)).x": np.minimum(np.minimum(a, b), -a),
             "float(a) * 3": (a.astype("f4") * 3).astype(dtype),
             f"__hmul2({pair}, {pair}).y": b * b,
             f"__hmax2({pair}, __lowhigh2highlow({pair})).x": np.maximum(a, b),

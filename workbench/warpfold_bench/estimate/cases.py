@@ -31,9 +31,9 @@ def trace_case(case: Case, impl: str = "warpfold", seed: int = 0, functions: Map
     op, device = op_of(case), EstimatedDevice()
     resolve_impls([impl], device.info.kind)
     operands = op.make(case, device, seed)
-    with emulator.tracing():  # what a call builds on is no part of it, and must not warm its cache
-        call = bind(impl, case, operands, device, functions)
     with emulator.tracing() as traces:
+        call = bind(impl, case, operands, device, functions)
+        traces.clear()  # what a call builds on is no part of it, though its kernels see the values
         returned = call.run()
     if case.workload:
         outputs = [Expected(each.shape, each.dtype.name, each) for each in call.outputs(returned)]

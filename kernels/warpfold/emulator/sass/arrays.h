@@ -2,9 +2,9 @@
 // line that they do touch. The arrays themselves are then never written, and lazy ones never read.
 #pragma once
 #include <deque>
-#include <map>
 #include <unordered_map>
 
+#include "guesses.h"
 #include "warp.h"
 
 constexpr u32 SECTOR = 32, BURST = 64, LINE = 128, DRAWN_BYTES = 2048;  // DRAM moves a burst at a time
@@ -17,20 +17,8 @@ struct Footprint {
     double shared_with_last;           // of those, also touched by the block before
     double span;                       // from each block's lowest address to its highest
     double lone_share;                 // of all that were touched, those alone in their line
+    double blocks;                     // that touched it
     double rereads[DISTANCES];         // by log2 of the sectors that the block has moved since
-};
-
-// The words that one store instruction left in a sample, in order of address, and by their place in 16 bytes.
-struct Pool {
-    std::vector<u32> words[4];
-
-    void fill(u8* line, u64 key, u32 missing) const {
-        LANES_OF(missing) {
-            u32 place = l % 4;
-            while (words[place].empty()) place = (place + 1) % 4;
-            memcpy(line + 4 * l, &words[place][(key * (LINE / 16) + l / 4) % words[place].size()], 4);
-        }
-    }
 };
 
 struct Array {
@@ -42,7 +30,8 @@ struct Array {
     bool blank = false;
 
     std::unordered_map<u64, std::vector<u8>> pieces;
-    std::map<u64, const Pool*> pools;  // for each line that a sampled launch wrote
+    std::map<u32, std::vector<u64>> stores;  // of this launch, if it is blank: by instruction and word, where they went
+    std::vector<Streams> guesses;            // for each launch that was sampled
     Footprint footprint = {};
     u64 lowest = -1, highest = 0;
 };
@@ -55,7 +44,7 @@ struct Line {
     struct InLaunch {
         u32 launch;
         u8 read, written;  // a bit for each burst
-        u32 written_words, writer, burst_blocks[LINE / BURST];
+        u32 written_words, burst_blocks[LINE / BURST];
         struct {
             u32 block, stamp, atomics, swaps;
             bool in_l1, atomics_of_many;
@@ -70,8 +59,9 @@ class Arrays {
         u8 of[LINE];
     };
     std::deque<Bytes> copies;
-    std::deque<Pool> pools;
     std::vector<Line*> slots = std::vector<Line*>(1 << 12);
+
+    static u64 offset_of(u64 key) { return (key & ((u64(1) << LINE_BITS) - 1)) * LINE; }
 
     Line*& slot_of(u64 key) {
         for (u64 at = key * 0x9e3779b97f4a7c15 >> 32;; ++at)
@@ -79,14 +69,14 @@ class Arrays {
     }
 
     const u8* contents(Array& array, u64 key) {
-        const u64 offset = (key & ((u64(1) << LINE_BITS) - 1)) * LINE, first = array.origin + offset;
+        const u64 offset = offset_of(key), first = array.origin + offset;
         if (array.pattern) return array.pattern + offset % array.pattern_bytes;
         if (array.draw) {
             auto& piece = array.pieces[offset / DRAWN_BYTES];
             if (piece.empty()) piece.resize(DRAWN_BYTES), array.draw(offset - offset % DRAWN_BYTES, piece.data());
             return &piece[offset % DRAWN_BYTES];
         }
-        if (array.blank) return guess(array, key);
+        if (array.blank) return guess(array, offset / 4);
         if (first >= array.begin && first + LINE <= array.end) return (const u8*)first;
         u8* copy = copies.emplace_back().of;
         const u64 begin = std::max(first, array.begin), end = std::min(first + LINE, array.end);
@@ -94,14 +84,14 @@ class Arrays {
         return copy;
     }
 
-    // A line that a block outside the sample would have written is like the nearest written one before it.
-    const u8* guess(const Array& array, u64 key) {
+    const u8* guess(const Array& array, u64 first_word) {
         static const Bytes zeros = {};
-        if (array.pools.empty()) return zeros.of;
-        auto nearest = array.pools.upper_bound(key);
-        if (nearest != array.pools.begin()) --nearest;
+        if (array.guesses.empty()) return zeros.of;
         u8* line = copies.emplace_back().of;
-        return nearest->second->fill(line, key, ~0u), line;
+        u32 missing = ~0u;
+        for (auto latest = array.guesses.rbegin(); missing && latest != array.guesses.rend(); ++latest)
+            missing = latest->fill(line, first_word, missing);
+        return line;
     }
 
    public:
@@ -131,18 +121,21 @@ class Arrays {
 
     // After a launch of which only some blocks ran: what they left in blank arrays stands for the others' too.
     void spread_writes() {
-        std::map<u64, Line*> written;
-        for (Line& line : lines)
-            if (all[line.key >> LINE_BITS].blank && line.use.launch == launch && line.use.written_words)
-                written[line.key] = &line, guessed = true;
-        std::map<u32, Pool*> by_writer;
-        for (const auto& [key, line] : written) {
-            Pool*& pool = by_writer[line->use.writer];
-            all[key >> LINE_BITS].pools[key] = pool = pool ? pool : &pools.emplace_back();
-            LANES_OF(line->use.written_words) pool->words[l % 4].push_back(((const u32*)line->data)[l]);
+        for (u64 number = 0; number < all.size(); ++number) {
+            Array& array = all[number];
+            if (array.stores.empty()) continue;
+            const auto read = [&](u64 word) {
+                return ((const u32*)slot_of(number << LINE_BITS | word / 32)->data)[word % 32];
+            };
+            Streams& streams = array.guesses.emplace_back();
+            for (auto& [store, places] : array.stores) streams.all.emplace_back(std::move(places), read);
+            guessed = true;
         }
-        for (const auto& [key, line] : written)
-            by_writer[line->use.writer]->fill(line->own, key, ~line->use.written_words);
+        for (Line& line : lines) {
+            const Array& array = all[line.key >> LINE_BITS];
+            if (!array.stores.empty() && line.use.launch == launch && line.use.written_words)
+                array.guesses.back().fill(line.own, offset_of(line.key) / 4, ~line.use.written_words);
+        }
     }
 
     void count_lone_bursts() {

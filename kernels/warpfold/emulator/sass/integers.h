@@ -77,7 +77,10 @@ inline Action decode_extreme(Text& t) {
             return item_by_item(a, b, 16, is_signed, [=](i64 x, i64 y) { return (x < y) == bool(least) ? x : y; });
         });
     const u32 bias = t.has("U32") ? 0 : 1u << 31;
-    const auto pick = [=](u32 a, u32 b, Truth least) { return ((a ^ bias) < (b ^ bias)) == bool(least) ? a : b; };
+    const auto extreme = [=](u32 a, u32 b, Truth least) { return ((a ^ bias) < (b ^ bias)) == bool(least) ? a : b; };
+    const auto pick = [=, floor = t.has("RELU") ? 0 : INT32_MIN](u32 a, u32 b, Truth least) -> u32 {
+        return std::max<i32>(extreme(a, b, least), floor);
+    };
     if (t.is("VIADDMNMX")) return each(t, [=](u32 a, u32 b, u32 c, Truth least) { return pick(a + b, c, least); });
     if (t.is("VIMNMX3"))
         return each(t, [=](u32 a, u32 b, u32 c, Truth least) { return pick(pick(a, b, least), c, least); });

@@ -35,7 +35,7 @@ struct Machine {
     std::vector<Warp> warps;
     u32 block_index[3], votes, voters, verdict, verdict_holds;
     int vote_mode;
-    u64 executed;
+    u64 executed, first_executed;
     Totals totals;
     std::string report;
 
@@ -259,12 +259,21 @@ struct Machine {
         }
     }
 
+    // A guessed value may send a block round a loop for ever. One that far outlasts the first is left out.
     void run_block(u64 number) {
+        if (!memory.arrays.guessed || !number) return run_within(number, -1), void(first_executed = executed);
+        const std::vector<Counts> before(launch.counts, launch.counts + code.size());
+        if (!run_within(number, 64 * first_executed + (1 << 18)))
+            std::copy(before.begin(), before.end(), launch.counts);
+    }
+
+    bool run_within(u64 number, u64 patience) {
         start_block(number);
         for (Path latest;;) {
             for (bool busy = true; std::exchange(busy, false);) {
                 for (Warp& w : warps)
                     if (w.group) take_turn(w), busy = true;
+                if (executed > patience) return false;
                 if (executed > MOST_INSTRUCTIONS)
                     throw Fault{"it has not ended after 2^26 instructions; blocks cannot wait for each other here"};
             }
@@ -276,7 +285,7 @@ struct Machine {
                 if (!memory.arrived_last) memory.arrival = latest;
                 totals.path = totals.path + memory.arrival, totals.longest.wait_for(memory.arrival);
                 totals.closing.wait_for(latest - memory.arrival);
-                return memory.end_block();
+                return memory.end_block(), true;
             }
             verdict = votes, verdict_holds = vote_mode == 1 ? votes != 0 : votes == voters;
             votes = voters = 0, ++memory.barriers;
@@ -325,7 +334,7 @@ void begin_launch(Machine* machine, const Launch* launch) {
     memory.local_bytes = launch->local_bytes, memory.local.resize(u64(threads) * launch->local_bytes);
     memory.l1_sectors = launch->l1_sectors;
     ++memory.arrays.launch;
-    for (Array& array : memory.arrays.all) array.footprint = {};
+    for (Array& array : memory.arrays.all) array.footprint = {}, array.stores.clear();
 }
 
 // Returns null, or "instruction other-instruction block thread message".

@@ -25,7 +25,8 @@ from warpfold.program import KernelResources
 
 GPU = ARCHITECTURES[ARCHITECTURE]
 _SECTOR, _BURST, _DRAWN_BYTES, _L1_AND_SHARED_BYTES, _LOCAL_WINDOW = 32, 64, 2048, 256 << 10, 0xFFFF0002
-_FIRST_READS, _FIRST_WRITES, _PER_BLOCK, _SHARED_WITH_LAST, _SPAN, _LONE_SHARE, _REREADS, _FIGURES = *range(7), 6 + 32
+_FIRST_READS, _FIRST_WRITES, _PER_BLOCK, _SHARED_WITH_LAST, _SPAN, _LONE_SHARE, _BLOCKS, _REREADS = range(8)
+_FIGURES = _REREADS + 32
 # Effort is warp instructions plus sectors; a million take about 0.1 s. A launch within the first figure runs whole.
 _WHOLE_EFFORT, _SAMPLE_EFFORT = 1_500_000, 800_000
 # Neighbouring blocks are sampled together, to see what they share.
@@ -221,6 +222,9 @@ def _footprint(known: _Watched, scaled: np.ndarray, seen: np.ndarray, sampled: i
     reach = min(seen[_SPAN] / sampled, own * own / shared if shared > 0 else math.inf)
     size = -(-(known.end - known.begin) // _BURST) * _BURST
     read, written = scaled[_FIRST_READS], scaled[_FIRST_WRITES]
+    if 2 * seen[_BLOCKS] / _BURST < sampled:
+        # One of many arrays that share out the grid. Some get too many samples and some too few, so none is capped.
+        size = round(max(read, written))
     return Footprint(known.number, size, read, written, reach, seen[_LONE_SHARE] / _BURST, tuple(scaled[_REREADS:]))
 
 

@@ -64,7 +64,8 @@ struct Memory {
 
     void end_block() {
         for (Array& array : arrays.all) {
-            if (array.highest) array.footprint.span += (array.highest - array.lowest) / BURST + 1;
+            if (array.highest)
+                array.footprint.span += (array.highest - array.lowest) / BURST + 1, ++array.footprint.blocks;
             array.lowest = -1, array.highest = 0;
         }
     }
@@ -135,7 +136,10 @@ struct Memory {
             u8* bytes = access.kind == Touch::READ ? const_cast<u8*>(line.data) : arrays.writable(line);
             wanted[current].changed |= use(l, bytes + offset) << offset / SECTOR;
             if (access.kind == Touch::READ) continue;
-            line.use.written_words |= ((1u << (access.bytes + 3) / 4) - 1) << offset / 4, line.use.writer = instruction;
+            for (u32 word = 0; array->blank && 4 * word < access.bytes; ++word) {
+                line.use.written_words |= 1u << (offset / 4 + word);
+                arrays.all[last_array].stores[4 * instruction + word].push_back((address - array->origin) / 4 + word);
+            }
         }
         Path done = w.now + Path{30. + count};
         for (u32 i = 0; i < count; ++i) charge(wanted[i], access, w.now, done);
