@@ -86,7 +86,8 @@ def ceiling_note(summary: Summary) -> str:
             note += f", and averages {formats.percent(row['gbps'] / peak)} of the data sheet's {peak:,.0f} GB/s"
         said.append(note)
     when = "in the reference runs" if _is_estimate(summary) else "in the same run"
-    return f"The ceiling is a plain read of as many bytes, timed {when}: {'; '.join(said)}." if said else ""
+    ceiling = f"The ceiling is a plain read of as many bytes (a copy, for ops that write as much), timed {when}"
+    return f"{ceiling}: {'; '.join(said)}." if said else ""
 
 
 def standings(summary: Summary) -> Sheet:
