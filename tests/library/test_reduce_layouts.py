@@ -1,5 +1,7 @@
 """Every op, dtype and traversal against the plain definition."""
 
+from contextlib import suppress
+
 import numpy as np
 import pytest
 from arrays import BF16, DTYPES, random_view, shape_of_about, values
@@ -10,6 +12,7 @@ from hypothesis import strategies as st
 import warpfold as wf
 from warpfold import call, program
 from warpfold.blocks import BLOCK_ELEMENTS
+from warpfold.variant import DoesNotFit
 
 KINDS = ["plain", "ties", "extreme", "zeros"]
 
@@ -44,6 +47,20 @@ def test_random_problems_under_any_candidate(device, problem, pick):
     ops, x, axis = problem
     variants = wf.plan_of(wf.reduce, device.put(x), ops, axis).variants
     check(device, ops, x, axis, variants[pick] if pick < len(variants) else None)
+
+
+@pytest.mark.parametrize("variant", ["tiled", "perpendicular-a1", "folded-a1"])
+def test_random_problems_under_what_only_large_ones_get(kernel_device, variant):
+    rng, done = np.random.default_rng(9), 0
+    while done < 5:
+        dtype, ops = rng.choice(["u1", "f2", "f4"]), ("sum", "argmin")
+        x = random_view(rng, values(rng, shape_of_about(rng, 20_000), dtype, "ties"), broadcast=True)
+        axis = tuple(a for a in range(x.ndim) if rng.random() < 0.5)
+        with suppress(DoesNotFit):
+            plan = wf.plan_of(wf.reduce, kernel_device.put(x), ops, axis).pinned(variant)
+            if set(variant.split("-")) <= set(plan.variant.split("-")):
+                check(kernel_device, ops, x, axis, variant)
+                done += 1
 
 
 @pytest.mark.parametrize("op", OPS)
@@ -90,6 +107,8 @@ FORCED = [
     ("tiled-k2-r3", (3, 37, 5, 43), (0,), np.s_[:, ::-1, :4]),
     ("staged-l2-r9", (30, 2, 75), (1, 2), np.s_[::-1, :, 2:]),
     ("staged-l1-r70", (5, 150, 7), (0, 2), np.s_[::-1]),
+    ("perpendicular-x8-y4-s2-a1", (3, 150, 43), (1,), np.s_[:, ::-1]),
+    ("folded-s2-a1", (3, 700, 15), (1, 2), np.s_[:, :, 2:]),
 ]
 
 
@@ -150,6 +169,19 @@ def test_short_unaligned_runs_are_read_in_words(kernel_device, variant, dtype):
     x = values(np.random.default_rng(8), (9, 3, 46), dtype, "ties")[:, :, 1:]
     assert "-v1-" not in wf.ReducePlan("var", x.shape, dtype, (1, 2), strides=x.strides, variant=variant).variant
     check(kernel_device, ("var", "argmax"), x, (1, 2), variant)
+
+
+@pytest.mark.parametrize("columns", [4, 29, 30, 131])
+def test_realigned_rows_at_every_offset(kernel_device, columns):
+    """A block's first and last lanes meet every misalignment."""
+    for start in range(4):
+        x = values(np.random.default_rng(start), (2, 37, columns + start), "i1")[:, :, start:]
+        variant = "perpendicular-v4-x8-y8-a1"
+        assert (
+            wf.ReducePlan("sum", x.shape, "i1", 1, strides=x.strides, variant=variant, device="h100").variant[-2:]
+            == "a1"
+        )
+        check(kernel_device, ("sum", "argmax"), x, (1,), variant)
 
 
 def test_overlapping_windows(device):

@@ -1,65 +1,124 @@
 // The perpendicular traversal: the contiguous axis is kept, so each lane owns columns and walks down rows.
 // A block is `across` lanes wide and `down` deep. If rows are split across blocks, or a reduced axis has
 // been folded into the columns, it leaves accumulators in `parts` for finish.cuh.
+//
+// If REALIGNS, rows may start at any address. A thread's rows are all misaligned alike, so it loads aligned vectors
+// and owns the columns that those happen to hold. What it takes in from beyond the ends of a run is thrown away.
+// Such loads could leave the array in its first and last rows, so those are not among `rows`.
 #include "reduce/columns.cuh"
+
+// More operands of `columns`: the place of a vector's first column within its run, and among all columns.
+constexpr int ALONG_RUN = ADDED, NUMBER = ADDED + 1;
+
+template <class At> INLINE Index column_number(At at, Index vector) {
+    if constexpr (REALIGNS) return at[NUMBER];
+    else return vector * WIDTH;
+}
+
+INLINE Index folded_position(Index column, const Params& p) {
+    return FOLDS ? p.fold.remainder(p.fold_inner.quotient(column)) * p.fold_position_step : 0;
+}
+
+INLINE Accumulator with_end_rows(Accumulator inner_rows, Cursor<> column, Index position, const Params& p) {
+    Accumulator ends = Op::null_accumulator();
+    reduce_vectors<1, 2, false, true>(ends, {0, 1, 0, 2}, 0, [&](Index number) {
+        const auto at = p.end_rows(number);
+        return Place{column + at, position + at[POSITION]};
+    });
+    return Op::fuse_accumulators(inner_rows, ends);
+}
+
+// Leaves the result of all layers in the first.
+INLINE void fuse_layers(Accumulator* slots, u32 layers, u32 block_columns) {
+    __syncthreads();
+    NO_UNROLL
+    for (; layers > 1; layers = (layers + 1) / 2) {
+        const u32 upper = (layers + 1) / 2 * block_columns;
+        NO_UNROLL
+        for (u32 i = threadIdx.x; i < layers / 2 * block_columns; i += blockDim.x)
+            slots[i] = Op::fuse_accumulators(slots[i], slots[i + upper]);
+        __syncthreads();
+    }
+}
 
 REDUCTION_KERNEL {
     const u32 across = p.across.value, block_vectors = across * SPREAD;
+    // A realigned block may need its last vector only to complete the one before.
+    const u32 owned_vectors = REALIGNS ? p.owned_vectors : block_vectors;
     const u32 depth = ALONE ? 0 : p.across.quotient(threadIdx.x), lane = threadIdx.x - depth * across;
-    const Index block_first = Index(blockIdx.x) * block_vectors, first_vector = block_first + lane;
+    const Index block_first = Index(blockIdx.x) * owned_vectors, first_vector = block_first + lane;
     const bool live = depth < p.down && first_vector < p.columns.count;
     if (ALONE && !live) return;
+
+    const Cursor<> inputs = Cursor<>::of(p.strides, INPUT_POINTERS);
+    // Vectors past the end repeat the last one, which spares each load a mask.
+    const auto vector_of = [&](int s) { return min(first_vector + s * across, p.columns.count - 1); };
+    Offset shift = 0, along_run = 0;
+    if constexpr (REALIGNS) {
+        const auto at = p.columns(vector_of(0));
+        shift = -elements_to_boundary<WIDTH>((inputs + at + p.rows(depth)).address) % WIDTH;
+        along_run = at[ALONG_RUN] - shift;
+    }
+    const auto top_of = [&](int s) {
+        const bool is_past_run = REALIGNS && along_run >= Offset(p.run);
+        return (inputs + p.columns(vector_of(s))).along(-shift - (is_past_run ? WIDTH : 0));
+    };
+    const auto position_of = [&](int s, int e) {
+        return folded_position(column_number(p.columns(vector_of(s)), vector_of(s)) + e - shift, p);
+    };
 
     Columns columns;
     const Index block_batch = p.down * LOADS;
     Share share = {blockIdx.y * block_batch + depth, p.down, gridDim.y * block_batch, live ? p.rows.count : 0};
     if constexpr (EXACT) share = {0, 1, 0, LOADS};
-    // Vectors past the end repeat the last one, which spares each load a mask.
-    const auto vector_of = [&](int s) { return min(first_vector + s * across, p.columns.count - 1); };
-    const auto top_of = [&](int s) { return Cursor<>::of(p.strides, INPUT_POINTERS) + p.columns(vector_of(s)); };
-    const auto folded_position = [&](int s, int e) {
-        return FOLDS ? p.fold.remainder(p.fold_inner.quotient(vector_of(s) * WIDTH + e)) * p.fold_position_step : 0;
-    };
-    reduce_rows(columns, top_of, folded_position, share, p);
+    reduce_rows(columns, top_of, position_of, share, p);
 
     const Destination<Op::Output> outputs = {OUTPUT_POINTERS};
     if constexpr (ALONE) {  // no other thread has a share of these columns
         UNROLL
         for (int s = 0; s < SPREAD; ++s) {
-            const Index vector = first_vector + s * across;
-            if (vector >= p.columns.count) return;
+            // Repeated vectors are written too: a test here would draw their loads behind it, to be awaited in turn.
             Op::Output results[WIDTH];
             UNROLL
             for (int e = 0; e < WIDTH; ++e) results[e] = to_output(columns[s][e], p);
-            outputs.write<WIDTH>(p.columns(vector)[OUTPUT], p.output_step, [&](int e) { return results[e]; });
+            outputs.write<WIDTH>(p.columns(vector_of(s))[OUTPUT], p.output_step, [&](int e) { return results[e]; });
         }
     } else {
         // Neighbouring lanes take neighbouring slots, to keep off each other's banks.
         Accumulator* slots = shared_memory<Accumulator>();
         const u32 block_columns = block_vectors * WIDTH;
-        if (depth < p.down) {
+        const auto slot_of = [&](u32 column) { return column % WIDTH * block_vectors + column / WIDTH; };
+        if (REALIGNS ? live : depth < p.down) {
             UNROLL
-            for (int i = 0; i < SPREAD * WIDTH; ++i)
-                slots[depth * block_columns + i % WIDTH * block_vectors + i / WIDTH * across + lane] =
-                    columns[i / WIDTH][i % WIDTH];
+            for (int i = 0; i < SPREAD * WIDTH; ++i) {
+                const int column = (i / WIDTH * across + lane) * WIDTH + i % WIDTH - shift;
+                if (!REALIGNS || (column >= 0 && along_run + i >= 0))
+                    slots[depth * block_columns + slot_of(column)] = columns[i / WIDTH][i % WIDTH];
+            }
         }
-        __syncthreads();
+        fuse_layers(slots, p.down, block_columns);
+
+        Accumulator of_block = Op::null_accumulator();
         NO_UNROLL
-        for (u32 layers = p.down; layers > 1; layers = (layers + 1) / 2) {
-            const u32 upper = (layers + 1) / 2 * block_columns;
-            NO_UNROLL
-            for (u32 i = threadIdx.x; i < layers / 2 * block_columns; i += blockDim.x)
-                slots[i] = Op::fuse_accumulators(slots[i], slots[i + upper]);
-            __syncthreads();
-        }
-        NO_UNROLL
-        for (u32 column = threadIdx.x; column < block_columns; column += blockDim.x) {
+        for (u32 column = threadIdx.x; column < owned_vectors * WIDTH; column += blockDim.x) {
             const u32 e = column % WIDTH;
             const Index vector = block_first + column / WIDTH;
-            if (vector >= p.columns.count) return;
-            const Accumulator fused = slots[e * block_vectors + column / WIDTH];
-            if (FOLDS || gridDim.y > 1) parts[(blockIdx.y * p.columns.count + vector) * WIDTH + e] = fused;
-            else write_output(outputs, p.columns(vector)[OUTPUT] + Offset(e * p.output_step), fused, p);
+            if (vector >= p.columns.count) break;
+            const auto at = p.columns(vector);
+            const Index number = column_number(at, vector) + e;
+            Accumulator fused = slots[slot_of(column)];
+            if constexpr (REALIGNS) {
+                if (at[ALONG_RUN] + e >= p.run) continue;
+                if (blockIdx.y == 0)
+                    fused = with_end_rows(fused, (inputs + at).along(e), folded_position(number, p), p);
+            }
+            if (ONE_OUTPUT) of_block = Op::fuse_accumulators(of_block, fused);
+            else if (FOLDS || gridDim.y > 1) parts[blockIdx.y * p.column_count + number] = fused;
+            else write_output(outputs, at[OUTPUT] + Offset(e * p.output_step), fused, p);
+        }
+        if constexpr (ONE_OUTPUT) {  // all of the block's columns were folded from the same set
+            of_block = group_reduce<Op>(of_block, Group(31 - __clz(blockDim.x)));
+            if (threadIdx.x == 0) parts[blockIdx.y * gridDim.x + blockIdx.x] = of_block;
         }
     }
 }

@@ -1,5 +1,6 @@
 """Folding: a narrow axis becomes wide by treating part of the reduction as more columns, to be fused afterwards."""
 
+from math import inf
 from typing import NamedTuple
 
 from warpfold.families.reductions.layout import INPUT, Layout
@@ -18,10 +19,10 @@ class Folding(NamedTuple):
 
 def folding_of(layout: Layout, width: int) -> Folding | None:
     """How this layout can be folded so as to load vectors of `width`, if it can."""
-    if not layout.kept.axes or not layout.reduced.axes or layout.reduced.size == 0:
+    if not layout.reduced.axes or layout.reduced.size == 0:
         return None
     row, column = layout.reduced.inner, layout.kept.inner
-    if len(layout.reduced.axes) > 1 and 0 < row.strides[INPUT] < column.strides[INPUT]:
+    if len(layout.reduced.axes) > 1 and 0 < row.strides[INPUT] < (column.strides[INPUT] or inf):
         # (N, C, 7, 7) over (0, 2, 3) is (N, 49 C) over 0, and then 49 to 1.
         return Folding(layout.reduced.with_inner(), row, inside=0)
     if column.strides[INPUT] == 1 and row.strides[INPUT] == column.size:
@@ -41,3 +42,21 @@ def _fold_rows(layout: Layout, width: int) -> Folding | None:
         return None
     rows = layout.reduced.with_inner(row.every(factor, groups)).moved(row, before)
     return Folding(rows, Axis(factor, row.strides), 1, before, loose)
+
+
+def with_folded(kept: Space, folding: Folding) -> tuple[list[Axis], int]:
+    """The kept axes with the folded one among them, and its place."""
+    place = len(kept.axes) - folding.inside
+    return [*kept.axes[:place], folding.folded, *kept.axes[place:]], place
+
+
+def folded_columns(kept: Space, folding: Folding) -> Space:
+    axes, _ = with_folded(kept, folding)
+    return kept.with_axes(Axis(axis.size, (axis.strides[INPUT], 0, *axis.strides[2:])) for axis in axes).merged()
+
+
+def folds_whole_sets(layout: Layout, folding: Folding | None) -> bool:
+    """Whether the folded axis is a run whose rows lie together, so that a block's columns may all be one output's."""
+    if folding is None or folding.inside:
+        return False
+    return 0 < folding.rows.inner.strides[INPUT] < (layout.kept.inner.strides[INPUT] or inf)

@@ -1,12 +1,12 @@
 """Plans the perpendicular traversal, for a kept inner axis: each lane owns columns and walks down rows."""
 
 from collections.abc import Mapping
-from math import prod
 from typing import NamedTuple
 
 from warpfold.architectures import DeviceSpec
 from warpfold.families.reductions import policy
-from warpfold.families.reductions.folding import Folding, folding_of
+from warpfold.families.reductions.finish import finishing_launch
+from warpfold.families.reductions.folding import Folding, folded_columns, folding_of, folds_whole_sets
 from warpfold.families.reductions.launch import Vectors, fetched_bytes, loads_for, reduction_launch
 from warpfold.families.reductions.layout import INPUT, OUTPUT, POSITION, Layout, positions_ascend
 from warpfold.family import Choice
@@ -14,6 +14,7 @@ from warpfold.policy import (
     BLOCKS_PER_SM,
     BYTES_IN_FLIGHT,
     LINE_BYTES,
+    STATE_BYTES_AT_FOUR_BLOCKS,
     THREADS,
     VECTOR_BYTES,
     Machine,
@@ -45,21 +46,25 @@ class Reading(NamedTuple):
     loads: int  # rows in a batch
     run: int  # lanes of a run of columns that blocks should keep whole, or 0
 
+    period: int  # if rows are realigned, the number after which they are misaligned alike again; else 0
+    one_output: bool  # whether all of a block's columns are folded from one set
+
     @property
     def vectors(self) -> Space:
-        return self.columns.in_vectors(self.width)
+        return _covering(self.columns, self.width) if self.period else self.columns.in_vectors(self.width)
 
     def state_bytes(self, layout: Layout) -> int:
         return self.width * self.spread * layout.accumulator_bytes
 
     def part_bytes(self, layout: Layout) -> int:
         """What one split leaves for the finishing launch."""
-        return self.columns.size * layout.accumulator_bytes
+        return (layout.kept if self.one_output else self.columns).size * layout.accumulator_bytes
 
 
 class BlockShape(NamedTuple):
     across: int
     down: int
+    owned: int  # lanes from one block's first to the next one's
     blocks: int
     splits: int
     cost: float
@@ -87,6 +92,13 @@ def column_width(layout: Layout, columns: Space, rows: Space, limit: int) -> int
     return common_width(min(limit, VECTOR_BYTES // layout.itemsize), columns.inner.size, first, *strides)
 
 
+def _covering(columns: Space, width: int) -> Space:
+    """As many vectors as cover a run wherever it starts, each with its column's place in the run and among all."""
+    sizes = [axis.size for axis in columns.axes]
+    numbered = columns.with_operand([0] * (len(sizes) - 1) + [1]).with_operand(row_major_strides(sizes))
+    return numbered.with_inner(numbered.inner.every(width, ceil_div(columns.inner.size + width - 1, width)))
+
+
 def plan_perpendicular(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
     return _plan(layout, spec, knobs, None)
 
@@ -109,21 +121,57 @@ def _plan(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], folding: F
     return choice
 
 
+def _realigns(layout: Layout, knobs: Mapping[str, int], columns: Space, rows: Space, wanted: int) -> bool:
+    # Other inputs are misaligned otherwise, and might not reach as far.
+    has_rows = len(rows.axes) == 1 and rows.size > 2 and rows.inner.strides[INPUT] >= wanted > 1
+    if not has_rows or columns.inner.strides[INPUT] != 1 or layout.others:
+        return False
+    if "a" in knobs:
+        return knobs["a"] == knobs.get("k", 1) == 1
+    width = column_width(layout, columns, rows, wanted)
+    crawls = width < wanted and width * layout.itemsize < policy.CRAWLING_LOAD_BYTES
+    is_large = rows.size >= policy.MIN_REALIGNED_ROWS and layout.input_bytes >= policy.MIN_REALIGNED_BYTES
+    return crawls and is_large and columns.inner.size >= wanted and not knobs.keys() & set("kxy")
+
+
+def _block_can_span(knobs: Mapping[str, int], run: int, period: int) -> bool:
+    return knobs.get("k", 1) == 1 and knobs.get("x", run) == run and run * knobs.get("y", max(period, 1)) <= THREADS
+
+
+def _spread_columns(layout: Layout, owned: int, width: int) -> int:
+    """With so few rows that a batch is short of loads, more columns make up for them."""
+    is_narrow = width == 1 and layout.itemsize < policy.CRAWLING_LOAD_BYTES
+    room = floor_power_of_two(STATE_BYTES_AT_FOUR_BLOCKS // layout.accumulator_bytes)
+    short = floor_power_of_two(policy.MOST_LOADS // max(layout.reduced.size, 1))
+    return max(min(owned, policy.COLUMNS_PER_THREAD), min(short, room) if is_narrow else 0)
+
+
 def _choose_reading(layout: Layout, knobs: Mapping[str, int], folding: Folding | None) -> Reading:
     rows = folding.rows if folding else layout.reduced
-    columns = _folded_columns(layout.kept, folding) if folding else layout.kept
-    owned = knobs.get("v", wanted_width(layout))
-    width = column_width(layout, columns, rows, owned)
-    vectors = columns.in_vectors(width)
+    columns = folded_columns(layout.kept, folding) if folding else layout.kept
+    owned, period = knobs.get("v", wanted_width(layout)), 0
+    width = min(owned, VECTOR_BYTES // layout.itemsize)
+    if _realigns(layout, knobs, columns, rows, width):
+        period = width // common_width(width, rows.inner.strides[INPUT])
+        rows = rows.with_inner(rows.inner.every(1, rows.size - 2)).moved(rows.inner, 1)
+        vectors = _covering(columns, width)
+    else:
+        width = column_width(layout, columns, rows, owned)
+        # A thread's results go in one store, so that a warp's fill whole sectors, if they are most of the traffic.
+        if "v" not in knobs and rows.size * layout.itemsize < layout.output_itemsize:
+            width = min(width, VECTOR_BYTES // layout.output_itemsize)
+        vectors = columns.in_vectors(width)
+    one_output = folds_whole_sets(layout, folding) and _block_can_span(knobs, vectors.inner.size, period)
+    one_output = one_output and columns.size == layout.kept.size * columns.inner.size
     # A short run of columns whose rows follow one another in memory is read as one piece, a run to a block.
     run_bytes = columns.inner.size * columns.inner.strides[INPUT] * layout.itemsize
     is_short_run = (
         len(vectors.axes) > 1 and 0 < rows.inner.strides[INPUT] * layout.itemsize < 2 * run_bytes < LINE_BYTES
     )
-    run = vectors.inner.size if is_short_run else 0
+    run = vectors.inner.size if is_short_run or one_output else 0
     # Where only narrow loads are aligned, a thread takes several vectors a row, if there are enough.
-    is_narrow = width * layout.itemsize < VECTOR_BYTES and vectors.size >= WARP * 2 * owned and not run
-    spread = knobs.get("k", max(1, min(owned, policy.COLUMNS_PER_THREAD) // width) if is_narrow else 1)
+    is_narrow = width * layout.itemsize < VECTOR_BYTES and vectors.size >= WARP * 2 * owned and not (run or period)
+    spread = knobs.get("k", max(1, _spread_columns(layout, owned, width) // width) if is_narrow else 1)
     # Fewer blocks an SM must each have more in flight.
     is_light = blocks_for_state(width * spread * layout.accumulator_bytes) == BLOCKS_PER_SM
     in_flight = BYTES_IN_FLIGHT * (1 if is_light else 2)
@@ -133,16 +181,18 @@ def _choose_reading(layout: Layout, knobs: Mapping[str, int], folding: Folding |
     )
     if layout.others and "u" not in knobs:
         loads = min(loads, loads_for(spread * layout.vector_bytes(columns.inner, width), in_flight))
-    return Reading(rows, columns, width, spread, loads, run)
+    return Reading(rows, columns, width, spread, loads, run, period, one_output)
 
 
 def _build(layout: Layout, spec: DeviceSpec, folding: Folding | None, reading: Reading, shape: BlockShape) -> Choice:
-    rows, columns, width, spread, loads, _ = reading
+    rows, columns, width, spread, loads, _, period, one_output = reading
     leaves_parts = folding is not None or shape.splits > 1
-    alone = shape.down == 1 and not leaves_parts
+    alone = shape.down == 1 and not leaves_parts and not period
     exact = alone and 0 < rows.size <= policy.MAX_EXACT_LOADS
-    vectors = reading.vectors
+    row = rows.inner
+    end_rows = rows.with_axes([row.every(row.size + 1, 2)]).moved(row, -1) if period else rows.with_axes([])
     folded = folding.folded if folding else Axis(1, (0,) * layout.operands)
+    threads = round_up(shape.across * shape.down, WARP)
     launch = reduction_launch(
         "perpendicular",
         layout,
@@ -153,10 +203,16 @@ def _build(layout: Layout, spec: DeviceSpec, folding: Folding | None, reading: R
             "EXACT": exact,
             "ALONE": alone,
             "FOLDS": folding is not None,
+            "REALIGNS": period > 0,
+            "ONE_OUTPUT": one_output,
             "ASCENDING": positions_ascend(rows),
         },
         {
-            "columns": vectors,
+            "columns": reading.vectors,
+            "column_count": columns.size,
+            "run": columns.inner.size,
+            "end_rows": end_rows,
+            "owned_vectors": shape.owned,
             "rows": rows,
             "across": Divisor(shape.across),
             "down": shape.down,
@@ -166,7 +222,7 @@ def _build(layout: Layout, spec: DeviceSpec, folding: Folding | None, reading: R
             "fold_position_step": folded.strides[POSITION],
         },
         grid=(shape.blocks, shape.splits),
-        threads=round_up(shape.across * shape.down, WARP),
+        threads=ceil_power_of_two(threads) if one_output else threads,
         per_sm=blocks_for_state(reading.state_bytes(layout)),
         shared_bytes=0 if alone else shape.across * shape.down * reading.state_bytes(layout),
         vectors=Vectors(width, columns, rows),
@@ -178,89 +234,67 @@ def _build(layout: Layout, spec: DeviceSpec, folding: Folding | None, reading: R
         f"a block is {shape.across} lanes across and {shape.down} down, with {width * spread} columns a lane "
         f"in loads of {width * layout.itemsize} bytes",
     ]
+    if period:
+        reasons.append("rows are not aligned, so a lane takes rows that are misaligned alike, and shifts its columns")
     if shape.splits > 1:
         reasons.append(f"too few columns fill the device: {shape.splits} blocks share each, then a small launch fuses")
-    launches = (launch, _finish(layout, spec, folding, shape.splits)) if leaves_parts else (launch,)
+    launches: tuple[Launch, ...] = (launch,)
+    if leaves_parts:
+        launches += (finishing_launch(layout, spec, None if one_output else folding, shape.splits),)
     traversal = "folded" if folding else "perpendicular"
-    variant = Variant.of(traversal, v=width, k=spread, u=loads, x=shape.across, y=shape.down, s=shape.splits)
+    knobs = {"v": width, "k": spread, "u": loads, "x": shape.across, "y": shape.down, "s": shape.splits}
+    variant = Variant.of(traversal, **knobs, **({"a": 1} if period else {}))
     return Choice(variant, Program(launches, reading.part_bytes(layout) * shape.splits * leaves_parts), tuple(reasons))
-
-
-def _with_folded(kept: Space, folding: Folding) -> tuple[list[Axis], int]:
-    """The kept axes with the folded one among them, and its place."""
-    place = len(kept.axes) - folding.inside
-    return [*kept.axes[:place], folding.folded, *kept.axes[place:]], place
-
-
-def _folded_columns(kept: Space, folding: Folding) -> Space:
-    axes, _ = _with_folded(kept, folding)
-    return kept.with_axes(Axis(axis.size, (axis.strides[INPUT], 0, *axis.strides[2:])) for axis in axes).merged()
 
 
 def _choose_block(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], reading: Reading) -> BlockShape:
     lanes, rows, loads = ceil_div(reading.vectors.size, reading.spread), reading.rows.size, reading.loads
+    period = max(reading.period, 1)  # the depth is a multiple of it
     row_bytes = reading.spread * fetched_bytes(layout, reading.vectors, reading.width)
     machine = Machine.of(spec, blocks_for_state(reading.state_bytes(layout)), loads * row_bytes)
 
     def shape(across: int, down: int, penalty: float = 1.0) -> BlockShape:
-        blocks, batches = ceil_div(lanes, across), ceil_div(max(rows, 1), down * loads)
+        down = max(down // period, 1) * period
+        overlaps = reading.period and across < lanes and across % reading.vectors.inner.size
+        owned = across - bool(overlaps)
+        if across * down > THREADS:
+            raise DoesNotFit(f"variant: a block of {across} × {down} has more than {THREADS} threads")
+        if not owned:
+            raise DoesNotFit("variant: a1 needs two lanes across or more")
+        blocks, batches = ceil_div(lanes, owned), ceil_div(max(rows, 1), down * loads)
         splits = knobs.get("s") or machine.best_splits(
             blocks, batches, layout.scratch_limit // reading.part_bytes(layout)
         )
-        return BlockShape(across, down, blocks, splits, penalty * machine.rounds(blocks, batches, splits))
+        return BlockShape(across, down, owned, blocks, splits, penalty * machine.rounds(blocks, batches, splits))
 
     if "x" in knobs or "y" in knobs:
-        across = knobs.get("x") or THREADS // knobs["y"]
-        down = knobs.get("y", THREADS // across)
-        if across * down > THREADS:
-            raise DoesNotFit(f"variant: a block of {across} × {down} has more than {THREADS} threads")
-        return shape(across, down)
+        across = knobs.get("x") or (reading.run if reading.one_output else THREADS // knobs["y"])
+        return shape(across, knobs.get("y", THREADS // across))
 
     deepest = max(
         rows // (loads * policy.BATCHES_PER_THREAD), min(machine.resident * THREADS // lanes, rows // loads), 1
     )
     if rows <= policy.MAX_EXACT_LOADS:
         deepest = 1
+    deepest = max(deepest, period)
+    if reading.one_output:
+        return shape(reading.run, min(deepest, THREADS // reading.run))
     if reading.run:
         across = min(lanes, reading.run * max(1, THREADS // (reading.run * deepest)))
     else:  # a block that spans whole rows reads one contiguous piece of memory
         across = lanes if lanes <= 2 * WARP else min(lanes, max(WARP, THREADS // floor_power_of_two(deepest)))
         if across > WARP and lanes < THREADS * policy.EVEN_BLOCKS_UP_TO:
             across = ceil_div(lanes, ceil_div(lanes, across))  # equal blocks, not full ones and a sliver
+    across = min(across, THREADS // period)
     wide = shape(across, min(deepest, THREADS // across))
-    if wide.splits == 1 < wide.down and machine.resident < wide.blocks <= 2 * machine.resident and across == WARP:
+    if (
+        wide.splits == 1
+        and period < wide.down
+        and machine.resident < wide.blocks <= 2 * machine.resident
+        and across == WARP
+    ):
         return shape(2 * across, wide.down // 2)  # one wave: a short second one can cost a quarter
     # Blocks one cache line wide are more, and may fill the device without a second launch.
     line_lanes = max(policy.LEAST_LANES_ACROSS, LINE_BYTES // row_bytes)
     narrow = shape(line_lanes, min(deepest, THREADS // line_lanes), policy.NARROW_BLOCK_PENALTY)
     return narrow if line_lanes < across and narrow.splits == 1 and narrow.cost < wide.cost else wide
-
-
-def _finish(layout: Layout, spec: DeviceSpec, folding: Folding | None, splits: int) -> Launch:
-    axes, place = _with_folded(layout.kept, folding) if folding else (list(layout.kept.axes), None)
-    part_strides = list(row_major_strides([axis.size for axis in axes]))
-    parts = [Axis(splits, (prod(axis.size for axis in axes),))]
-    if place is not None:
-        parts.append(Axis(axes[place].size, (part_strides.pop(place),)))
-    kept, parts_space = layout.kept.with_operand(part_strides), Space(tuple(parts), (0,))
-    # The launch is short and bound by latency, so it takes as many lanes as the device has idle.
-    idle_lanes = floor_power_of_two(spec.sm_count * policy.FINISH_BLOCKS_PER_SM * THREADS // kept.size)
-    lanes = min(THREADS, ceil_power_of_two(ceil_div(parts_space.size, 2)), max(idle_lanes, 1))
-    row = layout.reduced.inner
-    loose_rows = folding.loose_rows if folding else 0
-    return reduction_launch(
-        "finish",
-        layout,
-        {"FOLDS": folding is not None},
-        {
-            "kept": kept,
-            "parts": parts_space,
-            "log2_lanes": lanes.bit_length() - 1,
-            "loose_rows": layout.reduced.with_axes([Axis(loose_rows, row.strides)]),
-            "rows_before": folding.rows_before if folding else 0,
-            "rows_folded": row.size - loose_rows,
-        },
-        grid=(ceil_div(kept.size * lanes, THREADS), 1),
-        threads=THREADS,
-        per_sm=1,
-    )

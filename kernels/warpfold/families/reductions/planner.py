@@ -21,11 +21,12 @@ from warpfold.variant import DoesNotFit, Grammar, Variant, powers_of_two
 _WIDTHS, _LOADS, _SPLITS = powers_of_two(1, 16), powers_of_two(1, 16), range(1, MAX_SPLITS + 1)
 _COLUMN_KNOBS = {
     "v": _WIDTHS,
-    "k": powers_of_two(1, 4),
+    "k": powers_of_two(1, 16),
     "u": _LOADS,
     "x": range(1, THREADS + 1),
     "y": range(1, THREADS + 1),
     "s": _SPLITS,
+    "a": range(2),
 }
 GRAMMAR: Grammar = {
     "parallel": {"v": _WIDTHS, "u": _LOADS, "l": powers_of_two(1, MAX_THREADS), "s": _SPLITS},
@@ -57,6 +58,9 @@ def choose(layout: Layout, spec: DeviceSpec, pinned: Variant | None = None) -> C
         return plan_staged(layout, spec, {})
     reduces_inner = _inner_axis_is_reduced(layout)
     plain = (plan_parallel if reduces_inner else plan_perpendicular)(layout, spec, {})
+    if reduces_inner and _gains_from_folding_runs(layout, plain):
+        with suppress(DoesNotFit):
+            return plan_folded(layout, spec, {})
     if not (_inner_run_is_short(layout) if reduces_inner else _gains_from_folding_rows(layout, plain)):
         return plain
     if not reduces_inner or layout.reduced.size >= policy.MIN_FOLDED_ROWS * layout.reduced.inner.size:
@@ -129,6 +133,15 @@ def _inner_run_is_short(layout: Layout) -> bool:
     return run.size * layout.itemsize < (LINE_BYTES if is_aligned else policy.PEEL_FROM_VECTORS * BYTES_IN_FLIGHT)
 
 
+def _gains_from_folding_runs(layout: Layout, unfolded: Choice) -> bool:
+    """Runs with gaps between them, too short to peel, would be read in narrow loads with a division for each."""
+    folding, width = folding_of(layout, 1), dict(unfolded.variant.knobs)["v"]
+    if folding is None or folding.folded.strides[INPUT] != 1 or layout.input_bytes < policy.CRAWLING_INPUT_BYTES:
+        return False
+    has_small_parts = folding.rows.size * layout.itemsize >= policy.FOLDED_PARTS_SHARE * layout.accumulator_bytes
+    return width * layout.itemsize < policy.CRAWLING_LOAD_BYTES and has_small_parts
+
+
 def _suits_layers(layout: Layout, spec: DeviceSpec) -> bool:
     """A layer must be enough to have in flight, and layers are not split, so the outputs must fill the device."""
     slabs = slabs_of(layout, layered=True)
@@ -143,7 +156,7 @@ def _suits_layers(layout: Layout, spec: DeviceSpec) -> bool:
 
 def _gains_from_folding_rows(layout: Layout, unfolded: Choice) -> bool:
     wanted = min(wanted_width(layout), VECTOR_BYTES // layout.itemsize)
-    folding, width = folding_of(layout, wanted), dict(unfolded.variant.knobs)["v"]
+    folding, width = folding_of(layout, wanted), column_width(layout, layout.kept, layout.reduced, wanted)
     if folding is None or not folding.inside or folding.folded.size == 1 or folding.rows.size < policy.MIN_FOLDED_ROWS:
         return False
     outer_strides = [*layout.kept.strides_of(INPUT)[:-1], *folding.rows.strides_of(INPUT)]

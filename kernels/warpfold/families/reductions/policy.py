@@ -37,6 +37,7 @@ LONG_ROW_BATCHES = 8  # from here on a block is doubled, or a last wave would ru
 # Perpendicular.
 COLUMNS_PER_THREAD = 4  # more accumulators than this cost occupancy
 ACCUMULATOR_BUDGET = 192  # bytes a thread: its registers, and 48 KiB of shared memory a block
+MIN_REALIGNED_ROWS, MIN_REALIGNED_BYTES = 96, 4 * MIB  # they repay fusing layers, and waiting for the two end rows
 BATCHES_PER_THREAD = 4  # read before a block fuses its layers, unless the device would be left idle
 EVEN_BLOCKS_UP_TO = 4  # with more blocks to a row, a last sliver does not show
 LEAST_LANES_ACROSS = 8  # narrower blocks are mostly layers to fuse
