@@ -5,7 +5,10 @@ import pytest
 from arrays import BF16, FLOATS, INTEGERS
 
 import warpfold as wf
+from warpfold.families.indexing.family import INDEXING
 from warpfold.families.indexing.numpy_cells import BLOCK_ITEMS
+from warpfold.families.indexing.problem import Request
+from warpfold.view import View
 
 
 @pytest.mark.parametrize(("dtype", "count"), [("f2", 10_000), (BF16, 4096), ("f4", 2**24 + 2**20)])
@@ -121,10 +124,13 @@ def test_a_bad_index_in_the_last_block_stops_every_write(cpu, slots, reduction):
 
 
 def test_updates_whose_cell_numbers_leave_no_room_for_a_payload(cpu):
-    """The table is a view with rows that are far apart, of which only the first exists."""
+    """The table is a view with rows that are far apart, of which only the first exists. Any other array
+    could lie between them, so this goes past the call path's test for overlap."""
     first_row = np.zeros(3, "f4")
     out = np.lib.stride_tricks.as_strided(first_row, (2, 3), (1 << 62, 4))
-    wf.index_put(out, [2, 1, 2, 0, 2], np.arange(1.0, 6), accumulate=True)
+    arrays = (out, np.array([2, 1, 2, 0, 2]), np.arange(1.0, 6))
+    views = tuple(View(array.shape, array.strides, array.dtype) for array in arrays)
+    INDEXING.numpy_path(INDEXING.check(Request("index_put", None, "raise", reduction=True), views))(arrays, ())
     assert first_row.tolist() == [4, 2, 9]
 
 

@@ -33,6 +33,7 @@ def test_random_scatters_on_the_numpy_path(cpu, shapes, count):
         ("private-s3", BF16, "mean", False, False),
         ("keyed", "f4", "max", False, True),
         ("cached", "u4", "mean", True, False),
+        ("bucketed", "f4", "mean", True, False),
         ("hashed", "f2", "min", False, False),
         ("sorted-r8", "f4", "product", False, False),
         ("sorted-r8", "f4", "mean", True, True),

@@ -13,7 +13,7 @@ from index_cases import FUNCTIONS, UFUNCS, Call, draw_indices, large_shapes, ran
 import warpfold as wf
 from warpfold import call as calls
 from warpfold import program
-from warpfold.families.indexing import planner
+from warpfold.families.indexing import buckets, planner, policy
 from warpfold.families.indexing.numpy_cells import BLOCK_ITEMS
 from warpfold.variant import DoesNotFit
 
@@ -82,6 +82,7 @@ def make_call(function, shape, index_shape, axis, dtype, reduction="none", seed=
 FORCED = [
     ("direct-u4", "index_select", (50, 24), (700,), 0, BF16, "none", {}),
     ("direct-u8", "gather", (30, 41), (29, 200), 1, "u1", "none", {}),
+    ("direct-u2", "index_add", (3, 2100), (1,), 0, "f4", "add", {}),
     ("direct-u4", "index_add", (900, 8), (700,), 0, "f2", "add", {"unique_indices": True}),
     ("staged-c3-s2", "gather", (10, 301), (10, 3000), 1, BF16, "none", {}),
     ("staged-c8-s2", "gather", (70, 36), (300, 36), 0, "f4", "none", {}),
@@ -90,6 +91,7 @@ FORCED = [
     ("serial", "scatter", (300, 9), (300, 13), 1, BF16, "add", {}),
     ("serial", "scatter", (9, 70), (40, 70), 0, "f4", "none", {}),
     ("serial", "index_add", (4, 30), (7,), 0, "f4", "add", {}),
+    ("serial", "index_add", (9, 700), (11,), 0, "i2", "add", {}),
     ("inplace", "scatter", (3, 901), (3, 2000), 1, "f2", "max", {}),
     ("inplace", "scatter", (3, 901), (3, 2000), 1, "i1", "add", {}),
     ("keyed", "scatter", (40, 9000), (40, 100), 1, "f4", "add", {}),
@@ -101,11 +103,14 @@ FORCED = [
     ("private-c2-w1", "scatter", (7, 300), (7, 900), 1, "f4", "none", {}),
     ("private-c2-w0", "scatter", (7, 300), (7, 900), 1, "f4", "add", {}),
     ("private-c8-s2", "index_add", (40, 21), (500,), 0, "f2", "add", {}),
+    ("private-c6-w1", "index_add", (40, 35, 3), (200,), 1, "i8", "add", {}),
     ("cached-u8", "scatter", (9000,), (30000,), 0, "f4", "add", {}),
     ("cached-u4", "index_put", (300, 12), (900,), 0, "f4", "none", {}),
     ("hashed-u4", "scatter", (3, 9000), (3, 2000), 1, BF16, "add", {}),
     ("hashed", "index_put", (3000, 12), (900,), 0, "i2", "none", {}),
     ("inplace-u8", "scatter", (9000,), (30000,), 0, "i8", "add", {}),
+    ("bucketed-b32", "scatter", (3, 9000), (3, 5000), 1, BF16, "add", {}),
+    ("bucketed", "index_put", (30000, 3), (5000,), 0, "i2", "none", {}),
     ("sorted-r8", "index_add", (700, 24), (5000,), 0, BF16, "add", {}),
     ("sorted", "scatter", (300, 1100), (300, 40), 1, "f4", "add", {"deterministic": True}),
     ("sorted", "scatter", (5,), (2000,), 0, "f8", "add", {"deterministic": True}),
@@ -146,7 +151,7 @@ def test_one_bad_index_stops_every_write(kernel_device, case):
     assert [kernel_device.get(array).tobytes() for array in (table, other)] == [array.tobytes() for array in before]
 
 
-@pytest.mark.parametrize("variant", ["direct", "serial", "private", "keyed", "hashed", "inplace", "sorted"])
+@pytest.mark.parametrize("variant", ["direct", "serial", "private", "keyed", "hashed", "inplace", "bucketed", "sorted"])
 def test_min_and_max_saturate_in_every_strategy(kernel_device, variant):
     reduction, options = ("min", "max")[len(variant) % 2], {"unique_indices": variant == "direct"}
     call = make_call("scatter", (300,), (200,), 0, "u1", reduction, **options)
@@ -162,6 +167,45 @@ def test_every_reduction(kernel_device, reduction, dtype, variant):
     dtype = "i4" if dtype == "f4" and reduction in ("and", "or", "xor", "product") else dtype
     call = make_call("scatter", (4, 50), (4, 120), 1, dtype, reduction, seed=1)
     call.check(call.run(kernel_device, call.plan(variant=variant)))
+
+
+NARROWED = [
+    ("direct", "scatter", (256, 900), (1, 900), 0, "i4", "max"),
+    ("serial", "scatter", (300, 257), (300, 13), 1, BF16, "add"),
+    ("private-c2-w1", "scatter", (7, 300), (7, 900), 1, "f4", "none"),
+    ("inplace", "index_add", (1 << 16, 3), (2000,), 0, "i8", "add"),
+]
+
+
+@pytest.mark.parametrize("case", NARROWED, ids=lambda case: case[0])
+def test_a_check_leaves_the_slots_for_the_next_kernel(kernel_device, monkeypatch, case):
+    monkeypatch.setattr(policy, "NARROW_FROM_L2_SHARE", 0)
+    variant, *arguments = case
+    for seed, arrange in enumerate([np.ascontiguousarray, np.asfortranarray, np.flip]):
+        call = make_call(*arguments, seed)
+        call.indices = (arrange(call.indices[0]),)
+        plan = call.plan(variant=variant, index_strides=call.indices[0].strides)
+        assert plan.workspace_size == call.indices[0].size * (1 if call.table.shape[call.axis] <= 256 else 2)
+        call.check(call.run(kernel_device, plan))
+    calls._calls.clear()
+    test_one_bad_index_stops_every_write(kernel_device, (*case, {}))
+    calls._calls.clear()
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_the_cache_across_lines_and_rows(kernel_device, order):
+    """A block passes from one line to the next; or lanes take the table's short rows, against the values' order."""
+    call = make_call("index_add", (3, 5000), (50_000,), 1, "f4", "add", seed=1)
+    call.table = np.asarray(call.table, order=order)
+    call.check(call.run(kernel_device, call.plan(variant="cached-u1", strides=call.table.strides)))
+
+
+@pytest.mark.parametrize(("dtype", "reduction"), [("f8", "none"), ("u1", "none"), ("i4", "xor")])
+def test_buckets_with_more_tiles_than_threads(kernel_device, monkeypatch, dtype, reduction):
+    monkeypatch.setattr(buckets, "MAX_THREADS", 64)
+    call = make_call("scatter", (70_001,), (40_000,), 0, dtype, reduction, seed=1)
+    call.check(call.run(kernel_device, call.plan(variant="bucketed-b32")))
+    calls._calls.clear()
 
 
 def test_a_sort_of_several_tiles_a_block(kernel_device):
@@ -206,7 +250,7 @@ ADD, MANY = wf.Scatter(0, "add"), (1 << 25,)
         (wf.Gather(1), (16384, 32000), (16384, 8), {}, "direct"),
         (wf.Scatter(1), (8192, 4096), (8192, 4096), {}, "private"),
         (wf.Scatter(1, "add"), (16384, 32000), (16384, 8), {}, "serial"),
-        (wf.Scatter(0, "max"), (1 << 28,), MANY, {}, "inplace"),
+        (wf.Scatter(0, "max"), (1 << 29,), MANY, {}, "inplace"),
         (wf.Scatter(1, "add"), (16384, 32000), (16384, 50), {}, "keyed"),
         (wf.Scatter(1), (2048, 128256), (2048, 128256), {}, "private-c1-s1-p3-w1"),
         (ADD, (16000, 1024), (2000,), {}, "sorted"),

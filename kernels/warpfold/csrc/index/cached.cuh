@@ -1,5 +1,6 @@
 // A write to a table of any size, by global atomics. A small cache in shared memory stands in front: the
-// first cell to come to each of its entries keeps it, and busy cells come early.
+// first cell to come to each of its entries keeps it, and busy cells come early. It is emptied when the block
+// moves on to other lines, whose cells are others.
 #include "index/runs.cuh"
 #include "index/store.cuh"
 
@@ -22,34 +23,30 @@ INDEXING_KERNEL {
     const u32 cache_size = 1u << p.cache_bits;
     Accumulator* cached = shared_memory<Accumulator>();
     Index* owners = reinterpret_cast<Index*>(cached + cache_size);
-    for (u32 entry = threadIdx.x; entry < cache_size; entry += blockDim.x) {
-        cached[entry] = Operator::identity();
-        owners[entry] = NOWHERE;
-    }
+    const auto empty_cache = [&](bool is_in_use) {
+        for (u32 entry = threadIdx.x; entry < cache_size; entry += blockDim.x) {
+            if (is_in_use && owners[entry] != NOWHERE) send(owners[entry], cached[entry]);
+            cached[entry] = Operator::identity();
+            owners[entry] = NOWHERE;
+        }
+    };
+    empty_cache(false);
     __syncthreads();
 
+    const Index step = Index(gridDim.x) * blockDim.x * LOADS;
     NO_UNROLL
-    for (Index first = Index(blockIdx.x) * blockDim.x * LOADS; first < p.items.count;
-         first += Index(gridDim.x) * blockDim.x * LOADS) {
-        const BatchNumbers numbers = batch_at(first);
-        const auto at = [&](int i) { return p.items(within(numbers[i], p.items.count)); };
-        Updates updates;
-        UNROLL
-        for (int i = 0; i < LOADS; ++i) updates.fetch(i, indexer, values, at(i));
+    for (Index first = Index(blockIdx.x) * blockDim.x * LOADS; first < p.items.count; first += step) {
         Index cells[LOADS];
-        indexer.resolve(updates.fetched, cells);
-        UNROLL
-        for (int i = 0; i < LOADS; ++i)
-            cells[i] =
-                numbers[i] < p.items.count && cells[i] != NOWHERE ? at(i)[CELL] + cells[i] * p.slot_cell_step : NOWHERE;
+        const Updates updates = updates_at(batch_at(first), cells, indexer, values, p);
         deposit_all(cells, updates, [&](Index cell, Accumulator amount) {
-            const u32 entry = hash(cell, p.cache_bits);
+            const u32 entry = blocks_hash(cell, p.cache_bits);
             const Index owner = atomicCAS(owners + entry, NOWHERE, cell);
             if (owner == NOWHERE || owner == cell) Operator::apply_atomically(cached + entry, amount);
             else send(cell, amount);
         });
+        if (p.sharing_cells.remainder(first) + step < p.sharing_cells.value) continue;
+        __syncthreads();
+        empty_cache(true);
+        __syncthreads();
     }
-    __syncthreads();
-    for (u32 entry = threadIdx.x; entry < cache_size; entry += blockDim.x)
-        if (owners[entry] != NOWHERE) send(owners[entry], cached[entry]);
 }

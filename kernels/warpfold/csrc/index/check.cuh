@@ -1,4 +1,5 @@
-// Looks for a bad index, ahead of a kernel that writes straight to the caller's array.
+// Looks for a bad index, ahead of a kernel that writes straight to the caller's array. It may leave the slots
+// in scratch, a byte or two each, for that kernel to read in place of the indices.
 #include "index/indices.cuh"
 
 INDEXING_KERNEL {
@@ -9,4 +10,10 @@ INDEXING_KERNEL {
     for (int i = 0; i < LOADS; ++i) fetched[i] = indexer.fetch(p.items(within(numbers[i], p.items.count)));
     Index slots[LOADS];
     indexer.resolve(fetched, slots);
+    if constexpr (SLOT_BYTES > 0) {
+        UNROLL
+        for (int i = 0; i < LOADS; ++i)
+            if (numbers[i] < p.items.count)
+                reinterpret_cast<If<SLOT_BYTES == 1, u8, u16>*>(scratch)[numbers[i]] = slots[i];
+    }
 }

@@ -1,6 +1,11 @@
 // Every item goes straight between the table and the values, in vectors of WIDTH along a row: all reads,
-// and writes whose indices are promised to be unique.
+// and writes that name no cell twice.
 #include "index/update.cuh"
+
+template <class X> INLINE T written(T old, X given) {
+    if constexpr (OVERWRITES) return convert<T>(given);
+    else return updated(old, accumulator_of(given));
+}
 
 INDEXING_KERNEL {
     const Indexer indexer = INDEXER;
@@ -39,9 +44,7 @@ INDEXING_KERNEL {
         if constexpr (READS) {
             if (numbers[i] < p.items.count) store(reinterpret_cast<T*>(values) + in_values[i], held[i]);
         } else if (found[i]) {
-            store(table + in_table[i], Vector<T, WIDTH>::of([&](int e) {
-                      return OVERWRITES ? convert<T>(given[i][e]) : updated(held[i][e], accumulator_of(given[i][e]));
-                  }));
+            store(table + in_table[i], Vector<T, WIDTH>::of([&](int e) { return written(held[i][e], given[i][e]); }));
         }
     }
 }

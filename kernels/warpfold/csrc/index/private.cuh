@@ -15,30 +15,15 @@ INLINE void fuse_copies(Accumulator* cells, u32 count, u32 log2_copies) {
     }
 }
 
-// A block that has seen all of its lines' updates writes them to the table itself.
 INLINE void commit(const Store& cells, const Tile& tile, T* table, const Value* values, const Params& p) {
-    constexpr int IN_FLIGHT = 4;
-    const u32 count = cells.size >> p.log2_copies;
-    NO_UNROLL
-    for (u32 first = threadIdx.x; first < count; first += blockDim.x * IN_FLIGHT) {
-        Accumulator totals[IN_FLIGHT];
-        Offset targets[IN_FLIGHT];
-        T held[IN_FLIGHT];
-        UNROLL
-        for (int i = 0; i < IN_FLIGHT; ++i) {
-            const u32 entry = first + i * blockDim.x;
-            totals[i] = entry < count ? cells.totals[entry << p.log2_copies] : Operator::identity();
-            if (is_untouched(totals[i])) continue;
-            const auto [line, slot] = tile.place_of(cells.cell_of(entry));
-            const auto at = p.lines(tile.first_line + line);
-            targets[i] = at[TABLE] + p.slots(tile.first_slot + slot)[0];
-            held[i] = OVERWRITES ? convert<T>(values[at[VALUES] + p.updates(winner_of(totals[i]))[VALUES]])
-                                 : table[targets[i]];
-        }
-        UNROLL
-        for (int i = 0; i < IN_FLIGHT; ++i)
-            if (!is_untouched(totals[i])) table[targets[i]] = OVERWRITES ? held[i] : updated(held[i], totals[i]);
-    }
+    const auto total = [&](u32 entry) { return cells.totals[entry << p.log2_copies]; };
+    const auto locate = [&](u32 entry) {
+        const auto [line, slot] = tile.place_of(cells.cell_of(entry));
+        auto at = p.lines(tile.first_line + line);
+        at.of[TABLE] += p.slots(tile.first_slot + slot)[0];
+        return at;
+    };
+    commit_own(cells.size >> p.log2_copies, total, locate, table, values, p);
 }
 
 INLINE void flush(const Accumulator* cells, const Tile& tile, Accumulator* totals, const Params& p) {

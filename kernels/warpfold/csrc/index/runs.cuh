@@ -12,14 +12,30 @@ struct Updates {
     template <class At> INLINE void fetch(int i, const Indexer& indexer, const Value* values, const At& at) {
         fetched[i] = indexer.fetch(at);
         if (OVERWRITES) numbers[i] = at[UPDATE] + 1;
-        else given[i] = values[at[VALUES]];
+        if (!OVERWRITES || CARRIES_WINNER) given[i] = values[at[VALUES]];
     }
 
     template <class A = Accumulator> INLINE A amount(int i) const {
-        if constexpr (OVERWRITES) return A(numbers[i]);
+        if constexpr (CARRIES_WINNER) return A(numbers[i]) << 32 | bit_cast<Unsigned<sizeof(T)>>(convert<T>(given[i]));
+        else if constexpr (OVERWRITES) return A(numbers[i]);
         else return accumulator_of(given[i]);
     }
 };
+
+// Fetches a batch of `p.items`, and finds their cells. Those that are left out get NOWHERE.
+template <class P> INLINE Updates updates_at(BatchNumbers numbers, Index (&cells)[LOADS], const Indexer& indexer,
+                                             const Value* values, const P& p) {
+    const auto at = [&](int i) { return p.items(within(numbers[i], p.items.count)); };
+    Updates updates;
+    UNROLL
+    for (int i = 0; i < LOADS; ++i) updates.fetch(i, indexer, values, at(i));
+    indexer.resolve(updates.fetched, cells);
+    UNROLL
+    for (int i = 0; i < LOADS; ++i)
+        cells[i] =
+            numbers[i] < p.items.count && cells[i] != NOWHERE ? at(i)[CELL] + cells[i] * p.slot_cell_step : NOWHERE;
+    return updates;
+}
 
 // Bit k says that lane k + 1 has the same cell as lane k.
 INLINE u32 links_of(Index cell) { return ballot(shuffle_down(cell, 1) == cell && cell != NOWHERE) & WHOLE_WARP >> 1; }
@@ -45,13 +61,18 @@ INLINE void merge_runs(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS]) {
     }
 }
 
-// Calls deposit(cell, amount) for every cell but NOWHERE. The whole warp must call this.
-template <class Deposit> INLINE void deposit_all(Index (&cells)[LOADS], const Updates& updates, Deposit deposit) {
-    Accumulator amounts[LOADS];
+// The whole warp must call this.
+INLINE void merged_amounts(Index (&cells)[LOADS], const Updates& updates, Accumulator (&amounts)[LOADS]) {
     UNROLL
     for (int i = 0; i < LOADS; ++i) amounts[i] = updates.amount(i);
     // One look decides for the batch, since scattered indices would only pay for the merging.
     if (__popc(links_of(cells[0])) >= WARP / 4) merge_runs(cells, amounts);
+}
+
+// Calls deposit(cell, amount) for every cell but NOWHERE. The whole warp must call this.
+template <class Deposit> INLINE void deposit_all(Index (&cells)[LOADS], const Updates& updates, Deposit deposit) {
+    Accumulator amounts[LOADS];
+    merged_amounts(cells, updates, amounts);
     UNROLL
     for (int i = 0; i < LOADS; ++i)
         if (cells[i] != NOWHERE) deposit(cells[i], amounts[i]);

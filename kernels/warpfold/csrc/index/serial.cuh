@@ -20,9 +20,11 @@ INDEXING_KERNEL {
         }
         Index slots[LOADS];
         indexer.resolve(fetched, slots);
-        if (p.checks_itself) {  // one block and one batch: every index has now been seen
-            __syncthreads();
-            if (indexer.faults.seen()) return;
+        if (p.checks_itself) {  // this block has now seen every index
+            bool is_bad = false;
+            UNROLL
+            for (int i = 0; i < LOADS; ++i) is_bad |= slots[i] == NOWHERE;
+            if (__syncthreads_or(is_bad)) return;
         }
         UNROLL
         for (int i = 0; i < LOADS; ++i)

@@ -2,8 +2,8 @@
 // `sort_scan` turns the tallies into places, and `sort_place` moves the entries there. A block takes one
 // contiguous range of entries, so the tallies stay small however many there are.
 #pragma once
-#include "core/warp.cuh"
 #include "index/indices.cuh"
+#include "index/lanes.cuh"
 
 constexpr int SORT_THREADS = 256, SORT_WARPS = SORT_THREADS / WARP, MAX_DIGITS = 512;
 
@@ -17,12 +17,7 @@ template <class P> INLINE u32 digit_of(Entry entry, const P& p) { return entry.c
 // The sum of `value` over the threads before this one; `total` gets the sum over all.
 INLINE Index sum_before(Index value, Index& total) {
     __shared__ Index of_warps[SORT_WARPS];
-    Index from_here = value;
-    UNROLL
-    for (u32 distance = 1; distance < WARP; distance *= 2) {
-        const Index further = shuffle_down(from_here, distance);
-        if (lane_in_warp() + distance < WARP) from_here += further;
-    }
+    const Index from_here = sum_from_here(value);
     __syncthreads();
     if (lane_in_warp() == 0) of_warps[threadIdx.x / WARP] = from_here;
     __syncthreads();

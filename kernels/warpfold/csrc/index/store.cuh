@@ -8,12 +8,15 @@ INLINE Index hash(Index cell, u32 bits) {
     return Index(cell * Index(0x9e3779b97f4a7c15 >> (64 - 8 * sizeof(Index)))) >> (8 * sizeof(Index) - bits);
 }
 
+// A hash of the block's own, so that two busy cells which collide in one block are apart in the others.
+INLINE u32 blocks_hash(Index cell, u32 bits) { return hash(cell * (2 * blockIdx.x + 1), bits); }
+
 struct Store {
     Accumulator* totals;
     Index* keys;
     Index size;
 
-    INLINE Store(u8* memory, const Params& p)
+    template <class P> INLINE Store(u8* memory, const P& p)
         : totals(reinterpret_cast<Accumulator*>(memory)),
           keys(reinterpret_cast<Index*>(totals + p.entries)),
           size(p.entries) {}
@@ -34,3 +37,31 @@ struct Store {
         }
     }
 };
+
+// A block that has seen all of its cells' updates writes them to the table itself. total(n) gives the nth of `count`
+// accumulators, and locate(n) the cell's offset in TABLE and its line's in VALUES.
+template <class Total, class Locate, class P>
+INLINE void commit_own(u32 count, Total total, Locate locate, T* table, const Value* values, const P& p) {
+    using A = decltype(total(0));
+    constexpr int IN_FLIGHT = 4;
+    NO_UNROLL
+    for (u32 first = threadIdx.x; first < count; first += blockDim.x * IN_FLIGHT) {
+        A totals[IN_FLIGHT];
+        Offset targets[IN_FLIGHT];
+        T held[IN_FLIGHT];
+        UNROLL
+        for (int i = 0; i < IN_FLIGHT; ++i) {
+            const u32 entry = first + i * blockDim.x;
+            totals[i] = entry < count ? total(entry) : Operator::identity();
+            if (is_untouched(totals[i])) continue;
+            const auto at = locate(entry);
+            targets[i] = at[TABLE];
+            if constexpr (CARRIES_WINNER) held[i] = bit_cast<T>(Unsigned<sizeof(T)>(totals[i]));
+            else if (OVERWRITES) held[i] = convert<T>(values[at[VALUES] + p.updates(winner_of(totals[i]))[VALUES]]);
+            else held[i] = table[targets[i]];
+        }
+        UNROLL
+        for (int i = 0; i < IN_FLIGHT; ++i)
+            if (!is_untouched(totals[i])) table[targets[i]] = OVERWRITES ? held[i] : updated(held[i], totals[i]);
+    }
+}

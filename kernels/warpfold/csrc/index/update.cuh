@@ -6,6 +6,9 @@
 
 using Accumulator = Operator::Value;
 
+// With room below the number, the value rides along, and need not be fetched from wherever it lies.
+constexpr bool CARRIES_WINNER = OVERWRITES && sizeof(Accumulator) > sizeof(Index);
+
 template <class O, class = void> constexpr bool is_counted = false;
 template <class O> constexpr bool is_counted<O, decltype(void(O::AVERAGES))> = true;
 

@@ -1,16 +1,19 @@
 """Plans the writes that combine updates by atomics in global memory, behind a cache."""
 
 from collections.abc import Mapping
+from itertools import dropwhile
+from math import prod
 
 from warpfold.architectures import DeviceSpec
 from warpfold.dtypes import is_float
 from warpfold.families.indexing import policy
-from warpfold.families.indexing.direct import batch_size, checks_before
+from warpfold.families.indexing.checks import checks_before
 from warpfold.families.indexing.layout import CELL, INDICES, TABLE, VALUES, Cells, Layout
 from warpfold.family import Choice
+from warpfold.ops import ReductionOp
 from warpfold.policy import BLOCKS_PER_SM, THREADS, filling_blocks
 from warpfold.program import Divisor, Launch, Program
-from warpfold.space import Axis, ceil_div, ceil_power_of_two, clamp, floor_power_of_two
+from warpfold.space import Axis, Space, ceil_div, ceil_power_of_two, clamp, floor_power_of_two
 from warpfold.variant import DoesNotFit, Variant
 
 
@@ -42,13 +45,21 @@ def _can_work_in_place(layout: Layout) -> bool:
     return layout.problem.op is not None and not layout.problem.rounds and not layout.problem.counts
 
 
+def has_native_atomic(layout: Layout) -> bool:
+    dtype = layout.table_dtype
+    return not is_float(dtype) and dtype.itemsize >= 4 and layout.problem.op is not ReductionOp.PRODUCT
+
+
 def suits_in_place(layout: Layout) -> bool:
     """Without a native atomic, working on the table itself pays only while cells are quiet."""
-    dtype = layout.table_dtype
     if not _can_work_in_place(layout) or store_beats_check(layout):
         return False
-    is_native = not is_float(dtype) and dtype.itemsize >= 4
-    return is_native or layout.cells(accumulated_lines(layout)).space.size >= layout.item_count
+    if has_native_atomic(layout):
+        return True
+    always_swaps = layout.problem.op in (ReductionOp.SUM, ReductionOp.PRODUCT, ReductionOp.XOR)
+    if always_swaps and layout.update_count > policy.MAX_SWAPPED_UPDATES:
+        return False
+    return layout.cells(accumulated_lines(layout)).space.size >= layout.item_count
 
 
 def plan_cached(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
@@ -77,15 +88,21 @@ def _plan_atomics(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], st
     cells, overwrites = layout.cells(accumulated_lines(layout)), layout.problem.overwrites
     ignoring = [TABLE, VALUES] if overwrites else [TABLE]
     items = layout.space([*cells.lines, *layout.updates], ignoring=ignoring, order_by=INDICES if overwrites else VALUES)
+    if not overwrites:
+        items = _with_short_rows_inner(layout, items)
     hashed = strategy == "hashed"
     entries = 2 * ceil_power_of_two(items.size) if hashed else cells.space.size
 
     most_loads = policy.LOADS if len(layout.problem.indices) == 1 else policy.WIDE_LOADS
-    loads = knobs.get("u", batch_size(2 * items.size, spec, most_loads))
+    loads = knobs.get("u", policy.batch_size(2 * items.size, spec, most_loads))
     blocks = min(ceil_div(items.size, THREADS * loads), filling_blocks(spec))
     entry_bytes = layout.accumulator_bytes + layout.index_bytes
     largest_cache = floor_power_of_two(min(policy.CACHE_BYTES, spec.shared_bytes // BLOCKS_PER_SM) // entry_bytes)
-    cache = clamp(ceil_power_of_two(items.size // blocks), 2, largest_cache)
+    # Beyond the outermost axis of updates, the items move on to other lines.
+    sharing = prod(axis.size for axis in dropwhile(lambda axis: axis.strides[CELL], items.axes))
+    if sharing < policy.EMPTY_CACHE_FROM_ITEMS:
+        sharing = items.size
+    cache = clamp(ceil_power_of_two(max(sharing // blocks, min(items.size, THREADS * loads))), 2, largest_cache)
     accumulate = layout.launch(
         "cached",
         {"LOADS": loads, "HASHED": hashed, "IN_PLACE": strategy == "inplace"},
@@ -95,6 +112,7 @@ def _plan_atomics(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], st
             "slot_cell_step": cells.slot_step,
             "entries": entries,
             "hash_bits": entries.bit_length() - 1,
+            "sharing_cells": Divisor(sharing),
             "cache_bits": cache.bit_length() - 1,
         },
         blocks=blocks,
@@ -115,6 +133,14 @@ def _plan_atomics(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], st
     return Choice(Variant.of(strategy, u=loads), program, reasons, deterministic=not layout.problem.rounds)
 
 
+def _with_short_rows_inner(layout: Layout, items: Space) -> Space:
+    """Lanes that share a sector of cells share one atomic's work, and a short row leaves them runs of values still."""
+    for axis in items.axes:
+        if axis.strides[CELL] == 1 and not any(axis.strides[INDICES:]) and axis.size <= policy.SHORT_ROW:
+            return items.with_axes([*(other for other in items.axes if other is not axis), axis])
+    return items
+
+
 def through_store(
     layout: Layout, spec: DeviceSpec, cells: Cells, accumulate: Launch, entries: int, hashed: bool, fills: bool
 ) -> Program:
@@ -127,7 +153,7 @@ def through_store(
     commit = layout.flat_launch(
         "commit",
         count,
-        batch_size(count, spec, policy.WIDE_LOADS),
+        policy.batch_size(count, spec, policy.WIDE_LOADS),
         {"HASHED": hashed, "WIDTH": width},
         entries=entries,
         cells=cells.space,

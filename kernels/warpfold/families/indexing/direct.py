@@ -4,45 +4,34 @@ from collections.abc import Mapping
 
 from warpfold.architectures import DeviceSpec
 from warpfold.families.indexing import policy
-from warpfold.families.indexing.layout import INDICES, TABLE, UPDATE, VALUES, Layout
+from warpfold.families.indexing.checks import checks_before
+from warpfold.families.indexing.layout import TABLE, UPDATE, VALUES, Layout
 from warpfold.families.indexing.tiling import Tiling, tiling_for
 from warpfold.family import Choice
 from warpfold.policy import BLOCKS_PER_SM, THREADS, VECTOR_BYTES
-from warpfold.program import WARP, Launch, Program
-from warpfold.space import ceil_div, ceil_power_of_two, common_width, floor_power_of_two, round_up
+from warpfold.program import WARP, Program
+from warpfold.space import ceil_div, common_width, floor_power_of_two, round_up
 from warpfold.variant import DoesNotFit, Variant
 
 
-def batch_size(count: int, spec: DeviceSpec, most: int) -> int:
-    """Small problems are bound by latency, and are best spread over as many threads as there are."""
-    return most if count >= spec.sm_count * spec.threads_per_sm * most // 2 else 1
-
-
-def check_launch(layout: Layout, spec: DeviceSpec) -> Launch:
-    axes = [axis for axis in (*layout.batch, *layout.updates) if any(axis.strides[INDICES:])]
-    items = layout.space(axes, ignoring=range(INDICES), order_by=INDICES)
-    return layout.flat_launch("check", items.size, batch_size(items.size, spec, policy.LOADS), {}, items=items)
-
-
-def checks_before(layout: Layout, spec: DeviceSpec) -> tuple[Launch, ...]:
-    """What must run before a kernel that writes as it goes. A result of our own can simply be thrown away."""
-    needed = layout.problem.raises and layout.problem.writes_callers_array
-    return (check_launch(layout, spec),) if needed else ()
+def names_cells_once(layout: Layout) -> bool:
+    return bool(layout.problem.request.unique_indices) or layout.update_count == 1
 
 
 def plan_direct(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
     request = layout.problem.request
-    if not request.reads and not request.unique_indices:
-        raise DoesNotFit("variant: a direct write needs unique_indices=True")
-    row = layout.space(layout.row, order_by=VALUES)
+    if not request.reads and not names_cells_once(layout):
+        raise DoesNotFit("variant: a direct write needs unique_indices=True, or one update a line")
+    order = VALUES if request.reads or layout.update_count > 1 else _order_of_lines(layout)
+    row = layout.space(layout.row, order_by=order)
     width = layout.row_width(row, knobs.get("v", VECTOR_BYTES))
     items = layout.space(
-        [*layout.batch, *layout.updates, *row.in_vectors(width).axes], ignoring=[UPDATE], order_by=VALUES
+        [*layout.batch, *layout.updates, *row.in_vectors(width).axes], ignoring=[UPDATE], order_by=order
     )
     vector_bytes = width * layout.table_dtype.itemsize
     most_loads = policy.LOADS if vector_bytes <= policy.NARROW_ITEM_BYTES and request.reads else policy.WIDE_LOADS
-    loads = knobs.get("u", batch_size(items.size, spec, most_loads))
-    checks = checks_before(layout, spec)
+    loads = knobs.get("u", policy.batch_size(items.size, spec, most_loads))
+    checks = checks_before(layout, spec, blocks_see_all=not request.reads and layout.problem.index_count == 1)
     constants = {"WIDTH": width, "READS": request.reads}
     launch = layout.flat_launch(
         "direct", items.size, loads, constants, items=items, slots=layout.slots, checked_before=len(checks)
@@ -52,18 +41,22 @@ def plan_direct(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
     return Choice(Variant.of("direct", v=width, u=loads), Program((*checks, launch)), reasons)
 
 
+def _order_of_lines(layout: Layout) -> int:
+    """Where values and table are laid out differently, scattered loads cost less than scattered stores."""
+    return VALUES if layout.batch else TABLE
+
+
 def plan_serial(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
-    # Where values and table are laid out differently, scattered loads cost less than scattered stores.
-    lines = layout.space([*layout.batch, *layout.row], order_by=VALUES if layout.batch else TABLE)
+    lines = layout.space([*layout.batch, *layout.row], order_by=_order_of_lines(layout))
     updates = layout.space(layout.updates)
-    loads = min(policy.SERIAL_BATCH, ceil_power_of_two(updates.size))
+    loads = next((size for size in policy.SERIAL_BATCHES if size >= updates.size), policy.SERIAL_BATCH)
     if (layout.problem.rounds or layout.problem.counts) and updates.size > loads:
         raise DoesNotFit(
             f"variant: serial can round or count once only if a line has at most {policy.SERIAL_BATCH} updates"
         )
     threads = _serial_threads(lines.size, spec)
-    checks_itself = lines.size <= threads and updates.size <= loads
-    checks = () if checks_itself else checks_before(layout, spec)
+    checks_itself = (lines.size <= threads or not layout.batch) and updates.size <= loads
+    checks = checks_before(layout, spec, checks_itself)
     launch = layout.launch(
         "serial",
         {"LOADS": loads},
@@ -72,11 +65,11 @@ def plan_serial(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
             "updates": updates,
             "slots": layout.slots,
             "checked_before": len(checks),
-            "checks_itself": checks_itself,
+            "checks_itself": checks_itself and layout.problem.raises,
         },
         blocks=ceil_div(lines.size, threads),
         threads=threads,
-        per_sm=BLOCKS_PER_SM // 2 if loads == policy.SERIAL_BATCH else BLOCKS_PER_SM,
+        per_sm=BLOCKS_PER_SM // 2 if loads > policy.LOADS else BLOCKS_PER_SM,
     )
     reason = f"a line has only {updates.size} updates, so one thread applies them in order, with no atomics or scratch"
     return Choice(Variant("serial"), Program((*checks, launch)), (reason,))

@@ -26,8 +26,8 @@ class Cells(NamedTuple):
 class Layout:
     """Item axes in three groups: `batch` and `row` are line axes along which indices do and do not vary."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
+    def __init__(self, problem: Problem, carries_winner: bool = False) -> None:
+        self.problem, self._carries_winner = problem, carries_winner
         table_name, index_names, values_name = problem.request.argument_names(len(problem.indices))
         table, values = problem.table.element_strides(table_name), problem.values.element_strides(values_name)
         indices = [index.element_strides(name) for index, name in zip(problem.indices, index_names, strict=True)]
@@ -56,6 +56,7 @@ class Layout:
         self.row, self.updates = axes(row_axes), axes(update_axes)
         self.slots = Space.of((Axis(problem.table.shape[a], (table[a],)) for a in problem.slot_axes), 1).merged()
         self.item_count, self.row_size = prod(shape), prod(axis.size for axis in self.row)
+        self.update_count = prod(axis.size for axis in self.updates)
 
         everything = Space.of((*self.batch, *self.row, *self.updates), self.operands)
         line_count = prod(axis.size for axis in (*self.batch, *self.row))
@@ -74,8 +75,10 @@ class Layout:
 
     @property
     def accumulator_dtype(self) -> DType:
-        """To overwrite, what accumulates is the number of the last update."""
-        return self.problem.accumulator_dtype if self.problem.op else unsigned(self.index_bytes)
+        """To overwrite, what accumulates is the number of the last update, and below it a value that is carried."""
+        if self.problem.op:
+            return self.problem.accumulator_dtype
+        return unsigned(self.index_bytes * (2 if self._carries_winner else 1))
 
     @property
     def accumulator_bytes(self) -> int:

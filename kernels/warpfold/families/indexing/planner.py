@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from math import prod
 
 from warpfold.architectures import DeviceSpec
-from warpfold.families.indexing import accumulation, direct, policy, private, sorting
+from warpfold.families.indexing import accumulation, buckets, checks, direct, policy, private, sorting
 from warpfold.families.indexing.layout import VALUES, Layout
 from warpfold.families.indexing.problem import Problem
 from warpfold.families.indexing.tiling import lines_are_inner
@@ -25,6 +24,7 @@ GRAMMAR: Grammar = {
     "cached": {"u": _LOADS},
     "hashed": {"u": _LOADS},
     "inplace": {"u": _LOADS},
+    "bucketed": {"b": powers_of_two(32, 8192)},
     "sorted": {"v": _WIDTHS, "r": powers_of_two(8, 1024)},
     "check": {},
     "numpy": {},
@@ -40,6 +40,7 @@ WRITES: _Strategies = {
     "cached": accumulation.plan_cached,
     "hashed": accumulation.plan_hashed,
     "inplace": accumulation.plan_in_place,
+    "bucketed": buckets.plan_bucketed,
     "sorted": sorting.plan_sorted,
 }
 
@@ -49,7 +50,18 @@ def choose(problem: Problem, spec: DeviceSpec, pinned: Variant | None = None) ->
     if layout.item_count == 0 or (layout.slots.size == 0 and not reads):
         if not problem.raises or problem.index_count == 0:
             return NOTHING_TO_DO
-        return Choice(Variant("check"), Program((direct.check_launch(layout, spec),)), ("only the indices are read",))
+        return Choice(Variant("check"), Program((checks.check_launch(layout, spec),)), ("only the indices are read",))
+    choice = _plan(layout, spec, pinned)
+    if narrow := checks.narrowed(layout, spec, choice.program):
+        program = _plan(Layout(narrow), spec, choice.variant).program
+        reason = f"the check leaves the slots as {narrow.indices[0].dtype}, so that the indices are read only once"
+        program = checks.after_narrowing(layout, spec, narrow.indices[0], program)
+        return choice._replace(program=program, reasons=(*choice.reasons, reason))
+    return choice
+
+
+def _plan(layout: Layout, spec: DeviceSpec, pinned: Variant | None) -> Choice:
+    reads = layout.problem.request.reads
     strategies = READS if reads else WRITES
     if pinned:
         if pinned.traversal not in strategies:
@@ -59,7 +71,7 @@ def choose(problem: Problem, spec: DeviceSpec, pinned: Variant | None = None) ->
     for strategy in preferred:
         with suppress(DoesNotFit):
             choice = strategies[strategy](layout, spec, {})
-            if strategy not in ("private", "keyed") or _tiles_pay(choice, layout, spec):
+            if strategy not in ("staged", "private", "keyed") or _tiles_pay(choice, layout, spec):
                 return choice
     return strategies[last](layout, spec, {})
 
@@ -78,8 +90,7 @@ def _reading_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
         and layout.item_count >= policy.STAGE_FROM_ITEMS
         and policy.STAGE_FROM_SLOTS_PER_PICK * updates >= slots
     ):
-        if layout.item_count >= spec.sm_count * slots:  # else there would be too few blocks
-            yield "staged"
+        yield "staged"
         if interleaved and layout.batch and 2 * lines.size * slots * itemsize > spec.l2_bytes:
             yield "strips"
     yield "direct"
@@ -88,8 +99,8 @@ def _reading_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
 def _writing_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
     problem, is_dense = layout.problem, accumulation.is_dense_enough(layout)
     has_rows, is_large = layout.contiguous_row_bytes >= SECTOR_BYTES, layout.item_count >= policy.SORT_FROM_ITEMS
-    updates = prod(axis.size for axis in layout.updates)
-    if problem.request.unique_indices:
+    updates = layout.update_count
+    if direct.names_cells_once(layout):
         yield "direct"
     row_width = layout.row_width(layout.space(layout.row, order_by=VALUES))
     if updates <= policy.SERIAL_BATCH and not (has_rows and is_large and row_width > policy.SERIAL_ROW_WIDTH):
@@ -99,12 +110,15 @@ def _writing_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
         yield "sorted"
     if is_dense:
         yield "private"
-    if accumulation.suits_in_place(layout):
-        yield "inplace"
-    if not is_dense and not has_rows:
+    in_place = accumulation.suits_in_place(layout)
+    if not (in_place or is_dense or has_rows):
         yield "keyed"
         if layout.item_count // updates >= policy.SERIAL_LINES_PER_UPDATE * updates:
             yield "serial"
+    if buckets.buckets_pay(layout, spec):
+        yield "bucketed"
+    if in_place:
+        yield "inplace"
     yield "cached" if is_dense else "hashed"
 
 
@@ -112,7 +126,10 @@ def _tiles_pay(choice: Choice, layout: Layout, spec: DeviceSpec) -> bool:
     """Tiles need enough blocks, or short ones. And few lines do not repay reading their indices for many windows."""
     knobs = dict(choice.variant.knobs)
     (blocks,) = (launch.grid[0] for launch in choice.program.launches if launch.shared_bytes)
-    is_quick = accumulation.accumulated_items(layout) <= blocks * policy.QUICK_TILES * policy.TILE_ITEMS
+    is_quick = (
+        not layout.problem.request.reads
+        and accumulation.accumulated_items(layout) <= blocks * policy.QUICK_TILES * policy.TILE_ITEMS
+    )
     return (2 * blocks >= spec.sm_count or is_quick) and (
         knobs.get("p", 1) <= policy.WINDOWS_WITH_SPLITS or knobs["s"] == 1
     )

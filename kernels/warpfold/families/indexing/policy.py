@@ -1,7 +1,8 @@
 """The indexing planner's thresholds. They come from experiments on an H100, and none names a shape."""
 
-from warpfold.architectures import KIB
+from warpfold.architectures import KIB, DeviceSpec
 from warpfold.policy import SECTOR_BYTES, THREADS
+from warpfold.space import floor_power_of_two
 
 # Items in flight for each thread.
 LOADS = 8  # about 96 bytes of indices and values
@@ -16,19 +17,36 @@ SHORT_LINE_SLOTS, SHORT_LINE_BYTES = 4, 8 * SECTOR_BYTES  # interleaved or not: 
 # more slots than updates, since a store would then be mostly empty.
 SORT_FROM_ITEMS, SORT_FROM_SPARSE_ITEMS = 1 << 21, 1 << 18
 SERIAL_BATCH = 16  # updates that a thread holds at once, comparing each pair
+SERIAL_BATCHES = (2, 3, 4, 6, 8, 12, SERIAL_BATCH)  # the pairs go as the square, so a batch should fit closely
 SERIAL_LINES_PER_UPDATE = 8  # with this many, the threads hide each other's waits
 SERIAL_ROW_WIDTH = 2  # its loads are one element wide, so many rows that allow wider ones than this go elsewhere
 QUICK_TILES = 4  # a block with this many tiles' items ends soon, however few blocks there are
 WINDOWS_WITH_SPLITS = 2  # few lines do not repay reading their indices for more windows
 
+# A check that leaves the slots for the next kernel, which then need not read the indices again.
+NARROWING = 4  # an index must be this many times a slot's size, as the slot is both written and read
+NARROW_FROM_L2_SHARE = 0.25  # fewer indices are still in L2 the second time
+
 # Stores in global memory.
 CACHE_BYTES = 48 * KIB  # 4096 entries, with four blocks on an SM
 MAX_CELLS_PER_ITEM = 8  # beyond this, filling and scanning a dense store costs more than hashing
 SMALL_STORE = 1 << 16  # cells that are filled and scanned within a launch's own overhead
+# Swaps that meet at a cell take time as their number squared, unless most change nothing. A block sends one a cell.
+MAX_SWAPPED_UPDATES = 32 * THREADS
+EMPTY_CACHE_FROM_ITEMS = 1 << 14  # that share lines; with fewer, so many lines are in flight that no queue matters
+SHORT_ROW = 32  # cells; a warp's batch then still reads eight neighbouring values of each
+
+# Buckets.
+BUCKETS_FROM_ITEMS = 1 << 17  # fewer make too few tiles to fill the device
+MAX_BUCKETED_CELLS_PER_ITEM = 64  # every cell is cleared and scanned, though only in shared memory
+MIN_RUN = 4  # a bucket's updates in a tile, on average; for shorter runs, fewer and larger buckets are better
+BUCKET_PIECE = 32  # neighbouring cells that share a bucket: a sector or more of any table
 
 # Tiles in shared memory.
 TILE_BYTES = 32 * KIB  # lets several blocks share an SM
 TILE_ITEMS = 2 * THREADS * LOADS  # enough to outweigh a block's start and end
+LONE_TILE_ITEMS = THREADS * LOADS  # one block takes so few at once, and needs no check ahead of it
+SMALL_LOADS = 2  # for each thread of a problem too small to fill the device
 SECTOR_INDICES = 4  # of 8 bytes, which lanes should load side by side
 ROUNDED_SPLIT_WARPS = 4  # from here on, rounding a split up to whole warps wastes little
 UPDATES_PER_COPY = 16  # each copy of a cell is cleared and fused, which this many updates repay
@@ -42,3 +60,8 @@ MIN_CHUNK, MAX_CHUNK = 16, 256  # entries a thread: fewer leave too many parts, 
 PARTS_CHUNK = 32  # each further launch has a sixteenth of the entries
 LONG_CHUNK_VECTORS = 4  # threads of shorter rows read their own entries, which long chunks would scatter
 LIGHT_ROW_WIDTH = 4  # up to here the values, the table's rows and the wide totals leave room for three blocks
+
+
+def batch_size(count: int, spec: DeviceSpec, most: int) -> int:
+    """Small problems are bound by latency, and are best spread over half of the threads that there are."""
+    return min(most, floor_power_of_two(2 * count // (spec.sm_count * spec.threads_per_sm)))

@@ -11,7 +11,7 @@ from warpfold.families.indexing.accumulation import (
     store_beats_check,
     through_store,
 )
-from warpfold.families.indexing.direct import checks_before
+from warpfold.families.indexing.checks import checks_before
 from warpfold.families.indexing.layout import VALUES, Cells, Layout
 from warpfold.family import Choice
 from warpfold.policy import shared_room
@@ -39,7 +39,7 @@ def plan_private(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> 
         min(policy.TILE_BYTES // (tiles.cells * size), tiles.threads, per_cell // policy.UPDATES_PER_COPY)
     )
     has_whole_cells = tiles.splits == 1 and (layout.row_size == 1 or not layout.problem.overwrites)
-    commits = has_whole_cells and bool(knobs.get("w", tiles.blocks == 1 or not store_beats_check(layout)))
+    commits = has_whole_cells and bool(knobs.get("w", tiles.blocks_see_all_indices or not store_beats_check(layout)))
     accumulate = _private_launch(tiles, cells, tiles.cells * copies, copies, commits=commits, hashed=False)
     reasons = [f"a block accumulates {tiles.cells} cells in shared memory"]
     if copies > 1:
@@ -90,5 +90,4 @@ def _private_launch(
 
 
 def _checked(tiles: tiling.Tiling, spec: DeviceSpec, launch: Launch) -> Program:
-    """A lone block has seen every index before it writes, and needs no check ahead of it."""
-    return Program((*(checks_before(tiles.layout, spec) if tiles.blocks > 1 else ()), launch))
+    return Program((*checks_before(tiles.layout, spec, tiles.blocks_see_all_indices), launch))

@@ -1,6 +1,7 @@
 """Cuts lines and updates into the tiles of kernels that keep whole lines in shared memory."""
 
 from collections.abc import Mapping
+from math import prod
 from typing import NamedTuple
 
 from warpfold.architectures import DeviceSpec
@@ -47,6 +48,10 @@ class Tiling(NamedTuple):
     def blocks(self) -> int:
         return ceil_div(self.lines.size, self.lines_per_tile) * self.splits * self.windows
 
+    @property
+    def blocks_see_all_indices(self) -> bool:
+        return self.splits == 1 and (self.lines_per_tile >= self.lines.size or not self.layout.batch)
+
     def variant(self, strategy: str, **more: int) -> Variant:
         return Variant.of(strategy, c=self.lines_per_tile, s=self.splits, **more)
 
@@ -54,11 +59,14 @@ class Tiling(NamedTuple):
         self, kernel: str, constants: Mapping[str, int], fields: Mapping[str, Field], shared_bytes: int
     ) -> Launch:
         if self.lines_inner:
-            line_lanes = min(self.lines_per_tile, self.threads)
+            side_by_side = _lines_side_by_side(self.layout, self.lines)
+            has_updates = self.updates_per_tile * side_by_side >= self.threads
+            line_lanes = min(self.lines_per_tile, side_by_side if has_updates else self.threads, self.threads)
             update_lanes = self.threads // line_lanes
         else:  # at least a sector of indices side by side
+            spare_lanes = max(policy.SECTOR_INDICES, self.threads // ceil_power_of_two(self.lines_per_tile))
             wanted = ceil_power_of_two(
-                max(ceil_div(self.updates_per_tile, policy.LOADS), min(self.updates_per_tile, policy.SECTOR_INDICES))
+                max(ceil_div(self.updates_per_tile, policy.LOADS), min(self.updates_per_tile, spare_lanes))
             )
             update_lanes = min(wanted, floor_power_of_two(self.threads))
             line_lanes = self.threads // update_lanes
@@ -88,8 +96,7 @@ class Tiling(NamedTuple):
 
 
 def lines_are_inner(layout: Layout, lines: Space) -> bool:
-    update_pace = min((pace(axis, VALUES) for axis in layout.updates), default=float("inf"))
-    return bool(lines.axes) and pace(lines.inner, VALUES) < update_pace
+    return _lines_side_by_side(layout, lines) > 1
 
 
 def tiling_for(
@@ -105,7 +112,7 @@ def tiling_for(
     entries = entries or window
     per_tile = min(
         knobs.get("c")
-        or _lines_per_tile(layout, lines, updates, entries * entry_bytes, lines_inner or not slots_inner),
+        or _lines_per_tile(layout, spec, lines, updates, entries * entry_bytes, lines_inner or not slots_inner),
         lines.size,
     )
     if per_tile * entries * entry_bytes > shared_room(spec):
@@ -118,20 +125,39 @@ def tiling_for(
     threads = MAX_THREADS // per_sm
     tiles = ceil_div(lines.size, per_tile) * ceil_div(slots.size, window)
     # Each split sets up its own copy of the lines, so it needs a few updates a slot to pay.
-    worthwhile = updates.size // max(2 * entries * bool(entry_bytes), ceil_div(threads * policy.LOADS, per_tile))
+    least_split = 2 * entries * bool(entry_bytes)
+    worthwhile = updates.size // max(least_split, ceil_div(threads * policy.LOADS, per_tile))
+    if worthwhile > 1:  # the launches that splits need are paid for, so a small problem may as well spread out
+        loads = max(policy.SMALL_LOADS, policy.batch_size(lines.size * updates.size, spec, policy.LOADS))
+        worthwhile = updates.size // max(least_split, ceil_div(threads * loads, per_tile))
     wanted_splits = spec.sm_count * per_sm // tiles if entry_bytes else worthwhile // 2
     per_split = ceil_div(updates.size, knobs.get("s", clamp(wanted_splits, 1, worthwhile)))
     if per_split > policy.ROUNDED_SPLIT_WARPS * WARP:
         per_split = min(updates.size, round_up(per_split, WARP))
-    threads = clamp(ceil_power_of_two(per_tile * max(per_split, entries) // policy.LOADS), 2 * WARP, threads)
+    # Where blocks are few, each takes the threads that its SM has to spare.
+    work, blocks = per_tile * max(per_split, entries), tiles * ceil_div(updates.size, per_split)
+    spare = min(MAX_THREADS // ceil_power_of_two(ceil_div(blocks, spec.sm_count)), work // policy.SMALL_LOADS)
+    threads = max(clamp(ceil_power_of_two(work // policy.LOADS), 2 * WARP, threads), ceil_power_of_two(spare))
     return Tiling(layout, lines, updates, per_tile, per_split, window, threads, lines_inner, slots_inner)
 
 
-def _lines_per_tile(layout: Layout, lines: Space, updates: Space, line_bytes: int, interleaved: bool) -> int:
+def _lines_per_tile(
+    layout: Layout, spec: DeviceSpec, lines: Space, updates: Space, line_bytes: int, interleaved: bool
+) -> int:
     wanted = min(
         max(WARP if interleaved else 1, policy.TILE_ITEMS // updates.size), policy.TILE_BYTES // max(line_bytes, 1)
     )
+    if layout.item_count > policy.LONE_TILE_ITEMS:
+        wanted = min(wanted, ceil_div(lines.size, spec.sm_count))
     if not interleaved:
         return max(wanted, 1)
     # Where lines interleave in memory, a tile must be a sector wide, and is better a warp wide.
-    return max(floor_power_of_two(wanted), min(lines.size, SECTOR_BYTES // layout.table_dtype.itemsize))
+    wanted = max(floor_power_of_two(wanted), min(lines.size, SECTOR_BYTES // layout.table_dtype.itemsize))
+    side_by_side = _lines_side_by_side(layout, lines)
+    return max(wanted // side_by_side, 1) * side_by_side if side_by_side < WARP else wanted
+
+
+def _lines_side_by_side(layout: Layout, lines: Space) -> int:
+    """How many lines have values before the first of them has its next."""
+    update_pace = min((pace(axis, VALUES) for axis in layout.updates), default=float("inf"))
+    return prod(axis.size for axis in lines.axes if pace(axis, VALUES) < update_pace)
