@@ -9,6 +9,7 @@ from test_index_strategies import FORCED as INDEXING
 from test_index_strategies import make_call
 from test_reduce_layouts import FORCED as REDUCTIONS
 from test_reduce_layouts import KINDS, check
+from test_reduce_masked import FP8S, assert_kept, under
 
 import warpfold as wf
 from warpfold import emulator
@@ -37,6 +38,30 @@ def test_every_traversal(checked, number):
     (variant, shape, axes, view), (dtype, ops) = REDUCTIONS[number], GROUPS[number % len(GROUPS)]
     for kind in KINDS:
         check(checked, ops, values(np.random.default_rng(1), shape, dtype, kind)[view], axes, variant)
+
+
+@pytest.mark.parametrize("number", [1, 7, 10])
+def test_a_mask_beside_the_input(checked, number):
+    (variant, shape, axes, view), rng, ops = REDUCTIONS[number], np.random.default_rng(1), ("var", "argmax")
+    x = values(rng, shape, BF16, "extreme")[view]
+    mask = rng.random(x.shape) < 0.5
+    for op, result in zip(ops, under(checked, variant, wf.reduce, x, ops, axes, where=mask), strict=True):
+        assert_kept(op, x, mask, axes, result)
+
+
+@pytest.mark.parametrize("dtype", FP8S, ids=str)
+def test_the_hardware_converts_fp8_as_numpy_does(checked, dtype):
+    every = np.arange(256, dtype="u1").view(dtype)
+    np.testing.assert_array_equal(wf.sum(checked.put(every[:, None].repeat(16, 1)), 1), every.astype("f4") * 16)
+    halves = np.arange(0, 1 << 16, 32, dtype="u2").view("f2")  # every tie, and past the range
+    rounded = wf.index_put(checked.put(np.zeros(halves.size, dtype)), np.arange(halves.size), halves, mode="drop")
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(rounded.astype("f4"), halves.astype("f4").astype(dtype).astype("f4"))
+
+
+def test_a_list_of_arrays(checked):
+    arrays = [np.ones(9001, "f4")[1:], np.ones((70, 41), "f4")[::-1, 2:], np.ones((5, 6), "f2")[:, ::2]]
+    assert wf.reduce_many(list(map(checked.put, arrays)), "sum").tolist() == [9000, 2730, 15]
 
 
 STRATEGIES = {(case[0].split("-")[0], case[1] == "gather", case[6] == "none"): case for case in INDEXING}

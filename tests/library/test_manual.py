@@ -25,6 +25,7 @@ def blocks(page, language):
     [
         "README.md",
         "docs/reductions.md",
+        "docs/masks.md",
         "docs/indexing.md",
         "docs/segments.md",
         "docs/topk.md",

@@ -99,3 +99,8 @@ def test_a_map_in_every_traversal(arch, traversal, dtype):
     ops = ("var", "prod", "any") if x.dtype.kind == "c" else ("var", "argmax", "max_abs")
     plans = [wf.plan_of(wf.reduce, x, ops, axes, where=mask), wf.plan_of(wf.average, x, axes, x[:1])]
     assert all(kernel.registers for plan in plans for kernel in plan.on(arch).pinned(variant).compile())
+
+
+def test_a_list_of_arrays_does_not_spill():
+    arrays = [np.zeros((40, 50), BF16)[:, 1:], np.zeros(9, "f4")]
+    assert not any(kernel.spill_bytes for kernel in wf.plan_of(wf.reduce_many, arrays, "norm2").on("h100").compile())

@@ -11,10 +11,11 @@ from typing import Any
 from warpfold_bench.arrays import Array, bits
 from warpfold_bench.check.expected import Expected
 from warpfold_bench.devices import Device
+from warpfold_bench.inputs.maker import Maker
 from warpfold_bench.inputs.operands import Operand, Operands
 from warpfold_bench.inputs.values import Sets
 from warpfold_bench.spec.case import Case, is_data_file, require
-from warpfold_bench.spec.dtypes import PLAIN_KINDS
+from warpfold_bench.spec.dtypes import PLAIN_KINDS, size_of
 from warpfold_bench.spec.params import Param
 from warpfold_bench.spec.random_shapes import log_uniform
 from warpfold_bench.spec.spellings import parse_bool, parse_name
@@ -28,6 +29,7 @@ MAX_ARRAYS, SHORTEST = 100_000, 10
 # Each gives its result over all the arrays when it is applied again to their own results.
 _REDUCTIONS = ("norm2", "sum", "max", "min", "max_abs")
 _SIZES = ("spread", "equal", "transformer")
+_ALIGNMENT = 512
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -81,6 +83,15 @@ class ReduceMany(LibraryOp):
 
     def sets(self, case: Case) -> Sets:
         return Sets(case.shape[1])
+
+    def fill(self, case: Case, layouts: Mapping[str, Operand], maker: Maker) -> dict[str, Array]:
+        """From one draw, laid out as an allocator would. An estimate could not scale its sample to unseen arrays."""
+        grain = _ALIGNMENT // size_of(case.dtype)
+        counts = [math.prod(layout.stored_shape) for layout in layouts.values()]
+        *starts, end = itertools.accumulate((count + -count % grain for count in counts), initial=0)
+        memory = maker.values(Operand((end,), case.dtype))
+        pieces = zip(layouts.items(), starts, counts, strict=True)
+        return {name: memory[at : at + count].reshape(layout.stored_shape) for (name, layout), at, count in pieces}
 
     def expect(self, case: Case, operands: Operands, device: Device) -> list[Expected]:
         xp, row, ((shape, dtype),) = device.xp, self._row(case), self.results(case)

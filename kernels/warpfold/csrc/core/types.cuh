@@ -132,12 +132,19 @@ INLINE f16 half_of_pair(e4m3 first, e4m3 second, int which) {
 
 // Past the largest value, e5m2 has an infinity, and e4m3 only NaN.
 template <class To> INLINE To float_to_fp8(float value) {
+#if __CUDA_ARCH__ >= 900
+    u16 pair;  // the instruction stops at the largest value, whose code is the one before
+    if constexpr (is_same<To, e4m3>) asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+    else asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %1;" : "=h"(pair) : "f"(value));
+    return {u8(pair + (is_same<To, e4m3> ? fabs(value) > 464 : fabs(value) >= 61440))};
+#else
     constexpr int FRACTION_BITS = is_same<To, e4m3> ? 3 : 2, LEAST = is_same<To, e4m3> ? -6 : -14;
     constexpr int BEYOND = is_same<To, e4m3> ? 0x7f : 0x7c;
     const float size = fmin(fabs(value), 0x1p17f);
     const int own = int(bit_cast<u32>(size) >> 23) - 127, exponent = own < LEAST ? LEAST : own;
     const int code = ((exponent - LEAST) << FRACTION_BITS) + int(rint(ldexp(size, FRACTION_BITS - exponent)));
     return {u8((bit_cast<u32>(value) >> 24 & 0x80) | (value != value ? 0x7f : code < BEYOND ? code : BEYOND))};
+#endif
 }
 
 template <class T> INLINE Wide<T> widen(T value) { return value; }

@@ -45,7 +45,7 @@ template <class Op> struct Counted {
     static INLINE Accumulator null_accumulator() { return {Op::null_accumulator(), 0}; }
 
     template <class T, int N, class At> static INLINE void reduce(Accumulator& a, const T (&batch)[N], At at) {
-        a.count += count_kept<N>(at);
+        a.count += u32(count_kept<N>(at));
         Op::reduce(a.inner, batch, at);
     }
 

@@ -51,9 +51,11 @@ template <class At, class T, bool Drops> struct WithItems : At {
     INLINE T weight(int k) const { return keeps(k) ? T(items[k].weight) : T{}; }
 };
 
-template <int N, class At> INLINE u32 count_kept(At at) {
-    u32 count = 0;
+// In a float, which takes one predicated add a value, and leaves the integer pipe to the tests and selects.
+template <int N, class At> INLINE float count_kept(At at) {
+    float count = 0;
     UNROLL
-    for (int k = 0; k < N; ++k) count += at.keeps(k);
+    for (int k = 0; k < N; ++k)
+        if (at.keeps(k)) count += 1;
     return count;
 }

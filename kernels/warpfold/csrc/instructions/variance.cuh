@@ -34,11 +34,11 @@ template <class T> struct FloatMoments {
         return {heavy.count + light.count, mean, heavy.squares + added, heavy.unit};
     }
 
-    // Dropped values come as zeros, which add nothing to the sum; their deviations are cleared.
+    // Dropped values come as zeros, which add nothing to the sum; their deviations are cleared. Nothing
+    // branches, not even for a batch with no value, or the tests of the values would have to be kept past it.
     template <int N, class At> INLINE void take(const T (&batch)[N], At at) {
         const F kept = F(count_kept<N>(at));
-        if (kept == 0) return;
-        const F share = At::DROPS ? quick_divide(F(1), kept) : F(1) / N;
+        const F share = At::DROPS ? quick_divide(F(1), fmax(kept, F(1))) : F(1) / N;
         T origin = batch[N - 1];
         UNROLL
         for (int k = N - 2; k >= 0; --k) origin = at.keeps(k) ? batch[k] : origin;
@@ -51,9 +51,12 @@ template <class T> struct FloatMoments {
         };
         F sum = value(0) * scale;
         UNROLL
-        for (int k = 1; k < N; ++k) sum = fma(value(k), scale, sum);
+        for (int k = 1; k < N; ++k) sum = At::DROPS ? sum + value(k) * scale : fma(value(k), scale, sum);
         const F centre = sum * share;
-        const auto deviation = [&](int k) { return at.keeps(k) ? fma(value(k), scale, -centre) : F(0); };
+        // A factor of 0 or 1 clears it. A select would hold a predicate for each value, and there are only seven.
+        const auto deviation = [&](int k) {
+            return At::DROPS ? fma(F(at.keeps(k)), -centre, value(k) * scale) : fma(value(k), scale, -centre);
+        };
         const F residue = tree_sum<N>(deviation), offset = residue * share;
         const F spread = max(fma(-residue, offset, tree_sum_of_squares<N>(deviation)), F(0));
         FloatMoments part = {kept, {centre, offset}, {spread, -F(0)}, larger};
@@ -63,7 +66,7 @@ template <class T> struct FloatMoments {
         } else {
             FloatMoments before = in(larger);
             if (count == 0) before.mean.high = part.mean.high;  // so that the first mean is taken over exactly
-            *this = merge(before, part, quick_divide(kept, count + kept));
+            *this = merge(before, part, quick_divide(kept, At::DROPS ? fmax(count + kept, F(1)) : count + kept));
         }
     }
 

@@ -128,13 +128,12 @@ inline Action decode_packing(Text& t) {
         return each(t, [=](u32 a) { return to.in_pairs([&](int at) { return from.widen(a >> at / 2); }); });
     }
     t.ignore("F32");
+    const bool rectifies = t.has("RELU");
+    const auto narrow = [=](float a) { return to.narrow(rectifies && a <= 0 ? 0 : a, saturates); };
     if (t.has("PACK_AB_MERGE_C"))
-        return each(t, [=](float a, float b, u32 c) {
-            return c << 16 | to.narrow(a, saturates) << 8 | to.narrow(b, saturates);
-        });
+        return each(t, [=](float a, float b, u32 c) { return c << 16 | narrow(a) << 8 | narrow(b); });
     t.ignore("PACK_AB");
-    return rounding(t,
-                    each(t, [=](float a, float b) { return to.narrow(a, saturates) << 16 | to.narrow(b, saturates); }));
+    return rounding(t, each(t, [=](float a, float b) { return narrow(a) << 16 | narrow(b); }));
 }
 
 inline Action decode_halves(Text& t) {

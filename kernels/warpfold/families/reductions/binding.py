@@ -45,7 +45,7 @@ def bind(
     is_widened = (
         is_fp8(taken)
         or (drops and all(one.blockwise for one in instructions))  # a float is quicker to replace than a half
-        or (requested not in (None, taken) and any(one.output_type(taken) != requested for one in instructions))
+        or (requested is not None and any(one.output_type(taken) != requested for one in instructions))
     )
     if is_widened and is_inexact(taken):
         taken = operand_dtype(taken, working)

@@ -86,6 +86,19 @@ def _float_extreme(tile: Tile, op: ReductionOp, identity: Any) -> Any:
     return tile.over_blocks(of_block, fuse) if tile.count else np.full(tile.tiling.result_shape, identity)
 
 
+def extreme_of_numbers(tile: Tile, op: ReductionOp) -> Any:
+    """nanmax and nanmin, which NumPy's fmax and fmin give with no mask. Those lose their way at a signalling NaN, so
+    each block is first multiplied by 1."""
+    working = widened(tile.dtype)
+    bits, sign, losing_zero = _zeros_of(working, op)
+    ufunc = np.fmax if op is ReductionOp.MAX else np.fmin
+    extremes = tile.reduce(ufunc, lambda block: np.multiply(block, 1, dtype=working))
+    if not np.count_nonzero(extremes.view(bits) == losing_zero):
+        return extremes
+    has_other = tile.reduce(np.logical_or, lambda block: _as(working)(block).view(bits) == losing_zero ^ sign)
+    return np.where(has_other & (extremes.view(bits) == losing_zero), -extremes, extremes)
+
+
 @cache
 def _zeros_of(dtype: DType, op: ReductionOp) -> tuple[DType, Any, Any]:
     """The signed integer as wide as `dtype`, its sign bit, and the bits of the zero that `op` should pass over."""

@@ -9,9 +9,12 @@ import numpy as np
 
 from warpfold.blocks import BLOCK_ELEMENTS, Shape, Tile, Tiling, as_rows, block_extents, boxes, memory_order, restrided
 from warpfold.dtypes import BFLOAT16, converted
+from warpfold.families.reductions.catalog import INSTRUCTIONS
 from warpfold.families.reductions.instruction import Instruction, for_dtype
+from warpfold.families.reductions.numpy_ops import extreme_of_numbers
 from warpfold.families.reductions.numpy_tiles import MappedTile, by_reference_of_kept
-from warpfold.families.reductions.problem import Problem
+from warpfold.families.reductions.problem import SKIP_NAN, Problem
+from warpfold.ops import ReductionOp
 
 Arrays: TypeAlias = Sequence[np.ndarray]
 # A map's temporaries must stay in cache too.
@@ -97,6 +100,10 @@ def _of_mapped_tile(problem: Problem, number: int) -> Callable[[Arrays, Tiling],
     operation, source = problem.operation, problem.source
     assert source is not None
     instruction, nothing = operation.instructions[number], operation.results_of_nothing[number]
+    skips_only_nan = source.keep is SKIP_NAN.keep and not source.is_masked and problem.count
+    if skips_only_nan and instruction in (INSTRUCTIONS["max"], INSTRUCTIONS["min"]):
+        op = ReductionOp(instruction.name)
+        return lambda arrays, tiling: extreme_of_numbers(Tile(arrays[0], tiling, 0), op)
     by_reference: Any = by_reference_of_kept if source.drops else _by_reference
     of_tile, filler = instruction.blockwise or partial(by_reference, instruction), instruction.filler_for(source.dtype)
     counts = nothing is not None or for_dtype(instruction.null_input, source.dtype) is None

@@ -12,6 +12,8 @@ from warpfold.dtypes import BOOL, INT64, converted, is_inexact, unsigned
 from warpfold.families.reductions.instruction import Instruction, for_dtype
 from warpfold.families.reductions.source import Source
 
+FEW_VALUES = 2048  # one slow call to NumPy is then quicker than four quick ones
+
 
 class _Blocks:
     """Maps blocks, and counts what each output keeps. The last is remembered, as a tile is often a single block."""
@@ -23,8 +25,11 @@ class _Blocks:
         self._place: tuple[int, ...] | None = None
         self._keeps: np.ndarray | None = None
 
+    def place_of(self, box: Box) -> tuple[int, ...]:
+        return () if self.tiling.is_one_block else tuple([cut.start for cut in box])
+
     def move_to(self, box: Box) -> "_Blocks":
-        place = () if self.tiling.is_one_block else tuple([cut.start for cut in box])
+        place = self.place_of(box)
         if place != self._place:
             self._place, self._keeps = place, None
             self.elements = [array[box] if place else array for array in self.arrays]
@@ -60,11 +65,11 @@ def _once(block: np.ndarray) -> np.ndarray:
 
 def filled(values: np.ndarray, keeps: np.ndarray, filler: Any) -> np.ndarray:
     """`np.where`, by arithmetic on the bits: its branches cost several times as much under an irregular mask."""
+    filler = np.asarray(filler, values.dtype)
+    if values.size <= FEW_VALUES or values.itemsize > 8:
+        return np.where(keeps, values, filler)
     if keeps.all():
         return values
-    filler = np.asarray(filler).astype(values.dtype)
-    if values.itemsize > 8:
-        return np.where(keeps, values, filler)
     kind = unsigned(values.itemsize)
     bits, filler = values.view(kind), filler.view(kind)
     if not filler:
@@ -98,8 +103,8 @@ class MappedTile(Tile):
         if not self.drops or self.count == 0:
             return self.count
         blocks = self._blocks
-        for box in self.boxes():
-            if (() if self.tiling.is_one_block else tuple([cut.start for cut in box])) not in blocks.counted:
+        for box in [()] if self.tiling.is_one_block else self.boxes():
+            if blocks.place_of(box) not in blocks.counted:
                 blocks.move_to(box).count()
         return blocks.counts
 

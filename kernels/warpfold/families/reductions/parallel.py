@@ -6,7 +6,7 @@ from typing import NamedTuple
 from warpfold.architectures import DeviceSpec
 from warpfold.families.reductions import policy
 from warpfold.families.reductions.launch import Vectors, fetched_bytes, loads_for, reduction_launch
-from warpfold.families.reductions.layout import INPUT, POSITION, Layout, positions_ascend
+from warpfold.families.reductions.layout import INPUT, POSITION, Layout, Other, positions_ascend
 from warpfold.family import Choice
 from warpfold.policy import (
     BLOCKS_PER_SM,
@@ -59,12 +59,28 @@ def plan_parallel(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) ->
 
 def _choose_reading(layout: Layout, knobs: Mapping[str, int], width: int, peels: bool) -> Reading:
     inner = layout.reduced.inner
+    if layout.others and "v" not in knobs and _scatters_loads(layout, width, peels):
+        width = policy.SCATTERING_WIDTH
     most_loads = policy.MOST_LOADS if width == 1 else policy.MOST_VECTOR_LOADS
     loads = knobs.get("u", clamp(BYTES_IN_FLIGHT // (width * layout.itemsize), policy.LEAST_LOADS, most_loads))
     if layout.others and "u" not in knobs:
-        loads = min(loads, loads_for(layout.vector_bytes(inner, width)))
+        # A shared input comes from the cache, so it does nothing to keep memory busy.
+        own = layout._replace(others=tuple(other for other in layout.others if not _is_shared(layout, other)))
+        loads = min(loads, loads_for(own.vector_bytes(inner, width)))
     vectors, edges = peel(layout.reduced, width) if peels else (layout.reduced.in_vectors(width), None)
     return Reading(width, loads, vectors, edges)
+
+
+def _is_shared(layout: Layout, other: Other) -> bool:
+    """Whether neighbouring outputs read the same run of it, as they do of weights."""
+    return layout.kept.size > 1 and not layout.kept.inner.strides[other.operand]
+
+
+def _scatters_loads(layout: Layout, width: int, peels: bool) -> bool:
+    """An input that is misaligned otherwise than the leader is read an element at a time, each a vector apart."""
+    vectors = Vectors(width, layout.reduced, layout.kept, peels)
+    is_wide = (other for other in layout.others if width * other.itemsize >= VECTOR_BYTES)
+    return width > policy.SCATTERING_WIDTH and any(vectors.piece(layout, other) == 1 for other in is_wide)
 
 
 def peel(reduced: Space, width: int) -> tuple[Space, Space]:
@@ -125,7 +141,11 @@ def _lanes(layout: Layout, spec: DeviceSpec, reading: Reading) -> int:
         batches = (
             1 if size <= policy.SMALL_ACCUMULATOR_BYTES else 2 if size <= policy.MEDIUM_ACCUMULATOR_BYTES else batches
         )
+    if layout.source and vectors.size >= 2 * batches * policy.SECTOR_LANES * loads:
+        batches *= 2  # a map leaves fewer instructions to spare
     lanes = floor_power_of_two(vectors.size // (loads * batches))
+    if any(_is_shared(layout, other) for other in layout.others):
+        lanes = min(lanes, WARP)  # the outputs of one block find it in L1
     lanes = max(lanes, min(policy.SECTOR_LANES, floor_power_of_two(vectors.size // loads)))
     if len(vectors.axes) > 1 and vectors.inner.size * width * layout.itemsize < LINE_BYTES and outputs > 1:
         lanes = min(lanes, ceil_power_of_two(vectors.inner.size))  # the next output's run is the next in memory

@@ -80,6 +80,8 @@ def wanted_width(layout: Layout) -> int:
         return max(
             policy.COLUMNS_PER_THREAD, min(in_flight, VECTOR_BYTES // itemsize, VECTOR_BYTES // layout.output_itemsize)
         )
+    if layout.source and itemsize == 1 and accumulator <= policy.SMALL_ACCUMULATOR_BYTES:
+        return 2 * policy.COLUMNS_PER_THREAD  # bytes are mapped one by one, so loads and addresses must cost less
     return min(policy.COLUMNS_PER_THREAD, floor_power_of_two(policy.ACCUMULATOR_BUDGET // accumulator))
 
 

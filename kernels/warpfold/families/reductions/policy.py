@@ -31,6 +31,7 @@ MAX_UNSPLIT_BATCHES = 8  # the largest block reads this much in two batches: soo
 CROWDED_BLOCKS_PER_SM = 3  # from here on, blocks of one batch each spend their time fusing
 LANE_BATCHES = 4  # outweigh fusing a large accumulator, and leave an early exit something to skip
 SHARED_DECISION_BATCHES = 3  # with fewer, all are under way before a decision could arrive
+SCATTERING_WIDTH = 2  # a warp's scalar loads, this far apart, still fall in one or two cache lines
 SECTOR_LANES = 4  # neighbours that use whole sectors in each load
 LONG_ROW_BATCHES = 8  # from here on a block is doubled, or a last wave would run long
 

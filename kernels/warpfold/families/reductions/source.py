@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from warpfold.dtypes import BOOL, CUDA_NAMES, UINT8, DType
-from warpfold.map import Map, as_operand, operand_dtype
+from warpfold.map import Map, operand_dtype
 
 # Each array is a kernel parameter, and takes registers for its loads in flight.
 MAX_ARRAYS = 8
@@ -80,10 +80,11 @@ class Source(NamedTuple):
         return keeps[0] if len(keeps) == 1 else keeps[0] & keeps[1]
 
     def _apply(self, formula: Map, blocks: Sequence[np.ndarray]) -> Any:
-        own = (blocks[self.names.index(name)] for name in formula.operands)
-        return formula.reference(
-            *(as_operand(block.astype(self._taken_as(block.dtype), copy=False), self.working) for block in own)
-        )
+        own = [blocks[self.names.index(name)] for name in formula.operands]
+        return formula.reference(*[one.astype(self._operand_dtype(one.dtype), copy=False) for one in own])
+
+    def _operand_dtype(self, dtype: DType) -> DType:
+        return dtype if dtype == self.working else operand_dtype(self._taken_as(dtype), self.working)
 
     def _taken_as(self, dtype: DType) -> DType:
         return self.working if self.as_floats and dtype.kind in "iub" else dtype
