@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from warpfold_bench.estimate.calls import estimate_call
     from warpfold_bench.estimate.cases import estimate_case
     from warpfold_bench.impls.user import takes_tensors
+    from warpfold_bench.oplog.recording import capture
     from warpfold_bench.raw_kernel import RawKernel
     from warpfold_bench.spec.case import Case
     from warpfold_bench.spec.sweep import make_sweep
@@ -22,6 +23,7 @@ __all__ = [
     "Unsupported",
     "UsageError",
     "Workload",
+    "capture",
     "estimate_call",
     "estimate_case",
     "load",
@@ -36,6 +38,7 @@ _MODULES = {
     "Case": "spec.case",
     "RawKernel": "raw_kernel",
     "Workload": "workloads.yours.declaration",
+    "capture": "oplog.recording",
     "estimate_call": "estimate.calls",
     "estimate_case": "estimate.cases",
     "load": "store.frame",

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from warpfold_bench.commands import (
+    capture,
     compare,
     doctor,
     explain,
@@ -65,6 +66,7 @@ def register(name: str, command: Callable[..., None]) -> None:
 
 register("sweep", sweep.sweep)
 register("tune", tune.tune)
+register("capture", capture.capture)
 register("show", show.show)
 register("explore", explore.explore)
 register("report", report.report)

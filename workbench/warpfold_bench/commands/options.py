@@ -40,7 +40,7 @@ class CaseFlags:
 
     preset: Annotated[
         str | None,
-        typer.Argument(metavar="PRESET|FILE.toml", help="A flag replaces its key of the same name."),
+        typer.Argument(metavar="PRESET|FILE.toml|LOG.txt", help="A flag replaces its key of the same name."),
     ] = None
     op: Annotated[Texts, _option("OP", "sum, mean+var, FILE.py:NAME, … Repeat any flag to sweep it.")] = None
     dtype: Annotated[Texts, _option("DTYPE", "float32, bf16, half, …")] = None

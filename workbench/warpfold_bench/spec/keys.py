@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from warpfold_bench.errors import UsageError
+from warpfold_bench.oplog.coverage import parse_coverage
 from warpfold_bench.spec import spellings
 from warpfold_bench.spec.case import DRAWS, INDEX_VIEWS, MODES, VALUES, is_data_file
 from warpfold_bench.spec.dtypes import DTYPES, INDEX_DTYPES
@@ -62,6 +63,10 @@ def _values(value: Any, folder: Path) -> str:
     return parse_name("value draw", value, VALUES, {"nan": "nan-inf", "randn": "normal"})
 
 
+def _log(value: Any, folder: Path) -> str:
+    return _existing_file(str(value), folder)
+
+
 def _impl(value: Any, folder: Path) -> Any:
     if callable(value) or str(value).startswith((VARIANT_PREFIX, FUNCTION_PREFIX)):
         return value
@@ -94,7 +99,7 @@ def _choice(what: str, known: Any) -> Callable[[Any], str]:
     return partial(parse_name, what, known=known)
 
 
-_WITH_PATHS: dict[str, Callable[[Any, Path], Any]] = {"op": _op, "values": _values, "impl": _impl}
+_WITH_PATHS: dict[str, Callable[[Any, Path], Any]] = {"op": _op, "values": _values, "impl": _impl, "log": _log}
 _SWEPT: dict[str, Callable[[Any], Any]] = {
     "dtype": partial(spellings.parse_dtype, known=DTYPES),
     "shape": spellings.parse_shapes,
@@ -116,6 +121,7 @@ _SINGLE: dict[str, Callable[[Any], Any]] = {
     "param": parse_params,
     "tune": spellings.parse_bool,
     "description": str,
+    "coverage": parse_coverage,
     "random": spellings.parse_count,
     "max_bytes": spellings.parse_size,
     "seed": spellings.parse_count,

@@ -13,6 +13,9 @@ from typing import Any
 from warpfold_bench.errors import UsageError
 from warpfold_bench.impls import user
 from warpfold_bench.impls.sources import source_texts
+from warpfold_bench.oplog.cases import keys_of_logs
+from warpfold_bench.oplog.coverage import Coverage
+from warpfold_bench.oplog.reading import LOG_SUFFIXES
 from warpfold_bench.spec.case import Case, Impossible, has_words, is_data_file
 from warpfold_bench.spec.expand import count_cases, expand
 from warpfold_bench.spec.impls import FUNCTION_PREFIX, IMPLS, role_of, split_params
@@ -26,7 +29,7 @@ from warpfold_bench.workloads.lookup import find_op
 
 MAX_CASES = 1_000_000
 _REASONS_SHOWN = 3
-_NAMES_CASES = {*CASE_KEYS, *TABLE_LISTS, "random"}
+_NAMES_CASES = {*CASE_KEYS, *TABLE_LISTS, "random", "log"}
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Case | Iterable[Case] | None
 
@@ -66,11 +69,12 @@ class Sweep:
 
     @property
     def notes(self) -> list[str]:
+        notes = [Coverage.of(self.keys["coverage"]).note] if "coverage" in self.keys else []
         if not self.left_out:
-            return []
+            return notes
         reasons = "; ".join(reason for reason, _ in self.left_out.most_common(_REASONS_SHOWN))
         more = "; …" if len(self.left_out) > _REASONS_SHOWN else "."
-        return [f"Left out {self.left_out.total():,} of the combinations: {reasons}{more}"]
+        return [*notes, f"Left out {self.left_out.total():,} of the combinations: {reasons}{more}"]
 
     @property
     def ops(self) -> tuple[str, ...]:
@@ -92,8 +96,9 @@ class Sweep:
 def make_sweep(source: Source = None, /, **overrides: Any) -> Sweep:
     """Reads and checks a sweep; raises `UsageError`, with the place, before anything runs.
 
-    `source` is a preset's name, a sweep file, a dict of its keys, or cases. A keyword that is not None replaces
-    the key of its name wherever the source has it. With no source and no key that names cases, the preset is `quick`.
+    `source` is a preset's name, a sweep file, an operator log, a dict of keys, or cases. A keyword that is not None
+    replaces the key of its name wherever the source has it.
+    With no source and no key that names cases, the preset is `quick`.
     """
     return read_sweep(source, overrides)
 
@@ -102,6 +107,7 @@ def read_sweep(source: Source, overrides: Mapping[str, Any], enough: int = MAX_C
     """As `make_sweep`, but stops listing cases once it has `enough`."""
     user.forget_edited_files()
     given = tidy({key: value for key, value in overrides.items() if value is not None}, TOP_KEYS, "", Path())
+    given = _with_logged_cases(given)
     keys = _merged(source, given)
     keys.setdefault("impl", ["default"])
     if "estimate" in keys:
@@ -194,7 +200,8 @@ def _read(source: Source) -> dict[str, Any]:
     if isinstance(source, str | os.PathLike):
         path = find_sweep_file(source)
         place, folder = f"{path}: ", path.parent
-        keys = {"name": path.stem, **tidy(read_toml(path), TOP_KEYS, place, folder)}
+        table = {"log": path.name} if path.suffix.lower() in LOG_SUFFIXES else read_toml(path)
+        keys = {"name": path.stem, **tidy(table, TOP_KEYS, place, folder)}
         if not keys.keys() & _NAMES_CASES:
             raise UsageError(f"{path} names no cases; give it at least an op or a shape")
     elif source is None or isinstance(source, Mapping):
@@ -202,7 +209,17 @@ def _read(source: Source) -> dict[str, Any]:
     else:
         cases = [source] if isinstance(source, Case) else source
         keys = {"cases": [case.to_keys() for case in cases]}
+    keys = _with_logged_cases(keys)
     return keys | {name: _tables(name, keys[name], place, folder) for name in TABLE_LISTS if name in keys}
+
+
+def _with_logged_cases(keys: dict[str, Any]) -> dict[str, Any]:
+    """A log's cases take its place, so that a run can be resumed without it."""
+    if "log" not in keys:
+        return keys
+    if "cases" in keys:
+        raise UsageError("a log gives the cases; leave out either log or [[cases]]")
+    return {key: value for key, value in keys.items() if key != "log"} | keys_of_logs([*map(Path, keys["log"])])
 
 
 def _tables(name: str, tables: Any, place: str, folder: Path) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """A run in the terminal: what `sweep` ends with and `show` prints."""
 
+import sys
 from collections.abc import Iterator
 
 from rich.console import Console, Group, RenderableType
@@ -10,6 +11,7 @@ from warpfold_bench.analysis.summary import Summary
 from warpfold_bench.store import Header
 from warpfold_bench.views import formats, sheets
 from warpfold_bench.views.heatmap import heat_map_view
+from warpfold_bench.views.ranking import ranking_sheets
 from warpfold_bench.views.terminal import STYLES, facts, print_blocks, sheet_view, text
 
 _MOST_CASES_LISTED = 40
@@ -34,6 +36,7 @@ def print_overview(console: Console, summary: Summary, *, top: int = 8, everythi
         sheets.failures(summary, limit),
         sheets.standings(summary),
         sheets.tuning(summary, limit),
+        *ranking_sheets(summary, sys.maxsize if everything else top),
     ]
     blocks = [_preamble(summary), *_cases(console.width, summary, top, everything)]
     print_blocks(console, [*blocks, *(sheet_view(sheet) for sheet in closing if sheet), *_answer(summary)])

@@ -2,7 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from random import Random
@@ -11,12 +13,14 @@ from typing import Any
 from warpfold_bench.arrays import Array, bits
 from warpfold_bench.check.expected import Expected
 from warpfold_bench.devices import Device
+from warpfold_bench.errors import UsageError
 from warpfold_bench.inputs.maker import Maker
 from warpfold_bench.inputs.operands import Operand, Operands
 from warpfold_bench.inputs.values import Sets
+from warpfold_bench.oplog.calls import Tensor, refuse_if
 from warpfold_bench.spec.case import Case, is_data_file, require
 from warpfold_bench.spec.dtypes import PLAIN_KINDS, size_of
-from warpfold_bench.spec.params import Param
+from warpfold_bench.spec.params import Param, Value
 from warpfold_bench.spec.random_shapes import log_uniform
 from warpfold_bench.spec.spellings import parse_bool, parse_name
 from warpfold_bench.spec.views import Shape, explicit_strides
@@ -39,7 +43,32 @@ def _transformer(width: int) -> list[Shape]:
     return [shape for matrix in matrices for shape in (matrix, matrix[:1])] + [(width,)] * 4
 
 
+def _read_items(value: Value) -> Value:
+    if value is not None and not re.fullmatch(r"[1-9]\d{0,4}x[1-9]\d*(\+[1-9]\d{0,4}x[1-9]\d*)*", str(value)):
+        raise UsageError(f"{value!r} is not of the form ARRAYSxLENGTH+ARRAYSxLENGTH+…")
+    return value
+
+
+def _listed_lengths(items: str) -> Iterator[int]:
+    for count, length in (map(int, run.split("x")) for run in items.split("+")):
+        yield from itertools.repeat(length, count)
+
+
+def _logged(reduction: str, tensors: list[Tensor]) -> Case:
+    refuse_if(len({each.dtype for each in tensors}) > 1, "its tensors are of several dtypes")
+    lengths = Counter(sorted((each.size for each in tensors if each.size), reverse=True))
+    case = Tensor((lengths.total(), max(lengths)), tensors[0].dtype, (max(lengths), 1)).case("reduce_many", ())
+    items = "+".join(f"{count}x{length}" for length, count in lengths.items())
+    return case.with_params(reduction=reduction, combine=False, items=items)
+
+
+def _logged_norm(tensors: list[Tensor], ord: float = 2, dtype: str | None = None) -> Case:
+    refuse_if(ord not in (2, math.inf), "warpfold has only the norms of order 2 and infinity")
+    return _logged("norm2" if ord == 2 else "max_abs", tensors)
+
+
 class ReduceMany(LibraryOp):
+    aten = {"_foreach_norm": _logged_norm, "_foreach_max": partial(_logged, "max")}  # noqa: RUF012
     function, keys, implied_keys = "reduce_many", COMMON_KEYS, ("axes",)
     kinds, drawn_kinds = (*PLAIN_KINDS, "fp8"), ("float",)
     params = {  # noqa: RUF012
@@ -52,6 +81,9 @@ class ReduceMany(LibraryOp):
             "spread",
             partial(parse_name, "sizes", known=_SIZES),
             ("spread", "spread", "equal"),
+        ),
+        "items": Param(
+            "in place of `sizes`, such as 2x4096+10x64; scaled so that the first is the length", None, _read_items
         ),
     }
 
@@ -70,7 +102,10 @@ class ReduceMany(LibraryOp):
 
     def operands(self, case: Case) -> dict[str, Operand]:
         (count, length), sizes = case.shape, self.param(case, "sizes")
-        if sizes == "transformer":
+        if items := self.param(case, "items"):
+            listed = list(itertools.islice(itertools.cycle(_listed_lengths(items)), count))
+            shapes: list[Shape] = [(max(1, n * length // listed[0]),) for n in listed]
+        elif sizes == "transformer":
             layers = itertools.cycle(_transformer(length))
             shapes = [(48 * length, length), *itertools.islice(layers, count - 1)]  # the embedding comes first
         else:  # multiples of the golden ratio are spread evenly, and in no order

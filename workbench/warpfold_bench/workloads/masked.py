@@ -11,10 +11,12 @@ from warpfold_bench.check.arithmetic import pairwise
 from warpfold_bench.errors import Unsupported
 from warpfold_bench.inputs.maker import Maker
 from warpfold_bench.inputs.operands import Operand
+from warpfold_bench.oplog.calls import Tensor
 from warpfold_bench.spec.case import Case
 from warpfold_bench.spec.dtypes import DTYPES, Kind, is_float
 from warpfold_bench.workloads.op import Arguments, Form, axis_argument
 from warpfold_bench.workloads.reductions import Reduce, dropping_peers, peers
+from warpfold_bench.workloads.reductions.aten import reduction
 from warpfold_bench.workloads.reductions.companions import companion, spread_param
 from warpfold_bench.workloads.reductions.rows import Answer, Rows
 from warpfold_bench.workloads.reductions.table import REDUCTIONS
@@ -22,7 +24,12 @@ from warpfold_bench.workloads.reductions.table import REDUCTIONS
 _DRAWN_MASKS = ("none", "none", "elements", "reduced")
 
 
+def _logged_dot(x: Tensor, other: Tensor) -> Case:
+    return x.case("vecdot", [0])
+
+
 class Mapped(Reduce):
+    aten = {"nansum": partial(reduction, "nansum"), "dot": _logged_dot, "vdot": _logged_dot}  # noqa: RUF012
     params = {"where": spread_param("where", "none", _DRAWN_MASKS)}  # noqa: RUF012
 
     def __init__(self, name: str, summary: str, member: str) -> None:

@@ -16,6 +16,7 @@ from warpfold_bench.inputs.files import describe_file
 from warpfold_bench.inputs.maker import Maker
 from warpfold_bench.inputs.operands import Operand, Operands
 from warpfold_bench.inputs.values import Sets
+from warpfold_bench.oplog.calls import Reader
 from warpfold_bench.spec.case import Case, is_data_file, require, shape_text
 from warpfold_bench.spec.dtypes import PLAIN_KINDS, Kind, size_of
 from warpfold_bench.spec.impls import REFERENCE_IMPL, SPECIALISTS
@@ -95,6 +96,8 @@ class Op(ABC):
     """What its time is set against: `copy`, for an op that writes as much as it reads."""
     takes_tensors = False
     """Whether its kernels always get PyTorch tensors."""
+    aten: Mapping[str, Reader] = {}
+    """The ops of an operator log that its family serves, by `Call.name`; each with how a call becomes a case."""
 
     def __init__(self, name: str, summary: str) -> None:
         self.name, self.summary = name, summary

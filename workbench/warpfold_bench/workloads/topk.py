@@ -15,6 +15,7 @@ from warpfold_bench.devices import Device
 from warpfold_bench.errors import Unsupported, UsageError, unknown
 from warpfold_bench.inputs.maker import Maker
 from warpfold_bench.inputs.operands import Operand, Operands
+from warpfold_bench.oplog.calls import Tensor
 from warpfold_bench.spec.case import Case, require
 from warpfold_bench.spec.dtypes import is_float, size_of
 from warpfold_bench.spec.impls import ESTIMATE
@@ -38,8 +39,13 @@ def _read_flag(value: Any) -> bool:
     return value
 
 
+def _logged(x: Tensor, k: int, dim: int = -1, largest: bool = True, is_sorted: bool = True) -> Case:
+    return x.case("topk", [x.axis(dim)]).with_params(k=k, largest=largest)
+
+
 class TopK(LibraryOp):
     function = "topk"
+    aten = {"topk": _logged}  # noqa: RUF012
     usual_axes = (-1,)
     compiles_by_size = False
     params: Mapping[str, Param] = {

@@ -20,6 +20,7 @@ from warpfold_bench.spec.random_shapes import log_uniform, random_extent, random
 from warpfold_bench.spec.views import overlaps_itself
 from warpfold_bench.workloads.indexing import oracle, peers
 from warpfold_bench.workloads.indexing.access import COMBINERS, Access, indexed_extents
+from warpfold_bench.workloads.indexing.aten import READERS
 from warpfold_bench.workloads.op import ORACLE_TEMPORARIES, Arguments, Form, LibraryOp, Result, Sizes, checking_bytes
 
 _INDEX_KEYS = ("index_shape", "index_dtype", "index_view", "draw", "mode")
@@ -30,6 +31,7 @@ _SORTING_TEMPORARIES, _PRODUCT_TEMPORARIES = 10, 15
 
 class Indexing(LibraryOp):
     compiles_by_size = False
+    aten = READERS
 
     def __init__(self, name: str, summary: str, function: str, combine: str | None = None) -> None:
         super().__init__(name, summary)

@@ -1,7 +1,6 @@
 """What the ops share whose reduction goes back into their own values. Each comes forward, and as its gradient."""
 
 import math
-import re
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -12,33 +11,23 @@ from typing import Any
 from warpfold_bench.arrays import Array
 from warpfold_bench.check.expected import Expected
 from warpfold_bench.devices import Device
-from warpfold_bench.errors import Unsupported, UsageError
+from warpfold_bench.errors import Unsupported
 from warpfold_bench.inputs.maker import Maker
 from warpfold_bench.inputs.operands import SECTOR_BYTES, Operand, Operands
 from warpfold_bench.spec.case import Case, require
 from warpfold_bench.spec.dtypes import is_float, size_of
 from warpfold_bench.spec.impls import SPECIALISTS
-from warpfold_bench.spec.params import Param, Value, value_of
+from warpfold_bench.spec.params import Param, Value
 from warpfold_bench.spec.random_shapes import random_shape
 from warpfold_bench.spec.views import Shape, dense_strides, view_with
 from warpfold_bench.workloads.gradients import Forward, by_autograd, by_jax
+from warpfold_bench.workloads.normalise.aten import READERS
 from warpfold_bench.workloads.normalise.oracle import Along, Bounded, widened
+from warpfold_bench.workloads.normalise.spellings import joined, split
 from warpfold_bench.workloads.op import Arguments, Form, LibraryOp, Result, Sizes, Staged, checking_bytes
 
 ON_CHIP_BYTES = 2 * 2**20
 """About the shared memory of a cluster of SMs. More than this, no kernel can hold between two passes."""
-_TEMPORARIES = 14
-
-
-def joined(numbers: Shape) -> Value:
-    """As a parameter's value, which has no commas: `1+2`."""
-    return value_of("+".join(map(str, numbers)))
-
-
-def split(value: Value) -> Shape:
-    if not re.fullmatch(r"-?\d+(\+-?\d+)*", str(value)):
-        raise UsageError(f"{value!r} is not a whole number, or several joined by +, such as 1+2")
-    return tuple(map(int, str(value).split("+")))
 
 
 def _read_strides(value: Value) -> Value:
@@ -50,6 +39,9 @@ class Normalise(LibraryOp):
     usual_axes = (-1,)
     second_values = "heavy-tail"
     ceiling = "copy"
+    aten = READERS
+    temporaries = 11
+    """The float64 arrays of the case's shape that a check holds at once."""
     reduces_twice = True
     """Whether its results need a whole set's statistics, which must be taken first."""
 
@@ -82,6 +74,10 @@ class Normalise(LibraryOp):
     def forward_result(self, case: Case) -> Result:
         return Result(case.shape, case.dtype)
 
+    def swept(self, case: Case) -> list[Operand]:
+        """The large arrays that the timed call reads: x or what stands for it, and any dy."""
+        return [each for name, each in self.operands(case).items() if name in ("x", "dy")]
+
     def complete(self, case: Case) -> Case:
         require(case.axes and 0 not in case.shape, f"{self.name} needs at least one axis and one item")
         if "dy_strides" in self.params and (given := self.param(case, "dy_strides")) is not None:
@@ -95,6 +91,13 @@ class Normalise(LibraryOp):
         last, any_one = (rank - 1,), (random.randrange(rank),)
         several = tuple(random.sample(range(rank), random.randint(1, rank))) if self.reduces_twice else any_one
         return replace(case, shape=shape, axes=random.choice((last, any_one, several)))
+
+    def halved(self, case: Case) -> Case:
+        half = super().halved(case)
+        if "dy_strides" not in self.params or (given := self.param(case, "dy_strides")) is None:
+            return half
+        strides = zip(dense_strides(half.shape, split(given)), split(given), strict=True)
+        return half.with_params(dy_strides=joined(tuple(dense if step else 0 for dense, step in strides)))
 
     def operands(self, case: Case) -> dict[str, Operand]:
         return self.inputs(case) | ({"dy": self._dy(case)} if self.is_gradient else {})
@@ -122,12 +125,16 @@ class Normalise(LibraryOp):
         ]
 
     def sizes(self, case: Case) -> Sizes:
-        sizes, operands = super().sizes(case), self.operands(case)
-        swept = [operands[name] for name in ("x", "dy") if name in operands]
-        held = len(swept) * self.sets(case).length * size_of(case.dtype) * _sets_in_a_sector(swept[0], case.axes)
+        sizes, x = super().sizes(case), self.operands(case)["x"]
+        swept = self.swept(case)
+        held = (
+            self.sets(case).length * sum(size_of(each.dtype) for each in swept) * _sets_in_a_sector(swept[0], case.axes)
+        )
+        needed = sizes.needed - x.distinct_bytes + swept[0].distinct_bytes
+        sectors = sizes.sectors - x.sector_bytes + swept[0].sector_bytes
         again = sum(each.sector_bytes for each in swept) if self.reduces_twice and held > ON_CHIP_BYTES else 0
-        memory = checking_bytes(sizes.arrays, math.prod(case.shape), _TEMPORARIES)
-        return sizes._replace(sectors=sizes.sectors + again, memory=memory)
+        memory = checking_bytes(sizes.arrays, math.prod(case.shape), self.temporaries)
+        return Sizes(needed, sectors + again, sizes.arrays, memory)
 
     def call(self, function: Callable[..., Any], case: Case, arguments: Arguments) -> "partial[Any]":
         """A user's gradient is called as the forward function is, with `dy=` too."""

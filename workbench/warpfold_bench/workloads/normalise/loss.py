@@ -20,13 +20,12 @@ from warpfold_bench.workloads.gradients import Forward
 from warpfold_bench.workloads.normalise import oracle
 from warpfold_bench.workloads.normalise.arranging import require_specialist_takes, stored, working
 from warpfold_bench.workloads.normalise.base import Normalise
+from warpfold_bench.workloads.normalise.spellings import LOSS_REDUCTIONS
 from warpfold_bench.workloads.op import Form, Result, Staged
-
-REDUCTIONS = ("none", "mean", "sum")
 
 
 def _read_reduction(value: Value) -> Value:
-    return parse_name("reduction", value, REDUCTIONS)
+    return parse_name("reduction", value, LOSS_REDUCTIONS)
 
 
 def _read_smoothing(value: Value) -> Value:
@@ -41,7 +40,7 @@ class CrossEntropy(Normalise):
 
     def __init__(self, function: str, summary: str, *, is_gradient: bool = False) -> None:
         self.params = {
-            "reduction": Param("mean, sum or none", "mean", _read_reduction, ("mean", *REDUCTIONS)),
+            "reduction": Param("mean, sum or none", "mean", _read_reduction, ("mean", *LOSS_REDUCTIONS)),
             "label_smoothing": Param("from 0 to below 1", 0.0, _read_smoothing, (0.0, 0.0, 0.0, 0.1)),
         }
         self.ceiling = "copy" if is_gradient else "read"

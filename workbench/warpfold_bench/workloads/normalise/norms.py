@@ -10,13 +10,14 @@ from warpfold_bench.arrays import Array
 from warpfold_bench.inputs.operands import Operand
 from warpfold_bench.spec.case import Case, require
 from warpfold_bench.spec.params import Param, Value
-from warpfold_bench.spec.spellings import parse_bool, parse_name
+from warpfold_bench.spec.spellings import parse_bool
 from warpfold_bench.spec.views import Shape
 from warpfold_bench.workloads.gradients import Forward
 from warpfold_bench.workloads.normalise import oracle
 from warpfold_bench.workloads.normalise.arranging import require_specialist_takes
-from warpfold_bench.workloads.normalise.base import Normalise, joined, split
+from warpfold_bench.workloads.normalise.base import Normalise
 from warpfold_bench.workloads.normalise.norm_peers import NormPeers
+from warpfold_bench.workloads.normalise.spellings import joined, same_or_float32, split
 from warpfold_bench.workloads.op import Form, Staged, axis_argument
 
 _EPS = {"layer_norm": 1e-5, "rms_norm": 1e-6}  # the functions' defaults
@@ -27,16 +28,14 @@ def _read_weight(value: Value) -> Value:
     return word if word in ("axes", "none") else joined(split(value))
 
 
-def _read_weight_dtype(value: Value) -> Value:
-    return parse_name("weight dtype", value, ("same", "float32"), {"f32": "float32", "fp32": "float32"})
-
-
 class Norm(Normalise):
+    temporaries = 13
+
     def __init__(self, function: str, summary: str, *, is_gradient: bool = False) -> None:
         self.centres = function == "layer_norm"
         self.params = {
             "weight": Param("where it varies: axes, none, or such axes as 1 or 1+2", "axes", _read_weight),
-            "weight_dtype": Param("same, or float32", "same", _read_weight_dtype, ("same", "same", "float32")),
+            "weight_dtype": Param("same, or float32", "same", same_or_float32, ("same", "same", "float32")),
             **({"bias": Param("whether a weight has one", True, parse_bool)} if self.centres else {}),
         }
         super().__init__(function, summary, is_gradient=is_gradient)

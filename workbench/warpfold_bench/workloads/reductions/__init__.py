@@ -34,6 +34,7 @@ from warpfold_bench.workloads.op import (
     checking_bytes,
 )
 from warpfold_bench.workloads.reductions import dropping_peers, peers
+from warpfold_bench.workloads.reductions.aten import READERS
 from warpfold_bench.workloads.reductions.companions import companion, spread_param
 from warpfold_bench.workloads.reductions.rows import Answer, Rows, kept_shape
 from warpfold_bench.workloads.reductions.table import REDUCTIONS, Reduction
@@ -45,6 +46,7 @@ _PRODUCT_TEMPORARIES = 15  # its oracle keeps an error and an exponent
 class Reduce(LibraryOp):
     """Its members are the reductions that it makes of one read."""
 
+    aten = READERS
     params: Mapping[str, Param] = {"where": spread_param("where", "none")}
 
     def __init__(self, name: str, summary: str, *members: Reduction, function: str | None = None) -> None:
