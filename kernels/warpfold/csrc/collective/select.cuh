@@ -1,6 +1,6 @@
 // Selecting and sorting distinct unsigned keys, greatest first. 0 stands for no key.
 // A team is a Group that is one warp or the whole block, and all of it must make each call.
-// A source of keys is a function that takes a visitor, and shows it this thread's share of them.
+// A source of keys is a function that takes a visitor, and shows it this thread's share, an array at a time.
 #pragma once
 #include "collective/block.cuh"
 #include "core/memory.cuh"
@@ -44,21 +44,42 @@ struct Tallies {
     Index bins[BINS_PER_LANE];
 };
 
+// This lane's part of a range that holds the greatest `k` keys. If each of `k` groups of keys has one above some
+// floor, then `k` keys are above it: that spares the bins the bulk of the keys.
+template <class Key, class Source> INLINE Range<Key> first_range(Source source, Key floor, Index k, Group team) {
+    Key best[4] = {};
+    source([&](const auto& keys) {
+        UNROLL
+        for (u32 i = 0; i < sizeof(keys) / sizeof(Key); ++i) best[i % 4] = max(best[i % 4], keys[i]);
+    });
+    const Key even = max(best[0], best[2]), odd = max(best[1], best[3]), high = max(even, odd);
+    const Key low = k <= team.lanes       ? high
+                    : k <= 2 * team.lanes ? min(even, odd)
+                    : k <= 4 * team.lanes ? min(min(best[0], best[1]), min(best[2], best[3]))
+                                          : floor;
+    return {max(low, floor), high};
+}
+
+// This lane's part of the range that the keys within `outer` span.
+template <class Key, class Source> INLINE Range<Key> range_within(Source source, Range<Key> outer) {
+    Range<Key> own{~Key(0), 0};
+    source([&](const auto& keys) {
+        UNROLL
+        for (Key key : keys)
+            if (key >= outer.low && key <= outer.high) own = {min(own.low, key), max(own.high, key)};
+    });
+    return own;
+}
+
 // A floor that from `k` to `room` of the keys reach, given that at least `k` reach `floor`.
-// Each round finds the range that the keys in question span, and tallies it in bins. Since bins follow the
-// data and not its bits, one round is usually enough, and ties cost one more.
+// Each round tallies in bins the range that the keys in question span. Since bins follow the data and not
+// its bits, one round is usually enough, and ties cost one more.
 template <class Key, class Source>
 INLINE Key raise_floor(Source source, Key floor, Index k, Index room, Tallies* tallies, Group team) {
     Index* bins = tallies->bins;
-    Key ceiling = ~Key(0);
+    Range<Key> own = first_range(source, floor, k, team);
     NO_UNROLL
-    for (bool is_first = true;; is_first = false) {
-        Range<Key> own{~Key(0), 0};
-        source([&](Key key) {
-            if (key >= floor && key <= ceiling) own = {min(own.low, key), max(own.high, key)};
-        });
-        // If each lane has a key above some floor, then so have `k`: that spares the bins the bulk of the keys.
-        if (is_first && k <= team.lanes) own.low = max(own.high, floor);
+    while (true) {
         store(bins + team.lane * BINS_PER_LANE, Vector<Index, BINS_PER_LANE>{});
         const Range<Key> range = group_all_reduce<Range<Key>>(own, team);
         synchronize(team);
@@ -66,8 +87,10 @@ INLINE Key raise_floor(Source source, Key floor, Index k, Index room, Tallies* t
         const Key span = range.high - range.low;
         const u32 bin_bits = bit_width(team.lanes * BINS_PER_LANE - 1);
         const u32 shift = max(bit_width(span), bin_bits) - bin_bits;
-        source([&](Key key) {
-            if (key - range.low <= span) ::atomicAdd(bins + u32((key - range.low) >> shift), Index(1));
+        source([&](const auto& keys) {
+            UNROLL
+            for (Key key : keys)
+                if (key - range.low <= span) ::atomicAdd(bins + u32((key - range.low) >> shift), Index(1));
         });
         synchronize(team);
 
@@ -87,7 +110,7 @@ INLINE Key raise_floor(Source source, Key floor, Index k, Index room, Tallies* t
 
         floor = range.low + (Key(tallies->bin) << shift);
         if (tallies->above + tallies->within <= room) return floor;
-        ceiling = floor + min(Key(range.high - floor), Key((Key(1) << shift) - 1));
+        own = range_within<Key>(source, {floor, floor + min(range.high - floor, (Key(1) << shift) - 1)});
         k -= tallies->above;
         room -= tallies->above;
     }
@@ -103,10 +126,15 @@ template <class Key, class Source> INLINE Index select(Source source, Key& floor
         if (overflows) floor = raise_floor(source, floor, k, room, tallies, team);
         if (team.lane == 0) tallies->collected = 0;
         synchronize(team);
-        source([&](Key key) {
-            if (key < floor) return;
-            const Index at = ::atomicAdd(&tallies->collected, Index(1));
-            if (at < room) kept[at] = key;
+        source([&](const auto& keys) {
+            const Index found = tree_sum<sizeof(keys) / sizeof(Key)>([&](int i) { return Index(keys[i] >= floor); });
+            if (!found) return;
+            const Index at = ::atomicAdd(&tallies->collected, found);
+            if (at + found > room) return;
+            Key* to = kept + at;
+            UNROLL
+            for (Key key : keys)
+                if (key >= floor) *to++ = key;
         });
         synchronize(team);
         const Index count = tallies->collected;
@@ -115,13 +143,21 @@ template <class Key, class Source> INLINE Index select(Source source, Key& floor
     }
 }
 
-// How many of a sorted run's `count` keys are greater than `key`. `count` is below twice the power of two `step`.
-template <class Key> INLINE u32 count_above(Key key, const Key* run, u32 count, u32 step) {
+// How many of a sorted run's `count` keys are greater than `key`. `count` is at most `most`, a power of two from 32.
+template <class Key> INLINE u32 count_above(Key key, const Key* run, u32 count, u32 most) {
+    if (!count) return 0;
+    // In bytes, and with steps cut short at the run's end, so that each takes four instructions.
     u32 above = 0;
+    const auto try_step = [&](u32 step) {
+        const u32 tried = min(above + step, count * u32(sizeof(Key)));
+        if (reinterpret_cast<const Key*>(reinterpret_cast<const u8*>(run) + tried)[-1] > key) above = tried;
+    };
     NO_UNROLL
-    for (; step; step /= 2)
-        if (above + step <= count && run[above + step - 1] > key) above += step;
-    return above;
+    for (u32 step = most / 2 * sizeof(Key); step >= WARP * sizeof(Key); step /= 2) try_step(step);
+    UNROLL
+    for (u32 step = WARP / 2; step; step /= 2) try_step(step * sizeof(Key));
+    try_step(sizeof(Key));
+    return above / sizeof(Key);
 }
 
 // Sorts `count` keys in shared memory, and returns which of the two buffers then holds them.

@@ -54,7 +54,7 @@ INLINE Rank rank_in(u64 key) { return key >> 32; }
 INLINE Rank rank_in(Key128 key) { return key.high; }
 INLINE Index position_in(u32 key) { return ~key & u32(~RANK_BITS); }
 INLINE Index position_in(u64 key) { return ~u32(key); }
-INLINE Index position_in(Key128 key) { return ~key.low; }
+INLINE u64 position_in(Key128 key) { return ~key.low; }
 
 // Of two pairs of halves, the better in each half. NaN is greatest: it wins a maximum, and loses a minimum.
 template <class Half> INLINE u32 better_pair(u32 a, u32 b) {

@@ -6,10 +6,10 @@
 // The operands of `p.rows`.
 constexpr int INPUT = 0, VALUES = 1, INDICES = 2;
 
-#define TOPK_KERNEL                                                                                                 \
-    extern "C" __global__ void __launch_bounds__(MAX_THREADS, MIN_BLOCKS)                                           \
-        KERNEL_NAME(const T* __restrict__ x, T* __restrict__ values, i64* __restrict__ indices, Key* scratch, u32*, \
-                    const __grid_constant__ Params p)
+#define TOPK_KERNEL                                                                                           \
+    extern "C" __global__ void __launch_bounds__(MAX_THREADS, MIN_BLOCKS)                                     \
+        KERNEL_NAME(const T* __restrict__ x, T* __restrict__ values, i64* __restrict__ indices, Key* scratch, \
+                    u32* counters, const __grid_constant__ Params p)
 
 // A sample has one position from each stretch of a row, at a place that no period in the data lines up with.
 INLINE Index sampled_position(Index number, Index stretch) {
@@ -64,8 +64,10 @@ struct Row {
                 const Index vector = vector_of(i);
                 if (vector >= end) continue;
                 const Item item = fetch(vector);
+                Key keys[WIDTH];
                 UNROLL
-                for (int j = 0; j < WIDTH; ++j) visit(key(item, vector, j));
+                for (int j = 0; j < WIDTH; ++j) keys[j] = key(item, vector, j);
+                visit(keys);
             }
         };
     }

@@ -74,6 +74,10 @@ class Layout(NamedTuple):
         return 8 if self.wide else 4
 
     @property
+    def rank_bytes(self) -> int:
+        return max(self.itemsize, 4)
+
+    @property
     def is_contiguous(self) -> bool:
         return self.step == 1 and not self.stretch
 
@@ -102,6 +106,7 @@ class Layout(NamedTuple):
         blocks: int,
         threads: int,
         per_sm: int,
+        together: int = 1,
         shared_bytes: int = 0,
     ) -> Launch:
         """It writes keys at `to` in scratch, or else the results. With no `reading`, it reads only keys."""
@@ -137,7 +142,7 @@ class Layout(NamedTuple):
                 **fields,
             },
             wide=self.wide,
-            grid=(blocks, 1),
+            grid=(blocks, together),
             threads=threads,
             shared_bytes=shared_bytes,
         )

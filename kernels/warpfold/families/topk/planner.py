@@ -4,6 +4,7 @@ from warpfold.architectures import DeviceSpec
 from warpfold.families.topk import lists, selection
 from warpfold.families.topk.layout import Keys, Layout
 from warpfold.families.topk.sorting import plan_sort
+from warpfold.families.topk.stage import counter_words
 from warpfold.family import Choice
 from warpfold.policy import MAX_SPLITS, MAX_THREADS, THREADS
 from warpfold.program import WARP, Arena, Program
@@ -12,7 +13,7 @@ from warpfold.variant import Grammar, Variant, powers_of_two
 _SHARED = {"v": powers_of_two(1, 16), "d": (0, 1), "s": range(1, MAX_SPLITS + 1)}
 GRAMMAR: Grammar = {
     "lists": {**_SHARED, "u": powers_of_two(1, 8), "l": powers_of_two(1, THREADS)},
-    "select": {**_SHARED, "l": powers_of_two(WARP, MAX_THREADS), "c": powers_of_two(1, WARP)},
+    "select": {**_SHARED, "l": powers_of_two(WARP, MAX_THREADS), "c": powers_of_two(1, WARP), "b": range(1, 257)},
     "sort": {},
 }
 
@@ -29,4 +30,4 @@ def choose(layout: Layout, spec: DeviceSpec, pinned: Variant | None) -> Choice:
         keys = Keys(first.to, first.pieces * layout.k)
         launches += [launch for launch, _ in selection.merge_pieces(layout, spec, keys, arena)]
         reasons.append(f"each row is cut into {first.pieces:,} pieces, and the best of theirs are selected from")
-    return Choice(first.variant, Program(tuple(launches), arena.size), tuple(reasons))
+    return Choice(first.variant, Program(tuple(launches), arena.size, counter_words(launches)), tuple(reasons))

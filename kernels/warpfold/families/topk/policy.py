@@ -2,7 +2,7 @@
 
 from warpfold.architectures import KIB
 
-POSITION_MARGIN = 1024  # a chunk's delegate has a position up to a chunk past the row's end
+POSITION_MARGIN = 2048  # a delegate has a position up to two chunks past the row's end
 SCRATCH_REACH = 16  # scratch holds fewer words than this for each result
 
 # Pieces.
@@ -20,7 +20,8 @@ SECTOR_LANES = 2  # neighbours that use whole sectors in each load
 
 # Select.
 MOST_SELECTED = 4096  # beyond this, one block's sort takes longer than a grid's
-SLACK_SHARE, LEAST_SLACK = 4, 16  # room for a quarter more than k: then a floor need not be exact
+SLACK_SHARE, LEAST_SLACK = 2, 16  # room for half as many again as k: then a floor need not be exact
+LEAST_SHARE_BYTES = 32 * KIB  # of a row that several blocks rank: less does not repay counting their arrivals
 MOST_RANK_BYTES = 32 * KIB  # of a team's chunks, which leaves room for four blocks an SM
 TEAM_LANE_BYTES = 256  # a lane's share of a piece: enough to outweigh a team's barriers and scans
 COLUMN_TEAMS = 16  # columns that a block reads side by side: whole sectors, even of halves

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from warpfold.architectures import DeviceSpec
 from warpfold.families.topk import policy
 from warpfold.families.topk.layout import Keys, Layout, Reading
-from warpfold.families.topk.selection import merge_pieces, plan_select, select_launch, tallies_bytes
+from warpfold.families.topk.selection import Teams, merge_pieces, plan_select, select_launch, tallies_bytes
+from warpfold.families.topk.stage import counter_words
 from warpfold.family import Choice
 from warpfold.policy import BLOCKS_PER_SM, MAX_THREADS, THREADS, VECTOR_BYTES
 from warpfold.program import Arena, Divisor, Field, Launch, Program
@@ -24,7 +25,7 @@ def plan_sort(layout: Layout, spec: DeviceSpec) -> Choice:
         reasons.append(f"a sample suggests a floor, and up to {room:,} keys that reach it go to scratch")
     sort = list(_merge_sort(layout, kept, arena))
     reasons.append(f"blocks sort runs of {policy.RUN:,} keys, which merge in {len(sort) - 1} passes")
-    return Choice(Variant("sort"), Program((*launches, *sort), arena.size), tuple(reasons))
+    return Choice(Variant("sort"), Program((*launches, *sort), arena.size, counter_words(launches)), tuple(reasons))
 
 
 def _filter(layout: Layout, spec: DeviceSpec, kept: Keys, arena: Arena) -> Iterator[Launch]:
@@ -77,7 +78,8 @@ def _merge_sort(layout: Layout, kept: Keys | None, arena: Arena) -> Iterator[Lau
 
     runs, run_length = passes[0]
     source = kept or Reading(1, length)
-    yield select_launch(layout._replace(k=run_length), source, THREADS, 1, policy.RUN, runs, policy.RUN, targets[0])
+    teams = Teams(THREADS, 1, policy.RUN, runs, policy.RUN)
+    yield select_launch(layout._replace(k=run_length), source, teams, targets[0])
     for number, (merged_runs, merged_length) in enumerate(passes[1:]):
         runs, run_length = passes[number]
         tiles = ceil_div(merged_length, policy.RUN)

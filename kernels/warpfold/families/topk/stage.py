@@ -1,5 +1,6 @@
 """What the planners of a first launch share."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from warpfold.families.topk import policy
@@ -24,3 +25,8 @@ def cut_into_pieces(layout: Layout, reading: Reading, resident: int, per_block: 
     wanted = clamp(resident // layout.rows.size, 1, most) if block_bytes > policy.UNCUT_ROW_BYTES else 1
     # Only the last piece may have fewer than k values.
     return max(ceil_div(reading.vectors, pinned or wanted), min(layout.k // reading.width + 2, reading.vectors))
+
+
+def counter_words(launches: Sequence[Launch]) -> int:
+    """Blocks that share a piece count their arrivals in one word."""
+    return max((launch.grid[0] for launch in launches if launch.grid[1] > 1), default=0)
