@@ -109,7 +109,7 @@ INLINE Key raise_floor(Source source, Key floor, Index k, Index room, Tallies* t
         synchronize(team);
 
         floor = range.low + (Key(tallies->bin) << shift);
-        if (tallies->above + tallies->within <= room) return floor;
+        if (tallies->above + tallies->within <= room || !shift) return floor;
         own = range_within<Key>(source, {floor, floor + min(range.high - floor, (Key(1) << shift) - 1)});
         k -= tallies->above;
         room -= tallies->above;
@@ -139,7 +139,7 @@ template <class Key, class Source> INLINE Index select(Source source, Key& floor
         synchronize(team);
         const Index count = tallies->collected;
         synchronize(team);
-        if (count <= room) return count;
+        if (count <= room || overflows) return min(count, room);  // it ends even if keys repeat
     }
 }
 

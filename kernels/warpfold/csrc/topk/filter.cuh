@@ -21,7 +21,8 @@ TOPK_KERNEL {
     UNROLL
     for (int i = 0; i < LOADS; ++i) {
         const Index vector = first + i * blockDim.x;
-        if (vector >= vectors || key_of(best_rank(items[i]), vector ? row.position(vector, 0) : 0) < floor) continue;
+        if (vector >= vectors || key_of(row.best(items[i], vector), vector ? row.position(vector, 0) : 0) < floor)
+            continue;
         UNROLL
         for (int j = 0; j < WIDTH; ++j) marks |= u32(row.key(items[i], vector, j) >= floor) << (i * WIDTH + j);
     }

@@ -29,12 +29,39 @@ template <class Value> INLINE Rank rank_of(Value value) {
     return (LARGEST ? bits : ~bits) & RANK_BITS;
 }
 
+// Halves are ranked two at a time, in half as many instructions.
+template <class Value, int N> INLINE Rank rank_at(Vector<Value, N> vector, int i) {
+#if __CUDA_ARCH__ >= 800
+    if constexpr (is_half<Value> && N > 1) {
+        // Times one plus zero turns −0 into +0; a maximum with −∞ turns any NaN into 0x7fff.
+        u32 pair = vector.words[i / 2];
+        if constexpr (is_same<Value, f16>)
+            asm("fma.rn.f16x2 %0, %0, %1, %2; max.NaN.f16x2 %0, %0, %3;"
+                : "+r"(pair)
+                : "r"(0x3c003c00), "r"(0), "r"(0xfc00fc00));
+        else
+            asm("fma.rn.bf16x2 %0, %0, %1, %2; max.NaN.bf16x2 %0, %0, %3;"
+                : "+r"(pair)
+                : "r"(0x3f803f80), "r"(0), "r"(0xff80ff80));
+        pair ^= (pair >> 15 & 0x10001) * 0x7fff ^ (LARGEST ? 0x80008000 : 0x7fff7fff);
+        return i % 2 ? pair & RANK_BITS : pair << 16;
+    } else
+#endif
+        return rank_of(vector[i]);
+}
+
 // The value that has this rank. That of a zero or a NaN may have had other bits.
 INLINE T value_of(Rank rank) {
     Rank bits = LARGEST ? rank : ~rank;
     if constexpr (is_float<T>) bits = bits & TOP_BIT ? bits ^ TOP_BIT : ~bits;
     else if constexpr (is_signed_integer<T>) bits ^= TOP_BIT;
     return bit_cast<T>(Bits(bits >> SPARE_BITS));
+}
+
+// No value has a lower rank.
+INLINE T worst_value() {
+    if constexpr (is_float<T> && LARGEST) return convert<T>(-Format<Wide<T>>::infinity());
+    else return value_of(0);
 }
 
 INLINE bool is_shared_by_other_bits(T value) {

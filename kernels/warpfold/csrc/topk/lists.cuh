@@ -1,6 +1,7 @@
 // For a small k: each of a row's lanes keeps its best K keys, sorted, in registers, and the lists then merge.
 // With DELEGATES that is done twice: over each vector's best value, and then over the values of the k best
-// vectors, which must hold the top k. No branch depends on the data.
+// vectors, which must hold the top k. The work does not depend on the data.
+// ALONE: a row has one lane. ONCE: a lane has one batch. EVEN: every batch is whole.
 #include "topk/rows.cuh"
 
 INLINE void order(Key& first, Key& second) {
@@ -33,9 +34,9 @@ struct List {
     Key keys[K];
 
     // Laid against the list's tail in reverse, a sorted run leaves the best K in an order that falls and then rises.
-    template <int N> INLINE void take_sorted(const Key* run) {
+    template <int N, class Run> INLINE void take_sorted(Run run) {
         UNROLL
-        for (int i = 0; i < N; ++i) keys[K - 1 - i] = max(keys[K - 1 - i], run[i]);
+        for (int i = 0; i < N; ++i) keys[K - 1 - i] = max(keys[K - 1 - i], run(i));
         UNROLL
         for (int distance = K / 2; distance; distance /= 2) {
             UNROLL
@@ -44,14 +45,16 @@ struct List {
         }
     }
 
+    // In sorted runs. The compiler drops the work for the zeros that fill up the last.
     template <int N, class KeyOf> INLINE void take(KeyOf key_at) {
-        constexpr int RUN = N < K ? N : K;
-        for_each_constant<N / RUN>([&](auto number) {
+        constexpr int RUN = K < 16 ? K : 16;
+        for_each_constant<(N + RUN - 1) / RUN>([&](auto number) {
+            constexpr int FIRST = decltype(number)::VALUE * RUN;
             Key run[RUN];
             UNROLL
-            for (int i = 0; i < RUN; ++i) run[i] = key_at(decltype(number)::VALUE * RUN + i);
+            for (int i = 0; i < RUN; ++i) run[i] = FIRST + i < N ? key_at(FIRST + i) : Key(0);
             sort<RUN>(run);
-            take_sorted<RUN>(run);
+            take_sorted<RUN>([&](int i) { return run[i]; });
         });
     }
 };
@@ -72,12 +75,12 @@ struct Lists {
         put(own, list);
         __syncthreads();
         NO_UNROLL
-        for (u32 half = blockDim.x / 2; half >> p.log2_per_block; half /= 2) {
+        for (u32 half = blockDim.x / 2; !ALONE && half >> p.log2_per_block; half /= 2) {
             if (threadIdx.x < half) {
-                List one, other;
+                List one;
                 UNROLL
-                for (int i = 0; i < K; ++i) one.keys[i] = at(threadIdx.x, i), other.keys[i] = at(threadIdx.x + half, i);
-                one.take_sorted<K>(other.keys);
+                for (int i = 0; i < K; ++i) one.keys[i] = at(threadIdx.x, i);
+                one.take_sorted<K>([&](int i) { return at(threadIdx.x + half, i); });
                 put(threadIdx.x, one);
             }
             __syncthreads();
@@ -86,7 +89,7 @@ struct Lists {
 };
 
 // The best of the vectors vector_of(first), vector_of(first + step) … below `end`.
-template <int Loads, bool Delegates, class Locate>
+template <int Loads, bool Delegates, bool Once, class Locate>
 INLINE List best_of(const Row& row, Index first, Index step, Index end, Locate vector_of) {
     List list{};
     NO_UNROLL
@@ -101,19 +104,20 @@ INLINE List best_of(const Row& row, Index first, Index step, Index end, Locate v
         constexpr int EACH = Delegates ? 1 : WIDTH;
         list.take<Loads * EACH>([&](int number) {
             const int i = number / EACH;
-            const Key key = Delegates ? row.delegate(best_rank(items[i]), vectors[i])
+            const Key key = Delegates ? row.delegate(row.best(items[i], vectors[i]), vectors[i])
                                       : row.key(items[i], vectors[i], number % EACH);
             return EVEN || first + i * step < end ? key : Key(0);
         });
+        if (Once) break;
     }
     return list;
 }
 
 TOPK_KERNEL {
     // The thread's number holds its lane from bit `log2_across` on: neighbours take neighbouring rows below that.
-    const u32 lanes = 1 << p.log2_lanes, across = 1 << p.log2_across, per_block = 1 << p.log2_per_block;
+    const u32 lanes = ALONE ? 1 : 1 << p.log2_lanes, across = 1 << p.log2_across, per_block = 1 << p.log2_per_block;
     const u32 lane = threadIdx.x >> p.log2_across & (lanes - 1);
-    const u32 in_block = (threadIdx.x & (across - 1)) | (threadIdx.x >> p.log2_lanes & -across);
+    const u32 in_block = ALONE ? threadIdx.x : (threadIdx.x & (across - 1)) | (threadIdx.x >> p.log2_lanes & -across);
     const Index first_piece = Index(blockIdx.x) << p.log2_per_block, all_pieces = p.row_count.value * p.pieces;
     const Piece piece(min(first_piece + in_block, all_pieces - 1), p);
     const Row row(x, piece.row, p);
@@ -121,23 +125,29 @@ TOPK_KERNEL {
     const u32 own = lane * per_block + in_block;
 
     const Index start = piece.start(p), end = piece.end(row.vectors(), p);
-    List list = best_of<LOADS, DELEGATES>(row, start + lane, lanes, end, [](Index vector) { return vector; });
+    List list = best_of<LOADS, DELEGATES, ONCE>(row, start + lane, lanes, end, [](Index vector) { return vector; });
     if constexpr (DELEGATES) {
         lists.merge(own, list);
-        list = best_of<SECOND_LOADS, false>(row, lane, lanes, min(p.k, end - start), [&](Index place) {
+        list = best_of<SECOND_LOADS, false, false>(row, lane, lanes, min(p.k, end - start), [&](Index place) {
             return row.vector_at(position_in(lists.at(in_block, place)));
         });
         __syncthreads();
     }
-    lists.merge(own, list);
 
-    // Threads go in the order of the results in memory.
     const Results results{x, values, indices, scratch, p};
+    if constexpr (WRITES_OWN) {
+        if (first_piece + in_block >= all_pieces) return;
+        UNROLL
+        for (int place = 0; place < K; ++place)
+            if (place < p.k) results.write(piece, place, list.keys[place]);
+        return;
+    }
+    // Threads go in the order of the results in memory.
+    lists.merge(own, list);
     NO_UNROLL
-    for (u32 i = threadIdx.x; i < K * per_block; i += blockDim.x) {
-        const u32 list = p.places_first ? i / K : i & (per_block - 1);
-        const u32 place = p.places_first ? i % K : i >> p.log2_per_block;
-        if (place < p.k && first_piece + list < all_pieces)
-            results.write(Piece(first_piece + list, p), place, lists.at(list, place));
+    for (u32 i = threadIdx.x; i < p.k * per_block; i += blockDim.x) {
+        const u32 list = p.places_first ? p.places.quotient(i) : i & (per_block - 1);
+        const u32 place = p.places_first ? i - list * p.k : i >> p.log2_per_block;
+        if (first_piece + list < all_pieces) results.write(Piece(first_piece + list, p), place, lists.at(list, place));
     }
 }

@@ -1,5 +1,5 @@
 // What the top-k kernels share: reading a row as vectors or as keys, and writing its results.
-// A row may be cut into pieces, each of which leaves its own top k, as keys, for a later launch.
+// If CUT, a row may be cut into pieces, each of which leaves its own top k, as keys, for a later launch.
 #pragma once
 #include "topk/keys.cuh"
 
@@ -25,9 +25,13 @@ struct Row {
     const Params& p;
     const T* first;
     Index skew;
+    bool has_margins;  // whether its vectors lie within the array, whatever they hold past the row's ends
 
-    INLINE Row(const T* x, Index number, const Params& p) : p(p), first(x + p.rows(number)[INPUT]) {
+    INLINE Row(const T* x, Index number, const Params& p) : p(p) {
+        const Offset at = p.rows(number)[INPUT];
+        first = x + at;
         skew = PACKED && RAGGED ? reinterpret_cast<u64>(first) % Item::ALIGNMENT / sizeof(T) : 0;
+        has_margins = PACKED && Index(at - p.first_with_margins) < p.with_margins;
     }
 
     INLINE Index vectors() const { return (p.length + skew + WIDTH - 1) / WIDTH; }
@@ -38,18 +42,27 @@ struct Row {
         return first[Offset(SAMPLED ? sampled_position(position, p.stretch) : position) * Offset(PACKED ? 1 : p.step)];
     }
 
-    // Past an end, the end's own value stands in, which leaves the vector's best as it is.
+    INLINE bool is_cut(Index vector) const {
+        return RAGGED && (position(vector, 0) >= p.length || position(vector, WIDTH) > p.length);
+    }
+
     INLINE Item fetch(Index vector) const {
         const Offset start = position(vector, 0), last = p.length - 1;
-        if (RAGGED && (start < 0 || start + WIDTH - 1 > last))
+        if (!has_margins && is_cut(vector))
             return Item::of([&](int i) { return (*this)[min(max(start + i, Offset(0)), last)]; });
         if constexpr (PACKED) return load<WIDTH>(first + start);
         else return Item::of([&](int i) { return (*this)[start + i]; });
     }
 
+    INLINE Rank best(Item item, Index vector) const {
+        if (PACKED && is_cut(vector))
+            item = Item::of([&](int i) { return position(vector, i) < p.length ? item[i] : worst_value(); });
+        return best_rank(item);
+    }
+
     INLINE Key key(Item item, Index vector, int i) const {
         const Index at = position(vector, i);
-        return RAGGED && at >= p.length ? Key(0) : key_of(rank_of(item[i]), at);
+        return RAGGED && at >= p.length ? Key(0) : key_of(rank_at(item, i), at);
     }
 
     // Stands for the neighbouring vectors that end with this one: their best key is no less, and those that
@@ -78,11 +91,14 @@ struct Piece {
     Index row, number;
 
     INLINE Piece(Index in_grid, const Params& p) {
-        number = p.row_count.quotient(in_grid);
+        number = CUT ? p.row_count.quotient(in_grid) : 0;
         row = in_grid - number * p.row_count.value;
     }
     INLINE Index start(const Params& p) const { return number * p.per_piece; }
-    INLINE Index end(Index of_row, const Params& p) const { return max(start(p), min(start(p) + p.per_piece, of_row)); }
+    INLINE Index end(Index of_row, const Params& p) const {
+        if (!CUT) return of_row;
+        return max(start(p), min(start(p) + p.per_piece, of_row));
+    }
 };
 
 struct Results {
@@ -94,7 +110,7 @@ struct Results {
 
     // The key that comes at `place` in a piece's order.
     INLINE void write(Piece piece, Index place, Key key) const {
-        if (!p.is_last) {
+        if (CUT && !p.is_last) {
             scratch[p.to + (piece.row * p.pieces + piece.number) * p.k + place] = key;
             return;
         }

@@ -34,7 +34,7 @@ template <class Vectors> INLINE void rank_vectors(Rank (&ranks)[LOADS], const Ro
     UNROLL
     for (int i = 0; i < LOADS; ++i) items[i] = row.fetch(vector_of(i));
     UNROLL
-    for (int i = 0; i < LOADS; ++i) ranks[i] = best_rank(items[i]);
+    for (int i = 0; i < LOADS; ++i) ranks[i] = row.best(items[i], vector_of(i));
 }
 
 // Vectors `from` … `to` − 1 of those at `start`. Neighbouring lanes take neighbours, so a chunk is at most a warp's.

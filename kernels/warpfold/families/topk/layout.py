@@ -111,6 +111,7 @@ class Layout(NamedTuple):
     ) -> Launch:
         """It writes keys at `to` in scratch, or else the results. With no `reading`, it reads only keys."""
         width, _, packed, ragged = reading or Reading(1, 0)
+        spans = [axis.strides[INPUT] * (axis.size - 1) for axis in self.rows.axes]  # none is negative
         return make_launch(
             f"warpfold_topk_{kernel}_{self.dtype}",
             f"topk/{kernel}.cuh",
@@ -123,12 +124,15 @@ class Layout(NamedTuple):
                 "PACKED": packed,
                 "RAGGED": ragged,
                 "SAMPLED": bool(self.stretch and reading),
+                "CUT": True,
                 **constants,
             },
             {
                 "rows": self.rows,
                 "row_count": Divisor(self.rows.size),
                 "length": self.length,
+                "first_with_margins": self.rows.origin[INPUT] + width,
+                "with_margins": max(sum(spans) - 2 * width, 0),
                 "step": self.step,
                 "value_step": self.steps[VALUES],
                 "index_step": self.steps[INDICES],

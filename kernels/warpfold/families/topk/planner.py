@@ -12,14 +12,14 @@ from warpfold.variant import Grammar, Variant, powers_of_two
 
 _SHARED = {"v": powers_of_two(1, 16), "d": (0, 1), "s": range(1, MAX_SPLITS + 1)}
 GRAMMAR: Grammar = {
-    "lists": {**_SHARED, "u": powers_of_two(1, 8), "l": powers_of_two(1, THREADS)},
+    "lists": {**_SHARED, "u": range(1, 9), "l": powers_of_two(1, THREADS)},
     "select": {**_SHARED, "l": powers_of_two(WARP, MAX_THREADS), "c": powers_of_two(1, WARP), "b": range(1, 257)},
     "sort": {},
 }
 
 
 def choose(layout: Layout, spec: DeviceSpec, pinned: Variant | None) -> Choice:
-    own = "lists" if lists.fits(layout) else "select" if selection.fits(layout, spec) else "sort"
+    own = "lists" if lists.suits(layout, spec) else "select" if selection.fits(layout, spec) else "sort"
     traversal, knobs = pinned or Variant(own)
     if traversal == "sort":
         return plan_sort(layout, spec)

@@ -10,13 +10,17 @@ PIECE_SHARE = 16  # a piece has at least this many values for each key that it l
 LEAST_PIECE_BYTES = 32 * KIB  # a block reads less than this in the time of another launch
 UNCUT_ROW_BYTES = 256 * KIB  # one block reads this much in the time that merging pieces takes
 
-# Lists.
-LIST_BYTES, LONGEST_LIST = 128, 16  # a thread's registers; the work for each value grows with the list too
-CHUNK_VALUES = 8  # for each delegate: enough to hide its own cost, few enough to be cheap to read again
+# Lists. Costs are in a thread's integer instructions, which are what limits these kernels.
+LIST_BYTES, LONGEST_LIST = 512, 64  # a thread's registers; the work for each value grows with the list too
+LIGHT_LIST_BYTES = 128  # up to here a list leaves room for whole blocks, and suits rows of any length
+MOST_VECTOR_BYTES, MOST_BATCH_BYTES = 32, 128  # a batch's loads are all in registers at once
+MOST_BATCH_KEYS, MOST_LOADS = 16, 8  # more make a kernel slow to compile
+ORDER_COSTS = {4: 2, 8: 6, 16: 13}  # of putting two keys in order, by their bytes
+KEY_COST, BEST_COST = 7, 1  # of making a value's key; of only comparing it with its vector's best
+VECTOR_COST, BATCH_COST = 6, 40  # of an address; of waiting for a batch's loads
+LINE_COST = 1.5  # of each cache line that a warp's load touches
+SELECT_COSTS = 15_000, 160.0, 2  # what `select` takes for a row: at least, for each result, and for each value
 COLUMN_CHUNK_VALUES = 4  # in a column, each value that is read again costs a sector
-DELEGATE_SHARE = 2  # delegates pay once they spare half of a row's values
-LANE_BYTES = 256  # a lane's share of a row: enough to outweigh merging its list
-SECTOR_LANES = 2  # neighbours that use whole sectors in each load
 
 # Select.
 MOST_SELECTED = 4096  # beyond this, one block's sort takes longer than a grid's

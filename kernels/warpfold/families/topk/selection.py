@@ -82,7 +82,7 @@ def plan_select(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], aren
     if delegates:
         most = _most_ranks(layout, spec, lanes, per_block)
         # The chunks' delegates and the values that are read again then cost about the same.
-        balanced = floor_power_of_two(isqrt(2 * per_piece * reading.width // k) // reading.width)
+        balanced = floor_power_of_two(isqrt(per_piece * reading.width // k) // reading.width)
         chunk = knobs.get("c", min(max(balanced, ceil_power_of_two(ceil_div(per_piece, most))), WARP))
         per_piece = round_up(ceil_div(reading.vectors, ceil_div(reading.vectors, min(per_piece, most * chunk))), chunk)
     pieces = ceil_div(reading.vectors, per_piece)
