@@ -18,8 +18,10 @@ FORCED = [
     ("lists-d1", BF16, (130, 384), ALL, 1, 8),
     ("lists-d1-s3", "f2", (3, 2001), np.s_[:, 1:], 1, 13),
     ("lists-d1", "f8", (301, 45), ALL, 0, 2),
+    ("lists-d0-l1", "u1", (50, 90), ALL, 0, 39),
+    ("lists-d0-l1-v8-u1", "f2", (300, 5), ALL, 1, 2),
     ("select-d0", "u2", (19, 100), ALL, 1, 70),
-    ("select-d1-l256-c4", BF16, (2, 9001), ALL, 1, 50),
+    ("select-d1-l256-c4-b3", BF16, (2, 9001), ALL, 1, 50),
     ("select-d1-l32-s5", "f4", (3, 12_000), np.s_[::-1, ::2], 1, 33),
     ("select-d1-c2", "i8", (1203, 21), ALL, 0, 20),
     ("sort", "f4", (2, 3300), ALL, 1, 3000),
@@ -64,6 +66,13 @@ def inputs(shape, dtype, axis):
             )
 
 
+def unread(shape, dtype):
+    """Row-major, with no memory behind it."""
+    size = np.dtype(dtype).itemsize
+    strides = (size * shape[-1], size)[-len(shape) :]
+    return np.lib.stride_tricks.as_strided(np.zeros(1, f"u{size}"), shape, strides).view(dtype)
+
+
 def check_forced(device, number):
     variant, dtype, shape, view, axis, k = FORCED[number]
     with np.errstate(invalid="ignore"):
@@ -85,7 +94,7 @@ def test_the_machine_code_is_right_in_bounds_and_free_of_races(number):
 @pytest.mark.parametrize("arch", ["sm_75", "sm_120"])
 def test_other_gpus_compile(arch):
     pytest.importorskip("cuda.bindings")
-    for variant, dtype, shape, view, axis, k in (FORCED[3], FORCED[6]):
+    for variant, dtype, shape, view, axis, k in (FORCED[3], FORCED[8]):
         plan = wf.plan_of(wf.topk, np.empty(shape, dtype)[view], k, axis).on(arch).pinned(variant)
         assert all(kernel.registers for kernel in plan.compile())
 
@@ -127,7 +136,7 @@ def test_a_sample_that_misleads_is_repaired(kernel_device, monkeypatch, share):
     check_forced(kernel_device, len(FORCED) - 1)
 
 
-@pytest.mark.parametrize("number", [3, 10])
+@pytest.mark.parametrize("number", [3, 8, 12])
 def test_64_bit_offsets(kernel_device, monkeypatch, number):
     monkeypatch.setattr(program, "NARROW_LIMIT", 0)
     check_forced(kernel_device, number)
@@ -194,8 +203,20 @@ def test_the_numpy_path_copies_no_input(cpu, peak_memory, shape, axis):
     ("shape", "k"), [((2048, 131072), 1024), ((1 << 28,), 100), ((1 << 28,), 10**5), ((1 << 33,), 9)]
 )
 def test_scratch_is_no_copy_of_the_values(shape, k):
-    x = np.lib.stride_tricks.as_strided(np.zeros(1, "f4"), shape, (4 * shape[-1], 4)[-len(shape) :])  # never read
+    x = unread(shape, "f4")
     assert wf.plan_of(wf.topk, x, k).on("h100").workspace_size <= max(6 << 20, 5 * 12 * k)
+
+
+@pytest.mark.parametrize("gpu", ["h100", "t4"])
+def test_every_listed_variant_can_be_pinned_and_fits_the_gpu(gpu):
+    rng = np.random.default_rng(0)
+    for _ in range(25):
+        length, dtype = int(2 ** rng.uniform(0, 33)), DTYPES[rng.integers(len(DTYPES))]
+        rows, k = int(2 ** rng.uniform(0, 34 - np.log2(length))), int(min(length, 2 ** rng.uniform(0, 13)))
+        x = unread((rows, length), dtype) if rng.random() < 0.7 else unread((length, rows), dtype).T
+        plan = wf.plan_of(wf.topk, x, k).on(gpu)
+        for variant in plan.variants:
+            assert max(one.shared_bytes for one in plan.pinned(variant).launches) < wf.ARCHITECTURES[gpu].shared_bytes
 
 
 def test_the_gradient_goes_to_the_chosen_positions(device):

@@ -57,7 +57,7 @@ class Layout(NamedTuple):
         position_bits = (length + policy.POSITION_MARGIN).bit_length()
         key_bytes = 4 if bits + position_bits <= 32 else 8 if max(bits, position_bits) <= 32 else 16
         reaches = [rows.reach(i) + abs(along.strides[i]) * (problem.k if i else length) for i in range(len(views))]
-        wide = needs_wide_indices(*reaches, policy.SCRATCH_REACH * rows.size * problem.k, rows.size * length)
+        wide = needs_wide_indices(*reaches, rows.size * length)
         start = x.offset // x.dtype.itemsize
         return Layout(x.dtype, problem.largest, rows, length, along.strides, start, problem.k, key_bytes, wide)
 

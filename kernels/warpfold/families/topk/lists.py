@@ -29,6 +29,9 @@ def suits(layout: Layout, spec: DeviceSpec) -> bool:
     """Whether lists are quicker than `select`. Heavy ones need rows enough to keep every thread busy."""
     if not _fits(layout):
         return False
+    is_long = layout.length * layout.itemsize >= 2 * policy.LEAST_SHARE_BYTES
+    if is_long and layout.neighbours == 1 and layout.rows.size <= spec.sm_count:
+        return False  # in `select`, blocks share a row with no launch to merge their parts
     if layout.k <= 16 and _list_bytes(layout) <= policy.LIGHT_LIST_BYTES:
         return True
     least, per_result, per_value = policy.SELECT_COSTS

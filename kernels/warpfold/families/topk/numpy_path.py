@@ -11,7 +11,7 @@ from warpfold.families.topk.problem import Problem
 
 BLOCK = BLOCK_ELEMENTS // 4  # a block has several temporaries, which must share the cache
 LEAST_COLUMNS = 16  # that are read side by side, so that whole cache lines are used
-SORTED_WHOLE = 64  # a row this short costs more to partition and then sort than to sort
+SORTED_WHOLE = 64  # a row this short costs less to sort than to partition, unless its values have 64 bits
 SELECTED_SHARE = 2  # selecting first pays once it spares the sort half of the row
 
 
@@ -26,16 +26,20 @@ def prepare(problem: Problem) -> Callable[[np.ndarray, np.ndarray, np.ndarray], 
     side_by_side = 1 if inner_first[0] == last else min(LEAST_COLUMNS, shape[inner_first[0]])
     stretch = min(length, max(BLOCK // side_by_side, 4 * k))
     extents = block_shape(shape, [a for a in inner_first if a != last], max(1, BLOCK // stretch))
+    sorted_whole = max(SORTED_WHOLE if x.dtype.itemsize < 8 else 0, SELECTED_SHARE * k)
     bits, ranks_of = unsigned(x.dtype.itemsize), _ranking(x.dtype, problem.largest)
 
     def top_of(block: np.ndarray) -> np.ndarray:
         """Positions, in order. The best so far go in front of each stretch, so ranks stay in order of position."""
         ranks, positions = ranks_of(block[..., :stretch]), None
-        if stretch < length or length > max(SORTED_WHOLE, SELECTED_SHARE * k):
+        if stretch < length or length > sorted_whole:
             chosen = _least(ranks, k)
             ranks, positions = ranks.take(chosen), chosen % stretch
             for start in range(stretch, length, stretch):
-                ranks = np.concatenate((ranks, ranks_of(block[..., start : start + stretch])), axis=1)
+                more = ranks_of(block[..., start : start + stretch])
+                if (more.min(1) >= ranks.max(1)).all():
+                    continue
+                ranks = np.concatenate((ranks, more), axis=1)
                 chosen = _least(ranks, k)
                 places = chosen % ranks.shape[1]
                 earlier = np.take_along_axis(positions, np.minimum(places, k - 1), 1)
@@ -93,9 +97,13 @@ def _least(ranks: np.ndarray, k: int) -> np.ndarray:
 
 
 def _stable_order(ranks: np.ndarray) -> np.ndarray:
-    """A stable argsort of each row. NumPy's own has no SIMD, so where there is room the place joins the rank."""
+    """A stable argsort of each row. NumPy's own has no SIMD, so it is kept for ties among the widest ranks."""
     if ranks.itemsize == 8 or ranks.shape[1] > 1 << 32:
-        return np.argsort(ranks, kind="stable")
+        order = np.argsort(ranks)
+        in_order = np.take_along_axis(ranks, order, 1)
+        tied = (in_order[:, 1:] == in_order[:, :-1]).any(1)
+        order[tied] = np.argsort(ranks[tied], kind="stable")
+        return order
     keys = ranks.astype(np.int64)
     keys <<= 32
     keys |= np.arange(ranks.shape[1])

@@ -7,7 +7,7 @@ from warpfold.families.topk.sorting import plan_sort
 from warpfold.families.topk.stage import counter_words
 from warpfold.family import Choice
 from warpfold.policy import MAX_SPLITS, MAX_THREADS, THREADS
-from warpfold.program import WARP, Arena, Program
+from warpfold.program import WARP, Arena, Program, needs_wide_indices
 from warpfold.variant import Grammar, Variant, powers_of_two
 
 _SHARED = {"v": powers_of_two(1, 16), "d": (0, 1), "s": range(1, MAX_SPLITS + 1)}
@@ -19,6 +19,13 @@ GRAMMAR: Grammar = {
 
 
 def choose(layout: Layout, spec: DeviceSpec, pinned: Variant | None) -> Choice:
+    choice = _choose(layout, spec, pinned)
+    if needs_wide_indices(choice.program.scratch_bytes // 4) and not layout.wide:
+        return _choose(layout._replace(wide=True), spec, pinned)
+    return choice
+
+
+def _choose(layout: Layout, spec: DeviceSpec, pinned: Variant | None) -> Choice:
     own = "lists" if lists.suits(layout, spec) else "select" if selection.fits(layout, spec) else "sort"
     traversal, knobs = pinned or Variant(own)
     if traversal == "sort":

@@ -3,7 +3,6 @@
 from warpfold.architectures import KIB
 
 POSITION_MARGIN = 2048  # a delegate has a position up to two chunks past the row's end
-SCRATCH_REACH = 16  # scratch holds fewer words than this for each result
 
 # Pieces.
 PIECE_SHARE = 16  # a piece has at least this many values for each key that it leaves
@@ -26,6 +25,7 @@ COLUMN_CHUNK_VALUES = 4  # in a column, each value that is read again costs a se
 MOST_SELECTED = 4096  # beyond this, one block's sort takes longer than a grid's
 SLACK_SHARE, LEAST_SLACK = 2, 16  # room for half as many again as k: then a floor need not be exact
 LEAST_SHARE_BYTES = 32 * KIB  # of a row that several blocks rank: less does not repay counting their arrivals
+MOST_READ_AGAIN = 1 << 16  # values, by the last of those blocks, while the others idle
 MOST_RANK_BYTES = 32 * KIB  # of a team's chunks, which leaves room for four blocks an SM
 TEAM_LANE_BYTES = 256  # a lane's share of a piece: enough to outweigh a team's barriers and scans
 COLUMN_TEAMS = 16  # columns that a block reads side by side: whole sectors, even of halves

@@ -69,11 +69,14 @@ def plan_select(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], aren
     resident = filling_blocks(spec) * THREADS // (WARP if columns > 1 else MAX_THREADS)
     per_piece = cut_into_pieces(layout, reading, resident, columns, knobs.get("s"))
     together = 1
-    # Blocks that rank one row together save the launch that would merge their pieces.
-    if delegates and columns == 1 and reading.vectors <= WARP * _most_ranks(layout, spec, THREADS, 1):
-        per_piece = per_piece if "s" in knobs else reading.vectors
-        shares = per_piece * reading.width * layout.itemsize // policy.LEAST_SHARE_BYTES
-        together = knobs.get("b", clamp(resident // (rows * ceil_div(reading.vectors, per_piece)), 1, shares))
+    if delegates and columns == 1:
+        # Blocks that rank one piece together leave fewer pieces to merge, and for most rows only one.
+        longest_chunk = clamp(policy.MOST_READ_AGAIN // (k * reading.width), 1, WARP)
+        fewest = knobs.get("s", ceil_div(reading.vectors, longest_chunk * _most_ranks(layout, spec, THREADS, 1)))
+        blocks = clamp(resident // rows, 1, layout.length * layout.itemsize // policy.LEAST_SHARE_BYTES)
+        together = knobs.get("b", max(blocks // fewest, 1))
+        if together > 1 and "s" not in knobs:
+            per_piece = cut_into_pieces(layout, reading, resident, 1, max(blocks // together, 1) if fewest > 1 else 1)
     lanes = _lanes(layout, spec, per_piece * reading.width, ceil_div(reading.vectors, per_piece))
     lanes = WARP if columns > 1 else knobs.get("l", lanes)
     per_block = columns if columns > 1 or together > 1 else _per_block(layout, lanes)
