@@ -293,3 +293,25 @@ def test_bad_arguments_are_named(cpu, call, error, words):
     with pytest.raises(error, match=words):
         call()
     assert not X.any() and not INDEX.any()
+
+
+@pytest.mark.parametrize("dtype", ["i8", "i1", "u8"])
+def test_a_late_bad_index_in_a_long_histogram(cpu, dtype):
+    out, index = np.zeros(5, "f4"), np.zeros(2 * BLOCK_ITEMS, dtype)
+    index[1:3] = (4, 4) if dtype == "u8" else (4, -1)
+    assert wf.index_add(out, index, 1).tolist() == [index.size - 2, 0, 0, 0, 2]
+    for bad in (5, np.iinfo(dtype).max, np.iinfo(dtype).min or 6):
+        index[-1] = bad
+        with pytest.raises(IndexError, match=rf"index {bad} is out of bounds .* \(at index\[{index.size - 1}\]\)"):
+            wf.index_add(out, index, 1)
+    assert out[0] == index.size - 2
+
+
+@pytest.mark.parametrize(("reduction", "winner"), [("max", 0.0), ("min", -0.0)])
+def test_signed_zeros_meet_across_blocks(cpu, reduction, winner):
+    for place in (None, 0, -1):
+        for lone in (0.0, -0.0):
+            out, source = np.full(1, -lone, "f4"), np.full(2 * BLOCK_ITEMS, -lone, "f4")
+            (out if place is None else source)[place or 0] = lone
+            wf.scatter(out, np.zeros(source.size, "i8"), source, 0, reduction=reduction)
+            assert np.signbit(out[0]) == np.signbit(winner)

@@ -120,6 +120,17 @@ class Cells:
             else:
                 yield numbers[kept], values[box][kept]
 
+    def updates_for_numpy(self, indices: Sequence[np.ndarray], values: np.ndarray) -> Iterator[Updates]:
+        """As `updates`, for `ufunc.at` on scratch. Where NumPy's own check of an index is ours, it is left to NumPy."""
+        problem, index = self.problem, indices[0]
+        has_numpys_rules = problem.raises and problem.request.wrap_negative_indices and index.dtype.kind == "i"
+        are_cells = problem.bounds == (self.count,) and self._slot_axes == [(Axis(self.count, (1,)),)]
+        if not (has_numpys_rules and are_cells and values.ndim == 1) or self.is_one_block:
+            return self.updates(indices, values)
+        index = restrided(index, self.shape, self._index_strides[0])
+        blocks = (slice(first, first + BLOCK_ITEMS) for first in range(0, len(index), BLOCK_ITEMS))
+        return ((index[block], values[block]) for block in blocks)
+
     def _resolve(
         self, index: np.ndarray, bound: int, indices: Sequence[np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray | None]:

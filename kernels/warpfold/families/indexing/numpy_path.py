@@ -107,9 +107,17 @@ def _without_self(
 
 def _combine_in_place(op: ReductionOp, cells: Cells, memory: np.ndarray, indices: Indices, values: np.ndarray) -> None:
     """For ops that do not round."""
+    # Only where a −0 takes part can NumPy pick the wrong zero. A large table is not searched for one.
+    has_signed_zeros = is_float(memory.dtype) and (cells.count > values.size or _has_negative_zero(memory))
     for numbers, given in cells.updates(indices, values):
         amounts = (saturated if op.compares else converted)(given, memory.dtype)
-        (_float_extreme_at if is_float(memory.dtype) else _at)(op, memory, numbers, amounts)
+        has_signed_zeros = has_signed_zeros or (is_float(memory.dtype) and _has_negative_zero(amounts))
+        (_float_extreme_at if has_signed_zeros else _at)(op, memory, numbers, amounts)
+
+
+def _has_negative_zero(floats: np.ndarray) -> bool:
+    """Its bits are those of the least signed integer."""
+    return bool(np.minimum.reduce(floats.view(f"i{floats.itemsize}"), None, initial=0) == -1 << 8 * floats.itemsize - 1)
 
 
 def _at(op: ReductionOp, array: np.ndarray, numbers: np.ndarray, rows: np.ndarray) -> None:
@@ -173,7 +181,11 @@ def _totals(
 
 
 def _combine_densely(op: ReductionOp, cells: Cells, memory: np.ndarray, indices: Indices, values: np.ndarray) -> None:
-    totals, exponents = _totals(op, memory.shape, partial(cells.updates, indices, values))
+    try:
+        totals, exponents = _totals(op, memory.shape, partial(cells.updates_for_numpy, indices, values))
+    except IndexError:
+        check_indices(cells.problem, indices)
+        raise
     # As in the kernels, a total that is still the identity leaves its cell's bits alone.
     for first in range(0, cells.count, cells.per_block):
         some = slice(first, first + cells.per_block)
