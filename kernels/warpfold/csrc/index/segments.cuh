@@ -53,7 +53,6 @@ INDEXING_KERNEL {
         for (int i = 0; i < LOADS; ++i) {
             if (cells[i] == p.dropped) continue;
             if (FROM_PARTS) parts[i] = *part(p.parts_from, first + i);
-            else if (CARRIES_VALUES) given[i].words[0] = ahead[i].payload;
             else given[i] = load<WIDTH>(values + (Offset(ahead[i].payload) + row[VALUES]));
             if (is_whole(i)) held[i] = load<WIDTH>(target(i));
         }

@@ -58,6 +58,7 @@ MAX_DIGIT_BITS = 9  # MAX_DIGITS, in sort.cuh
 TOTALS_BYTES = 32  # a thread; more costs more in occupancy than wider loads gain
 MIN_CHUNK, MAX_CHUNK = 16, 256  # entries a thread: fewer leave too many parts, and more too few threads
 PARTS_CHUNK = 32  # each further launch has a sixteenth of the entries
+MAX_ROW_BY_BLOCKS = 8  # elements; the parts of longer rows are read far better side by side
 LONG_CHUNK_VECTORS = 4  # threads of shorter rows read their own entries, which long chunks would scatter
 LIGHT_ROW_WIDTH = 4  # up to here the values, the table's rows and the wide totals leave room for three blocks
 

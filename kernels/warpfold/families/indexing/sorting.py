@@ -33,22 +33,22 @@ def plan_sorted(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
     carries = layout.row_size == 1 and layout.problem.values.dtype.itemsize <= layout.index_bytes
 
     sort, count, entries, passes = sort_by_cell(layout, spec, cells, carries, arena)
-    # Long chunks leave few parts, but there must be threads enough. A lone value's thread reads its own entries.
+    # Long chunks leave few parts, but there must be threads enough.
     filling = floor_power_of_two(count * vectors.size // (filling_blocks(spec) * THREADS))
-    chunk = knobs.get(
-        "r",
-        clamp(
-            filling,
-            policy.MIN_CHUNK,
-            policy.MAX_CHUNK if vectors.size >= policy.LONG_CHUNK_VECTORS else policy.PARTS_CHUNK,
-        ),
-    )
+    longest = policy.MAX_CHUNK if vectors.size >= policy.LONG_CHUNK_VECTORS else policy.PARTS_CHUNK
+    chunk = knobs.get("r", clamp(filling, policy.MIN_CHUNK, longest))
+    variant = Variant.of("sorted", v=width, r=chunk)
+    summing = f"each thread then sums {chunk} of them, {width} elements of the row wide"
+    if layout.row_size == 1:
+        chunk = _block_chunk(layout)
+        variant, summing = Variant("sorted"), f"each block then sums {chunk} of them"
     segments = list(_segment_launches(layout, cells, vectors, width, carries, count, chunk, entries, arena))
-    reasons = (
-        f"{count} indices are sorted by cell in {passes} radix passes",
-        f"each thread then sums {chunk} of them, {width} elements of the row wide, with no atomics",
-    )
-    return Choice(Variant.of("sorted", v=width, r=chunk), Program((*sort, *segments), arena.size), reasons)
+    reasons = (f"{count} indices are sorted by cell in {passes} radix passes", f"{summing}, with no atomics")
+    return Choice(variant, Program((*sort, *segments), arena.size), reasons)
+
+
+def _block_chunk(layout: Layout) -> int:
+    return THREADS * (policy.LOADS if layout.accumulator_bytes <= 8 and not layout.wide else policy.WIDE_LOADS)
 
 
 def _total_bytes(layout: Layout) -> int:
@@ -106,35 +106,37 @@ def _segment_launches(
     arena: Arena,
 ) -> Iterator[Launch]:
     parts: int | None = None
+    by_blocks, row = layout.row_size == 1, layout.space(layout.row, order_by=VALUES)
     while True:
         chunks = ceil_div(count, chunk)
         left = 2 * chunks if chunks > 1 else 0
         next_entries = arena.take(left, 2 * layout.index_bytes)
         next_parts = arena.take(ceil_div(left * layout.row_size * layout.accumulator_bytes, 16), 16)
-        yield layout.launch(
-            "segments",
-            {
-                "LOADS": policy.LOADS if vectors.size == 1 and not layout.wide else policy.WIDE_LOADS,
-                "WIDTH": width,
-                "FROM_PARTS": parts is not None,
-                "CARRIES_VALUES": carries,
-            },
-            {
-                "cells": cells.space,
-                "row": vectors,
-                "vectors": Divisor(vectors.size),
-                "dropped": cells.space.size,
-                "count": count,
-                "chunks": chunks,
-                "per_chunk": chunk,
-                "from": entries,
-                "to": next_entries,
-                "parts_from": parts or 0,
-                "parts_to": next_parts,
-            },
-            blocks=ceil_div(chunks * vectors.size, THREADS),
-            per_sm=3 if parts is None and vectors.size > 1 and width <= policy.LIGHT_ROW_WIDTH else 2,
-        )
+        fields: dict[str, Field] = {
+            "cells": cells.space,
+            "dropped": cells.space.size,
+            "count": count,
+            "chunks": chunks,
+            "from": entries,
+            "to": next_entries,
+            "parts_from": parts or 0,
+            "parts_to": next_parts,
+        }
+        if by_blocks:
+            fields |= {"row": row, "elements": Divisor(row.size)}
+            constants = {"LOADS": chunk // THREADS, "FROM_PARTS": parts is not None, "CARRIES_VALUES": carries}
+            yield layout.launch("lone_segments", constants, fields, blocks=chunks * row.size, per_sm=3)
+        else:
+            loads = policy.LOADS if vectors.size == 1 and not layout.wide else policy.WIDE_LOADS
+            yield layout.launch(
+                "segments",
+                {"LOADS": loads, "WIDTH": width, "FROM_PARTS": parts is not None},
+                {**fields, "row": vectors, "vectors": Divisor(vectors.size), "per_chunk": chunk},
+                blocks=ceil_div(chunks * vectors.size, THREADS),
+                per_sm=3 if parts is None and vectors.size > 1 and width <= policy.LIGHT_ROW_WIDTH else 2,
+            )
+            by_blocks = row.size <= policy.MAX_ROW_BY_BLOCKS
+            chunk = _block_chunk(layout) if by_blocks else policy.PARTS_CHUNK
         if not left:
             return
-        count, chunk, entries, parts = left, policy.PARTS_CHUNK, next_entries, next_parts
+        count, entries, parts = left, next_entries, next_parts

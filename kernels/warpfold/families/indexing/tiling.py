@@ -152,9 +152,13 @@ def _lines_per_tile(
     if not interleaved:
         return max(wanted, 1)
     # Where lines interleave in memory, a tile must be a sector wide, and is better a warp wide.
-    wanted = max(floor_power_of_two(wanted), min(lines.size, SECTOR_BYTES // layout.table_dtype.itemsize))
-    side_by_side = _lines_side_by_side(layout, lines)
-    return max(wanted // side_by_side, 1) * side_by_side if side_by_side < WARP else wanted
+    side_by_side, slot_pace = _lines_side_by_side(layout, lines), abs(layout.slots.inner.strides[0])
+    in_table = prod(axis.size for axis in lines.axes if abs(axis.strides[TABLE]) < slot_pace)
+    least = min(max(side_by_side, in_table), SECTOR_BYTES // layout.table_dtype.itemsize)
+    wanted = max(floor_power_of_two(wanted), least)
+    if side_by_side >= WARP or side_by_side > max(wanted, policy.TILE_BYTES // max(line_bytes, 1)):
+        return wanted
+    return max(wanted // side_by_side, 1) * side_by_side
 
 
 def _lines_side_by_side(layout: Layout, lines: Space) -> int:
