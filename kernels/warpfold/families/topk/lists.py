@@ -60,6 +60,7 @@ def plan_lists(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], arena
     to = arena.take(rows * pieces * k, layout.key_bytes) if pieces > 1 else None
     pitch = threads + max(1, WARP // size)  # so that neighbouring results lie in different banks
     registers = (size + min(size, 16)) * layout.key_bytes // 4 + loads * _registers(layout, reading) + 24
+    registers += size // 2 if lanes > 1 else 0  # to merge
     launch = layout.launch(
         "lists",
         reading,

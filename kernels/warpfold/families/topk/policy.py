@@ -25,6 +25,7 @@ COLUMN_CHUNK_VALUES = 4  # in a column, each value that is read again costs a se
 MOST_SELECTED = 4096  # beyond this, one block's sort takes longer than a grid's
 SLACK_SHARE, LEAST_SLACK = 2, 16  # room for half as many again as k: then a floor need not be exact
 LEAST_SHARE_BYTES = 32 * KIB  # of a row that several blocks rank: less does not repay counting their arrivals
+LEAST_SHARES = 4  # one block reads a shorter row in the time that arriving takes
 MOST_READ_AGAIN = 1 << 16  # values, by the last of those blocks, while the others idle
 MOST_RANK_BYTES = 32 * KIB  # of a team's chunks, which leaves room for four blocks an SM
 TEAM_LANE_BYTES = 256  # a lane's share of a piece: enough to outweigh a team's barriers and scans

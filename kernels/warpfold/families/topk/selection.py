@@ -73,7 +73,8 @@ def plan_select(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], aren
         # Blocks that rank one piece together leave fewer pieces to merge, and for most rows only one.
         longest_chunk = clamp(policy.MOST_READ_AGAIN // (k * reading.width), 1, WARP)
         fewest = knobs.get("s", ceil_div(reading.vectors, longest_chunk * _most_ranks(layout, spec, THREADS, 1)))
-        blocks = clamp(resident // rows, 1, layout.length * layout.itemsize // policy.LEAST_SHARE_BYTES)
+        shares = layout.length * layout.itemsize // policy.LEAST_SHARE_BYTES
+        blocks = clamp(resident // rows, 1, shares) if shares >= policy.LEAST_SHARES else 1
         together = knobs.get("b", max(blocks // fewest, 1))
         if together > 1 and "s" not in knobs:
             per_piece = cut_into_pieces(layout, reading, resident, 1, max(blocks // together, 1) if fewest > 1 else 1)
