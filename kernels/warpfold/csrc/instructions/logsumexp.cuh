@@ -3,9 +3,10 @@
 #include "instructions/sums.cuh"
 
 // e^(1 − k). Integers differ by whole numbers, and a look-up is far cheaper than a float64 exp.
-// 2^64 terms beyond the table's end would not change a sum of 1.
-struct Decays {
-    static constexpr int SIZE = 96;
+// As many terms from the table's end as an Index can count would not change a sum of 1. Lanes look up
+// different places, so it keeps to as few cache lines as it can.
+struct alignas(128) Decays {
+    static constexpr int SIZE = sizeof(Index) == 4 ? 64 : 96;
     double of[SIZE];
 
     constexpr Decays() : of{2.718281828459045, 1} {
@@ -25,24 +26,34 @@ template <class T> struct LogSumExp {
     // The shift stays finite, so that infinities never meet in a subtraction. It moves only by more than 1:
     // each rescale then shrinks the old sum, and its rounding errors cannot pile up on rising input.
     static INLINE F shift_for(F shift, F peak) { return peak - shift > 1 ? fmin(peak, Format<F>::largest()) : shift; }
-    static INLINE Compensated<F> sum_at(Accumulator a, F shift) { return a.sum * quick_exp(a.shift - shift); }
+
+    static INLINE F decay(F from, F shift) {
+        if constexpr (is_float<T>) return quick_exp(from - shift);
+        else return DECAYS.of[int(fmin(shift - from + 1, F(Decays::SIZE - 1)))];
+    }
+    static INLINE Compensated<F> sum_at(Accumulator a, F shift) { return a.sum * decay(a.shift, shift); }
 
     static INLINE F term(T value, F shift) {
-        if constexpr (is_float<T>) return quick_exp(widen(value) - shift);
-        else if constexpr (is_small_integer<T>)
-            return DECAYS.of[min(int(shift) + 1 - int(widen(value)), Decays::SIZE - 1)];
-        else return DECAYS.of[int(fmin(shift - F(value) + 1, F(Decays::SIZE - 1)))];
+        if constexpr (is_small_integer<T>) return DECAYS.of[min(int(shift) + 1 - int(widen(value)), Decays::SIZE - 1)];
+        else return decay(convert<F>(value), shift);
     }
 
     static INLINE Accumulator null_accumulator() { return {-Format<F>::largest(), {0, 0}}; }
 
     template <int N, class At> static INLINE void reduce(Accumulator& a, const T (&batch)[N], At at) {
-        const F peak = tree<N>([&](int k) { return widen(batch[k]); }, [](Wide<T> x, Wide<T> y) { return max(x, y); });
-        const F shift = shift_for(a.shift, peak);
-        if (shift != a.shift && a.sum.high != 0) a.sum = sum_at(a, shift);
-        // A dropped float comes as −inf, and a dropped integer as the lowest, whose term is not 0.
-        const auto kept_term = [&](int k) { return is_float<T> || at.keeps(k) ? term(batch[k], shift) : F(0); };
-        a = {shift, a.sum + tree_sum<N>(kept_term)};
+        if constexpr (is_same<T, boolean>) {  // there are only two terms, so it is enough to count
+            const u32 ones = count_nonzero(batch);
+            a = {0, a.sum + fma(F(ones), DECAYS.of[0], F(count_kept<N>(at) - ones))};
+        } else {
+            const auto larger = [](Wide<T> x, Wide<T> y) { return max(x, y); };
+            const F shift = shift_for(a.shift, tree<N>([&](int k) { return widen(batch[k]); }, larger));
+            if (!At::ONLY_BATCH && shift != a.shift && a.sum.high != 0) a.sum = sum_at(a, shift);
+            // A dropped float comes as −inf, and a dropped integer as the lowest, whose term is not 0.
+            const auto kept_term = [&](int k) { return is_float<T> || at.keeps(k) ? term(batch[k], shift) : F(0); };
+            const F part = tree_sum<N>(kept_term);
+            if constexpr (At::ONLY_BATCH) a = {shift, {part, 0}};
+            else a = {shift, a.sum + part};
+        }
     }
 
     static INLINE Accumulator fuse_accumulators(Accumulator a, Accumulator b) {

@@ -6,6 +6,8 @@
 //   fuse_accumulators(a, b)             associative and commutative, up to rounding
 //   to_output(accumulator, context)
 //   decided(accumulator)                only if it stops early: no further value can change the output
+//   fuse_unguarded(a, b)                optional: fuses without a test for a rare case, which is left to one
+//   needs_guard(accumulator)            call of this after many; if it holds, they are done again in full
 //
 // It knows nothing of threads, strides or how the values were divided.
 #pragma once

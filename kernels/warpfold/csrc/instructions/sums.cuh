@@ -53,6 +53,9 @@ template <class T, class F, class Out> struct FloatSum {
         return plain;
     }
 
+    static INLINE Accumulator fuse_unguarded(Accumulator a, Accumulator b) { return a + b; }
+    static INLINE bool needs_guard(Accumulator sum) { return CAN_OVERFLOW && Over::marks(sum); }
+
     static INLINE Output to_output(Accumulator sum, Context context) {
         const F total = CAN_OVERFLOW && Over::marks(sum) ? sum.high * Over::UNIT : sum.value();
         return convert<Output>(context.count ? total : F(0));
@@ -125,13 +128,34 @@ template <class T, class U, int Degree> struct ScaledSum {
         const U unit = a.unit.covering(b.unit);
         return {sum_in(a, unit) + sum_in(b, unit), unit};
     }
+
+    static INLINE F total(Accumulator a) { return a.sum.value(); }
+    static INLINE F unit_size(Accumulator a) { return a.unit.size(); }
 };
+
+// Fewer than 2^31 integer powers of up to 32 bits have an exact sum, with no float64 work for each value.
+template <class T, int Degree> struct ExactSum {
+    using Accumulator = i64;
+    using Output = double;
+
+    static INLINE i64 null_accumulator() { return 0; }
+    template <int N, class At> static INLINE void reduce(i64& sum, const T (&batch)[N], At) {
+        if constexpr (Degree == 1) sum += batch_sum<i64>(batch);
+        else sum += batch_sum_of_squares(batch);
+    }
+    static INLINE i64 fuse_accumulators(i64 a, i64 b) { return a + b; }
+    static INLINE double total(i64 sum) { return double(sum); }
+    static INLINE double unit_size(i64) { return 1; }
+};
+
+template <class T, class U, int Degree> using SumOfPowers =
+    If<!is_float<T> && Degree * sizeof(T) <= 4 && sizeof(Index) == 4, ExactSum<T, Degree>, ScaledSum<T, U, Degree>>;
 
 // Only values near the top of the range are scaled: 64 bits are kept free for the count, and all other
 // means are exactly the sum over the count.
-template <class T> struct Mean : ScaledSum<T, Unit<T, Format<Real<T>>::BIAS - 66, 0>, 1> {
+template <class T> struct Mean : SumOfPowers<T, Unit<T, Format<Real<T>>::BIAS - 66, 0>, 1> {
     static INLINE Statistic<T> to_output(typename Mean::Accumulator a, Context context) {
-        return convert<Statistic<T>>(a.sum.value() / Real<T>(context.count) * a.unit.size());
+        return convert<Statistic<T>>(Mean::total(a) / Real<T>(context.count) * Mean::unit_size(a));
     }
 
     // Beside var or std, the mean is read from their accumulator.
@@ -141,8 +165,8 @@ template <class T> struct Mean : ScaledSum<T, Unit<T, Format<Real<T>>::BIAS - 66
     }
 };
 
-template <class T> struct Norm2 : ScaledSum<T, Unit<T>, 2> {
+template <class T> struct Norm2 : SumOfPowers<T, Unit<T>, 2> {
     static INLINE Statistic<T> to_output(typename Norm2::Accumulator a, Context) {
-        return convert<Statistic<T>>(sqrt(a.sum.value()) * a.unit.size());
+        return convert<Statistic<T>>(sqrt(Norm2::total(a)) * Norm2::unit_size(a));
     }
 };

@@ -337,3 +337,13 @@ OF_EMPTY_REDUCE_TO = {
 
 # An op that can read its result from another's accumulator, and those others.
 READS_FROM = {"mean": ("var", "std"), "var": ("std",), "max": ("argmax",), "min": ("argmin",)}
+
+# With 32-bit counts these keep exact sums of integers: the widest such integer, and the accumulator, in bytes.
+# Squares of 16 bits are exact too, but their 64-bit terms take the registers that the accumulator would save.
+_EXACT_SUMS = {"mean": (4, 8), "norm2": (1, 8), "var": (1, 16), "std": (1, 16)}
+
+
+def accumulator_bytes(instruction: Instruction, dtype: DType, index_bytes: int) -> int:
+    widest, size = _EXACT_SUMS.get(instruction.name, (0, 0))
+    is_exact = instruction.blockwise is not None and dtype.kind in "iub" and dtype.itemsize <= widest
+    return size if is_exact and index_bytes == 4 else instruction.accumulator_bytes(dtype, index_bytes)

@@ -86,7 +86,7 @@ class Operation:
         return groups
 
     def _measure(self, index_bytes: int) -> int:
-        sizes = [self.instructions[owner].accumulator_bytes(self.dtype, index_bytes) for owner in self._groups]
+        sizes = [catalog.accumulator_bytes(self.instructions[owner], self.dtype, index_bytes) for owner in self._groups]
         aligned = self.accumulator_dtype.itemsize >= 8 or index_bytes == 8 or any(size == 16 for size in sizes)
         sizes += [index_bytes] * self.drops
         return sizes[0] if len(sizes) == 1 else sum(round_up(size, 8 if aligned else 4) for size in sizes)

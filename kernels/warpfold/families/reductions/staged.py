@@ -164,7 +164,8 @@ def _build(layout: Layout, slabs: Slabs, reading: Reading, lanes: int, per_tile:
         },
         grid=(tiles.size, 1),
         threads=threads,
-        per_sm=blocks_for_state(2 * layout.accumulator_bytes),
+        # Fusing holds two accumulators, and a batch of wide values takes as much room again.
+        per_sm=blocks_for_state(layout.accumulator_bytes * (1 if exact and not layered and itemsize <= 2 else 2)),
         shared_bytes=starts[-1] + copies[-1].tile_bytes(per_tile),
         vectors=Vectors(width, layout.reduced, layout.kept, peeled=edges is not None),
     )
