@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import warpfold as wf
 from warpfold import call, program
 from warpfold.blocks import BLOCK_ELEMENTS
+from warpfold.families.reductions import policy
 from warpfold.variant import DoesNotFit
 
 KINDS = ["plain", "ties", "extreme", "zeros"]
@@ -182,6 +183,26 @@ def test_realigned_rows_at_every_offset(kernel_device, columns):
             == "a1"
         )
         check(kernel_device, ("sum", "argmax"), x, (1,), variant)
+
+
+@pytest.mark.parametrize(
+    ("shape", "repeated", "order"),
+    [((1, 135, 3), (37, 135, 3), "C"), ((7, 1, 3), (7, 36, 3), "C"), ((1, 37, 1, 3), (9, 37, 5, 3), "F")],
+)
+def test_results_are_repeated_along_broadcast_axes(kernel_device, monkeypatch, shape, repeated, order):
+    monkeypatch.setattr(policy, "LEAST_SAVED_BYTES", 0)
+    x = np.broadcast_to(values(np.random.default_rng(9), shape, "f4")[::-1], repeated)
+    ops, array = ("max", "argmax"), kernel_device.put(x)
+    out = tuple(kernel_device.put(np.zeros(repeated[:-1], dtype, order)[::-1]) for dtype in ("f4", "i8"))
+    assert "repeat" in wf.plan_of(wf.reduce, array, ops, -1, out=out).launches[-1].kernel.name
+    for op, result in zip(ops, wf.reduce(array, ops, -1, out=out), strict=True):
+        assert_reduced(op, x, -1, kernel_device.get(result))
+    mask = np.broadcast_to(np.array([True, False, True]), repeated)
+    np.testing.assert_array_equal(
+        kernel_device.get(wf.max(array, -1, where=kernel_device.put(mask))), x[..., ::2].max(-1)
+    )
+    kernel_device.check_guards()
+    call._calls.clear()
 
 
 def test_overlapping_windows(device):

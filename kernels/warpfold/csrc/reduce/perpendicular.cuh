@@ -7,8 +7,8 @@
 // Such loads could leave the array in its first and last rows, so those are not among `rows`.
 #include "reduce/columns.cuh"
 
-// More operands of `columns`: the place of a vector's first column within its run, and among all columns.
-constexpr int ALONG_RUN = ADDED, NUMBER = ADDED + 1;
+// More operands of `columns`: the place of a vector's first column among all columns, and within its run.
+constexpr int NUMBER = ADDED, ALONG_RUN = ADDED + 1;
 
 template <class At> INLINE Index column_number(At at, Index vector) {
     if constexpr (REALIGNS) return at[NUMBER];

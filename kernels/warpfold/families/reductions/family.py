@@ -9,7 +9,7 @@ import numpy as np
 from warpfold.architectures import DeviceSpec
 from warpfold.dtypes import ALL_DTYPES, DType, is_inexact, real
 from warpfold.families.reductions import numpy_path
-from warpfold.families.reductions.layout import INPUT, layout_of, without_repeated_outputs
+from warpfold.families.reductions.layout import INPUT, layout_of
 from warpfold.families.reductions.problem import Average, Problem, Reduce, ReduceTo, Trace, Vecdot
 from warpfold.family import NOTHING_TO_DO, Choice, Family, Identity, Op, Operand, Views
 from warpfold.map import operand_dtype
@@ -37,9 +37,6 @@ class Reductions(Family[Request, Problem]):
             return problem
         strides, *others = {out.element_strides("out") for out in outs}  # a kernel has one set for all of its outputs
         return None if others else problem._replace(output_strides=strides)
-
-    def without_repeats(self, problem: Problem) -> Problem:
-        return without_repeated_outputs(problem)
 
     def plan(self, problem: Problem, spec: DeviceSpec, pinned: Variant | None) -> Choice:
         from warpfold.families.reductions.planner import choose  # the NumPy path never needs it
@@ -69,10 +66,10 @@ class Reductions(Family[Request, Problem]):
         x = problem.input
         lines = {"problem": f"{problem.op[0]} of {x.dtype} {x.shape} to {problem.result_shape}"}
         if prod(problem.result_shape):
-            layout = layout_of(without_repeated_outputs(problem))
+            layout = layout_of(problem)
             written = prod(problem.result_shape) * sum(dtype.itemsize for dtype in problem.operation.output_dtypes)
             repeats = f", each repeated {layout.repeats} times" if layout.repeats > 1 else ""
-            read = sum(view.distinct_bytes for view in problem.inputs) if layout.others else layout.input_bytes
+            read = sum(view.distinct_bytes for view in problem.inputs)
             lines |= {
                 "kept": layout.kept.describe(INPUT),
                 "reduced": layout.reduced.describe(INPUT) + repeats,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from warpfold.families.reductions.layout import INPUT, Layout, Other
 from warpfold.policy import BYTES_IN_FLIGHT, SECTOR_BYTES, VECTOR_BYTES, launch_bounds
 from warpfold.program import Field, Launch, Offsets, make_launch
-from warpfold.space import Space, clamp, common_width, floor_power_of_two
+from warpfold.space import Space, ceil_div, clamp, common_width, floor_power_of_two
 
 BANK_BYTES = 4
 
@@ -48,6 +48,12 @@ def first_offsets(space: Space, operand: int, count: int) -> list[int]:
         offsets = [at + n % axis.size * abs(axis.strides[operand]) for at, n in zip(offsets, numbers, strict=True)]
         numbers = [n // axis.size for n in numbers]
     return offsets
+
+
+def covering(space: Space, width: int) -> Space:
+    """As many aligned vectors as cover a run wherever it starts. One more operand gives the place within the run."""
+    placed = space.with_operand([0] * (len(space.axes) - 1) + [1])
+    return placed.with_inner(placed.inner.every(width, ceil_div(space.inner.size + width - 1, width)))
 
 
 def loads_for(step_bytes: int, in_flight: int = BYTES_IN_FLIGHT) -> int:

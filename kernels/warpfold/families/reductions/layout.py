@@ -1,6 +1,5 @@
 """A reduction as two index spaces, kept and reduced, each sorted by stride and merged."""
 
-from math import prod
 from typing import NamedTuple
 
 from warpfold.families.reductions import policy
@@ -73,23 +72,6 @@ class Layout(NamedTuple):
 
 def scratch_limit(input_bytes: int) -> int:
     return clamp(input_bytes // policy.SCRATCH_SHARE, policy.LEAST_SCRATCH_LIMIT, policy.MOST_SCRATCH_LIMIT)
-
-
-def without_repeated_outputs(problem: Problem) -> Problem:
-    """Outputs along a broadcast axis are all equal: this problem has one of each, to be copied out afterwards."""
-    x = problem.input
-    steps = [any(strides) for strides in zip(*(view.strides for view in problem.inputs), strict=True)]
-    kept = [axis for axis, size in enumerate(x.shape) if axis not in problem.axes and size != 1]
-    if problem.count < 2 or x.size == 0 or all(steps[axis] for axis in kept):
-        return problem
-    shape = tuple(1 if axis in kept and not steps[axis] else size for axis, size in enumerate(x.shape))
-    sizes = iter(shape[axis] for axis in kept)
-    result_shape = tuple(size if size == 1 else next(sizes) for size in problem.result_shape)
-    result_bytes = prod(result_shape) * sum(dtype.itemsize for dtype in problem.operation.output_dtypes)
-    if result_bytes > scratch_limit(x.size * x.dtype.itemsize) // 2:
-        return problem
-    inputs = tuple(view._replace(shape=shape) for view in problem.inputs)
-    return problem._replace(inputs=inputs, result_shape=result_shape, output_strides=None)
 
 
 def layout_of(problem: Problem) -> Layout:

@@ -7,7 +7,7 @@ from warpfold.architectures import DeviceSpec
 from warpfold.families.reductions import policy
 from warpfold.families.reductions.finish import finishing_launch
 from warpfold.families.reductions.folding import Folding, folded_columns, folding_of, folds_whole_sets
-from warpfold.families.reductions.launch import Vectors, fetched_bytes, loads_for, reduction_launch
+from warpfold.families.reductions.launch import Vectors, covering, fetched_bytes, loads_for, reduction_launch
 from warpfold.families.reductions.layout import INPUT, OUTPUT, POSITION, Layout, positions_ascend
 from warpfold.family import Choice
 from warpfold.policy import (
@@ -95,10 +95,8 @@ def column_width(layout: Layout, columns: Space, rows: Space, limit: int) -> int
 
 
 def _covering(columns: Space, width: int) -> Space:
-    """As many vectors as cover a run wherever it starts, each with its column's place in the run and among all."""
-    sizes = [axis.size for axis in columns.axes]
-    numbered = columns.with_operand([0] * (len(sizes) - 1) + [1]).with_operand(row_major_strides(sizes))
-    return numbered.with_inner(numbered.inner.every(width, ceil_div(columns.inner.size + width - 1, width)))
+    """Each vector has the number of its first column too."""
+    return covering(columns.with_operand(row_major_strides([axis.size for axis in columns.axes])), width)
 
 
 def plan_perpendicular(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:

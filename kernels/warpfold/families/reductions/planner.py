@@ -10,6 +10,7 @@ from warpfold.families.reductions.launch import first_offsets
 from warpfold.families.reductions.layout import INPUT, OUTPUT, Layout
 from warpfold.families.reductions.parallel import aligned_width, plan_parallel
 from warpfold.families.reductions.perpendicular import column_width, plan_folded, plan_perpendicular, wanted_width
+from warpfold.families.reductions.repeat import repeating_launch, without_repeated_outputs
 from warpfold.families.reductions.staged import plan_staged, slabs_of
 from warpfold.families.reductions.tiled import plan_tiled
 from warpfold.family import Choice
@@ -47,6 +48,16 @@ _TRAVERSALS: dict[str, Callable[[Layout, DeviceSpec, Mapping[str, int]], Choice]
 
 
 def choose(layout: Layout, spec: DeviceSpec, pinned: Variant | None = None) -> Choice:
+    once = without_repeated_outputs(layout)
+    choice = _choose_traversal(once, spec, pinned)
+    if once is layout:
+        return choice
+    program = choice.program._replace(launches=(*choice.program.launches, repeating_launch(layout)))
+    reason = f"each result stands {layout.kept.size // once.kept.size} times in the output: a last launch repeats it"
+    return choice._replace(program=program, reasons=(*choice.reasons, reason))
+
+
+def _choose_traversal(layout: Layout, spec: DeviceSpec, pinned: Variant | None) -> Choice:
     if pinned:
         if pinned.traversal not in _TRAVERSALS:
             raise DoesNotFit(f"variant: {pinned} launches no kernel, and this problem needs one")

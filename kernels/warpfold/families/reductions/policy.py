@@ -59,3 +59,7 @@ MAX_TILED_ROWS = 1024  # a thread reads whole sets
 TILED_STATE_BYTES = 96  # a thread's accumulators; it holds each column's place in the tile too
 ROWS_PER_STORE = 2  # L2 sends this many sectors in the time that it takes a line's store
 TILED_WAVES, MOST_TILES = 4, 8  # a block's tiles share its index arithmetic, while waves of blocks stay many
+
+# Repeated outputs.
+LEAST_SAVED_BYTES = 4 * MIB  # reading this much again, from L2, takes about as long as one more launch
+COPIES_PER_THREAD = 8  # they share a load and its index arithmetic
