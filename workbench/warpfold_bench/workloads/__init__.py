@@ -15,6 +15,7 @@ FAMILIES = (
     "normalise",
     "masked",
     "many",
+    "segments",
 )
 DEFAULT_OP = "sum"
 

@@ -9,11 +9,15 @@
 // Lanes lie ACROSS the strip, each with WIDTH columns, and DOWN its rows.
 constexpr int DOWN = 1 << LOG2_DOWN, ACROSS = WARP / DOWN, STRIP = ACROSS * WIDTH;
 
-struct Chunk {
-    Index segment;                  // the one that is open at its start
-    Index first_chunk, last_chunk;  // those that hold parts of that segment
-    Index start, head_end;          // its items of that segment, if it ends here
-    Index tail_start, end;          // its items of the segment that is open at its end
+struct alignas(16) Chunk {
+    Index segment;          // the one that is open at its start
+    Index earlier, later;   // how many other chunks hold parts of that segment
+    Index start, head_end;  // its items of that segment, if it ends here
+    Index tail_start, end;  // its items of the segment that is open at its end
+
+    // The first and the last of those chunks, if this one has that `number`. Whatever the offsets, they exist.
+    INLINE Index first(Index number) const { return number - min(max(earlier, Index(1)), number); }
+    INLINE Index last(Index number, const Params& p) const { return number + min(later, p.chunks.value - 1 - number); }
 };
 
 // A warp's share.
@@ -23,7 +27,7 @@ struct Task {
     Offsets<2> line;
 
     INLINE Task(const Params& p) {
-        const Index number = Index(blockIdx.x) * (blockDim.x / WARP) + threadIdx.x / WARP;
+        const Index number = Index(blockIdx.x) * (MAX_THREADS / WARP) + (MAX_THREADS > WARP ? threadIdx.x / WARP : 0);
         chunk = p.strips.quotient(number);
         const Index strip = number - chunk * p.strips.value, line_number = p.strips_per_line.quotient(strip);
         first_column = (strip - line_number * p.strips_per_line.value) * STRIP;
@@ -95,7 +99,7 @@ struct Span {
         chunk.end = min(max(item_at(steps[1], end_segment, cuts.bound(end_segment)), chunk.start), furthest);
         chunk.head_end = chunk.start;
         const auto chunk_at = [&](Offset step) { return Index(max(step, Offset(0))) / length; };
-        chunk.first_chunk = chunk.segment ? min(chunk_at(step_at(opened, chunk.segment - 1)), number - 1) : 0;
-        chunk.last_chunk = min(max(chunk_at(step_at(closed, chunk.segment)), number), p.chunks.value - 1);
+        chunk.earlier = number - (chunk.segment ? chunk_at(step_at(opened, chunk.segment - 1)) : 0);
+        chunk.later = chunk_at(step_at(closed, chunk.segment)) - number;
     }
 };

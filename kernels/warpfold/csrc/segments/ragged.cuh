@@ -14,11 +14,13 @@ struct Window {
 
     INLINE void fetch(Index segment, Index end_segment, const Cuts& cuts) {
         first = segment, end = min(segment + WINDOW, end_segment);
-        Bound given[WINDOW / WARP];
+        Bound given[WINDOW / WARP] = {};
         const Bound opening = cuts.fetch_bound(first);
+        const int own_count = int(end - first) - int(lane_in_warp());
         UNROLL
         for (int i = 0; i < WINDOW / WARP; ++i)
-            given[i] = cuts.fetch_bound(min(first + 1 + i * WARP + lane_in_warp(), end));
+            if (i * WARP < own_count)
+                given[i] = cuts.address_of(first + 1 + lane_in_warp())[i * WARP * cuts.bound_stride()];
         bool all_inside = true;
         __syncwarp();
         UNROLL
@@ -49,73 +51,76 @@ struct Window {
     }
 };
 
-// A segment within the tile, in one word.
-struct Piece {
-    u32 bits;
+// The segments that fill a tile. They are reduced in passes, and each pass puts off those above a limit of length, so
+// that lanes which work side by side have alike shares.
+struct Whole {
+    const Tile& tile;
+    const Index* bounds;
+    u32 count;  // of those that are left
+    bool are_listed = false, has_fall = false;
 
-    static INLINE Piece of(u32 start, u32 length) { return {start | length << 13 | (lane_in_warp() + 1) << 26}; }
-    INLINE u32 start() const { return bits % (1 << 13); }
-    INLINE u32 length() const { return (bits >> 13) % (1 << 13); }
-    INLINE u32 owner() const { return (bits >> 26) - 1; }
-    INLINE bool exists() const { return bits != 0; }
-};
-static_assert(ROWS < 1 << 13);
-
-// Reduces the `count` segments that fill the tile: done(a segment's number among them, the lane's share, its sets).
-// They are taken 32 at a time, and by classes of length, so that lanes that work side by side have alike shares.
-template <class Done> INLINE void reduce_whole(const Tile& tile, const Index* bounds, u32 count, Done done) {
-    const u32 lane = lane_in_warp(), usual_limit = (2 * tile.rows >> floor_log2(count)) + Tile::FEW;
-    NO_UNROLL
-    for (u32 first = 0; first < count; first += WARP) {
-        bool is_pending = first + lane < count;
-        const Index opened = bounds[min(first + lane, count)], closed = bounds[min(first + lane + 1, count)];
-        if (opened > closed) tile.cuts.faults.report();
+    INLINE Piece piece_of(u32 number, u32 log2_lanes) {
+        const Index opened = bounds[number], closed = bounds[number + 1];
+        has_fall |= opened > closed;
         const u32 end = min(closed - tile.first_item, Index(tile.rows));
         const u32 start = min(opened - tile.first_item, Index(end));
-        const Piece own = Piece::of(start, end - start);
-
-        // Each of the lanes that share a piece gets the result.
-        const auto reduce = [&](Piece piece, u32 log2_lanes, bool are_few) {
-            const Share share = Share::of(piece.start(), piece.length(), log2_lanes);
-            Sets<WIDTH> sets = Sets<WIDTH>::null_accumulator();
-            if (are_few) tile.take_few(sets, share);
-            else tile.take(sets, share);
-            sets = warp_all_reduce<Sets<WIDTH>>(sets, 1u << log2_lanes, ACROSS);
-            if (piece.exists()) done(first + piece.owner(), share, sets);
-        };
-        const bool are_few = !ballot(end - start > Tile::FEW);
-        if (DOWN == WARP && are_few) {
-            reduce(is_pending ? own : Piece{}, 0, true);
-            continue;
-        }
-        NO_UNROLL
-        for (u32 limit = DOWN == 1 ? ROWS : usual_limit; ballot(is_pending); limit *= 8) {
-            const bool is_chosen = is_pending && end - start <= limit;
-            const u32 chosen = ballot(is_chosen), pieces = __popc(chosen);
-            if (!chosen) continue;
-            is_pending &= !is_chosen;
-            __syncwarp();
-            if (is_chosen) tile.room.pieces[__popc(chosen & ((1u << lane) - 1))] = own.bits;
-            __syncwarp();
-            // As many lanes to a piece as there are to go round, unless each would have next to nothing to do.
-            const int spare = LOG2_DOWN - int(floor_log2(2 * pieces - 1)), useful = int(floor_log2(limit)) - 3;
-            const u32 log2_lanes = DOWN == 1 ? 0 : max(min(spare, useful), 0);
-            NO_UNROLL
-            for (u32 taken = 0; taken < pieces; taken += DOWN >> log2_lanes) {
-                const u32 number = taken + (lane / ACROSS >> log2_lanes);
-                const Piece piece = {number < pieces ? tile.room.pieces[number] : 0};
-                reduce(piece, log2_lanes, DOWN == 1 ? piece.length() <= Tile::FEW : DOWN < WARP && are_few);
-            }
-        }
+        return {start, end - start, log2_lanes};
     }
-}
+
+    template <bool Few, class Done> INLINE void pass(u32 limit, u32 log2_lanes, Done done) {
+        const u32 lane = lane_in_warp(), team = lane / ACROSS >> log2_lanes;
+        u16* const put_off = tile.room.put_off;
+        u32 left = 0;
+        NO_UNROLL
+        for (u32 taken = 0; taken < count; taken += DOWN >> log2_lanes) {
+            const bool exists = DOWN == 1 || taken + team < count;
+            u32 number = exists ? taken + team : taken;
+            if (!Few && are_listed) number = put_off[number];
+            Piece piece = piece_of(number, log2_lanes);
+            const bool is_long = piece.length > limit;
+            const bool lists = exists && is_long && lane % (ACROSS << log2_lanes) == 0;
+            if (const u32 listing = ballot(lists)) {
+                __syncwarp();
+                if (lists) put_off[left + __popc(listing & ((1u << lane) - 1))] = number;
+                left += __popc(listing);
+            }
+            Sets<WIDTH> sets = Sets<WIDTH>::null_accumulator();
+            if constexpr (Few) {
+                if (!exists || is_long) continue;
+                tile.take_few(sets, {piece.start, piece.length, 1});
+            } else {
+                if (!exists || is_long) piece.length = 0;
+                tile.take(sets, piece);
+                sets = warp_all_reduce<Sets<WIDTH>>(sets, 1u << log2_lanes, ACROSS);
+            }
+            if (NORMALISES && !Few) __syncwarp();  // it writes over what its team has read
+            if (exists && !is_long) done(number, piece, sets);
+        }
+        __syncwarp();
+        count = left, are_listed = true;
+    }
+
+    // Calls done(a segment's number among them, it, its sets) in each of the lanes that shared it.
+    template <class Done> INLINE void reduce(Done done) {
+        const u32 sampled = ballot(lane_in_warp() < count && piece_of(lane_in_warp(), 0).length <= Tile::FEW);
+        if (2 * __popc(sampled) > min(count, u32(WARP))) pass<true>(Tile::FEW, 0, done);
+        u32 limit = DOWN == 1 ? ROWS : (2 * tile.rows >> floor_log2(count | 1)) + 1;  // at least twice their mean
+        NO_UNROLL
+        for (; count; limit *= 8) {
+            // As many lanes to a segment as there are to go round, unless each would have next to nothing to do.
+            const int spare = LOG2_DOWN - int(floor_log2(2 * count - 1)), useful = int(floor_log2(limit)) - 3;
+            pass<false>(limit, DOWN == 1 ? 0 : max(min(spare, useful), 0), done);
+        }
+        if (has_fall) tile.cuts.faults.report();
+    }
+};
 
 INLINE Sets<WIDTH> reduce_items(Tile& tile, Index start, Index end) {
     Sets<WIDTH> sets = Sets<WIDTH>::null_accumulator();
     NO_UNROLL
     for (Index first = start; first < end; first += ROWS) {
         tile.stage(first, min(end - first, Index(ROWS)));
-        tile.take(sets, Share::of(0, tile.rows, LOG2_DOWN));
+        tile.take(sets, {0, tile.rows, LOG2_DOWN});
     }
     return start < end ? warp_all_reduce<Sets<WIDTH>>(sets, DOWN, ACROSS) : sets;
 }
@@ -156,12 +161,11 @@ SEGMENT_KERNEL {
         }
         if (whole) {
             tile.stage(item, min(end - item, Index(ROWS)));
-            reduce_whole(tile, window.from(segment), whole, [&](u32 number, Share share, const Sets<WIDTH>& sets) {
+            Whole{tile, window.from(segment), whole}.reduce([&](u32 number, Piece piece, const Sets<WIDTH>& sets) {
 #if NORMALISES
-                if (share.count) normalise(tile, share, sets);
+                if (piece.length) normalise(tile, piece, sets);
 #else
-                const bool is_first_member = (lane_in_warp() / ACROSS & (share.step - 1)) == 0;
-                if (is_first_member && tile.has_columns()) outputs.write(segment + number, own_output, sets);
+                if (piece.member() == 0 && tile.has_columns()) outputs.write(segment + number, own_output, sets);
 #endif
             });
 #if NORMALISES

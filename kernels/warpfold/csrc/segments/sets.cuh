@@ -34,7 +34,9 @@ struct Cuts {
     Faults faults;
     const Params& p;
 
-    INLINE Bound fetch_bound(Index segment) const { return offsets[Offset(segment) * Offset(p.bound_stride)]; }
+    INLINE Offset bound_stride() const { return PACKED_OFFSETS ? 1 : p.bound_stride; }
+    INLINE const Bound* address_of(Index segment) const { return offsets + Offset(segment) * bound_stride(); }
+    INLINE Bound fetch_bound(Index segment) const { return *address_of(segment); }
     INLINE bool is_inside(Bound given) const { return unsigned_index(given) <= p.items; }
     INLINE Index inside(Bound given) const {
         return is_inside(given) ? Index(given) : is_signed_integer<Bound> && i64(given) < 0 ? 0 : p.items;

@@ -2,7 +2,7 @@
 #pragma once
 #include "segments/tile.cuh"
 
-INLINE void normalise(const Tile& tile, Share share, const Sets<WIDTH>& sets) {
+INLINE void normalise(const Tile& tile, Piece piece, const Sets<WIDTH>& sets) {
     using F = Wide<Element>;
     F scales[WIDTH];
     UNROLL
@@ -11,6 +11,7 @@ INLINE void normalise(const Tile& tile, Share share, const Sets<WIDTH>& sets) {
         scales[e] = quick_divide(F(1), sum) + (sum - sum);  // NaN if a value is +inf
     }
     if (!tile.has_columns()) return;
+    const Share share = piece.share();
     Element* at = tile.own(share.first);
     _Pragma("unroll 4")
     for (u32 k = 0; k < share.count; ++k, at += share.step * tile.pitch()) {
@@ -28,7 +29,7 @@ INLINE void normalise_items(Tile& tile, Index start, Index end, const Sets<WIDTH
     NO_UNROLL
     for (Index first = start; first < end; first += ROWS) {
         tile.stage(first, min(end - first, Index(ROWS)));
-        normalise(tile, Share::of(0, tile.rows, LOG2_DOWN), sets);
+        normalise(tile, {0, tile.rows, LOG2_DOWN}, sets);
         tile.flush(static_cast<Element*>(result));
     }
 }

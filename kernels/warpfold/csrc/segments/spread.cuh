@@ -8,7 +8,7 @@ SEGMENT_KERNEL {
     Tile tile{x, weights, cuts, task, p};
     const Parts parts{scratch, p};
     const Chunk chunk = parts.record(task.chunk);
-    const Index tail_ends_in = parts.record(min(task.chunk + 1, p.chunks.value - 1)).last_chunk;
+    const Index next = min(task.chunk + 1, p.chunks.value - 1), tail_ends_in = parts.record(next).last(next, p);
     NO_UNROLL
     for (int is_tail = 1; is_tail >= 0; --is_tail) {  // the tail was read last, and may still be in L2
         const Index start = is_tail ? chunk.tail_start : chunk.start, end = is_tail ? chunk.end : chunk.head_end;

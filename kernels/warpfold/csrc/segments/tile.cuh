@@ -1,5 +1,7 @@
-// A warp's tile in shared memory: up to ROWS items of its strip. Loads are wide and all in flight at once, wherever the
-// segments end, and the instruction then takes batches that start and end where the segments do.
+// A block is one warp here, which lets the compiler keep what the warp shares in uniform registers.
+//
+// Its tile in shared memory holds up to ROWS items of its strip. Loads are wide and all in flight at once, wherever
+// the segments end, and the instruction then takes batches that start and end where the segments do.
 #pragma once
 #include "segments/path.cuh"
 
@@ -10,7 +12,7 @@ constexpr int PER_VECTOR = 16 / sizeof(Element);
 struct alignas(16) Room {
     Element values[ROWS * (PITCH ? PITCH : STRIP) + PER_VECTOR];
     Index bounds[WINDOW + 1];
-    u32 pieces[WARP];
+    u16 put_off[WINDOW];
     Index sources[INDEXED ? ROWS : 1];
     If<WEIGHTED, T, u32> weights[WEIGHTED ? ROWS : 1];
 };
@@ -19,10 +21,18 @@ static_assert(sizeof(Room) <= ROOM_BYTES);
 // The rows of a tile that a lane takes: `count` of them, `step` apart.
 struct Share {
     u32 first, count, step;
+};
 
-    static INLINE Share of(u32 start, u32 length, u32 log2_lanes) {
-        const u32 lanes = 1u << log2_lanes, member = lane_in_warp() / ACROSS & (lanes - 1);
-        return {start + member, (length + lanes - 1 - member) >> log2_lanes, lanes};
+// Some of a tile's rows, and the team of lanes that shares them.
+struct Piece {
+    u32 start, length, log2_lanes;
+
+    INLINE u32 member() const { return lane_in_warp() / ACROSS & ((1u << log2_lanes) - 1); }
+
+    // In runs of `run` rows, which divides the length.
+    INLINE Share share(u32 run = 1) const {
+        const u32 lanes = 1u << log2_lanes;
+        return {start + member() * run, (length / run + lanes - 1 - member()) >> log2_lanes, lanes * run};
     }
 };
 
@@ -32,15 +42,15 @@ struct Tile {
     const Cuts& cuts;
     const Task& task;
     const Params& p;
-    Room& room = reinterpret_cast<Room*>(shared_memory<u8>())[threadIdx.x / WARP];
+    Room& room = *shared_memory<Room>();
     Element* values = room.values;
     Index first_item = 0;
     u32 rows = 0;
 
     INLINE u32 pitch() const { return PITCH ? PITCH : p.row.count; }
     // Lanes past the strip's end repeat its first columns, and write nothing.
-    INLINE bool has_columns() const { return lane_in_warp() % ACROSS * WIDTH < task.columns; }
-    INLINE u32 own_column() const { return has_columns() ? lane_in_warp() % ACROSS * WIDTH : 0; }
+    INLINE bool has_columns() const { return ACROSS == 1 || lane_in_warp() % ACROSS * WIDTH < task.columns; }
+    INLINE u32 own_column() const { return ACROSS > 1 && has_columns() ? lane_in_warp() % ACROSS * WIDTH : 0; }
     INLINE Element* own(u32 row) const { return values + (row * pitch() + own_column()); }
 
     INLINE void stage(Index first, u32 count) {
@@ -87,17 +97,34 @@ struct Tile {
         }
     }
 
-    // Takes a lane's rows into its sets, in the largest batches that fit.
-    INLINE void take(Sets<WIDTH>& sets, Share share) const {
+    // Takes this lane's share of a piece into its sets.
+    INLINE void take(Sets<WIDTH>& sets, Piece piece) const {
+        if constexpr (COPYING == FLAT && PITCH == 1 && PER_VECTOR > 1) {
+            // A lone column is read a vector at a time, by a team that can take each loose end in one step.
+            if (1u << piece.log2_lanes >= PER_VECTOR) {
+                const u32 head = min(piece.length, elements_to_boundary<PER_VECTOR>(values + piece.start));
+                const u32 body = (piece.length - head) / PER_VECTOR * PER_VECTOR, own = piece.start + piece.member();
+                if (piece.member() < head) take_batch<1, false>(sets, {own, 1, 1});
+                take_runs<PER_VECTOR>(sets, Piece{piece.start + head, body, piece.log2_lanes}.share(PER_VECTOR));
+                if (head + body + piece.member() < piece.length) take_batch<1, false>(sets, {own + head + body, 1, 1});
+                return;
+            }
+        }
+        take_runs<1>(sets, piece.share());
+    }
+
+    // In the largest batches that fit.
+    template <int Run> INLINE void take_runs(Sets<WIDTH>& sets, Share share) const {
+        constexpr int MOST = Run == 1 ? BATCH : Run < 8 ? 4 : 32 / Run;
         NO_UNROLL
-        for (; share.count >= BATCH; share.count -= BATCH, share.first += BATCH * share.step)
-            take_batch<BATCH, false>(sets, share);
+        for (; share.count >= MOST; share.count -= MOST, share.first += MOST * share.step)
+            take_batch<MOST * Run, false, Run>(sets, share);
         if (!share.count) return;
         for_each_constant<4>([&](auto level) {
-            constexpr int N = BATCH >> (decltype(level)::VALUE + 1);
+            constexpr int N = MOST >> (decltype(level)::VALUE + 1);
             if constexpr (N > 0) {
                 if (!(share.count & N)) return;
-                take_batch<N, false>(sets, share);
+                take_batch<N * Run, false, Run>(sets, share);
                 share.first += N * share.step;
             }
         });
@@ -113,8 +140,8 @@ struct Tile {
         else take_batch<3, true>(sets, share);
     }
 
-    template <int N, bool OnlyBatch> INLINE void take_batch(Sets<WIDTH>& sets, Share share) const {
-        const auto row = [&](u32 k) { return share.first + k * share.step; };
+    template <int N, bool OnlyBatch, int Run = 1> INLINE void take_batch(Sets<WIDTH>& sets, Share share) const {
+        const auto row = [&](u32 k) { return share.first + k / Run * share.step + k % Run; };
         if constexpr (DROPS) {
             if (tree<N>([&](int k) { return room.sources[row(k)] == NOWHERE; }, [](bool a, bool b) { return a | b; })) {
                 if constexpr (N > 1) {
@@ -124,16 +151,16 @@ struct Tile {
                 return;
             }
         }
-        Vector<Element, WIDTH> vectors[N];
+        Vector<Element, WIDTH * Run> vectors[N / Run];
         const Element* from = own(share.first);
         UNROLL
-        for (int k = 0; k < N; ++k) vectors[k] = load<WIDTH>(from + k * (share.step * pitch()));
+        for (int k = 0; k < N / Run; ++k) vectors[k] = load<WIDTH * Run>(from + k * (share.step * pitch()));
         const auto position = [&](u32 k) { return POSITIONS_ARE_PICKS ? room.sources[row(k)] : first_item + row(k); };
         for_each_constant<WIDTH>([&](auto column) {
             constexpr int e = decltype(column)::VALUE;
             T batch[N];
             UNROLL
-            for (int k = 0; k < N; ++k) batch[k] = weighted(vectors[k][e], row(k));
+            for (int k = 0; k < N; ++k) batch[k] = weighted(vectors[k / Run][k % Run + e], row(k));
             Op::reduce(sets.of[e], batch, positions<true, OnlyBatch>(position));
         });
         sets.count += N;

@@ -8,11 +8,11 @@ from warpfold.families.indexing import layout as indexing_layout
 from warpfold.families.indexing import planner as indexing_planner
 from warpfold.families.indexing.sorting import sort_by_cell
 from warpfold.families.segments import policy
-from warpfold.families.segments.layout import Layout
+from warpfold.families.segments.layout import Layout, filling_blocks, warps_for
 from warpfold.families.segments.ragged import plan_ragged
 from warpfold.families.segments.scattering import as_scatter, scatter_of
 from warpfold.family import Choice
-from warpfold.policy import THREADS, filling_blocks, register_budget, resident_blocks, shared_room
+from warpfold.policy import shared_room
 from warpfold.program import WARP, Arena, InScratch, Launch, Program
 from warpfold.space import Axis, ceil_div, ceil_power_of_two, clamp, floor_power_of_two
 from warpfold.variant import DoesNotFit, Variant
@@ -22,7 +22,7 @@ X, GROUPS, FIRST_RESULT = range(3)  # a call's pointers, which those of its faul
 
 
 def plan_private(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
-    problem, columns, warps = layout.problem, layout.columns.size, policy.PRIVATE_WARPS
+    problem, columns, warps = layout.problem, layout.columns.size, policy.THREADS // WARP
     cells = problem.sets * columns
     if columns > WARP or warps * cells * layout.set_bytes > shared_room(spec):
         raise DoesNotFit(f"variant: {problem.sets} groups of {columns} columns do not fit in shared memory")
@@ -32,8 +32,8 @@ def plan_private(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> 
     shared_bytes = warps * cells * copies * layout.set_bytes
     if shared_bytes > shared_room(spec):
         raise DoesNotFit(f"variant: {copies} copies of the groups do not fit in shared memory")
-    per_sm = 2 if layout.accumulator_bytes <= 2 * policy.LANE_STATE_BYTES else 1
-    resident = spec.sm_count * resident_blocks(spec, warps * WARP, register_budget(per_sm), shared_bytes)
+    per_sm = warps_for(layout.accumulator_bytes)
+    resident = filling_blocks(spec, per_sm, shared_bytes)
     per_warp = max(WARP * policy.PRIVATE_LOADS, policy.ITEMS_PER_PRIVATE_CELL * cells)
     blocks = knobs.get("s", clamp(problem.items * across // (warps * per_warp), 1, resident))
     accumulate = layout.launch(
@@ -45,12 +45,11 @@ def plan_private(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> 
             "key_bits": (cells * copies - 1).bit_length(),
         },
         blocks=blocks,
-        threads=warps * WARP,
         shared_bytes=shared_bytes,
-        per_sm=per_sm,
+        warps_per_sm=per_sm,
     )
     finish = layout.launch(
-        "private_finish", {}, {"blocks": blocks}, blocks=ceil_div(cells * WARP, policy.THREADS), per_sm=per_sm
+        "private_finish", {}, {"blocks": blocks}, blocks=ceil_div(cells * WARP, policy.THREADS), warps_per_sm=per_sm
     )
     reason = f"each warp keeps {copies} copies of all {cells} sets in shared memory, so nothing is sorted"
     program = Program((accumulate, finish), blocks * cells * layout.set_bytes)
@@ -59,8 +58,8 @@ def plan_private(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> 
 
 def fill_launch(layout: Layout, spec: DeviceSpec) -> Launch:
     cells = layout.columns.with_axes([Axis(layout.problem.sets, (0, layout.output_stride)), *layout.columns.axes])
-    blocks = min(ceil_div(cells.size, THREADS), 2 * filling_blocks(spec))
-    return layout.launch("fill", {}, {"row": cells}, blocks=blocks, threads=THREADS)
+    blocks = min(ceil_div(cells.size, policy.THREADS), 2 * filling_blocks(spec))
+    return layout.launch("fill", {}, {"row": cells}, blocks=blocks)
 
 
 def plan_scattered(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
@@ -95,8 +94,7 @@ def plan_sorted(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
         "bounds",
         {},
         {"first_stride": floor_power_of_two(problem.items), "bounds_at": offsets_at // 16},
-        blocks=ceil_div(offsets.size, THREADS),
-        threads=THREADS,
+        blocks=ceil_div(offsets.size, policy.THREADS),
     )
     sources: tuple[int | InScratch, ...]
     if carries:

@@ -10,12 +10,24 @@ from warpfold.dtypes import CUDA_NAMES
 from warpfold.families.indexing.problem import MODES
 from warpfold.families.segments import policy
 from warpfold.families.segments.problem import Problem
-from warpfold.policy import BLOCKS_PER_SM, THREADS, filling_blocks, launch_bounds
-from warpfold.program import Field, Launch, make_launch, needs_wide_indices
+from warpfold.policy import resident_blocks
+from warpfold.program import WARP, Field, Launch, make_launch, needs_wide_indices
 from warpfold.space import Axis, Space, ceil_div, clamp, round_up
 from warpfold.view import View
 
 INPUT, OUTPUT = range(2)  # the operands of every space, as in sets.cuh
+
+
+def warps_for(state_bytes: int) -> int:
+    """How many an SM can hold, if each lane has this much state."""
+    return next(warps for most, warps in policy.WARPS_BY_STATE.items() if state_bytes <= most)
+
+
+def filling_blocks(
+    spec: DeviceSpec, warps_per_sm: int = policy.LIGHT_WARPS, shared_bytes: int = 0, threads: int = policy.THREADS
+) -> int:
+    """The blocks that the device holds at once."""
+    return spec.sm_count * min(warps_per_sm * WARP // threads, resident_blocks(spec, threads, 1, shared_bytes))
 
 
 class Layout:
@@ -59,7 +71,7 @@ class Layout:
         blocks: int,
         threads: int = policy.THREADS,
         shared_bytes: int = 0,
-        per_sm: int = BLOCKS_PER_SM,
+        warps_per_sm: int = policy.LIGHT_WARPS,
     ) -> Launch:
         problem, request = self.problem, self.problem.request
         words = [np.frombuffer(fill.tobytes().ljust(4, b"\0"), np.uint32).tolist() for fill in problem.fills]
@@ -69,7 +81,13 @@ class Layout:
             f"warpfold_segment_{kernel}",
             f"segments/{kernel}.cuh",
             "\n".join([self._definitions(), f"#define FOR_EACH_RESULT(X) {results}"]),
-            {**launch_bounds(threads, per_sm), "ACCUMULATOR_BYTES": self.accumulator_bytes, **constants},
+            {
+                "MAX_THREADS": threads,
+                "MIN_BLOCKS": warps_per_sm * WARP // threads,
+                "ACCUMULATOR_BYTES": self.accumulator_bytes,
+                "PACKED_OFFSETS": self.bound_stride == 1,
+                **constants,
+            },
             {
                 **problem.operation.parameters,
                 **{name: word for own in fills for name, word in own.items()},
@@ -97,8 +115,8 @@ class Layout:
         problem = self.problem
         count = max(view.size for view in (problem.offsets, problem.picks) if view)
         constants = {"HAS_OFFSETS": bool(problem.offsets), "HAS_PICKS": bool(problem.picks)}
-        blocks = clamp(ceil_div(count, THREADS), 1, filling_blocks(spec))
-        return self.launch("check", constants, {}, blocks=blocks, threads=THREADS)
+        blocks = clamp(ceil_div(count, policy.THREADS), 1, filling_blocks(spec))
+        return self.launch("check", constants, {}, blocks=blocks)
 
     def checks_before(self, spec: DeviceSpec) -> tuple[Launch, ...]:
         """What must run before a kernel that writes as it goes. A result of our own can simply be thrown away."""

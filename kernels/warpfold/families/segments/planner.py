@@ -13,7 +13,12 @@ from warpfold.program import WARP, Program
 from warpfold.variant import DoesNotFit, Grammar, Variant, powers_of_two
 
 _COUNTS = range(1, 1 << 20)
-_RAGGED = {"v": powers_of_two(1, 16), "x": powers_of_two(1, WARP), "r": powers_of_two(8, policy.MAX_ROWS), "s": _COUNTS}
+_RAGGED = {
+    "v": powers_of_two(1, 16),
+    "x": powers_of_two(1, WARP),
+    "r": powers_of_two(8, policy.TILE_BYTES),
+    "s": _COUNTS,
+}
 GRAMMAR: Grammar = {
     "ragged": _RAGGED,
     "private": {"c": powers_of_two(1, WARP), "s": _COUNTS},

@@ -2,20 +2,19 @@
 
 from warpfold.architectures import KIB
 
-THREADS = 128  # warps never meet, so small blocks only share out shared memory more finely
+THREADS = 128  # of the kernels that have no tile; those that do have blocks of one warp
+LIGHT_WARPS = 32  # on an SM, of the kernels that hold no state
+WARPS_BY_STATE = {16: 20, 96: 16, 8192: 8}  # the most that leave registers for a lane's state of so many bytes
 
 # Tiles.
-TILE_BYTES_PER_SM = 128 * KIB  # about half are in flight at a time, which saturates memory
-MAX_TILE_BYTES = 8 * KIB
-SHORT_LINE_BYTES = 4 * KIB  # a tile, which lines of at most half this size share
-MAX_ROWS = 4096  # Piece, in ragged.cuh, has 13 bits for a row
+TILE_BYTES = 8 * KIB  # of 16 or 20 on an SM, about half are in flight at a time, which saturates memory
+LEAST_TILES = 16  # where shared memory is small, tiles shrink so that about this many fit
 MAX_LISTED_ROWS = 256  # with an index or weights, of which a lane then holds eight in registers
 LANE_BYTES = 8  # of a row; wider lanes leave more parts for each byte that they read
 LANE_STATE_BYTES = 48  # the most that a lane's accumulators take, unless one alone is larger
-LIGHT_STATE_BYTES = 16  # up to here, a lane fits in 64 registers
 MAX_PADDING = 1.25  # lanes past a row's end cost instructions, so narrower strips are taken before more than this
-WINDOW, NARROW_WINDOW = 32, 256  # offsets in shared memory; narrow rows put far more segments in a tile
-NARROW_FROM_ROWS = 128  # in a tile
+WINDOW, NARROW_WINDOW = 32, 512  # offsets in shared memory; narrow rows put far more segments in a tile
+NARROW_FROM_ROWS = 256  # in a tile
 BATCH, LONE_COLUMN_BATCH = 8, 16  # rows that the instruction takes at once
 
 # Chunks.
@@ -23,7 +22,6 @@ LONE_CHUNK_TILES = 4  # so few take less time in one warp than a second launch w
 MAX_SEGMENT_COST = 8
 
 # Groups.
-PRIVATE_WARPS = 4  # a block; with fewer on an SM, their chains through shared memory take longer than a sort
 PRIVATE_WARP_BYTES = 12 * KIB  # copies stop here, which leaves room for 16 warps an SM
 PRIVATE_LOADS = 8
 ITEMS_PER_PRIVATE_CELL = 4  # each warp clears and fuses its cells, which this many items repay

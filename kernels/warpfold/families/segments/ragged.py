@@ -1,19 +1,16 @@
 """Plans the ragged traversal: strips of columns, chunks of the path, and the tiles that they go through."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 from warpfold.architectures import DeviceSpec
 from warpfold.families.segments import policy
-from warpfold.families.segments.layout import INPUT, OUTPUT, Layout
+from warpfold.families.segments.layout import INPUT, OUTPUT, Layout, filling_blocks, warps_for
 from warpfold.family import Choice
 from warpfold.policy import (
-    BLOCKS_PER_SM,
     SECTOR_BYTES,
-    THREADS,
     VECTOR_BYTES,
-    register_budget,
-    resident_blocks,
     shared_room,
 )
 from warpfold.program import WARP, Arena, Divisor, Field, Program
@@ -21,8 +18,7 @@ from warpfold.space import Space, ceil_div, ceil_power_of_two, clamp, common_wid
 from warpfold.variant import DoesNotFit, Variant
 
 FLAT, BY_ROWS, BY_COLUMNS = range(3)  # Copying, in tile.cuh
-_WARPS = policy.THREADS // WARP
-_RECORD_WORDS = 7  # of a Chunk, in path.cuh
+_RECORD_WORDS = 8  # of a Chunk, in path.cuh
 
 
 class Strips(NamedTuple):
@@ -54,24 +50,24 @@ def plan_ragged(
     """With `sorted_groups`, a sort has made the offsets and any index, and has checked the groups."""
     problem, arena, itemsize = layout.problem, arena or Arena(), layout.problem.x.dtype.itemsize
     strips = _strips(layout, knobs)
-    per_sm = _blocks_per_sm(strips.width * layout.accumulator_bytes)
-    tile_bytes = min(policy.TILE_BYTES_PER_SM, spec.shared_bytes * 2 // 3) // (per_sm * THREADS // WARP)
-    most_rows = policy.MAX_LISTED_ROWS if problem.picks or problem.weights else policy.MAX_ROWS
-    rows = floor_power_of_two(min(tile_bytes, policy.MAX_TILE_BYTES) // (strips.columns * itemsize))
-    rows = clamp(knobs.get("r", rows), WARP // strips.across, most_rows)
+    per_sm = warps_for(strips.width * layout.accumulator_bytes)
+    tile_bytes = min(policy.TILE_BYTES, spec.shared_bytes // policy.LEAST_TILES)
+    rows = max(knobs.get("r", floor_power_of_two(tile_bytes // (strips.columns * itemsize))), WARP // strips.across)
+    if problem.picks or problem.weights:
+        rows = min(rows, policy.MAX_LISTED_ROWS)
     window = policy.NARROW_WINDOW if rows >= policy.NARROW_FROM_ROWS else policy.WINDOW
     # An odd number of words from row to row spreads a column over all banks.
     pitch = strips.columns + (max(1, 4 // itemsize) if strips.copying == BY_COLUMNS else 0)
     listed = rows * (
         layout.index_bytes * bool(problem.picks) + problem.operation.dtype.itemsize * bool(problem.weights)
     )
-    room = round_up(rows * pitch * itemsize + (window + 1) * layout.index_bytes + 4 * WARP + listed, 16) + 64
-    if _WARPS * room > shared_room(spec):
+    room = round_up(rows * pitch * itemsize + (window + 1) * layout.index_bytes + 2 * window + listed, 16) + 64
+    if room > shared_room(spec):
         raise DoesNotFit(f"variant: tiles of {rows} rows do not fit in shared memory")
 
     cost = _segment_cost(layout, strips)
     tiles = ceil_div(problem.items + problem.sets * cost, rows)
-    resident = spec.sm_count * _WARPS * resident_blocks(spec, policy.THREADS, register_budget(per_sm), _WARPS * room)
+    resident = filling_blocks(spec, per_sm, room, WARP)
     chunks = 1 if tiles <= policy.LONE_CHUNK_TILES else clamp(resident // strips.count, 1, tiles)
     chunks = min(knobs.get("s", chunks), max(problem.items + problem.sets, 1))
 
@@ -104,16 +100,14 @@ def plan_ragged(
         "DROPS": bool(problem.picks) and problem.request.mode == "drop" and not sorted_groups,
         "POSITIONS_ARE_PICKS": bool(problem.picks) and sorted_groups,
     }
-    blocks = ceil_div(chunks * strips.count, _WARPS)
-    launches = [layout.launch("ragged", tiling, fields, blocks=blocks, shared_bytes=_WARPS * room, per_sm=per_sm)]
+    tasks = chunks * strips.count
+    with_tiles = partial(layout.launch, blocks=tasks, threads=WARP, shared_bytes=room, warps_per_sm=per_sm)
+    launches = [with_tiles("ragged", tiling, fields)]
     if is_cut:
-        launches.append(
-            layout.launch("finish", lanes, fields, blocks=blocks, per_sm=_blocks_per_sm(layout.accumulator_bytes))
-        )
+        blocks, warps = ceil_div(tasks * WARP, policy.THREADS), warps_for(layout.accumulator_bytes)
+        launches.append(layout.launch("finish", lanes, fields, blocks=blocks, warps_per_sm=warps))
     if is_cut and problem.normalises:
-        launches.append(
-            layout.launch("spread", tiling, fields, blocks=blocks, shared_bytes=_WARPS * room, per_sm=per_sm)
-        )
+        launches.append(with_tiles("spread", tiling, fields))
     reasons = (
         f"items and segments are cut into {chunks} equal chunks, and the columns into {strips.count} strips",
         f"a warp stages {rows} rows of {min(strips.columns, strips.row.size)} columns, and shares out their segments",
@@ -125,12 +119,6 @@ def plan_ragged(
 
 def _take(arena: Arena, size: int) -> int:
     return arena.take(ceil_div(size, 16), 16)
-
-
-def _blocks_per_sm(state_bytes: int) -> int:
-    if state_bytes <= policy.LIGHT_STATE_BYTES:
-        return BLOCKS_PER_SM
-    return 2 if state_bytes <= 2 * policy.LANE_STATE_BYTES else 1
 
 
 def _segment_cost(layout: Layout, strips: Strips) -> int:
@@ -148,7 +136,7 @@ def _strips(layout: Layout, knobs: Mapping[str, int]) -> Strips:
     inner = [axis for axis in columns.axes if 0 < abs(axis.strides[INPUT]) < abs(layout.item_stride)]
     lines, row = columns.with_axes(columns.axes[: len(columns.axes) - len(inner)]), columns.with_axes(inner)
     # Lines that are too short to fill a tile go side by side.
-    side_by_side = policy.SHORT_LINE_BYTES // (ceil_power_of_two(problem.items) * row.size * itemsize)
+    side_by_side = policy.TILE_BYTES // (ceil_power_of_two(problem.items) * row.size * itemsize)
     most_columns = row.size * max(side_by_side, 1)
     if side_by_side > 1 or layout.item_stride == 0:
         lines, row = columns.with_axes(()), columns

@@ -39,6 +39,8 @@ class Indexing(LibraryOp):
         self.keys = (*LibraryOp.keys, *_INDEX_KEYS, *["deterministic"] * self.access.writes)
         self.usual_axes = "all" if function == "index_put" else (0,)
         self.usual_values = _USUAL_VALUES.get(combine or "", "normal")
+        if combine == "mean":
+            self.kinds = ("float",)
         if combine in ("and", "or", "xor"):
             self.kinds, self.usual_dtype = ("int", "uint", "bool"), "int32"
 

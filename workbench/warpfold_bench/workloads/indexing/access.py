@@ -23,6 +23,7 @@ COMBINERS = {
     "min": Combiner("minimum", "min", "amin", "min"),
     "max": Combiner("maximum", "max", "amax", "max"),
     "prod": Combiner("multiply", "product", "prod", "multiply"),
+    "mean": Combiner("add", "mean", "mean", "add"),
     **{gate: Combiner(f"bitwise_{gate}", gate, None, None) for gate in ("and", "or", "xor")},
 }
 

@@ -130,4 +130,5 @@ def _combine(name: str | None, keys: Array, values: Array) -> tuple[Array, Array
     # Atomics add one value at a time. The roundings of such a sum wander like the root of its length, each in
     # proportion to the sum so far. Σ|x| would overstate that so far that a float32 cell could drift unnoticed.
     roundings = xp.minimum(counts - 1, _SHORT_SUM) if dtype == "float32" else counts - 1
-    return value, _MARGIN * xp.sqrt(roundings) * accumulator_eps(dtype) * (xp.abs(value) + xp.sqrt(squares))
+    bound = _MARGIN * xp.sqrt(roundings) * accumulator_eps(dtype) * (xp.abs(value) + xp.sqrt(squares))
+    return (value / counts, bound / counts) if name == "mean" else (value, bound)

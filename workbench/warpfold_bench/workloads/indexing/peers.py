@@ -30,6 +30,15 @@ def numpy_forms(access: Access, case: Case, xp: Any) -> Forms:
     ufunc = getattr(xp, COMBINERS[access.combine].ufunc)
     forms: Forms = {"at": lambda x, *rest: ufunc.at(cells(x), where(rest[:-1]), rest[-1])}
 
+    def mean(x: Array, *rest: Array) -> None:
+        counts = xp.ones(x.shape, "int32")
+        ufunc.at(counts, where(rest[:-1]), 1)
+        forms["at"](x, *rest)
+        x /= counts
+
+    if access.combine == "mean":
+        return {"at": mean}
+
     def by_bincount(x: Array, *rest: Array) -> None:
         indices = [index.astype("int64", copy=False) for index in rest[:-1]]
         position = flat_position(where(indices), _extents(access, case)).reshape(-1)
@@ -120,7 +129,10 @@ def jax_forms(access: Access, case: Case, jnp: Any) -> Forms:
         cells = (x if case.axes else x.reshape(-1)).at[access.subscript(jnp, case)(rest[:-1])]
         return getattr(cells, how)(rest[-1]).reshape(case.shape)
 
-    return {"at": update}
+    def mean(x: Any, *rest: Any) -> Any:
+        return (update(x, *rest) / update(jnp.ones(x.shape, "int32"), *rest[:-1], 1)).astype(x.dtype)
+
+    return {"at": mean if access.combine == "mean" else update}
 
 
 def _is_histogram(access: Access, case: Case) -> bool:
