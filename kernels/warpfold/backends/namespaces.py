@@ -28,6 +28,11 @@ def arange(count: int, beside: Array) -> Array:
     return _made("arange", count, "int64", beside)
 
 
+def count_up_to(rising: Array, values: Array) -> Array:
+    """For each value, how many of `rising` are at most that."""
+    return _library(values).searchsorted(rising, values, side="right")
+
+
 def broadcast_to(array: Array, shape: Any) -> Array:
     return _library(array).broadcast_to(array, tuple(shape))
 

@@ -15,7 +15,7 @@ from warpfold.family import Choice, Family, Identity, Op, Operand, Views
 from warpfold.variant import Grammar, Variant
 from warpfold.view import View
 
-_SOFTMAX_CODE = 48
+_SOFTMAX_CODE = 48  # as for a softmax over axes
 
 
 class Segments(Family[Request, Problem]):

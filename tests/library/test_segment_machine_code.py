@@ -1,0 +1,39 @@
+"""The segment kernels as NVRTC compiles them: right, within bounds whatever the offsets, free of races and unspilled."""
+
+import numpy as np
+import pytest
+from arrays import BF16, values
+from devices import needs_machine_code
+from segment_cases import SPREADS, Call, draw_offsets
+from test_machine_code import checked  # noqa: F401
+
+import warpfold as wf
+
+pytestmark = needs_machine_code
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "dtype", "has_index"),
+    [("sum", (9000,), BF16, False), ("softmax", (3000, 3), "f4", False), ("argmax", (500, 24), "f2", True)],
+)
+def test_good_and_bad_offsets(checked, op, shape, dtype, has_index):  # noqa: F811
+    rng, items = np.random.default_rng(0), shape[0]
+    x, lists = values(rng, shape, dtype), {"index": rng.integers(-9, items + 9, items)} if has_index else {}
+    for spread in SPREADS:
+        call = Call(x, draw_offsets(rng, items, spread), op, mode="drop", **lists)
+        call.check(call.run(checked, "ragged-s7"))
+    for offsets in (rng.integers(-100, items + 100, 700), np.tile([0, items], 350), np.arange(700)[::-1] * 4):
+        Call(x, offsets, op, mode="drop", **lists).run(checked, "ragged-s7")
+
+
+def test_lanes_take_turns_at_a_group(checked):  # noqa: F811
+    rng = np.random.default_rng(0)
+    call = Call(values(rng, (2000, 2), "f4"), rng.zipf(1.5, 2000) % 100, "mean", size=100)
+    call.check(call.run(checked, "private-s2"))
+
+
+@pytest.mark.parametrize(("op", "shape", "dtype"), [("var", (1 << 26,), BF16), ("mean", (1 << 20, 64), "f4")])
+def test_the_usual_kernels_do_not_spill(op, shape, dtype):
+    plan = wf.plan_of(wf.segment_reduce, np.empty(shape, dtype), np.empty(1 << 16, "i8"), op)
+    for gpu in ("h100", "t4"):
+        assert not any(kernel.spill_bytes for kernel in plan.on(gpu).compile())
