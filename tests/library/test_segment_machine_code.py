@@ -1,4 +1,4 @@
-"""The segment kernels as NVRTC compiles them: right, within bounds whatever the offsets, free of races and unspilled."""
+"""The segment kernels as NVRTC compiles them: right, in bounds whatever the offsets, free of races, unspilled."""
 
 import numpy as np
 import pytest

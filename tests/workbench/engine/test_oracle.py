@@ -123,7 +123,7 @@ def by_loop(case, operands):
         x = x.reshape(-1)
     axes = case.axes or (0,)
     moved = case.index_shape if op.along_axis else (*x.shape[: axes[0]], *case.index_shape, *x.shape[axes[-1] + 1 :])
-    picked = np.zeros(moved, x.dtype)
+    picked, counts = np.zeros(moved, x.dtype), np.ones(x.shape)
     for at in np.ndindex(moved):
         in_index = at if op.along_axis else at[axes[0] : axes[0] + len(case.index_shape)]
         after = at[axes[0] + (1 if op.along_axis else len(case.index_shape)) :]
@@ -137,6 +137,8 @@ def by_loop(case, operands):
             picked[at] = x[cell]
         else:
             x[cell] = getattr(np, indexing.COMBINERS[op.combine].ufunc)(x[cell], src[at]) if op.combine else src[at]
+            counts[cell] += 1
+    x = x / counts if op.combine == "mean" else x
     return picked if not op.writes else x.reshape(case.shape)
 
 

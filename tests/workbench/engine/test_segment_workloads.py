@@ -13,7 +13,7 @@ def test_ours_is_right_on_every_spread_and_kind_of_dtype(measure):
     spreads = ["length=3", f"lengths={','.join(segments.LENGTHS)}"]
     rows = [
         *measure("warpfold", op=OPS, dtype="bfloat16", shape="90x2", param=spreads),
-        *measure("warpfold", op=["segment_max", "group_logsumexp"], dtype=["int8", "bool"], shape="3x70", axes="1"),
+        *measure("warpfold", op=["segment_max", "group_var"], dtype=["int8", "bool"], shape="3x70", axes="1"),
         *measure("warpfold", op=["group_argmax", "bag_mean"], shape="90", draw="stray", mode=["drop", "wrap"]),
     ]
     assert len(rows) > 40
@@ -21,6 +21,7 @@ def test_ours_is_right_on_every_spread_and_kind_of_dtype(measure):
     assert {row.status for row in rows} == {"ok"}
 
 
+@pytest.mark.filterwarnings("ignore:.* in beta")
 @pytest.mark.parametrize("peer", ["numpy", "torch", "jax"])
 def test_the_peers_have_a_right_form_for_the_preset(measure, peer):
     pytest.importorskip(peer)

@@ -17,7 +17,7 @@ from warpfold_bench.inputs.maker import Maker
 from warpfold_bench.inputs.operands import Operand, Operands
 from warpfold_bench.inputs.values import Sets
 from warpfold_bench.spec.case import Case, require
-from warpfold_bench.spec.dtypes import is_float, size_of
+from warpfold_bench.spec.dtypes import size_of
 from warpfold_bench.spec.params import Param
 from warpfold_bench.spec.random_shapes import log_uniform, random_extent, random_shape
 from warpfold_bench.spec.spellings import parse_bool, parse_count, parse_name
@@ -44,10 +44,7 @@ class Ragged(LibraryOp):
 
     def __init__(self, name: str, summary: str, reduction: str) -> None:
         super().__init__(name, summary)
-        self.reduction, row = reduction, REDUCTIONS.get(reduction)
-        self.kinds = tuple(kind for kind in self.kinds if kind in row.kinds) if row else ("float",)
-        self.usual_dtype = "float32" if "float" in self.kinds else "int32"
-        self.usual_values = (row and row.usual_values) or "normal"
+        self.reduction = reduction
 
     def items(self, case: Case) -> int:
         return case.shape[case.axes[0]]
@@ -79,8 +76,7 @@ class Ragged(LibraryOp):
         return [Result(shape, REDUCTIONS[self.reduction].result_dtype(case.dtype))]
 
     def sets(self, case: Case) -> Sets:
-        neutral = {"bitwise_and": -1, "all": 1}.get(self.reduction, 0)
-        return Sets(self.items(case) // self.count(case), neutral, bitwise="float" not in self.kinds)
+        return Sets(self.items(case) // self.count(case))
 
     def fill(self, case: Case, layouts: Mapping[str, Operand], maker: Maker) -> dict[str, Array]:
         offsets = _offsets(self.param(case, "lengths"), self.count(case), self.items(case), maker)
@@ -115,6 +111,7 @@ class Ragged(LibraryOp):
 
 class Softmax(Ragged):
     function, ceiling = "segment_softmax", "copy"
+    kinds = drawn_kinds = ("float",)
 
     def results(self, case: Case) -> list[Result]:
         return [Result(case.shape, case.dtype)]
@@ -154,13 +151,13 @@ class Bags(Ragged):
     """A case's shape is the table's, and `index_shape` counts the rows that are picked. Empty bags give 0."""
 
     keys = (*Ragged.keys, "index_shape", "draw")
+    kinds = drawn_kinds = ("float",)
     params = {**Ragged.params, "weighted": Param("whether each pick has a weight", False, parse_bool, (False, True))}  # noqa: RUF012
 
     def items(self, case: Case) -> int:
         return math.prod(case.index_shape or (super().items(case),))
 
     def complete(self, case: Case) -> Case:
-        require(is_float(case.dtype), f"{self.name} takes floats")
         require(len(case.index_shape or [0]) == 1, f"{self.name} takes a 1-D index")
         case = super().complete(case)
         return replace(case, index_shape=(self.items(case),))
@@ -213,18 +210,9 @@ def _offsets(lengths: str, count: int, items: int, maker: Maker) -> Array:
     return xp.concatenate([xp.zeros(1, "int64"), xp.rint(ends / ends[-1] * items).astype("int64")])
 
 
-def op_named(name: str) -> Ragged | None:
-    """Every reduction works by segment and by group, though only a few are listed."""
-    how, _, reduction = name.partition("_")
-    if how not in ("segment", "group") or reduction not in REDUCTIONS:
-        return None
-    kind, cut_by = (Ragged, "offsets") if how == "segment" else (Grouped, "unsorted ids")
-    return kind(name, f"{reduction} of each {how}, by {cut_by}", reduction)
-
-
 OPS = [
-    *(op_named(f"segment_{reduction}") for reduction in _LISTED),
+    *(Ragged(f"segment_{how}", f"{how} of each segment, by offsets", how) for how in _LISTED),
     Softmax("segment_softmax", "softmax within each segment", "softmax"),
-    *(op_named(f"group_{reduction}") for reduction in _LISTED),
+    *(Grouped(f"group_{how}", f"{how} of each group, by unsorted ids", how) for how in _LISTED),
     *(Bags(f"bag_{how}", f"{how} of the table's rows in each embedding bag", how) for how in ("sum", "mean")),
 ]

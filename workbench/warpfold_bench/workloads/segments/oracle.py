@@ -49,7 +49,7 @@ def expect(reduction: str, case: Case, result: Result, seen: Arguments, device: 
 
     def too_short(_: Array) -> Array:
         """Each peer has its own answer for a set with nothing to reduce."""
-        return flat(xp.broadcast_to((lengths <= (reduction in ("var", "std")))[:, None], value.shape))
+        return flat(xp.broadcast_to((lengths <= (reduction == "var"))[:, None], value.shape))
 
     unpromised = None if reduction == "softmax" else too_short
     return Expected(
@@ -94,8 +94,7 @@ def _of_nothing(reduction: str, dtype: str) -> Any:
         return defined
     if is_float(dtype) or reduction.startswith("arg"):
         return math.nan if is_float(dtype) else -1
-    lowest, highest = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    return highest if reduction == "min" else lowest
+    return False if dtype == "bool" else np.iinfo(dtype).min
 
 
 def _softmax(rows: Rows) -> tuple[Array, Array]:

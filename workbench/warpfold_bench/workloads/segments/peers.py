@@ -32,8 +32,6 @@ class Sets(NamedTuple):
 
 
 def forms(peer: str, library: Any, reduction: str, case: Case, count: int, names: list[str]) -> Forms:
-    if reduction not in ("sum", "mean", "max", "min", "argmax", "argmin", "var", "softmax"):
-        raise Unsupported(f"peers have no {reduction} by segment")
     by_offsets = "offsets" in names
     ways: dict[str, Callable[..., Sets]]
     if peer == "torch":
@@ -54,7 +52,7 @@ def forms(peer: str, library: Any, reduction: str, case: Case, count: int, names
         return sets.xp.moveaxis(sets.cast(_formula(reduction, sets, x), result_dtype), 0, axis)
 
     result_dtype = case.dtype if reduction == "softmax" else REDUCTIONS[reduction].result_dtype(case.dtype)
-    compares = reduction.endswith(("max", "min")) and reduction != "softmax"
+    compares = reduction in ("max", "argmax")
     working = ("uint8" if case.dtype == "bool" else case.dtype) if compares else result_dtype
     # A half is often too coarse to add in, and CuPy has no atomics for one. Whichever form is right and faster counts.
     is_half = is_float(working) and size_of(working) == 2
@@ -70,7 +68,7 @@ def _formula(reduction: str, sets: Sets, x: Array) -> Array:
         totals = sets.fold("sum", x)
         return totals / _down(sets.lengths(), x)
 
-    if reduction in ("sum", "max", "min"):
+    if reduction in ("sum", "max"):
         return sets.fold(reduction, x)
     if reduction == "mean":
         return mean()
@@ -80,7 +78,7 @@ def _formula(reduction: str, sets: Sets, x: Array) -> Array:
     if reduction == "softmax":
         terms = sets.xp.exp(x - sets.spread(sets.fold("max", x)))
         return terms / sets.spread(sets.fold("sum", terms))
-    is_best = x == sets.spread(sets.fold(reduction.removeprefix("arg"), x))
+    is_best = x == sets.spread(sets.fold("max", x))
     return sets.fold("min", sets.xp.where(is_best, _down(sets.positions(), x), len(x)))
 
 
@@ -150,7 +148,9 @@ def _torch_kernels(torch: Any, reduction: str, case: Case, names: list[str]) -> 
     def sparse_product(x: Array, offsets: Array, index: Array = None, weights: Array = None) -> Array:
         index = torch.arange(len(x), dtype=offsets.dtype, device=x.device) if index is None else index
         weights = x.new_ones(len(index)) if weights is None else weights
-        totals = torch.sparse_csr_tensor(offsets, index, weights, (len(offsets) - 1, len(x))) @ x
+        totals = (
+            torch.sparse_csr_tensor(offsets, index, weights, (len(offsets) - 1, len(x)), check_invariants=False) @ x
+        )
         return totals if reduction == "sum" else totals / _down(offsets.diff(), x)
 
     found: Forms = {"embedding_bag": embedding_bag}
