@@ -27,6 +27,7 @@ def blocks(page, language):
         "docs/reductions.md",
         "docs/masks.md",
         "docs/indexing.md",
+        "docs/normalising.md",
         "docs/segments.md",
         "docs/topk.md",
         "docs/arrays-and-plans.md",

@@ -89,11 +89,12 @@ LAYOUTS = {
     "peeled rows": ((70, 1001), 1, (1001,), "heads and tails"),
     "staged rows": ((700, 21), 1, (21,), "pass through shared memory"),
     "long rows": ((140, 30_000), 1, (30_000,), "in shared memory"),
-    "split rows": ((2, 700_001), 1, (2, 1), "blocks share each set"),
+    "split rows": ((2, 700_001), 1, (2, 1), "blocks share each"),
     "columns": ((5, 21, 64), 1, (21, 1), "neighbouring sets"),
-    "split columns": ((40_000, 8), 0, (8,), "blocks share each set"),
+    "narrow columns": ((300, 221, 2), 1, (221, 1), "32 lanes share 2 neighbouring sets"),
+    "split columns": ((40_000, 8), 0, (8,), "blocks share each"),
     "batch norm": ((6, 5, 7, 7), (0, 2, 3), (5, 1, 1), "share a set"),
-    "group norm, channels last": ((2, 400, 4, 6), (1, 3), (4, 6), "blocks share each set"),
+    "group norm, channels last": ((2, 600, 4, 6), (1, 3), (4, 6), "blocks share each"),
 }
 
 
@@ -110,7 +111,7 @@ def test_sets_that_are_read_again_can_be_written_in_place(kernel_device, variant
     x = values(np.random.default_rng(0), (2, 150_001), BF16)
     array = kernel_device.put(x)
     plan = wf.plan_of(wf.softmax, array).pinned(variant)
-    assert "read again" in plan.explain() or "last launch" in plan.explain()
+    assert "read again" in plan.explain() or "second launch" in plan.explain()
     assert plan.run(array, out=array) is array
     assert_close(kernel_device.get(array), normalised.softmax(x, 1)[0])
 

@@ -81,6 +81,9 @@ INLINE float quick_exp(float value) {
 }
 INLINE double quick_exp(double value) { return exp(value); }
 
+// Both sides are worked out, so that there is no branch.
+template <class A, class B> INLINE auto where(bool condition, A a, B b) { return condition ? a : b; }
+
 // As quick, for results: it keeps subnormals.
 INLINE float near_exp(float value) { return __expf(value); }
 INLINE double near_exp(double value) { return exp(value); }

@@ -13,6 +13,8 @@ enum Extent { ELEMENT, SET, ELEMENT_SUM, SET_SUM };
 #define OUTPUT_PARAMETER(k, T, access, extent) T* __restrict__ array##k,
 #define ARGUMENT(k, ...) array##k,
 
+constexpr u32 BLOCK_THREADS = 1 << (LOG2_LANES + LOG2_SLOTS);
+
 struct Arrays {
 #define INPUT_POINTER(k, name, T, access, life) const T* array##k;
 #define OUTPUT_POINTER(k, T, access, extent) T* array##k;
@@ -27,11 +29,19 @@ struct Spot {
     decltype(Params::sets.origin) start;
 
     INLINE Offset operator()(int operand, int e) const {
-        if (e == 0) return start[operand];
+        if (e == 0 || (!COLUMNS && IN_ORDER >> operand & 1)) return start[operand] + e;
         return p.sets(set + COLUMNS * e)[operand] + p.reduced(element + !COLUMNS * e)[operand];
     }
     INLINE Index position(int e) const { return POSITION_IS_ELEMENT ? element + !COLUMNS * e : (*this)(EXTRA, e); }
 };
+
+// The same word, which the compiler cannot know to be the same.
+INLINE u32 opaque(u32 word) {
+#ifdef __CUDA_ARCH__
+    asm volatile("" : "+r"(word));
+#endif
+    return word;
+}
 
 template <class T, int N, Access How> struct Piece {
     static constexpr int SIZE = How == SAME ? 1 : N;
@@ -61,8 +71,10 @@ template <int N> struct Pieces {
     FOR_EACH_INPUT(PIECE)
 
     template <Life Which> INLINE void fetch(const Arrays& arrays, const Spot& spot) {
+        // Hoisted out of the loop over sets, weights would take the registers that their gradients need.
+        const u32 unhoisted = Which == FRESH && LOOPS && HELD > 2 ? opaque(0) : 0;
 #define FETCH(k, name, T, access, life) \
-    if constexpr (life == Which) input##k.fetch(arrays.array##k, k, spot);
+    if constexpr (life == Which) input##k.fetch(arrays.array##k + unhoisted, k, spot);
         FOR_EACH_INPUT(FETCH)
     }
 
@@ -72,16 +84,25 @@ template <int N> struct Pieces {
         FOR_EACH_INPUT(NAME_VALUE)
     }
 
+    INLINE void forget_origin() {
+#define FORGET(k, name, T, access, life)                                       \
+    if constexpr (life == STREAMED && sizeof(input##k.values.words[0]) == 4) { \
+        UNROLL                                                                 \
+        for (auto& word : input##k.values.words) word = opaque(word);          \
+    }
+        FOR_EACH_INPUT(FORGET)
+    }
+
     // What registers cannot hold of a set waits in shared memory, each thread's items in places of its own.
     template <class Use> INLINE void for_each_stashed(u32 number, const Params& p, Use use) {
         u8* region = shared_memory<u8>() + p.stash_start;
-#define STASHED(k, name, T, access, life)                                                                          \
-    if constexpr (life == STREAMED) {                                                                              \
-        using Slot = decltype(input##k.values);                                                                    \
-        use(                                                                                                       \
-            input##k, reinterpret_cast<T*>(reinterpret_cast<Slot*>(region) + (number * blockDim.x + threadIdx.x)), \
-            [](const Arrays& arrays) { return arrays.array##k; }, k);                                              \
-        region += p.stashed * blockDim.x * sizeof(Slot);                                                           \
+#define STASHED(k, name, T, access, life)                                                                             \
+    if constexpr (life == STREAMED) {                                                                                 \
+        using Slot = decltype(input##k.values);                                                                       \
+        use(                                                                                                          \
+            input##k, reinterpret_cast<T*>(reinterpret_cast<Slot*>(region) + (number * BLOCK_THREADS + threadIdx.x)), \
+            [](const Arrays& arrays) { return arrays.array##k; }, k);                                                 \
+        region += p.stashed * BLOCK_THREADS * sizeof(Slot);                                                           \
     }
         FOR_EACH_INPUT(STASHED)
     }

@@ -12,31 +12,19 @@ constexpr int SETS = COLUMNS ? WIDTH : 1;  // that a thread works on at once
 
 // All of the stage's instructions as one.
 struct Op {
-#define STATE(i, Instruction, T) Instruction::Accumulator of##i;
+#define STATE(i, Instruction, T, only_marked) Instruction::Accumulator of##i;
     struct Accumulator {
         FOR_EACH_STATISTIC(STATE)
     };
 
-#define NULL_STATE(i, Instruction, T) Instruction::null_accumulator(),
+#define NULL_STATE(i, Instruction, T, only_marked) Instruction::null_accumulator(),
     static INLINE Accumulator null_accumulator() { return {FOR_EACH_STATISTIC(NULL_STATE)}; }
 
-#define FUSED(i, Instruction, T) Instruction::fuse_accumulators(a.of##i, b.of##i),
+#define FUSED(i, Instruction, T, only_marked) Instruction::fuse_accumulators(a.of##i, b.of##i),
     static INLINE Accumulator fuse_accumulators(Accumulator a, Accumulator b) { return {FOR_EACH_STATISTIC(FUSED)}; }
 
-    template <int N, bool OnlyBatch, class At> static INLINE void reduce(Accumulator& state, At values_at) {
-#define REDUCE(i, Instruction, T)                                                                       \
-    {                                                                                                   \
-        T batch[N];                                                                                     \
-        UNROLL                                                                                          \
-        for (int k = 0; k < N; ++k) batch[k] = term##i(values_at(k));                                   \
-        Instruction::reduce(state.of##i, batch,                                                         \
-                            positions<false, OnlyBatch>([&](int k) { return values_at(k).position; })); \
-    }
-        FOR_EACH_STATISTIC(REDUCE)
-    }
-
     static INLINE void name_results(Values& values, Accumulator state, const Params& p) {
-#define NAME_RESULT(i, Instruction, T) \
+#define NAME_RESULT(i, Instruction, T, only_marked) \
     name_statistic##i(values, Instruction::to_output(state.of##i, Context{p.count, p.parameter##i}));
         FOR_EACH_STATISTIC(NAME_RESULT)
     }
@@ -45,16 +33,36 @@ using Accumulator = Op::Accumulator;
 static_assert(sizeof(Accumulator) <= ACCUMULATOR_BYTES,
               "the Accumulator is larger than the instruction's accumulator_size says");
 
-// A block is `slots` × `lanes` threads. The lanes of a slot share its sets; whichever runs along memory is inner.
-struct Thread {
-    u32 slots, slot, lanes, lane;
+// What N elements give to each instruction.
+template <int N> struct Terms {
+#define TERMS(i, Instruction, T, only_marked) T of##i[N];
+    FOR_EACH_STATISTIC(TERMS)
+    Index places[N];
 
-    INLINE Thread(const Params& p)
-        : slots(1 << p.log2_slots),
-          slot(COLUMNS ? threadIdx.x & (slots - 1) : threadIdx.x >> p.log2_lanes),
-          lanes(1 << p.log2_lanes),
-          lane(COLUMNS ? threadIdx.x >> p.log2_slots : threadIdx.x & (lanes - 1)) {}
+    // Instructions that want only the marked element are not troubled with vectors that cannot hold it.
+    INLINE void put(int k, const Values& values, bool may_be_marked, Accumulator& state) {
+        places[k] = values.position;
+#define PUT_TERM(i, Instruction, T, only_marked)                                                              \
+    of##i[k] = term##i(values);                                                                               \
+    if (only_marked && may_be_marked) {                                                                       \
+        const T one[] = {of##i[k]};                                                                           \
+        Instruction::reduce(state.of##i, one, positions<false, false>([&](int) { return values.position; })); \
+    }
+        FOR_EACH_STATISTIC(PUT_TERM)
+    }
+
+    template <bool OnlyBatch> INLINE void reduce(Accumulator& state) const {
+#define REDUCE(i, Instruction, T, only_marked) \
+    if constexpr (!only_marked)                \
+        Instruction::reduce(state.of##i, of##i, positions<false, OnlyBatch>([&](int k) { return places[k]; }));
+        FOR_EACH_STATISTIC(REDUCE)
+    }
 };
+
+// A block is SLOTS × LANES threads. The lanes of a slot share its sets; whichever runs along memory is inner.
+constexpr u32 LANES = 1 << LOG2_LANES, SLOTS = 1 << LOG2_SLOTS;
+INLINE u32 own_slot() { return COLUMNS ? threadIdx.x % SLOTS : threadIdx.x / LANES; }
+INLINE u32 own_lane() { return COLUMNS ? threadIdx.x / SLOTS : threadIdx.x % LANES; }
 
 // What a thread has added up for the outputs that are sums. Its elements are the same in every set.
 struct Sums {
@@ -65,37 +73,42 @@ struct Sums {
 struct Set {
     bool live;
     Index number, first, items;  // the thread has `items` vectors, from vector `first` on
-    u32 head, lanes, lane, edge_count;
+    u32 head, edge_count;
     decltype(Params::sets.origin) origin;
     Pieces<SETS> constants;
     Pieces<WIDTH> held[HELD + 1];
     Pieces<1> edges[EDGES + 1];
     Values known[SETS];
 
-    INLINE Spot at(Index element, const Params& p) const { return {p, number, element, origin + p.reduced(element)}; }
+    // Unit strides are part of the kernel, so that a thread's addresses differ by constants.
+    INLINE Spot at(Index element, const Params& p) const {
+        auto within = p.reduced(element);
+        UNROLL
+        for (int k = 0; k < EXTRA; ++k)
+            if (IN_ORDER >> k & 1) within.of[k] = element;
+        return {p, number, element, origin + within};
+    }
     INLINE Spot item_at(Index j, const Params& p) const {
-        return at(head + (first + j * lanes) * (COLUMNS ? 1 : WIDTH), p);
+        return at(head + (first + j * LANES) * (COLUMNS ? 1 : WIDTH), p);
     }
     INLINE bool has_item(int j) const { return j < FULL || Index(j) < items; }
 
     // A run that starts at any address is aligned vectors, and a few elements at either end.
-    INLINE bool has_edge(int j) const { return lane + j * lanes < edge_count; }
+    INLINE bool has_edge(int j) const { return own_lane() + j * LANES < edge_count; }
     INLINE Spot edge_at(int j, const Params& p) const {
-        const u32 edge = lane + j * lanes;
+        const u32 edge = own_lane() + j * LANES;
         return at(edge < head ? edge : edge + p.vectors * WIDTH, p);
     }
 
     // Slots past the end repeat the last set, which spares their loads a mask.
-    INLINE void locate(const Arrays& arrays, Thread thread, Index group, Index split, const Params& p) {
+    INLINE void locate(const Arrays& arrays, Index group, Index split, const Params& p) {
         live = group < p.groups;
         number = min(group, p.groups - 1) * SETS;
         origin = p.sets(number);
-        lanes = thread.lanes;
-        lane = thread.lane;
         head = EDGES ? elements_to_boundary<WIDTH>(LEAD_ARRAY + at(0, p)(LEAD, 0)) : 0;
         edge_count = split == 0 ? p.reduced.count - p.vectors * WIDTH : 0;
-        first = split * p.per_split + lane;
-        items = (min((split + 1) * p.per_split, p.vectors) + lanes - 1 - first) >> p.log2_lanes;
+        first = split * p.per_split + own_lane();
+        items = (min((split + 1) * p.per_split, p.vectors) + LANES - 1 - first) / LANES;
     }
 
     INLINE void start_loads(const Arrays& arrays, const Params& p) {
@@ -121,27 +134,37 @@ struct Set {
         return item;
     }
 
-    template <int N> INLINE Values values_of(const Pieces<N>& item, const Spot& spot, int e) const {
+    template <int N>
+    INLINE Values values_of(const Pieces<N>& item, const Spot& spot, int e, bool may_be_marked = true) const {
         Values values = known[COLUMNS ? e : 0];
         item.template name_values<STREAMED>(values, e);
         item.template name_values<FRESH>(values, e);
-        if constexpr (HAS_POSITIONS) values.position = spot.position(e);
+        values.position = spot.position(e);
+        values.marked_ = {may_be_marked && values.position == mark_of(values)};
         return values;
     }
 
     template <int Count, bool IsFirst, int N, class Where>
     INLINE void take(Accumulator (&states)[SETS], const Arrays& arrays, const Pieces<N>* given, Where spot_of) const {
-        Pieces<N> batch[Count];
-        UNROLL
-        for (int j = 0; j < Count; ++j) {
-            batch[j] = given[j];
-            if constexpr (TERMS_USE_FRESH) batch[j].template fetch<FRESH>(arrays, spot_of(j));
-        }
         constexpr int ALONG = COLUMNS ? 1 : N;
         for_each_constant<SETS>([&](auto set) {
-            Op::reduce<Count * ALONG, IsFirst>(states[set.VALUE], [&](int k) {
-                return values_of(batch[k / ALONG], spot_of(k / ALONG), COLUMNS ? set.VALUE : k % ALONG);
-            });
+            Terms<Count * ALONG> terms;
+            UNROLL
+            for (int j = 0; j < Count; ++j) {
+                const Spot spot = spot_of(j);
+                Pieces<N> item = given[j];
+                if constexpr (TERMS_USE_FRESH) item.template fetch<FRESH>(arrays, spot);
+                const auto put = [&](bool may_be_marked) {
+                    UNROLL
+                    for (int e = 0; e < ALONG; ++e)
+                        terms.put(j * ALONG + e, values_of(item, spot, set.VALUE + e, may_be_marked), may_be_marked,
+                                  states[set.VALUE]);
+                };
+                if constexpr (!HAS_MARK || ALONG == 1 || !POSITION_IS_ELEMENT) put(HAS_MARK);
+                else if (__builtin_expect(mark_of(known[0]) - spot.element < ALONG, false)) put(true);
+                else put(false);
+            }
+            terms.template reduce<IsFirst>(states[set.VALUE]);
         });
     }
 
@@ -189,7 +212,10 @@ struct Set {
         if constexpr (is_same<T, Real<T>>) sum += value;
     }
 
-    INLINE void map_elements(const Arrays& arrays, Sums& sums, const Params& p) const {
+    INLINE void map_elements(const Arrays& arrays, Sums& sums, const Params& p) {
+        // Widening the values again takes fewer registers than keeping what the instructions made of them.
+        UNROLL
+        for (int j = 0; j < HELD; ++j) held[j].forget_origin();
         if constexpr (STASHES || REREADS) {
             NO_UNROLL
             for (Offset end = items - HELD; end > 0; end -= LOADS) {

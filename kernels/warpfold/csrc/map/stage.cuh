@@ -1,7 +1,7 @@
 // A stage: instructions over each set, then maps over the same values. Either half may be missing.
 //
-// Where sets are too few to fill the device, blocks split them and the stage is three launches of this kernel: one
-// LEAVES_PARTS, one FUSES_PARTS into statistics, and one maps.
+// Where sets are too few to fill the device, blocks split them. One launch of this kernel then LEAVES_PARTS, and the
+// next FUSES_PARTS in place of reducing: to map with them, or if they are many, to store statistics for a third.
 #include "map/set.cuh"
 
 template <class F> struct Adding {
@@ -9,8 +9,8 @@ template <class F> struct Adding {
     static INLINE F fuse_accumulators(F a, F b) { return a + b; }
 };
 
-INLINE void reduce_and_map(Set& set, const Arrays& arrays, Thread thread, Index split, Accumulator* parts, Sums& sums,
-                           Faults faults, const Params& p) {
+INLINE void reduce_and_map(Set& set, const Arrays& arrays, Index split, Accumulator* parts, Sums& sums, Faults faults,
+                           const Params& p) {
     UNROLL
     for (int e = 0; e < SETS; ++e) {
         name_numbers(set.known[e], p);
@@ -22,7 +22,8 @@ INLINE void reduce_and_map(Set& set, const Arrays& arrays, Thread thread, Index 
         for (Accumulator& state : states) state = Op::null_accumulator();
         if constexpr (FUSES_PARTS) {
             walk<LOADS>(
-                {0, 1, LOADS, set.items}, [&](Index j) { return parts[set.item_at(j, p)(EXTRA, 0)]; },
+                {own_lane(), LANES, LOADS * LANES, p.parts.count},
+                [&](Index number) { return parts[set.number * p.parts_per_set + p.parts(number)[0]]; },
                 [&](const auto& batch) {
                     UNROLL
                     for (const Accumulator& part : batch.items) states[0] = Op::fuse_accumulators(states[0], part);
@@ -30,32 +31,34 @@ INLINE void reduce_and_map(Set& set, const Arrays& arrays, Thread thread, Index 
         } else {
             set.reduce(states, arrays, p);
         }
-        if constexpr (COLUMNS) block_all_reduce<Op>(states, thread.lane, thread.lanes, thread.slots);
-        else states[0] = group_all_reduce<Op>(states[0], Group(p.log2_lanes));
+        if constexpr (COLUMNS) block_all_reduce<Op>(states, own_lane(), LANES, SLOTS);
+        else states[0] = group_all_reduce<Op>(states[0], Group(LOG2_LANES));
         UNROLL
         for (int e = 0; e < SETS; ++e) {
             if (!LEAVES_PARTS) Op::name_results(set.known[e], states[e], p);
-            else if (set.live && thread.lane == 0) parts[split * p.sets.count + set.number + e] = states[e];
+            else if (set.live && own_lane() == 0) parts[split * p.sets.count + set.number + e] = states[e];
         }
     }
     if (LEAVES_PARTS || !set.live) return;
+    UNROLL
+    for (Values& values : set.known) derive(values);
     if constexpr (MAPS_ELEMENTS) set.map_elements(arrays, sums, p);
-    if (thread.lane == 0 && split == 0) set.map_sets(arrays, sums, faults, p);
+    if (own_lane() == 0 && split == 0) set.map_sets(arrays, sums, faults, p);
 }
 
 // Adds up the slots' sums, and leaves them as this block's row of parts. `set` tells which elements they are of.
 template <Extent Which, class F, int Held, int N, int Edges>
 INLINE void leave_sums(F (&held)[Held][N], F (&edges)[Edges][1], F (&of_sets)[1], F* parts, int operand, const Set& set,
-                       Thread thread, const Params& p) {
+                       const Params& p) {
     const auto leave = [&](auto& sums, bool exists, auto offset_of) {
-        block_all_reduce<Adding<F>>(sums, thread.slot, thread.slots, COLUMNS ? 1 : thread.lanes);
+        block_all_reduce<Adding<F>>(sums, own_slot(), SLOTS, COLUMNS ? 1 : LANES);
         UNROLL
         for (int e = 0; e < sizeof(sums) / sizeof(F); ++e)
-            if (exists && thread.slot == 0)
+            if (exists && own_slot() == 0)
                 parts[blockIdx.x * (Which == SET_SUM ? 1 : p.count) + offset_of(e)] = sums[e];
     };
     if constexpr (Which == SET_SUM) {
-        leave(of_sets, thread.lane == 0, [](int) { return 0; });
+        leave(of_sets, own_lane() == 0, [](int) { return 0; });
     } else {
         UNROLL
         for (int j = 0; j < HELD; ++j)
@@ -104,13 +107,12 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, MIN_BLOCKS)
                 const __grid_constant__ Params p) {
     const Arrays arrays = {FOR_EACH_INPUT(ARGUMENT) FOR_EACH_OUTPUT(ARGUMENT)};
     Accumulator* parts = reinterpret_cast<Accumulator*>(scratch + u64(p.parts_start) * 16);
-    const Thread thread(p);
-    // A launch that only maps starts with what the launch before it read last.
-    const Index block = REDUCES || LOOPS ? blockIdx.x : gridDim.x - 1 - blockIdx.x;
+    // A second pass starts with what the first read last.
+    const Index block = (REDUCES && !FUSES_PARTS) || LOOPS ? blockIdx.x : gridDim.x - 1 - blockIdx.x;
     const Index split = p.tiles.quotient(block), tile = block - split * p.tiles.value;
     // Sums need all of a block's sets to be aligned alike, so those are taken APART.
     constexpr u32 APART = LOOPS && EDGES ? WIDTH : 1;
-    const Index turns = STAGED ? p.turns : TURNS, per_tile = thread.slots * turns;
+    const Index turns = STAGED ? p.turns : TURNS, per_tile = SLOTS * turns;
     const Index start = tile / APART * APART * per_tile + tile % APART;
 
     Sums sums = {};
@@ -120,32 +122,31 @@ extern "C" __global__ void __launch_bounds__(MAX_THREADS, MIN_BLOCKS)
             const Tile staging = {first, u32(min(per_tile, p.groups - first) * p.count), p};
             const Arrays staged = staging.start(arrays);
             NO_UNROLL
-            for (Index turn = first; turn < min(first + per_tile, p.groups); turn += thread.slots) {
+            for (Index turn = first; turn < min(first + per_tile, p.groups); turn += SLOTS) {
                 Set set;
-                set.locate(staged, thread, turn + thread.slot, 0, p);
+                set.locate(staged, turn + own_slot(), 0, p);
                 set.start_loads(staged, p);
-                reduce_and_map(set, staged, thread, 0, parts, sums, FAULTS, p);
+                reduce_and_map(set, staged, 0, parts, sums, FAULTS, p);
             }
             staging.finish(staged, arrays);
         } else {
             Set sets[TURNS];
             for_each_constant<TURNS>([&](auto turn) {
-                sets[turn.VALUE].locate(arrays, thread, first + (turn.VALUE * thread.slots + thread.slot) * APART,
-                                        split, p);
+                sets[turn.VALUE].locate(arrays, first + (turn.VALUE * SLOTS + own_slot()) * APART, split, p);
                 sets[turn.VALUE].start_loads(arrays, p);
             });
             for_each_constant<TURNS>(
-                [&](auto turn) { reduce_and_map(sets[turn.VALUE], arrays, thread, split, parts, sums, FAULTS, p); });
+                [&](auto turn) { reduce_and_map(sets[turn.VALUE], arrays, split, parts, sums, FAULTS, p); });
         }
         if (!LOOPS) break;
     }
 
     if constexpr (LOOPS) {
         Set set;
-        set.locate(arrays, thread, start, 0, p);
+        set.locate(arrays, start, 0, p);
 #define LEAVE_SUMS(k, T, access, extent)                      \
     if constexpr (extent == ELEMENT_SUM || extent == SET_SUM) \
-        leave_sums<extent>(sums.held##k, sums.edges##k, sums.of_sets##k, arrays.array##k, k, set, thread, p);
+        leave_sums<extent>(sums.held##k, sums.edges##k, sums.of_sets##k, arrays.array##k, k, set, p);
         FOR_EACH_OUTPUT(LEAVE_SUMS)
     }
 }

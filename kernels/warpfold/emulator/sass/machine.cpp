@@ -92,6 +92,12 @@ struct Machine {
                 if (expected[__builtin_ctz(mask)] & w.live & ~mask) jump(w, mask, to);
             };
         }
+        if (t.is("BRA") && t.has("U")) {  // it skips predicated code, and only if no lane needs that
+            const Operand also = t.predicate();
+            return [=, to = t.next().value / INSTRUCTION_BYTES](Warp& w, u32 mask) {
+                if ((mask & w.truth(also)) == w.group) jump(w, w.group, to);
+            };
+        }
         const bool calls = t.is("CALL RET") && t.has("REL") && t.which("NOINC NODEC") >= 0;
         if (t.is("BRA") || calls && t.operands.size() == 1) {
             const Operand also = t.predicate();

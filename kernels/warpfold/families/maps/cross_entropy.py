@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from warpfold.arguments import checked_axis
-from warpfold.dtypes import INTEGERS, real
+from warpfold.dtypes import BOOL, INTEGERS, real
 from warpfold.families.maps.checks import check_float, checked_number, like
 from warpfold.families.maps.family import MAPS
 from warpfold.families.maps.formula import formula
@@ -28,10 +28,11 @@ SAVED = ("shift", "total", "picked")
 # The gradient of a shorter set reduces it again, on the chip: saving its statistics would be a share of the traffic.
 SAVE_FROM_BYTES = 1024
 
-_IS_TARGET = "(position == as_position(target))"
 _STATISTICS = (
-    softmax_terms(formula("others", f"where({_IS_TARGET}, -inf, logits)")),
-    Statistic(("picked",), OF_REDUCTION_OP[ReductionOp.MAX], formula("own", f"where({_IS_TARGET}, logits, -inf)")),
+    softmax_terms(formula("others", "where(marked, -inf, logits)")),
+    Statistic(
+        ("picked",), OF_REDUCTION_OP[ReductionOp.MAX], formula("own", "where(marked, logits, -inf)"), only_marked=True
+    ),
 )
 # C++ would take an unsigned target of 2^64 − 100 for −100.
 _IGNORED, _IN_RANGE = (
@@ -71,7 +72,9 @@ class CrossEntropy(NamedTuple):
             "classes": logits.shape[axis],
         }
         of_sets = frozenset(("target", "dy", "loss") if self.reduction == "none" else ("target",))
-        return Stage("cross_entropy", logits.shape, (axis,), real(logits.dtype), _STATISTICS, (), numbers, of_sets)
+        return Stage(
+            "cross_entropy", logits.shape, (axis,), real(logits.dtype), _STATISTICS, (), numbers, of_sets, mark="target"
+        )
 
     def pose(self, inputs: Arrays) -> Problem:
         stage, logits = self.stage(inputs), inputs["logits"]
@@ -111,16 +114,19 @@ class CrossEntropyGradient(CrossEntropy):
         return *super().operands(), Operand("dy"), *(Operand(name, optional=True) for name in ("counted", *SAVED))
 
     def pose(self, inputs: Arrays) -> Problem:
-        stage, top = self.stage(inputs), "fmax(shift, picked)"
-        others = f"(total * exp(shift - {top}))"
-        inverse = f"(1 / ({others} + exp(picked - {top})))"
-        share_less_target = (
-            f"where({_IS_TARGET}, smoothing - {others} * {inverse}, near_exp(logits - {top}) * {inverse})"
+        stage, name = self.stage(inputs), "cross_entropy_gradient"
+        derived = (
+            formula("counts", _COUNTS, BOOL),
+            formula("factor", "dy / counted" if self.reduction == "mean" else "dy"),
+            formula("top", "fmax(shift, picked)"),
+            formula("rest", "total * exp(shift - top)"),
+            formula("gain", "factor / (rest + exp(picked - top))"),
+            formula("offset", "-factor * smoothing / count"),
+            formula("at_target", "smoothing * factor - rest * gain + offset"),
         )
-        scale = "(dy / counted)" if self.reduction == "mean" else "dy"
-        dx = formula("dlogits", f"where({_COUNTS}, ({share_less_target} - smoothing / count) * {scale}, 0)")
-        name, statistics = "cross_entropy_gradient", () if "picked" in inputs else stage.statistics
-        stage = stage._replace(name=name, statistics=statistics, outputs=(Output("dlogits", dx),))
+        dx = formula("dlogits", "where(counts, where(marked, at_target, fma(near_exp(logits - top), gain, offset)), 0)")
+        statistics = () if "picked" in inputs else stage.statistics
+        stage = stage._replace(name=name, statistics=statistics, derived=derived, outputs=(Output("dlogits", dx),))
         return Problem(name, 68, inputs, {"dlogits": like(inputs["logits"])}, (stage,))
 
 

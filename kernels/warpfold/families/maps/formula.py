@@ -8,7 +8,7 @@ import numpy as np
 
 from warpfold.map import Map
 
-# What an expression can name besides its operands. Both sides of `where` may be worked out.
+# What an expression can name besides its operands.
 _IN_NUMPY: dict[str, Any] = {
     **{
         name: getattr(np, name)
@@ -16,9 +16,8 @@ _IN_NUMPY: dict[str, Any] = {
     },
     "near_exp": np.exp,
     "fma": lambda a, b, c: a * b + c,
-    "as_position": lambda integers: integers,
 }
-_IN_CUDA = {"inf": "Format<F>::infinity()", "nan": "(Format<F>::infinity() * 0)", "as_position": "Index"}
+_IN_CUDA = {"where": "warpfold::where", "inf": "Format<F>::infinity()", "nan": "(Format<F>::infinity() * 0)"}
 _OPERATORS = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.BitAnd: "&", ast.BitOr: "|", ast.USub: "-",
     ast.Invert: "!", ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=",
@@ -46,8 +45,6 @@ def _cuda(node: ast.expr) -> str:
             return f"({_OPERATORS[type(operator)]}{_cuda(operand)})"
         case ast.BinOp(left, operator, right) | ast.Compare(left, [operator], [right]):
             return f"({_cuda(left)} {_OPERATORS[type(operator)]} {_cuda(right)})"
-        case ast.Call(ast.Name("where"), arguments):
-            return "({} ? {} : {})".format(*map(_cuda, arguments))
         case ast.Call(function, arguments):
             return f"{_cuda(function)}({', '.join(map(_cuda, arguments))})"
     raise SyntaxError(f"a formula cannot hold {ast.unparse(node)}")

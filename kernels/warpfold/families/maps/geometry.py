@@ -101,9 +101,12 @@ class Geometry(NamedTuple):
     def loads(self) -> int:
         """The batch of a thread's vectors that are not held."""
         most = policy.MOST_LOADS if self.layout.columns else min(policy.MOST_LOADS, WARP // self.width)
-        return clamp(
-            floor_power_of_two(BYTES_IN_FLIGHT // REGISTER_BYTES // self.item_registers), policy.LEAST_LOADS, most
-        )
+        if self.stashed and not self.rereads:
+            return policy.LEAST_LOADS  # shared memory answers at once
+        # Columns take more registers, so fewer threads must each have more in flight.
+        registers = BYTES_IN_FLIGHT // REGISTER_BYTES * (2 if self.layout.columns else 1)
+        per_item = self.item_registers + self.layout.columns * len(self.inputs("FRESH"))
+        return clamp(floor_power_of_two(registers // per_item), policy.LEAST_LOADS, most)
 
     @property
     def sum_bytes(self) -> int:
@@ -162,46 +165,52 @@ def reading(arrays: Arrays, layout: Layout, knobs: Mapping[str, int]) -> Geometr
     width = next(width for width in (8, 4, 2, 1) if width <= widest and serves(width))
     is_run = not layout.columns and len(layout.reduced.axes) == 1
     if width < widest and is_run and layout.reduced.size >= policy.PEEL_FROM_VECTORS * widest and serves(widest, True):
-        return Geometry(layout, accumulator_bytes, widest, peels=True)
+        # An operand that is out of step with the others is loaded element by element, which narrow vectors keep close.
+        is_out_of_step = any(layout.access(k, widest, True) == "EACH" for k in range(len(layout.operands)))
+        return Geometry(
+            layout,
+            accumulator_bytes,
+            max(widest // 2, 2) if is_out_of_step and "v" not in knobs else widest,
+            peels=True,
+        )
     return Geometry(layout, accumulator_bytes, width)
 
 
 def can_stage(layout: Layout) -> bool:
     """Whether neighbouring sets make one piece of memory, in every large operand."""
     sets, count = layout.sets, layout.reduced.size
-    if layout.columns or len(sets.axes) != 1 or not layout.full:
+    if layout.columns or not layout.full:
         return False
-    return all(
-        sets.strides_of(k) == [count]
-        and layout.reduced.only(k).merged().strides_of(0) == [1]
-        and not layout.reduced.origin[k]
-        for k in layout.full
-    )
+    return all(sets.only(k).merged().strides_of(0) == [count] and layout.is_in_order(k) for k in layout.full)
 
 
 def whole_sets(start: Geometry, spec: DeviceSpec, knobs: Mapping[str, int]) -> Geometry:
     """One block, or a part of one, for each set."""
     layout = start.layout
-    if not any(not one.per_set for one in layout.stage.outputs) and start.vectors > THREADS * _most_held(start):
-        return split_sets(start, spec, {**knobs, "s": 1})  # nothing is mapped, so nothing need be kept
-    fastest = _least_inner(start)
+    fastest, keeps = _least_inner(start), start.staged or any(not one.per_set for one in layout.stage.outputs)
     lanes = ceil_power_of_two(ceil_div(start.vectors, _most_held(start)))
+    if not keeps:
+        lanes = min(lanes, floor_power_of_two(start.vectors // policy.LEAST_ITEMS_TO_REDUCE), THREADS)
     # Few sets are bound by latency, and are best spread over as many threads as there are.
     idle = floor_power_of_two(filling_blocks(spec) * THREADS // (2 * start.groups))
     lanes = max(lanes, 1 if layout.columns else fastest, min(idle, floor_power_of_two(start.vectors), THREADS))
     least_slots = knobs.get("x", fastest if layout.columns else 1)
     lanes = knobs.get("l") or min(lanes, _most_threads(start, spec, least_slots) // least_slots)
     slots = knobs.get("x") or _slots(start, lanes, least_slots)
+    if (narrow := _narrow_slots(start)) and not knobs:
+        lanes, slots = max(lanes, WARP // narrow), narrow
     if not WARP <= lanes * slots <= MAX_THREADS:
         raise DoesNotFit(f"variant: a block cannot have {slots} × {lanes} threads")
     chosen = start._replace(lanes=lanes, slots=slots)
     if chosen.items <= _most_held(start):
         return _with_turns(chosen._replace(held=chosen.items), spec)
+    if not (keeps and layout.stage.statistics) and not start.sum_bytes:
+        return chosen
     if start.sum_bytes or start.staged:
         raise DoesNotFit("variant: the sets do not fit in registers")
-    chosen = chosen._replace(held=min(_most_held(start), chosen.items - 1) // 2 if layout.stage.statistics else 0)
+    chosen = chosen._replace(held=min(_most_held(start), chosen.items - 1) // 2)
     room = _room(spec, chosen.threads) - chosen.exchange_bytes
-    fits = room // (chosen.threads * start.item_bytes) if start.item_bytes and layout.stage.statistics else 0
+    fits = room // (chosen.threads * start.item_bytes) if start.item_bytes else 0
     return chosen._replace(stashed=clamp(fits, 0, chosen.items - chosen.held))
 
 
@@ -252,7 +261,10 @@ def _lead_bytes(start: Geometry) -> int:
 
 def _most_held(start: Geometry) -> int:
     registers = policy.HELD_COLUMN_REGISTERS if start.layout.columns or start.sum_bytes else policy.HELD_REGISTERS
-    by_sums = policy.SUM_REGISTERS * REGISTER_BYTES // max(start.sum_bytes, 1)
+    if start.inputs("FRESH") and not start.layout.columns and not start.sum_bytes:
+        registers = BYTES_IN_FLIGHT // REGISTER_BYTES  # the rest are for the weights
+    fits = start.vectors * start.sum_bytes <= policy.MOST_SUM_THREADS * policy.SUM_REGISTERS * REGISTER_BYTES
+    by_sums = (policy.SUM_REGISTERS if fits else policy.MOST_SUM_REGISTERS) * REGISTER_BYTES // max(start.sum_bytes, 1)
     return clamp(min(registers // start.item_registers, by_sums), 1, policy.MOST_HELD)
 
 
@@ -260,7 +272,17 @@ def _least_inner(start: Geometry) -> int:
     """The neighbouring threads that use whole sectors in each access, or with columns whole lines."""
     if start.layout.columns:
         return min(LINE_BYTES // _lead_bytes(start), WARP, _even_slots(start.groups))
-    return 1 if start.staged else min(SECTOR_BYTES // _lead_bytes(start), floor_power_of_two(start.vectors))
+    piece_bytes = SECTOR_BYTES * (2 if start.vectors * _lead_bytes(start) >= LINE_BYTES else 1)
+    return 1 if start.staged else min(piece_bytes // _lead_bytes(start), floor_power_of_two(start.vectors))
+
+
+def _narrow_slots(start: Geometry) -> int:
+    """Where short rows of columns follow one another, the slots of one row, so a warp reads one piece. Else 0."""
+    layout = start.layout
+    run, slots = layout.sets.inner, ceil_power_of_two(layout.sets.inner.size // start.width)
+    is_packed = layout.columns and layout.reduced.inner.strides[layout.lead] == run.size * run.strides[layout.lead]
+    is_deep = start.vectors * slots >= WARP * policy.LEAST_LOADS
+    return slots if is_packed and is_deep and slots * _lead_bytes(start) < 2 * SECTOR_BYTES else 0
 
 
 def _even_slots(groups: int) -> int:

@@ -19,7 +19,7 @@ class Operand(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """The spaces count elements, not vectors. After the operands they have one more, for positions or parts."""
+    """The spaces count elements, not vectors. After the operands they have one more, for positions."""
 
     stage: Stage
     operands: tuple[Operand, ...]  # inputs, then outputs
@@ -27,6 +27,10 @@ class Layout(NamedTuple):
     sets: Space
     reduced: Space
     columns: bool  # whether vectors run along neighbouring sets
+
+    @property
+    def lead_name(self) -> str:
+        return self.operands[self.lead].name
 
     @property
     def along(self) -> Space:
@@ -41,9 +45,9 @@ class Layout(NamedTuple):
         reaches = (self.sets.reach(k) + self.reduced.reach(k) for k in range(len(self.operands) + 1))
         return needs_wide_indices(self.sets.size, self.reduced.size, self.stage.count, *reaches)
 
-    @property
-    def has_positions(self) -> bool:
-        return needs_positions(self.stage)
+    def is_in_order(self, k: int) -> bool:
+        """Whether an element's number in its set is its offset in operand k."""
+        return self.reduced.only(k).merged().strides_of(0) == [1] and not self.reduced.origin[k]
 
     def is_per_set(self, k: int) -> bool:
         return not any(self.reduced.strides_of(k))
@@ -85,7 +89,11 @@ class Layout(NamedTuple):
 
 
 def needs_positions(stage: Stage) -> bool:
-    return "position" in stage.used_names() or any(one.instruction.needs_coordinates for one in stage.statistics)
+    return (
+        bool(stage.mark)
+        or "position" in stage.used_names()
+        or any(one.instruction.needs_coordinates for one in stage.statistics)
+    )
 
 
 def lead_of(arrays: Arrays, stage: Stage) -> str:

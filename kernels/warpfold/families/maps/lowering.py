@@ -66,7 +66,10 @@ def through_parts(arrays: Arrays, stage: Stage, blocks: int, order: tuple[int, .
 
 def _storing(arrays: Arrays, stage: Stage, users: tuple[Output, ...], order: tuple[int, ...]) -> Stage:
     """The stage, made to store the statistics that `users` need. Those that are results are stored already."""
-    used, dtypes = {name for one in users for name in operands_of(one.formula)}, stage.dtypes(arrays)
+    used, dtypes = (
+        {name for one in (*(one.formula for one in users), *stage.derived * bool(users)) for name in operands_of(one)},
+        stage.dtypes(arrays),
+    )
     missing = [name for one in stage.statistics for name in one.names if name in used and name not in arrays]
     arrays.update({name: View.dense(stage.set_shape, dtypes[name], order) for name in missing})
     return stage._replace(outputs=(*stage.outputs, *(Output(name, name, per_set=True) for name in missing)))

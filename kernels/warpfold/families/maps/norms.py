@@ -14,6 +14,8 @@ from warpfold.families.maps.statistics import rms_terms, standardiser
 from warpfold.family import Op, Operand
 from warpfold.view import View
 
+_LEAST_INNER_COUNT = 512  # elements a channel: with fewer, its sums would pass the limit on scratch memory
+
 
 class _Norm(NamedTuple):
     op_code: int
@@ -72,32 +74,60 @@ class NormGradient(NamedTuple):
         x, norm, name = inputs["x"], _NORMS[self.function], f"{self.function}_gradient"
         stage = Stage(name, x.shape, checked_axes(self.axis, len(x.shape)), real(x.dtype), (), ())
 
-        def is_per_set(operand: str) -> bool:
-            return operand not in inputs or all(stage.placed(inputs, operand).shape[axis] == 1 for axis in stage.axes)
-
-        # Where the weight is one number a set, as in batch norm, dx's sums are its gradient and the bias's too.
-        shares_sums = is_per_set("weight") and is_per_set("bias")
+        # The axes along which weight and bias are constant, as the pixels are in batch and group norm.
+        shapes = [stage.placed(inputs, operand).shape for operand in ("weight", "bias") if operand in inputs]
+        inner = stage._replace(axes=tuple(axis for axis in stage.axes if all(shape[axis] == 1 for shape in shapes)))
+        results = {f"d{operand}": like(inputs[operand]) for operand in self.wanted}
+        problem = Problem(name, norm.op_code + 16, inputs, results, (), gives_tuple=True)
         weight = " * weight" * ("weight" in inputs)
-        pulled = "dy" if shares_sums else f"dy{weight}"
-        plain, along = formula("plain", pulled), formula("along", f"{pulled} * ({norm.normalised})")
+        if inner.count == stage.count:
+            return problem._replace(stages=(self._stage(stage, "dy", weight, per_set=True),))
+        if inner.count < _LEAST_INNER_COUNT or self.wanted == ("x",):
+            return problem._replace(stages=(self._stage(stage, f"dy{weight}", "", per_set=False),))
+        return self._by_channels(problem, stage, inner)
+
+    def _dx(self, pulled: str, factor: str) -> Output:
+        """`plain` and `along` are a set's sums of `pulled`, and of that times the normalised x."""
         less_mean = " - plain * (1 / count)" * (self.function == "layer_norm")
-        dx = f"fma({norm.normalised}, -along * (1 / count), {pulled}{less_mean}) * (gain{weight * shares_sums}) * scale"
+        normalised = _NORMS[self.function].normalised
+        return Output(
+            "dx",
+            formula("dx", f"fma({normalised}, -along * (1 / count), {pulled}{less_mean}) * (gain{factor}) * scale"),
+        )
+
+    def _sums(self, pulled: str) -> tuple[Statistic, Statistic]:
+        normalised = _NORMS[self.function].normalised
+        return sum_of(formula("plain", pulled)), sum_of(formula("along", f"{pulled} * ({normalised})"))
+
+    def _stage(self, stage: Stage, pulled: str, factor: str, per_set: bool) -> Stage:
+        """One pass. Where the weight is one number a set, dx's sums are its gradient and the bias's too."""
+        normalised = _NORMS[self.function].normalised
         outputs = {
-            "x": Output("dx", formula("dx", dx)),
+            "x": self._dx(pulled, factor),
             "weight": Output(
-                "dweight",
-                "along" if shares_sums else formula("dweight", f"dy * ({norm.normalised})"),
-                shares_sums,
-                summed=True,
+                "dweight", "along" if per_set else formula("dweight", f"dy * ({normalised})"), per_set, summed=True
             ),
-            "bias": Output("dbias", "plain" if shares_sums else formula("dbias", "dy"), shares_sums, summed=True),
+            "bias": Output("dbias", "plain" if per_set else formula("dbias", "dy"), per_set, summed=True),
         }
         stage = stage._replace(outputs=tuple(outputs[operand] for operand in self.wanted))
-        stage = stage._replace(
-            statistics=tuple(sum_of(term) for term in (plain, along) if term.name in stage.used_names())
+        return stage._replace(statistics=tuple(one for one in self._sums(pulled) if one.names[0] in stage.used_names()))
+
+    def _by_channels(self, problem: Problem, stage: Stage, inner: Stage) -> Problem:
+        """Sums for each channel first. The sets' sums and the weights' gradients all follow from those few numbers."""
+        weight, order = " * weight" * ("weight" in problem.inputs), problem.inputs["x"].order
+        stored = tuple(Output(f"channel_{name}", name, per_set=True) for name in ("plain", "along"))
+        by_channel = inner._replace(statistics=self._sums("dy"), outputs=stored)
+        outputs = [Output(name, name, per_set=True) for name in ("plain", "along")]
+        for operand, name in (("weight", "channel_along"), ("bias", "channel_plain")):
+            outputs += [Output(f"d{operand}", formula(f"d{operand}", name), summed=True)] * (operand in self.wanted)
+        statistics = tuple(sum_of(formula(name, f"channel_{name}{weight}")) for name in ("plain", "along"))
+        by_set = stage._replace(shape=inner.set_shape, statistics=statistics, outputs=tuple(outputs))
+        mapping = stage._replace(outputs=(self._dx(f"dy{weight}", ""),))
+        temporaries = {one.array: View.dense(inner.set_shape, stage.working, order) for one in stored}
+        temporaries |= dict.fromkeys(("plain", "along"), View.dense(stage.set_shape, stage.working, order))
+        return problem._replace(
+            stages=(by_channel, by_set, mapping)[: 2 + ("x" in self.wanted)], temporaries=temporaries
         )
-        results = {f"d{operand}": like(inputs[operand]) for operand in self.wanted}
-        return Problem(name, norm.op_code + 16, inputs, results, (stage,), gives_tuple=True)
 
 
 @cache

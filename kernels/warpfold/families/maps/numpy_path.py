@@ -81,6 +81,8 @@ class _Step:
                     name: as_operand(converted(value, self.dtypes[name]), stage.working)
                     for name, value in tile.reduced(statistic, dtype)
                 }
+            for one in stage.derived:
+                tile.known[one.name] = converted(tile.evaluated(one, ()), self.dtypes[one.name])
             if stage.refusal and np.any(tile.evaluated(stage.refusal, ())):
                 raise Refused
             for output in stage.outputs:
@@ -135,6 +137,8 @@ class _TileValues:
         return value
 
     def _raw(self, name: str, block: Box) -> Any:
+        if name == "marked":
+            return self._raw("position", block) == self._raw(self.step.stage.mark or "", block)
         if name != "position":
             return _within(self.arrays[name], block)
         shape, axes = self.tiling.shape, self.tiling.axes

@@ -1,17 +1,14 @@
 """Turns stages into launches. A pure function of the problem and a description of the device."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from math import prod
-
-import numpy as np
 
 from warpfold.architectures import DeviceSpec
 from warpfold.families.maps import lowering, policy
 from warpfold.families.maps.geometry import Geometry, can_stage, reading, split_sets, splitting_pays, whole_sets
+from warpfold.families.maps.launch import Parts, launch_of
 from warpfold.families.maps.layout import Layout, layout_of, lead_of
-from warpfold.families.maps.source import definitions
-from warpfold.families.maps.stage import Problem, Stage, operands_of
+from warpfold.families.maps.stage import Problem, Stage
 from warpfold.families.reductions.layout import scratch_limit
 from warpfold.family import NOTHING_TO_DO, Choice
 from warpfold.policy import (
@@ -23,8 +20,8 @@ from warpfold.policy import (
     resident_blocks,
     shared_room,
 )
-from warpfold.program import Arena, Divisor, Field, InScratch, Launch, Program, make_launch
-from warpfold.space import Axis, Space, ceil_div, round_up, row_major_strides
+from warpfold.program import Arena, InScratch, Launch, Program
+from warpfold.space import Axis, Space, ceil_div, floor_power_of_two, round_up
 from warpfold.variant import DoesNotFit, Grammar, Variant, powers_of_two
 
 _BLOCK = {"l": powers_of_two(1, MAX_THREADS), "x": powers_of_two(1, THREADS)}
@@ -57,9 +54,11 @@ class _Builder:
         self.launches: list[Launch] = []
         self.reasons: list[str] = []
         self.variant: Variant | None = None
+        self.wide = False
 
     def add(self, stage: Stage, pinned: Variant | None = None) -> None:
         order = stage.placed(self.arrays, lead_of(self.arrays, stage)).order
+        self.wide = layout_of(self.arrays, stage).wide  # alike for all launches that share parts
         if any(one.summed for one in stage.outputs):
             with suppress(DoesNotFit):
                 self._add_with_sums(stage, order, pinned)
@@ -113,8 +112,7 @@ class _Builder:
         waves = ceil_div(geometry.tiles * geometry.turns, wave * policy.MOST_SUM_CHAIN)
         blocks = min(round_up(geometry.tiles, apart), max(wave * waves // apart, 1) * apart)
         stage, later = lowering.through_parts(self.arrays, stage, blocks, order)
-        lead = geometry.layout.operands[geometry.layout.lead].name
-        self._launch(geometry._replace(layout=layout_of(self.arrays, stage, lead)), tiles=blocks)
+        self._launch(geometry._replace(layout=layout_of(self.arrays, stage, geometry.layout.lead_name)), tiles=blocks)
         self.reasons.append(
             f"each of {blocks} blocks adds up its sets' sums, and a small launch adds those, with no atomics"
         )
@@ -122,56 +120,42 @@ class _Builder:
             self.add(one)
 
     def _add_in_parts(self, geometry: Geometry, order: tuple[int, ...]) -> None:
-        stage, columns = geometry.layout.stage, geometry.layout.sets
+        stage, columns, lead = geometry.layout.stage, geometry.layout.sets.size, geometry.layout.lead_name
+        run = columns // prod(stage.set_shape)  # folded into the columns
+        start = self.arena.take(ceil_div(geometry.splits * columns * geometry.accumulator_bytes, 16), 16)
+        parts = Parts(start, run, Space.of([Axis(geometry.splits, (columns,)), Axis(run, (1,))], 1))
+        self._launch(geometry, parts, leaves=True)
+        self.reasons.append(f"too few sets fill the device: {geometry.splits} blocks share each, and leave parts")
+        maps = any(not one.per_set for one in stage.outputs)
+        if maps and not geometry.layout.columns:
+            self.reasons.append("a second launch fuses them and maps the values, starting with those still in L2")
+            self._launch(geometry, parts)
+            return
+        # With many sets to a block, each would fuse too many parts. Parts are numbered as this layout's sets are.
         reducing, mapping = lowering.apart(self.arrays, stage, order)
-        parts = self.arena.take(ceil_div(geometry.splits * columns.size * geometry.accumulator_bytes, 16), 16)
-        # The parts are numbered as the columns are, so the stage that fuses them is laid out from the same axes.
-        layout = layout_of(
-            self.arrays,
-            reducing._replace(outputs=(*reducing.outputs, *mapping.outputs)),
-            geometry.layout.operands[geometry.layout.lead].name,
+        layout = layout_of(self.arrays, reducing._replace(outputs=(*reducing.outputs, *mapping.outputs)), lead)
+        fusing = Geometry(
+            layout._replace(reduced=layout.reduced.with_axes(()), columns=False), geometry.accumulator_bytes, 1
         )
-        is_folded = columns.size != layout.sets.size
-        run = layout.reduced.inner.size if is_folded else 1
-        leaving = geometry._replace(layout=_redivided(layout) or layout if is_folded else layout)
-        self._launch(leaving, role="LEAVES_PARTS", parts=parts)
-
-        numbers = row_major_strides([axis.size for axis in layout.sets.axes], run)
-        sets = layout.sets.with_axes(
-            Axis(axis.size, (*axis.strides[:-1], by)) for axis, by in zip(layout.sets.axes, numbers, strict=True)
-        )
-        zeros = (0,) * len(layout.operands)
-        of_set = Space.of([Axis(geometry.splits, (*zeros, columns.size)), Axis(run, (*zeros, 1))], len(zeros) + 1)
-        fusing = Geometry(layout._replace(sets=sets, reduced=of_set, columns=False), geometry.accumulator_bytes, 1)
-        self._launch(
-            split_sets(fusing, self.spec, {"s": 1, "l": _fusing_lanes(fusing, self.spec)}),
-            role="FUSES_PARTS",
-            parts=parts,
-            like=layout,
-        )
-        self.reasons.append(f"{geometry.splits} blocks share each set, and a small launch fuses their parts")
-        if mapping.outputs:
-            self.reasons.append("a last launch maps the values, starting with those that are still in L2")
+        self._launch(split_sets(fusing, self.spec, {"l": _fusing_lanes(parts, layout, self.spec)}), parts, maps=False)
+        if maps:
+            self.reasons.append(
+                "a small launch fuses them, and a third maps the values, starting with those still in L2"
+            )
             self.add(mapping, Variant.of("split"))
 
     def _launch(
-        self, geometry: Geometry, *, tiles: int = 0, role: str = "", parts: int = 0, like: Layout | None = None
+        self, geometry: Geometry, parts: Parts | None = None, *, leaves: bool = False, maps: bool = True, tiles: int = 0
     ) -> None:
         if geometry.shared_bytes > shared_room(self.spec):
             raise DoesNotFit(f"variant: a block would take {geometry.shared_bytes} bytes of shared memory")
         if self.variant is None:
-            self.variant = _variant(geometry, role)
+            self.variant = _variant(geometry)
             self.reasons += _reasons(geometry)
-        layout = geometry.layout
-        launch = _launch_of(
-            definitions(self.arrays, geometry),
-            geometry,
-            tiles,
-            role,
-            parts,
-            (like or layout).wide,
+        launch = launch_of(
+            self.arrays, geometry, parts, leaves=leaves, maps=maps and not leaves, tiles=tiles, wide=self.wide
         )
-        pointers = (*(self._place(operand.name) for operand in layout.operands), *self.fault_words)
+        pointers = (*(self._place(operand.name) for operand in geometry.layout.operands), *self.fault_words)
         self.launches.append(launch._replace(pointers=pointers))
 
     def _place(self, name: str) -> int | InScratch:
@@ -189,14 +173,9 @@ def _fits_scratch(split: Geometry) -> bool:
     ) * layout.sets.size * split.accumulator_bytes <= scratch_limit(input_bytes)
 
 
-def _fusing_lanes(fusing: Geometry, spec: DeviceSpec) -> int:
+def _fusing_lanes(parts: Parts, layout: Layout, spec: DeviceSpec) -> int:
     """The launch is short and bound by latency, so it takes as many lanes as the device has idle."""
-    lanes = [
-        lanes
-        for lanes in powers_of_two(1, THREADS)
-        if lanes < fusing.vectors and lanes * fusing.groups <= spec.sm_count * THREADS
-    ]
-    return max(lanes, default=1)
+    return floor_power_of_two(min(parts.of_set.size // 2, spec.sm_count * THREADS // layout.sets.size, THREADS))
 
 
 def _redivided(layout: Layout) -> Layout | None:
@@ -207,7 +186,8 @@ def _redivided(layout: Layout) -> Layout | None:
         not stage.statistics and not stage.refusal and not any(one.per_set or one.summed for one in stage.outputs)
     )
     is_packed = not layout.columns and sets.inner.strides[lead] == run.size * run.strides[lead] != 0
-    limit = policy.FLAT_RUN_BYTES if only_maps else policy.FOLDED_RUN_BYTES
+    is_odd = run.size * itemsize % (VECTOR_BYTES // 2) != 0
+    limit = policy.SHORT_RUN_BYTES if only_maps or is_odd else policy.FOLDED_RUN_BYTES
     if is_packed and run.size * itemsize < limit and reduced.size >= policy.LEAST_FOLDED_RUNS * run.size:
         return layout._replace(sets=sets.with_axes((*sets.axes, run)), reduced=reduced.with_inner(), columns=True)
     is_short = reduced.size < policy.LEAST_HOISTED_ROWS if layout.columns else run.size * itemsize < limit
@@ -217,19 +197,19 @@ def _redivided(layout: Layout) -> Layout | None:
 def _suits_staging(start: Geometry) -> bool:
     layout = start.layout
     itemsize = layout.operands[layout.lead].dtype.itemsize
-    is_narrow = start.peels or start.width * itemsize < VECTOR_BYTES // 2
-    return is_narrow and layout.reduced.size * itemsize <= policy.MOST_STAGED_SET_BYTES and can_stage(layout)
+    is_short = layout.reduced.size * itemsize < policy.PEEL_FROM_VECTORS * VECTOR_BYTES
+    return is_short and not start.peels and start.width * itemsize < VECTOR_BYTES // 2 and can_stage(layout)
 
 
 def _registers(geometry: Geometry) -> int:
     return register_budget(max(geometry.per_sm, geometry.threads // THREADS))
 
 
-def _variant(geometry: Geometry, role: str) -> Variant:
+def _variant(geometry: Geometry) -> Variant:
     block = {"l": geometry.lanes, "x": geometry.slots}
     if geometry.staged:
         return Variant.of("staged", **block)
-    if role or not (geometry.held or geometry.stashed):
+    if not (geometry.held or geometry.stashed):
         return Variant.of("split", v=geometry.width, **block, s=geometry.splits)
     return Variant.of("held", v=geometry.width, **block)
 
@@ -253,74 +233,3 @@ def _reasons(geometry: Geometry) -> list[str]:
             + f"; {again} are read again" * (again > 0)
         )
     return reasons
-
-
-def _launch_of(source: str, geometry: Geometry, tiles: int, role: str, parts: int, wide: bool) -> Launch:
-    """With `tiles`, that many blocks go round all of the sets."""
-    layout = geometry.layout
-    stage, extra = layout.stage, len(layout.operands)
-    fresh = {layout.operands[k].name for k in geometry.inputs("FRESH")}
-    most_threads = max(geometry.threads, THREADS)
-    constants = {
-        "MAX_THREADS": most_threads,
-        "MIN_BLOCKS": max(1, geometry.per_sm * THREADS // most_threads),
-        "ACCUMULATOR_BYTES": geometry.accumulator_bytes,
-        "LEAD": layout.lead,
-        "EXTRA": extra,
-        "COLUMNS": layout.columns,
-        "WIDTH": geometry.width,
-        "HELD": geometry.held,
-        "FULL": min(geometry.held, geometry.vectors // geometry.lanes),
-        "EDGES": geometry.edges,
-        "LOADS": policy.LEAST_LOADS if role == "FUSES_PARTS" else geometry.loads,
-        "TURNS": 1 if geometry.staged else geometry.turns,
-        "STAGED": geometry.staged,
-        "STASHES": geometry.stashed > 0,
-        "REREADS": geometry.rereads,
-        "LOOPS": tiles > 0,
-        "REDUCES": bool(stage.statistics),
-        "LEAVES_PARTS": role == "LEAVES_PARTS",
-        "FUSES_PARTS": role == "FUSES_PARTS",
-        "MAPS_ELEMENTS": not role and any(not one.per_set for one in stage.outputs),
-        "TERMS_USE_FRESH": any(name in fresh for one in stage.statistics for name in operands_of(one.of)),
-        "HAS_POSITIONS": layout.has_positions,
-        "POSITION_IS_ELEMENT": layout.reduced.strides_of(extra) == [1]
-        and not any(layout.sets.strides_of(extra))
-        and not layout.reduced.origin[extra] + layout.sets.origin[extra],
-    }
-    fields: Mapping[str, Field] = {
-        **{f"parameter{i}": float(one.instruction.parameter) for i, one in enumerate(stage.statistics)},
-        **{f"number_{name}": _as_field(value) for name, value in stage.numbers.items()},
-        "sets": layout.sets,
-        "reduced": layout.reduced,
-        "count": stage.count,
-        "groups": geometry.groups,
-        "vectors": geometry.vectors,
-        "per_split": round_up(geometry.items, geometry.loads if geometry.splits > 1 else 1) * geometry.lanes,
-        "tiles": Divisor(tiles or geometry.tiles),
-        "turns": geometry.turns,
-        "tile_elements": geometry.tile_elements,
-        "log2_lanes": geometry.lanes.bit_length() - 1,
-        "log2_slots": geometry.slots.bit_length() - 1,
-        "stashed": geometry.stashed,
-        "stash_start": geometry.exchange_bytes,
-        "parts_start": parts,
-    }
-    name = "_".join(filter(None, ("warpfold", stage.name, role.lower(), layout.operands[layout.lead].dtype.name)))
-    grid = ((tiles or geometry.tiles) * geometry.splits, 1)
-    return make_launch(
-        name,
-        "map/stage.cuh",
-        source,
-        constants,
-        fields,
-        wide=wide,
-        grid=grid,
-        threads=geometry.threads,
-        shared_bytes=geometry.shared_bytes,
-    )
-
-
-def _as_field(number: float) -> float:
-    """An integer travels in a double's 64 bits."""
-    return float(np.int64(number).view(np.float64)) if isinstance(number, int) else number

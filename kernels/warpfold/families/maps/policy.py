@@ -4,22 +4,22 @@ from warpfold.architectures import KIB
 
 MOST_WIDTH = 8  # elements a vector: more would not fit registers once they are widened
 COLUMN_WIDTH = 4  # each column has its own accumulator and statistics
-HELD_REGISTERS, HELD_COLUMN_REGISTERS = 24, 32  # for a thread's share of its sets, beside all else that it needs
-MOST_HELD, MOST_LOADS, LEAST_LOADS = 16, 16, 2  # items that are unrolled; more only lengthen the compile
+HELD_REGISTERS, HELD_COLUMN_REGISTERS = 24, 44  # for a thread's share of its sets, beside all else that it needs
+MOST_HELD, MOST_LOADS, LEAST_LOADS = 22, 16, 2  # items that are unrolled; more only lengthen the compile
+LEAST_ITEMS_TO_REDUCE = 12  # where nothing need be kept, a lane reads this much before it pays for fusing
 MOST_TURNS = 4  # short sets that a thread loads at once
-SUM_REGISTERS = 64  # for a thread's share of the weights' gradients
+SUM_REGISTERS, MOST_SUM_REGISTERS = 48, 64  # for a share of the weights' gradients: at two blocks an SM, and at one
 MOST_SUM_THREADS = 512  # which leaves 128 registers each
 MOST_SUM_CHAIN = 256  # additions in a row, each of which can round
 SET_SUM_WAVES = 8  # parts of one number a block are nearly free, and more waves even out the last
 
-PEEL_FROM_VECTORS = 16  # peeling takes up to two vectors' worth of a set one element at a time
-MOST_STAGED_SET_BYTES = KIB  # a longer set loses less by peeling than by passing through shared memory
+PEEL_FROM_VECTORS = 8  # peeling takes up to two vectors' worth of a set one element at a time
 TILE_BYTES = 32 * KIB  # several tiles fit an SM, so that some load while others work
 FOLDED_RUN_BYTES, LEAST_FOLDED_RUNS = (
     64,
     16,
 )  # shorter runs waste sectors; with fewer, the parts are much of the traffic
-FLAT_RUN_BYTES = 512  # where a launch only maps, shorter sets are run together
+SHORT_RUN_BYTES = 512  # shorter runs are read with their neighbours, if they are odd or if a launch only maps
 LEAST_HOISTED_ROWS = 16  # rows that repay loading each column's constants
 
 # One block a set, or blocks that split it?

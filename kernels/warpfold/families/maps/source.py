@@ -23,7 +23,7 @@ def definitions(arrays: Arrays, geometry: Geometry) -> str:
         else:
             inputs.append(f"X({k}, {name}_, {start}, {geometry.life(k)})")
     for i, (one, dtype) in enumerate(zip(stage.statistics, terms, strict=True)):
-        statistics.append(f"X({i}, Of{i}::Type, {CUDA_NAMES[dtype]})")
+        statistics.append(f"X({i}, Of{i}::Type, {CUDA_NAMES[dtype]}, {str(one.only_marked).lower()})")
         named = [f"v.{name}_ = result{f'.of[{j}]' * (len(one.names) > 1)};" for j, name in enumerate(one.names)]
         struct = for_dtype(one.instruction.struct, dtype)
         functions += [
@@ -36,6 +36,9 @@ def definitions(arrays: Arrays, geometry: Geometry) -> str:
         for_dtype(one.instruction.source, dtype): one.instruction.located_source(dtype)
         for one, dtype in zip(stage.statistics, terms, strict=True)
     }
+    for one in stage.derived:
+        functions += _function(f"derived_{one.name}", one, dtypes[one.name], stage, dtypes)
+    derivations = " ".join(f"v.{one.name}_ = derived_{one.name}(v);" for one in stage.derived)
     refused = "widen(refusal(v))" if stage.refusal else "false"
     members = " ".join(f"{CUDA_NAMES[dtype]} {name}_;" for name, dtype in dtypes.items() if name != "position")
     numbers = {"count": "p.count"} | {
@@ -51,6 +54,8 @@ def definitions(arrays: Arrays, geometry: Geometry) -> str:
             + " ".join(f"v.{name}_ = {value};" for name, value in numbers.items())
             + " }",
             *functions,
+            f"INLINE void derive(Values& v) {{ {derivations} }}",
+            f"INLINE Index mark_of(const Values& v) {{ return {f'v.{stage.mark}_' if stage.mark else 0}; }}",
             f"INLINE bool is_refused(const Values& v) {{ return {refused}; }}",
             f"#define FOR_EACH_INPUT(X) {' '.join(inputs)}",
             f"#define FOR_EACH_OUTPUT(X) {' '.join(outputs)}",

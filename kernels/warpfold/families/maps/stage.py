@@ -1,7 +1,7 @@
 """What an op of this family is made of: stages over named arrays.
 
 In a stage, each *set* (the elements that differ only along `axes`) is reduced to statistics; maps then make outputs.
-A map's operands are, by name, the stage's statistics and numbers, `count`, `position`, or else arrays.
+A map's operands are, by name, the stage's own values, `count`, `position`, `marked`, or else arrays.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from warpfold.dtypes import INT64, DType
+from warpfold.dtypes import BOOL, INT64, DType
 from warpfold.families.reductions.catalog import INSTRUCTIONS
 from warpfold.families.reductions.instruction import Instruction
 from warpfold.map import Map
@@ -33,6 +33,7 @@ class Statistic(NamedTuple):
     names: tuple[str, ...]  # several, if the instruction gives `Several`
     instruction: Instruction
     of: Formula
+    only_marked: bool = False  # whether `of` is the instruction's null input for all but the marked element
 
 
 class Output(NamedTuple):
@@ -56,6 +57,8 @@ class Stage(NamedTuple):
     # Arrays that lack the stage's `axes`. Others broadcast as usual.
     of_sets: frozenset[str] = frozenset()
     refusal: Map | None = None  # where it is true of a set, the call raises
+    derived: tuple[Map, ...] = ()  # worked out once for each set, in order, and known by their names
+    mark: str | None = None  # an array with a position for each set: that of the element for which `marked` is true
 
     @property
     def count(self) -> int:  # type: ignore[override]
@@ -68,13 +71,20 @@ class Stage(NamedTuple):
     def formulas(self) -> Iterator[Formula]:
         yield from (statistic.of for statistic in self.statistics)
         yield from (output.formula for output in self.outputs)
-        yield from filter(None, [self.refusal])
+        yield from filter(None, [self.refusal, *self.derived, self.mark])
 
     def used_names(self) -> list[str]:
         return list(dict.fromkeys(name for formula in self.formulas() for name in operands_of(formula)))
 
     def inputs(self) -> list[str]:
-        own = {"count", "position", *self.numbers, *(name for one in self.statistics for name in one.names)}
+        own = {
+            "count",
+            "position",
+            "marked",
+            *self.numbers,
+            *map(name_of, self.derived),
+            *(name for one in self.statistics for name in one.names),
+        }
         return [name for name in self.used_names() if name not in own]
 
     def placed(self, arrays: Arrays, name: str) -> View:
@@ -95,7 +105,9 @@ class Stage(NamedTuple):
         found |= {name: INT64 if isinstance(value, int) else self.working for name, value in self.numbers.items()}
         for one in self.statistics:
             found |= dict.fromkeys(one.names, one.instruction.output_type(self.term_dtype(arrays, one)))
-        return found | {"position": INT64}
+        return (
+            found | {one.name: one.dtype or self.working for one in self.derived} | {"position": INT64, "marked": BOOL}
+        )
 
 
 class Problem(NamedTuple):
