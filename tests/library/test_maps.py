@@ -4,11 +4,14 @@ import normalised
 import numpy as np
 import pytest
 from arrays import BF16, FLOATS, random_view, values
-from devices import Device
 from normalised import assert_close, wide
 
 import warpfold as wf
 from warpfold import call, program
+from warpfold.families.maps.cross_entropy import CROSS_ENTROPY
+from warpfold.families.maps.norms import NORM, NORM_GRADIENT
+from warpfold.plan import Plan
+from warpfold.view import View
 
 FUNCTIONS = ["softmax", "log_softmax", "layer_norm", "rms_norm", "cross_entropy"]
 
@@ -91,7 +94,7 @@ LAYOUTS = {
     "long rows": ((140, 30_000), 1, (30_000,), "in shared memory"),
     "split rows": ((2, 700_001), 1, (2, 1), "blocks share each"),
     "columns": ((5, 21, 64), 1, (21, 1), "neighbouring sets"),
-    "narrow columns": ((300, 221, 2), 1, (221, 1), "32 lanes share 2 neighbouring sets"),
+    "narrow columns": ((300, 221, 2), 1, (221, 1), "64 lanes share 2 neighbouring sets"),
     "split columns": ((40_000, 8), 0, (8,), "blocks share each"),
     "batch norm": ((6, 5, 7, 7), (0, 2, 3), (5, 1, 1), "share a set"),
     "group norm, channels last": ((2, 600, 4, 6), (1, 3), (4, 6), "blocks share each"),
@@ -136,10 +139,27 @@ def test_the_numpy_path_takes_bounded_memory(cpu, peak_memory):
     assert peak_memory(lambda: wf.layer_norm(x, 0, out=x)) < x.nbytes / 4
 
 
-def test_scratch_is_small():
-    rng, unread = np.random.default_rng(0), Device("cpu").put(np.zeros(1, "f2"))
-    for _ in range(100):
-        shape = tuple(int(extent) for extent in np.ceil(2 ** (30 * rng.dirichlet(np.ones(3)))))
-        x = np.lib.stride_tricks.as_strided(unread, shape, (2 * shape[1] * shape[2], 2 * shape[2], 2))
-        plan = wf.plan_of(wf.layer_norm, x, tuple(np.flatnonzero(rng.random(3) < 0.5).tolist())).on("h100")
-        assert plan.workspace_size <= max(8 << 20, np.prod(shape) * 2 // 100), plan.explain()
+def test_every_layout_has_a_plan_within_the_limits():
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        rank, dtype = rng.integers(1, 5), FLOATS[rng.integers(4)]
+        shape = tuple(int(n) for n in np.ceil(2 ** (rng.uniform(4, 31) * rng.dirichlet(np.ones(rank)))))
+        shape = tuple(-(-n // 8) * 8 if rng.random() < 0.5 else n for n in shape)
+        axes, x = (
+            tuple(np.flatnonzero(rng.random(rank) < 0.5).tolist()),
+            View.dense(shape, dtype, rng.permutation(rank)),
+        )
+        weight = View.dense(tuple(np.where(rng.random(rank) < 0.5, shape, 1).tolist()), dtype)
+        gpu, statistic = (
+            str(rng.choice(["h100", "t4"])),
+            Plan(NORM, ("layer_norm", axes, 0, None, True), (x, None, None))._outputs[1],
+        )
+        forward = Plan(NORM, ("layer_norm", axes, 0), (x, weight, weight), gpu)
+        backward = Plan(
+            NORM_GRADIENT, ("layer_norm", axes, ("x", "weight", "bias")), (x, weight, weight, x, *[statistic] * 4), gpu
+        )
+        loss = Plan(CROSS_ENTROPY, (-1, -100, 0, "mean", "drop"), (x, View.dense(shape[:-1], np.dtype("i8"))), gpu)
+        for plan in (forward, loss):
+            assert plan.workspace_size <= max(8 << 20, x.size * dtype.itemsize // 100), plan.explain()
+        for launch in (*forward.launches, *backward.launches, *loss.launches):
+            assert launch.threads in range(32, 1025, 32) and launch.shared_bytes < wf.ARCHITECTURES[gpu].shared_bytes

@@ -154,7 +154,11 @@ def reading(arrays: Arrays, layout: Layout, knobs: Mapping[str, int]) -> Geometr
     ]
     accumulator_bytes = sum(round_up(size, 8) for size in sizes) if len(sizes) > 1 else max(sizes, default=1)
     large = layout.full or [lead]
-    most = policy.COLUMN_WIDTH if layout.columns else policy.MOST_WIDTH
+    most = (
+        min(policy.COLUMN_WIDTH, floor_power_of_two(policy.COLUMN_STATE_BYTES // accumulator_bytes))
+        if layout.columns
+        else policy.MOST_WIDTH
+    )
     widest = min(most, knobs.get("v", most), VECTOR_BYTES // max(layout.operands[k].dtype.itemsize for k in large))
 
     def serves(width: int, peels: bool = False) -> bool:
@@ -198,7 +202,14 @@ def whole_sets(start: Geometry, spec: DeviceSpec, knobs: Mapping[str, int]) -> G
     lanes = knobs.get("l") or min(lanes, _most_threads(start, spec, least_slots) // least_slots)
     slots = knobs.get("x") or _slots(start, lanes, least_slots)
     if (narrow := _narrow_slots(start)) and not knobs:
-        lanes, slots = max(lanes, WARP // narrow), narrow
+        lanes, slots = clamp(lanes, WARP // narrow, _most_threads(start, spec, narrow) // narrow), narrow
+    while (
+        start.staged
+        and "x" not in knobs
+        and lanes * slots > WARP
+        and start._replace(slots=slots).shared_bytes > policy.TILE_BYTES
+    ):
+        slots //= 2
     if not WARP <= lanes * slots <= MAX_THREADS:
         raise DoesNotFit(f"variant: a block cannot have {slots} × {lanes} threads")
     chosen = start._replace(lanes=lanes, slots=slots)
@@ -209,7 +220,8 @@ def whole_sets(start: Geometry, spec: DeviceSpec, knobs: Mapping[str, int]) -> G
     if start.sum_bytes or start.staged:
         raise DoesNotFit("variant: the sets do not fit in registers")
     chosen = chosen._replace(held=min(_most_held(start), chosen.items - 1) // 2)
-    room = _room(spec, chosen.threads) - chosen.exchange_bytes
+    of_warps = 2 * chosen.threads // WARP * start.accumulator_bytes  # group_all_reduce's, which is static
+    room = _room(spec, chosen.threads) - chosen.exchange_bytes - of_warps
     fits = room // (chosen.threads * start.item_bytes) if start.item_bytes else 0
     return chosen._replace(stashed=clamp(fits, 0, chosen.items - chosen.held))
 
@@ -305,6 +317,8 @@ def _most_threads(start: Geometry, spec: DeviceSpec, slots: int) -> int:
     if start.sum_bytes:
         return policy.MOST_SUM_THREADS
     most = policy.MOST_SUM_THREADS if start._replace(lanes=MAX_THREADS).per_sm < BLOCKS_PER_SM else MAX_THREADS
+    if start.layout.columns:  # each thread's accumulators meet in shared memory
+        most = clamp(floor_power_of_two(shared_room(spec) // 2 // (start.width * start.accumulator_bytes)), WARP, most)
     if start.groups < slots * spec.sm_count:
         return most
     needed = start.vectors * slots * start.item_bytes
@@ -312,7 +326,7 @@ def _most_threads(start: Geometry, spec: DeviceSpec, slots: int) -> int:
         threads: _room(spec, threads) + threads * _most_held(start) // 2 * start.item_bytes
         for threads in (THREADS, 2 * THREADS)
     }
-    return next((threads for threads, size in kept.items() if needed <= size), most)
+    return min(next((threads for threads, size in kept.items() if needed <= size), most), most)
 
 
 def _with_turns(chosen: Geometry, spec: DeviceSpec) -> Geometry:

@@ -16,6 +16,8 @@ from warpfold.space import row_major_strides
 
 # A map holds several temporaries of a block's size at once, and they should all stay in cache.
 BLOCK_ELEMENTS = 1 << 16
+# A set up to this size is one block all the same, or its maps would be worked out again for each pass over it.
+MOST_BLOCK_ELEMENTS = 1 << 18
 Named = dict[str, Any]
 
 
@@ -59,7 +61,13 @@ class _Step:
         self.term_dtypes = [stage.term_dtype(arrays, one) for one in stage.statistics]
         whole_rows = any(one.instruction.blockwise is None for one in stage.statistics)
         strides = stage.placed(arrays, lead_of(arrays, stage)).strides
-        self.extents = block_extents(stage.shape, strides, stage.axes, BLOCK_ELEMENTS, whole_rows)
+        self.extents = block_extents(
+            stage.shape,
+            strides,
+            stage.axes,
+            stage.count if BLOCK_ELEMENTS < stage.count <= MOST_BLOCK_ELEMENTS else BLOCK_ELEMENTS,
+            whole_rows,
+        )
         if whole_rows:
             self.extents = [
                 max(size, 1) if axis in stage.axes else self.extents[axis] for axis, size in enumerate(stage.shape)
@@ -112,6 +120,8 @@ class _TileValues:
 
     def reduced(self, statistic: Statistic, dtype: DType) -> "zip[tuple[str, Any]]":
         instruction, tiling = statistic.instruction, self.tiling
+        if statistic.only_marked and tiling.count > 1:
+            return self._at_marks().reduced(statistic, dtype)
 
         def read(block: Box) -> np.ndarray:
             values, shape = converted(self.evaluated(statistic.of, block), dtype), _shape_within(tiling.shape, block)
@@ -128,6 +138,19 @@ class _TileValues:
         several = results if len(statistic.names) > 1 else (results,)
         return zip(statistic.names, [np.reshape(one, tiling.result_shape) for one in several], strict=True)
 
+    def _at_marks(self) -> "_TileValues":
+        """Each set cut down to its marked element."""
+        (axis,), marks = self.tiling.axes, self._raw(self.step.stage.mark or "", ())
+        places = marks.astype(np.intp).clip(0, self.tiling.count - 1)
+        arrays = {
+            name: np.take_along_axis(one, places, axis) if one.shape[axis] > 1 else one
+            for name, one in self.arrays.items()
+            if name in self.step.inputs
+        }
+        marked = _TileValues(self.step, arrays, self.step.tiling_of(self.tiling.result_shape))
+        marked.known["marked"] = places == marks
+        return marked
+
     def _operand(self, name: str, block: Box) -> Any:
         if name in self.known or name in self.widened:
             return self.known[name] if name in self.known else self.widened[name]
@@ -138,7 +161,15 @@ class _TileValues:
 
     def _raw(self, name: str, block: Box) -> Any:
         if name == "marked":
-            return self._raw("position", block) == self._raw(self.step.stage.mark or "", block)
+            (axis,), marks = self.tiling.axes, self._raw(self.step.stage.mark or "", block)
+            marked, places = (
+                np.zeros(_shape_within(self.tiling.shape, block), bool),
+                marks.astype(np.intp) - (block[axis].start if block else 0),
+            )
+            within = places.clip(0, marked.shape[axis] - 1)
+            if marked.size:
+                np.put_along_axis(marked, within, within == places, axis)
+            return marked
         if name != "position":
             return _within(self.arrays[name], block)
         shape, axes = self.tiling.shape, self.tiling.axes

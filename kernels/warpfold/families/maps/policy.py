@@ -4,6 +4,7 @@ from warpfold.architectures import KIB
 
 MOST_WIDTH = 8  # elements a vector: more would not fit registers once they are widened
 COLUMN_WIDTH = 4  # each column has its own accumulator and statistics
+COLUMN_STATE_BYTES = 192  # a thread's accumulators: in its registers, and 48 KiB of shared memory a block
 HELD_REGISTERS, HELD_COLUMN_REGISTERS = 24, 44  # for a thread's share of its sets, beside all else that it needs
 MOST_HELD, MOST_LOADS, LEAST_LOADS = 22, 16, 2  # items that are unrolled; more only lengthen the compile
 LEAST_ITEMS_TO_REDUCE = 12  # where nothing need be kept, a lane reads this much before it pays for fusing

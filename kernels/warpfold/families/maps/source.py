@@ -36,8 +36,8 @@ def definitions(arrays: Arrays, geometry: Geometry) -> str:
         for_dtype(one.instruction.source, dtype): one.instruction.located_source(dtype)
         for one, dtype in zip(stage.statistics, terms, strict=True)
     }
-    for one in stage.derived:
-        functions += _function(f"derived_{one.name}", one, dtypes[one.name], stage, dtypes)
+    for derived in stage.derived:
+        functions += _function(f"derived_{derived.name}", derived, dtypes[derived.name], stage, dtypes)
     derivations = " ".join(f"v.{one.name}_ = derived_{one.name}(v);" for one in stage.derived)
     refused = "widen(refusal(v))" if stage.refusal else "false"
     members = " ".join(f"{CUDA_NAMES[dtype]} {name}_;" for name, dtype in dtypes.items() if name != "position")

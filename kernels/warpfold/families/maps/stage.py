@@ -58,7 +58,7 @@ class Stage(NamedTuple):
     of_sets: frozenset[str] = frozenset()
     refusal: Map | None = None  # where it is true of a set, the call raises
     derived: tuple[Map, ...] = ()  # worked out once for each set, in order, and known by their names
-    mark: str | None = None  # an array with a position for each set: that of the element for which `marked` is true
+    mark: str | None = None  # an array with each set's position, along the one axis, at which `marked` is true
 
     @property
     def count(self) -> int:  # type: ignore[override]

@@ -1,13 +1,13 @@
 """The instructions of normalisers.cuh, with their NumPy forms."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 
-from warpfold.blocks import Tile
-from warpfold.dtypes import FLOAT64, FLOATS, real
+from warpfold.blocks import Tile, Transform, reduce_block
+from warpfold.dtypes import FLOAT64, FLOATS, DType, real
 from warpfold.families.maps.formula import formula
 from warpfold.families.maps.stage import Formula, Statistic
 from warpfold.families.reductions import numpy_ops
@@ -63,21 +63,36 @@ def _rescaled(tile: Tile, squares: Any, unit: Any) -> tuple[Any, Any]:
     return scale, 1 / np.hypot(np.where(squares == 0, 0, spread * (unit * scale)), floor * scale)
 
 
-def _standardiser(tile: Tile) -> tuple[Any, ...]:
-    unit, in_units = _in_units(tile)
-    mean = _total(tile, in_units) / tile.count
-    residue = _total(tile, lambda block: in_units(block) - mean) / tile.count
-    squares = _total(tile, lambda block: numpy_ops.partly_summed_squares(in_units(block) - mean, tile.axes))
-    scale, gain = _rescaled(tile, np.maximum(squares - residue * residue * tile.count, 0), unit)
-    centre = ((mean + residue) * (unit * scale)).astype(real(tile.dtype))
-    return scale, centre, gain, -((mean * (unit * scale) - centre) + residue * (unit * scale)) * gain
+def _moments(tile: Tile, in_units: Transform, dtype: DType, centres: bool) -> tuple[Any, Any, Any]:
+    """A number near the mean, and the sums of the deviations from it and of their squares."""
 
+    def sums(block: np.ndarray) -> tuple[Any, Any]:
+        deviations = in_units(block) - near if centres else in_units(block)
+        squares = reduce_block(np.add, numpy_ops.partly_summed_squares(deviations, tile.axes), tile.axes, FLOAT64)
+        return reduce_block(np.add, deviations, tile.axes, FLOAT64) if centres else 0.0, squares
 
-def _rms_terms(tile: Tile) -> tuple[Any, Any]:
-    unit, in_units = _in_units(tile)
-    return _rescaled(
-        tile, _total(tile, lambda block: numpy_ops.partly_summed_squares(in_units(block), tile.axes)), unit
+    near = (_total(tile, in_units) / tile.count).astype(dtype) if centres else 0.0
+    return near, *tile.over_blocks(
+        sums, lambda a, b: (np.add(a[0], b[0], dtype=FLOAT64), np.add(a[1], b[1], dtype=FLOAT64))
     )
+
+
+def _normaliser(tile: Tile, centres: bool) -> tuple[Any, ...]:
+    """First in the working type. If that ran out of range, or the mean's rounding is much of the spread, in float64."""
+    working, count = real(tile.dtype), tile.count
+    if tile.count == 0:
+        return (np.full(tile.tiling.result_shape, np.nan),) * (4 if centres else 2)
+    near, residue, squares = _moments(tile, lambda block: block.astype(working, copy=False), working, centres)
+    least = 2 * residue * (residue / count) + count * float(np.finfo(working).smallest_normal)
+    if ((squares > least) & (squares < np.inf)).all():
+        gain = 1 / np.sqrt((squares - residue * (residue / count)) / count + tile.parameter)
+        return (np.ones_like(gain), near, gain, residue * (gain / -count)) if centres else (np.ones_like(gain), gain)
+    unit, in_units = _in_units(tile)
+    near, residue, squares = _moments(tile, in_units, FLOAT64, centres)
+    scale, gain = _rescaled(tile, np.maximum(squares - residue * (residue / count), 0), unit)
+    near, residue = near * (unit * scale), residue / count * (unit * scale)
+    centre = (near + residue).astype(working)
+    return (scale, centre, gain, -((near - centre) + residue) * gain) if centres else (scale, gain)
 
 
 def _two_word_mean(tile: Tile) -> tuple[Any, Any]:
@@ -98,12 +113,12 @@ def softmax_terms(of: Formula) -> Statistic:
 
 @lru_cache(maxsize=64)
 def standardiser(eps: float) -> Statistic:
-    return Statistic(STANDARDISER, _instruction("Standardiser", 6, _standardiser, eps), "x")
+    return Statistic(STANDARDISER, _instruction("Standardiser", 6, partial(_normaliser, centres=True), eps), "x")
 
 
 @lru_cache(maxsize=64)
 def rms_terms(eps: float) -> Statistic:
-    return Statistic(("scale", "gain"), _instruction("RmsTerms", 3, _rms_terms, eps), "x")
+    return Statistic(("scale", "gain"), _instruction("RmsTerms", 3, partial(_normaliser, centres=False), eps), "x")
 
 
 def named_statistic(name: str, op: str, of: Formula) -> Statistic:
