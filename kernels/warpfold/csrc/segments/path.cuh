@@ -10,10 +10,10 @@
 constexpr int DOWN = 1 << LOG2_DOWN, ACROSS = WARP / DOWN, STRIP = ACROSS * WIDTH;
 
 struct alignas(16) Chunk {
-    Index segment;          // the one that is open at its start
-    Index earlier, later;   // how many other chunks hold parts of that segment
-    Index start, head_end;  // its items of that segment, if it ends here
-    Index tail_start, end;  // its items of the segment that is open at its end
+    Index segment;                 // the one that is open at its start
+    Index earlier, later;          // how many other chunks hold parts of that segment
+    Index start, head_items;       // its items of that segment, if it ends here
+    Index tail_start, tail_items;  // its items of the segment that is open at its end
 
     // The first and the last of those chunks, if this one has that `number`. Whatever the offsets, they exist.
     INLINE Index first(Index number) const { return number - min(max(earlier, Index(1)), number); }
@@ -60,7 +60,7 @@ struct Parts {
 // Where a chunk starts and ends. Segments never go backwards from chunk to chunk, even if the offsets do.
 struct Span {
     Chunk chunk;
-    Index end_segment;
+    Index end_segment, end;
 
     INLINE Span(Index number, const Cuts& cuts, const Params& p) {
         const Bound ends[2] = {cuts.fetch_bound(0), cuts.fetch_bound(p.segments)};
@@ -96,8 +96,8 @@ struct Span {
         chunk.start = item_at(steps[0], chunk.segment, opened);
         // Only bad offsets could make a chunk longer than this.
         const Index furthest = chunk.start + length + p.segment_cost;
-        chunk.end = min(max(item_at(steps[1], end_segment, cuts.bound(end_segment)), chunk.start), furthest);
-        chunk.head_end = chunk.start;
+        end = min(max(item_at(steps[1], end_segment, cuts.bound(end_segment)), chunk.start), furthest);
+        chunk.head_items = chunk.tail_start = chunk.tail_items = 0;
         const auto chunk_at = [&](Offset step) { return Index(max(step, Offset(0))) / length; };
         chunk.earlier = number - (chunk.segment ? chunk_at(step_at(opened, chunk.segment - 1)) : 0);
         chunk.later = chunk_at(step_at(closed, chunk.segment)) - number;

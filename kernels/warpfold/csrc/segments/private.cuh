@@ -6,10 +6,10 @@
 using Set = Sets<1>;
 
 // How many earlier lanes have this lane's key.
-INLINE u32 turn_of(u32 key, bool exists, u32 bits) {
+INLINE u32 turn_of(u32 key, bool exists) {
     u32 peers = ballot(exists);
-    NO_UNROLL
-    for (u32 bit = 0; bit < bits; ++bit) {
+    UNROLL
+    for (int bit = 0; bit < KEY_BITS; ++bit) {
         const u32 set = ballot(key >> bit & 1);
         peers &= key >> bit & 1 ? set : ~set;
     }
@@ -53,7 +53,7 @@ SEGMENT_KERNEL {
                 own_sets[key] = set;
             };
             if constexpr (TAKES_TURNS) {
-                const u32 own_turn = turn_of(key, exists, p.key_bits);
+                const u32 own_turn = turn_of(key, exists);
                 NO_UNROLL
                 for (u32 turn = 0; ballot(exists && own_turn >= turn); ++turn) {
                     if (exists && own_turn == turn) take();

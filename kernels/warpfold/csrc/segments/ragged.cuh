@@ -150,7 +150,7 @@ SEGMENT_KERNEL {
     for (bool is_head = task.chunk > 0;; is_head = false) {
         const bool is_tail = segment == span.end_segment;
         if (is_tail && p.chunks.value == 1) return;
-        Index end = span.chunk.end;
+        Index end = span.end;
         u32 whole = 0;
         if (!is_tail) {
             if (segment == window.end) window.fetch(segment, span.end_segment, cuts);
@@ -179,8 +179,9 @@ SEGMENT_KERNEL {
                     if (leads) parts.part(task.chunk, is_tail, task.part_column + tile.own_column() + e) = sets.of[e];
                 if (records) {
                     parts.count(task.chunk, is_tail) = sets.count;
-                    if (is_tail) parts.record(task.chunk).tail_start = item;
-                    else parts.record(task.chunk).head_end = end;
+                    Chunk& record = parts.record(task.chunk);
+                    if (is_tail) record.tail_start = item, record.tail_items = end - item;
+                    else record.head_items = end - item;
                 }
                 if (is_tail) return;
             } else {

@@ -11,7 +11,8 @@ SEGMENT_KERNEL {
     const Index next = min(task.chunk + 1, p.chunks.value - 1), tail_ends_in = parts.record(next).last(next, p);
     NO_UNROLL
     for (int is_tail = 1; is_tail >= 0; --is_tail) {  // the tail was read last, and may still be in L2
-        const Index start = is_tail ? chunk.tail_start : chunk.start, end = is_tail ? chunk.end : chunk.head_end;
+        const Index start = is_tail ? chunk.tail_start : chunk.start;
+        const Index end = min(start + (is_tail ? chunk.tail_items : chunk.head_items), p.items);
         if (start >= end) continue;
         Sets<WIDTH> sets;
         UNROLL

@@ -36,13 +36,17 @@ def plan_private(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> 
     resident = filling_blocks(spec, per_sm, shared_bytes)
     per_warp = max(WARP * policy.PRIVATE_LOADS, policy.ITEMS_PER_PRIVATE_CELL * cells)
     blocks = knobs.get("s", clamp(problem.items * across // (warps * per_warp), 1, resident))
+    takes_turns = copies * across < WARP
     accumulate = layout.launch(
         "private",
-        {"LOADS": policy.PRIVATE_LOADS, "TAKES_TURNS": copies * across < WARP},
+        {
+            "LOADS": policy.PRIVATE_LOADS,
+            "TAKES_TURNS": takes_turns,
+            "KEY_BITS": takes_turns * (cells * copies - 1).bit_length(),
+        },
         {
             "log2_across": across.bit_length() - 1,
             "log2_copies": copies.bit_length() - 1,
-            "key_bits": (cells * copies - 1).bit_length(),
         },
         blocks=blocks,
         shared_bytes=shared_bytes,

@@ -14,6 +14,7 @@ from warpfold.space import row_major_strides
 
 # `reduceat` goes down one column at a time, which suits only rows this narrow, or columns that are contiguous.
 NARROW_ROW = 4
+LEAST_STACK = 1 << 15  # elements, on average, that outweigh Python's time for each different length
 _UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "mean": np.add, "max": np.maximum, "min": np.minimum}
 
 
@@ -79,11 +80,11 @@ def _by_reduceat(
     x, name = items.x, instruction.name
     is_float = x.dtype in (FLOAT32, FLOAT64)
     suits_op = instruction.blockwise and name in _UFUNCS and (is_float or (x.dtype in INTEGERS and name != "mean"))
-    suits_layout = prod(x.shape[1:]) <= NARROW_ROW or x.strides[0] == x.itemsize
-    if not suits_op or not suits_layout or items.rows is not None or items.weights is not None:
+    widens = values.dtype != x.dtype  # as an integer sum does, which would copy all of x first
+    if not suits_op or widens or items.rows is not None or items.weights is not None:
         return None
-    # An integer sum would widen all of x first.
-    if values.dtype != x.dtype:
+    suits_layout = prod(x.shape[1:]) <= NARROW_ROW or x.strides[0] == x.itemsize
+    if not suits_layout and x.size >= LEAST_STACK * len(np.unique(lengths)):
         return None
     _UFUNCS[name].reduceat(x[: starts[-1] + lengths[-1]], starts, 0, out=values)
     if not is_float:

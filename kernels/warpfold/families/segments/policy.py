@@ -13,7 +13,7 @@ MAX_LISTED_ROWS = 256  # with an index or weights, of which a lane then holds ei
 LANE_BYTES = 8  # of a row; wider lanes leave more parts for each byte that they read
 LANE_STATE_BYTES = 48  # the most that a lane's accumulators take, unless one alone is larger
 MAX_PADDING = 1.25  # lanes past a row's end cost instructions, so narrower strips are taken before more than this
-WINDOW, NARROW_WINDOW = 32, 512  # offsets in shared memory; narrow rows put far more segments in a tile
+WINDOW, NARROW_WINDOW = 128, 512  # offsets in shared memory; narrow rows put far more segments in a tile
 NARROW_FROM_ROWS = 256  # in a tile
 BATCH, LONE_COLUMN_BATCH = 8, 16  # rows that the instruction takes at once
 
