@@ -65,6 +65,12 @@ def test_a_meta_network_stays_channels_last_as_a_real_one_does():
     assert logs[0] == logs[1] and all("channels-last" in label for label in logs[1])
 
 
+def test_a_compiled_model_is_recorded_as_it_runs_eagerly():
+    with warpfold_bench.capture("ops.txt"):
+        torch.compile(lambda x: x.sum(0), fullgraph=True, backend="eager")(torch.ones(2, 3))
+    assert counts() == {"sum float32 2x3 axes 0": 1}
+
+
 def test_inference_mode_records_the_same_calls():
     x, logs = torch.ones(2, 4, 8), []
     for mode in (torch.no_grad, torch.inference_mode):

@@ -52,6 +52,8 @@ def capture(path: str | os.PathLike[str]) -> Iterator["Recorder"]:
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
+    supports_higher_order_operators = True  # such as flex_attention, which then runs unrecorded
+
     def __init__(self) -> None:
         super().__init__()
         self.counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -81,8 +83,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         for op in _FUSED_ON_A_GPU:
             for key in ("AutogradCPU", "AutogradMeta"):
                 library.impl(op, partial(self._as_fused, op), key)
+        # Under a dispatch mode, torch.compile(fullgraph=True) would raise. Stances came in PyTorch 2.6.
+        stance: Any = getattr(torch.compiler, "set_stance", contextlib.nullcontext)
         try:
-            with self:
+            with stance("force_eager"), self:
                 yield
         finally:
             library._destroy()
@@ -137,7 +141,8 @@ class _Written(str):
 
 
 def _is_made_of_others(op: Any, args: tuple[Any, ...]) -> bool:
-    if op.namespace != "aten" or not op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
+    is_aten = isinstance(op, torch._ops.OpOverload) and op.namespace == "aten"
+    if not is_aten or not op.has_kernel_for_dispatch_key(torch._C.DispatchKey.CompositeImplicitAutograd):
         return False
     return not reduces_or_indexes(str(op)) or not any(getattr(each, "is_cuda", False) for each in args)
 
