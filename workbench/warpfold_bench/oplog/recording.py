@@ -115,6 +115,8 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
     def _as_fused(self, op: Any, *args: Any, **kwargs: Any) -> Any:
         """Runs it as ever, but records what a GPU would: nothing of attention, and rms_norm whole."""
+        if torch._C._functorch.is_functorch_wrapped_tensor(args[0]):  # vmap hides an axis, which its parts still have
+            return op.decompose(*args, **kwargs)
         outer, self._thread.is_in_fused_op = getattr(self._thread, "is_in_fused_op", False), True
         try:
             result = op.decompose(*args, **kwargs)
