@@ -47,6 +47,20 @@ CALLS = {
     "gather float16 4x6 axes 0 index 3x6 broadcast-index": ("gather.default", f"{X}, 0, T([3, 6], i64, (1, 0))"),
     "scatter_max float16 4x6 axes 1 index 4x2": ("scatter_reduce_.two", f"{X}, 1, T([4, 2], i64), {X}, 'amax'"),
     "index_put_add float16 4x6 axes 0,1 index 3": ("index_put.default", f"{X}, [{INDEX}, {INDEX}], T([3], f16), True"),
+    "bag_mean float16 4x6 axes 0 index 12 length=4": (
+        "_embedding_bag.default",
+        f"{X}, T([12], i64), {INDEX}, False, 1",
+    ),
+    "segment_max float16 4x6 axes 1 length=3": (
+        "segment_reduce.default",
+        f"{X}, 'max'",
+        f"'offsets': {INDEX}, 'axis': 1",
+    ),
+    "scatter_mean float16 6 axes 0 index 3": (
+        "scatter_reduce.two",
+        f"{ROW}, 0, {INDEX}, {ROW}, 'mean'",
+        "'include_self': True",
+    ),
     "softmax float16 4x6 axes 1 result_dtype=float32": ("_softmax.default", f"{X}, -1, True"),
     "softmax_gradient float16 4x6 axes 0 dy_strides=0+0 result_dtype=float32": (
         "_softmax_backward_data.default",

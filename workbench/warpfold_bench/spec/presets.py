@@ -10,7 +10,11 @@ from warpfold_bench.errors import UsageError, unknown
 
 DEFAULT_PRESET = "quick"
 _MAX_FILE_BYTES = 16 * 2**20
-_FLAG_FOR_SUFFIX = {".npy": "--values FILE.npy", ".py": "--impl FILE.py:FUNCTION, or `warpfold capture FILE.py` for a model", ".jsonl": "--resume RUN"}
+_FLAG_FOR_SUFFIX = {
+    ".npy": "--values FILE.npy",
+    ".py": "--impl FILE.py:FUNCTION, or `warpfold capture FILE.py` for a model",
+    ".jsonl": "--resume RUN",
+}
 
 
 def presets() -> dict[str, str]:

@@ -24,6 +24,7 @@ from warpfold_bench.spec.spellings import parse_bool, parse_count, parse_name
 from warpfold_bench.workloads.op import Arguments, Form, LibraryOp, Result, Sizes, checking_bytes
 from warpfold_bench.workloads.reductions.table import REDUCTIONS
 from warpfold_bench.workloads.segments import oracle, peers
+from warpfold_bench.workloads.segments.aten import READERS
 
 LENGTHS = ("equal", "uniform", "power-law", "mostly-empty", "one-half")
 _LISTED = ("sum", "mean", "max", "argmax", "var")
@@ -37,6 +38,7 @@ class Ragged(LibraryOp):
     """By offsets. A case's one axis is cut into sets of about `length` positions."""
 
     function = "segment_reduce"
+    aten = READERS
     keys: tuple[str, ...] = (*LibraryOp.keys, "index_dtype", "mode")
     params: Mapping[str, Param] = {"length": _LENGTH, "lengths": _SPREAD}
     usual_axes = (0,)
