@@ -6,11 +6,11 @@ from functools import partial
 from string import ascii_letters
 from typing import Any
 
-from warpfold_bench.arrays import Array, widen
+from warpfold_bench.arrays import Array, copy_of, widen
 from warpfold_bench.check.arithmetic import pairwise
 from warpfold_bench.errors import Unsupported
 from warpfold_bench.inputs.maker import Maker
-from warpfold_bench.inputs.operands import Operand
+from warpfold_bench.inputs.operands import Operand, Operands
 from warpfold_bench.oplog.calls import Tensor
 from warpfold_bench.spec.case import Case
 from warpfold_bench.spec.dtypes import DTYPES, Kind, is_float
@@ -123,6 +123,10 @@ class Average(OfProducts):
     def fill(self, case: Case, layouts: Mapping[str, Operand], maker: Maker) -> dict[str, Array]:
         others = super().fill(case, {name: layouts[name] for name in layouts if name != "weights"}, maker)
         return {**others, "weights": maker.values(layouts["weights"], "positive")}
+
+    def decoy(self, case: Case, operands: Operands) -> Operands:
+        """NumPy and CuPy refuse weights that are all zero."""
+        return super().decoy(case, operands).holding({"weights": copy_of(operands.stored["weights"])})
 
     def call(self, function: Callable[..., Any], case: Case, arguments: Arguments) -> "partial[Any]":
         options = {"axis": axis_argument(case), "weights": arguments["weights"], **self.mask_of(arguments)}

@@ -66,7 +66,8 @@ def _choose_reading(layout: Layout, knobs: Mapping[str, int], width: int, peels:
     if layout.others and "u" not in knobs:
         # A shared input comes from the cache, so it does nothing to keep memory busy.
         own = layout._replace(others=tuple(other for other in layout.others if not _is_shared(layout, other)))
-        loads = min(loads, loads_for(own.vector_bytes(inner, width)))
+        is_crowded = width * layout.itemsize == VECTOR_BYTES and layout.itemsize < 4  # widened, they would spill
+        loads = min(loads, loads_for((layout if is_crowded else own).vector_bytes(inner, width)))
     vectors, edges = peel(layout.reduced, width) if peels else (layout.reduced.in_vectors(width), None)
     return Reading(width, loads, vectors, edges)
 

@@ -75,7 +75,8 @@ def wanted_width(layout: Layout) -> int:
     itemsize, accumulator = layout.itemsize, layout.accumulator_bytes
     # With only a few rows, wider loads are the one way to keep enough in flight. Wide outputs are the
     # exception: their stores would no longer be neighbours.
-    if 0 < layout.reduced.size <= policy.MAX_EXACT_LOADS and len(layout.operation.instructions) == 1:
+    is_heavy = layout.operation.drops and accumulator > policy.MEDIUM_ACCUMULATOR_BYTES
+    if 0 < layout.reduced.size <= policy.MAX_EXACT_LOADS and len(layout.operation.instructions) == 1 and not is_heavy:
         in_flight = ceil_power_of_two(BYTES_IN_FLIGHT // (layout.reduced.size * itemsize))
         return max(
             policy.COLUMNS_PER_THREAD, min(in_flight, VECTOR_BYTES // itemsize, VECTOR_BYTES // layout.output_itemsize)
