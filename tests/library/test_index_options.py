@@ -53,6 +53,14 @@ def test_every_strategy_counts(kernel_device, monkeypatch, variant, dtype, reduc
         call.check(call.run(kernel_device, call.plan(variant=variant)))
 
 
+@pytest.mark.parametrize("variant", ["hashed", "keyed"])
+def test_an_update_that_equals_the_identity_replaces_its_cell(kernel_device, variant):
+    table, source = np.full((200, 8), 7, "f4"), np.resize(np.array([-np.inf, np.nan, 1], "f4"), (300, 8))
+    rows = np.broadcast_to(np.arange(300)[:, None] % 150, source.shape)
+    call = Call("scatter", table, [rows], source, 0, "max", include_self=False, mode="drop")
+    call.check(call.run(kernel_device, call.plan(variant=variant)))
+
+
 def test_a_count_is_not_kept_in_a_half(device):
     out, source = device.put(np.array([100, 7], BF16)), device.put(np.tile([1, 3], 300).astype(BF16))
     wf.scatter(out, device.put(np.zeros(600, "i8")), source, 0, reduction="mean", include_self=False)

@@ -18,8 +18,15 @@ template <class Operator, bool Averages, bool IncludesSelf> struct Counted {
     static INLINE void apply_atomically(Value* cell, Value b) {
         Plain::apply_atomically(&cell->total, b.total);
         if (Averages) ::atomicAdd(&cell->count, b.count);
-        else if (b.count) cell->count = 1;
+        else if (b.count && !shows_update(b.total)) cell->count = 1;
     }
+
+    // An extreme that has left the identity never comes back to it, so its cell needs no second write.
+    static INLINE bool shows_update(Total total) {
+        if constexpr (sizeof(Total) > 8) return false;
+        else return Plain::COMPARES && total != Plain::identity();
+    }
+    static INLINE bool is_untouched(Value all) { return all.count == 0 && !shows_update(all.total); }
 
     // Integers round down, as in PyTorch.
     static INLINE Total result(Value all) {

@@ -43,7 +43,7 @@ template <class A> INLINE Index winner_of(A accumulator) {
 }
 
 // Sums start from −0, which changes no value; so a cell whose accumulator is untouched can keep its bits.
-template <class A> INLINE bool is_untouched(A accumulator) {
-    if constexpr (is_counted<Operator>) return accumulator.count == 0;
+template <class A, class O = Operator> INLINE bool is_untouched(A accumulator) {
+    if constexpr (is_counted<O>) return O::is_untouched(accumulator);
     else return bit_cast<Unsigned<sizeof(A)>>(accumulator) == bit_cast<Unsigned<sizeof(A)>>(A(Operator::identity()));
 }
