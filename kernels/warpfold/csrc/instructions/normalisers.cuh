@@ -45,6 +45,18 @@ template <class T> struct Standardiser : Variance<T, false> {
     }
 };
 
+// The same, then the mean and the sample variance. A variance far below eps cannot be had back from the gain.
+template <class T> struct Moments : Standardiser<T> {
+    using F = Real<T>;
+
+    static INLINE Several<F, 6> to_output(typename Moments::Accumulator moments, Context context) {
+        const Several<F, 4> terms = Standardiser<T>::to_output(moments, context);
+        const F unit = moments.unit_size(), mean = (moments.mean.high + moments.mean.low) * unit;
+        const F variance = moments.sum_of_squares(context) / F(context.count - 1) * unit * unit;
+        return {terms.of[0], terms.of[1], terms.of[2], terms.of[3], mean, variance};
+    }
+};
+
 // (scale, gain): x / sqrt(mean square + eps) is x · scale · gain.
 template <class T> struct RmsTerms : Norm2<T> {
     using F = Real<T>;

@@ -44,7 +44,10 @@ def _read(call: Forward) -> Recorded:
     shape, dtype = tuple(x.shape), dtype_name(x)
 
     def pullback(kept: Named, dy: Array) -> Named:
-        return {"x": _Cells(request, [kept["index"]]).write(zeros(shape, dtype, dy), dy, "add")}
+        dx = _Cells(request, [kept["index"]]).write(zeros(shape, dtype, dy), dy, "add")
+        if request.padding is not None:
+            dx[request.padding] = 0
+        return {"x": dx}
 
     return Recorded(result, {"index": index}, pullback)
 

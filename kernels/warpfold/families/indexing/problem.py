@@ -44,6 +44,7 @@ class Request(NamedTuple):
     deterministic: Any = False
     per_axis: bool = False  # whether index_put got a tuple
     include_self: Any = True
+    padding: int | None = None  # the row of an embedding's table that gets no gradient
 
     @property
     def reads(self) -> bool:

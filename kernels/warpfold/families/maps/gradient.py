@@ -4,9 +4,12 @@ from warpfold.backends.base import Array
 from warpfold.backends.namespaces import dtype_name
 from warpfold.call import run
 from warpfold.families.maps.cross_entropy import CROSS_ENTROPY_GRADIENT, SAVED
+from warpfold.families.maps.fixed_norm import FIXED_NORM_GRADIENT
 from warpfold.families.maps.norms import NORM, NORM_GRADIENT
 from warpfold.families.maps.softmax import SOFTMAX_GRADIENT
 from warpfold.rule import Forward, Named, Recorded, Rule
+
+_STATISTICS = [f"statistic {i}" for i in range(4)]
 
 
 def _softmax(call: Forward) -> Recorded:
@@ -15,15 +18,27 @@ def _softmax(call: Forward) -> Recorded:
 
 
 def _norm(call: Forward) -> Recorded:
-    request, wanted = call.request, call.wanted
-    y, *saved = run(NORM, tuple(request._replace(saves=True)), tuple(call.inputs.values()))
+    (function, axis, eps, dtype, _), wanted = call.request, call.wanted
+    y, *saved = run(NORM, (function, axis, eps, dtype, True), tuple(call.inputs.values()))
+    gives_moments = function == "batch_norm"
+    result = (y, saved.pop(0), saved.pop(0)) if gives_moments else y
+    settings = ("layer_norm" if gives_moments else function, axis, wanted)
 
     def pullback(kept: Named, dy: Array) -> Named:
-        arrays = (*kept.values(),)
-        gradients = run(NORM_GRADIENT, (request.function, request.axis, wanted), (*arrays[:3], dy, *arrays[3:]))
+        x, weight, bias, *statistics = kept.values()
+        gradients = run(NORM_GRADIENT, settings, (x, weight, bias, dy[0] if gives_moments else dy, *statistics))
         return dict(zip(wanted, gradients, strict=True))
 
-    return Recorded(y, call.inputs | {f"statistic {i}": array for i, array in enumerate(saved)}, pullback)
+    return Recorded(result, call.inputs | dict(zip(_STATISTICS, saved, strict=False)), pullback)
+
+
+def _fixed_norm(call: Forward) -> Recorded:
+    settings, wanted = call.settings, call.wanted
+
+    def pullback(kept: Named, dy: Array) -> Named:
+        return dict(zip(wanted, run(FIXED_NORM_GRADIENT, (*settings, wanted), (*kept.values(), dy)), strict=True))
+
+    return Recorded(call.run(), call.inputs, pullback)
 
 
 def _cross_entropy(call: Forward) -> Recorded:
@@ -39,4 +54,9 @@ def _cross_entropy(call: Forward) -> Recorded:
     return Recorded(loss, call.inputs | {"counted": counted} | statistics, pullback)
 
 
-RULES: dict[str, Rule] = {"softmax": _softmax, "norm": _norm, "cross_entropy": _cross_entropy}
+RULES: dict[str, Rule] = {
+    "softmax": _softmax,
+    "norm": _norm,
+    "fixed_norm": _fixed_norm,
+    "cross_entropy": _cross_entropy,
+}

@@ -10,7 +10,7 @@ from warpfold.families.maps.checks import check_broadcasts, check_float, checked
 from warpfold.families.maps.family import MAPS
 from warpfold.families.maps.formula import formula
 from warpfold.families.maps.stage import Arrays, Output, Problem, Stage, Statistic, sum_of
-from warpfold.families.maps.statistics import rms_terms, standardiser
+from warpfold.families.maps.statistics import moments, rms_terms, standardiser
 from warpfold.family import Op, Operand
 from warpfold.view import View
 
@@ -21,12 +21,14 @@ class _Norm(NamedTuple):
     op_code: int
     statistic: Callable[[float], Statistic]
     normalised: str  # x, as a formula of the statistic's names
+    gives: tuple[str, ...] = ()  # the last of those names, if they are results after y. They have no gradient.
 
 
 _NORMS = {
     "layer_norm": _Norm(50, standardiser, "fma(fma(x, scale, -centre), gain, offset)"),
     "rms_norm": _Norm(51, rms_terms, "x * scale * gain"),
 }
+_NORMS["batch_norm"] = _NORMS["layer_norm"]._replace(statistic=moments, gives=("mean", "variance"))
 
 
 class Norm(NamedTuple):
@@ -49,7 +51,7 @@ class Norm(NamedTuple):
             y = f"fma({y}, weight, bias)" if "bias" in inputs else f"{y} * weight"
         elif "bias" in inputs:
             y += " + bias"
-        saved = statistic.names if self.saves else ()
+        saved = dict.fromkeys(norm.gives + (statistic.names if self.saves else ()))
         outputs = (Output("y", formula("y", y)), *(Output(name, name, per_set=True) for name in saved))
         stage = Stage(
             self.function, x.shape, checked_axes(self.axis, len(x.shape)), real(x.dtype), (statistic,), outputs
@@ -57,7 +59,7 @@ class Norm(NamedTuple):
         results = {"y": like(x, result_dtype(self.dtype, x.dtype))} | dict.fromkeys(
             saved, View.dense(stage.set_shape, stage.working, x.order)
         )
-        return Problem(self.function, norm.op_code, inputs, results, (stage,), gives_tuple=self.saves)
+        return Problem(self.function, norm.op_code, inputs, results, (stage,), gives_tuple=bool(saved))
 
 
 class NormGradient(NamedTuple):

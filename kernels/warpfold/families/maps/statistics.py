@@ -77,22 +77,31 @@ def _moments(tile: Tile, in_units: Transform, dtype: DType, centres: bool) -> tu
     )
 
 
-def _normaliser(tile: Tile, centres: bool) -> tuple[Any, ...]:
+def _normaliser(tile: Tile, centres: bool, gives_moments: bool = False) -> tuple[Any, ...]:
     """First in the working type. If that ran out of range, or the mean's rounding is much of the spread, in float64."""
     working, count = real(tile.dtype), tile.count
     if tile.count == 0:
-        return (np.full(tile.tiling.result_shape, np.nan),) * (4 if centres else 2)
+        return (np.full(tile.tiling.result_shape, np.nan),) * (2 + 2 * centres + 2 * gives_moments)
+
+    def mean_and_variance(unit: Any) -> tuple[Any, ...]:
+        if not gives_moments:
+            return ()
+        variance = np.maximum(squares - residue * (residue / count), 0) / (count - 1)
+        return (near + residue / count) * unit, variance * unit * unit
+
     near, residue, squares = _moments(tile, lambda block: block.astype(working, copy=False), working, centres)
     least = 2 * residue * (residue / count) + count * float(np.finfo(working).smallest_normal)
     if ((squares > least) & (squares < np.inf)).all():
         gain = 1 / np.sqrt((squares - residue * (residue / count)) / count + tile.parameter)
-        return (np.ones_like(gain), near, gain, residue * (gain / -count)) if centres else (np.ones_like(gain), gain)
+        scale, more = np.ones_like(gain), mean_and_variance(1.0)
+        return (scale, near, gain, residue * (gain / -count), *more) if centres else (scale, gain)
     unit, in_units = _in_units(tile)
     near, residue, squares = _moments(tile, in_units, FLOAT64, centres)
     scale, gain = _rescaled(tile, np.maximum(squares - residue * (residue / count), 0), unit)
+    more = mean_and_variance(unit)
     near, residue = near * (unit * scale), residue / count * (unit * scale)
     centre = (near + residue).astype(working)
-    return (scale, centre, gain, -((near - centre) + residue) * gain) if centres else (scale, gain)
+    return (scale, centre, gain, -((near - centre) + residue) * gain, *more) if centres else (scale, gain)
 
 
 def _two_word_mean(tile: Tile) -> tuple[Any, Any]:
@@ -114,6 +123,12 @@ def softmax_terms(of: Formula) -> Statistic:
 @lru_cache(maxsize=64)
 def standardiser(eps: float) -> Statistic:
     return Statistic(STANDARDISER, _instruction("Standardiser", 6, partial(_normaliser, centres=True), eps), "x")
+
+
+@lru_cache(maxsize=64)
+def moments(eps: float) -> Statistic:
+    blockwise = partial(_normaliser, centres=True, gives_moments=True)
+    return Statistic((*STANDARDISER, "mean", "variance"), _instruction("Moments", 6, blockwise, eps), "x")
 
 
 @lru_cache(maxsize=64)
