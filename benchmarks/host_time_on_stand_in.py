@@ -3,6 +3,7 @@
 Run it as a script, since it puts the tests' stand-in in CuPy's place.
 """
 
+import importlib.util
 import sys
 import timeit
 from pathlib import Path
@@ -36,3 +37,38 @@ many = [cupy.ndarray((size,), "f4") for size in range(10, 2010)]
 CupyBackend.upload = lambda *_: out
 seconds = min(timeit.repeat(lambda: wf.reduce_many(many, "norm2", combine=True), number=1, repeat=100))
 print(f"{'wf.reduce_many':<20}{seconds * 1e6:.0f} µs for {len(many):,} arrays")
+
+if importlib.util.find_spec("torch") is None:
+    sys.exit()
+
+import torch  # noqa: E402
+
+from warpfold import nn  # noqa: E402
+from warpfold.backends import tensors  # noqa: E402
+
+# CPU tensors that claim to be on the GPU. They are really allocated, and autograd really runs.
+torch.set_num_threads(1)
+torch._C._cuda_getCurrentRawStream = lambda ordinal, handle=(stream := cupy.cuda.Stream()).ptr: handle
+torch.Tensor.is_cuda, torch.Tensor.get_device = True, int
+tensors.gpu_backend(0).device = torch.device("cpu")
+
+
+def layer_norm_step(layer_norm, rows, columns):
+    x, weight, bias = (torch.ones(shape, requires_grad=True) for shape in ((rows, columns), columns, columns))
+    dy = torch.ones(rows, columns)
+    return lambda: torch.autograd.grad(layer_norm(x, (columns,), weight, bias), (x, weight, bias), dy)
+
+
+tensor, few = torch.ones(64, 256), torch.ones(2, 8)
+# PyTorch's CPU kernels cannot be switched off, so they get arrays too small to take any time.
+PAIRS = {
+    "sum of a tensor": (lambda: wf.sum(tensor, 1), lambda: torch.sum(few, 1)),
+    "layer_norm and its gradients": (
+        layer_norm_step(nn.layer_norm, 64, 256),
+        layer_norm_step(torch.nn.functional.layer_norm, 2, 8),
+    ),
+}
+for name, pair in PAIRS.items():
+    rounds = [[timeit.timeit(call, number=20) * 5e4 for call in pair] for _ in range(500)]
+    ours, theirs = np.min(rounds, axis=0)
+    print(f"{name:<30}{ours:.2f} µs; PyTorch on a CPU, {theirs:.2f} µs")

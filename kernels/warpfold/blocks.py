@@ -170,6 +170,15 @@ def reduce_block(ufunc: np.ufunc, block: np.ndarray, axes: tuple[int, ...], wide
     return block
 
 
+def levels_of(ufunc: np.ufunc, block: np.ndarray, axes: tuple[int, ...], wider: DType) -> list[tuple[Transform, DType]]:
+    """The steps of `reduce_block` for any block of this geometry, each with the dtype that it takes."""
+    levels, dtype = [], block.dtype
+    while level := next_level(ufunc, block.shape, block.strides, dtype, axes):
+        levels.append((level, dtype))
+        block, dtype = level(block.astype(dtype, copy=False)), wider
+    return levels
+
+
 @lru_cache(maxsize=4096)
 def next_level(ufunc: np.ufunc, shape: Shape, strides: Shape, dtype: DType, axes: tuple[int, ...]) -> Transform | None:
     """What shortens one of `axes`, with no chain of additions longer than twice CHAIN. None once all are of size 1."""

@@ -19,8 +19,8 @@ from warpfold import nn  # noqa: E402
 
 pytestmark = pytest.mark.usefixtures("cpu")
 FUNCTIONAL = (
-    "softmax log_softmax layer_norm rms_norm batch_norm group_norm cross_entropy embedding embedding_bag".split()
-)  # noqa: SIM905
+    ["softmax", "log_softmax", "layer_norm", "rms_norm", "batch_norm", "group_norm", "cross_entropy", "embedding", "embedding_bag"]
+)
 LACKED = ("sparse", "scale_grad_by_freq")
 
 
@@ -79,7 +79,9 @@ def test_signatures_are_the_originals(name):
 @pytest.mark.parametrize("name", FUNCTIONAL)
 def test_pytorchs_samples(name):
     for args, kwargs in samples_of(name):
-        if lacked := [option for option in LACKED if kwargs.get(option)]:
+        lacked = [option for option in LACKED if kwargs.get(option)]
+        lacked += ["eps"] * (kwargs.get("eps", 0) < 0) + ["channel"] * (name == "batch_norm" and args[0].ndim < 2)
+        if lacked:
             with pytest.raises(ValueError, match="|".join(lacked)):
                 getattr(nn, name)(*args, **kwargs)
         else:

@@ -48,11 +48,14 @@ class EmulatorBackend(NumpyBackend, KernelBackend):
 
 EMULATOR = EmulatorBackend()
 _chosen: ContextVar[Backend | None] = ContextVar("host_backend", default=None)
+# For a variable that is not set, os.environ.get raises and catches two errors, which would be a tenth of a small call.
+_variable, _SWITCH = os.environ._data.get, os.environ.encodekey("WARPFOLD_EMULATE")  # type: ignore[attr-defined]
+_OFF = {None, *map(os.environ.encodevalue, ("", "0"))}
 
 
 def host_backend() -> Backend:
     """The backend of arrays in the host's memory, here and now."""
-    return _chosen.get() or (NUMPY if os.environ.get("WARPFOLD_EMULATE", "") in ("", "0") else EMULATOR)
+    return _chosen.get() or (NUMPY if _variable(_SWITCH) in _OFF else EMULATOR)
 
 
 @contextmanager

@@ -20,7 +20,8 @@ def guest_route(
 ) -> Callable[..., Any]:
     """Stands in for a prepared call whose arrays are not all native to one backend. It calls `run` on ones that are."""
     written = [i for i, operand in enumerate(operands) if operand.access is not Access.READ and signatures[i]]
-    adapt = _with_cpu_tensors if set(signatures) <= {CPU_TENSOR, ()} else _with_guests
+    if set(signatures) <= {CPU_TENSOR, ()}:
+        return _cpu_tensor_route(run, [operand.name for operand in operands], written)
 
     def call(settings: tuple[Any, ...], inputs: tuple[Array, ...], out: Any, _: object, workspace: Workspace) -> Any:
         def on_natives(natives: Sequence[Array]) -> Any:
@@ -29,28 +30,30 @@ def guest_route(
             return None if outs or (written and result is natives[written[0]]) else result
 
         arrays = inputs if out is None else inputs + out if type(out) is tuple else (*inputs, out)
-        result = adapt(on_natives, arrays, operands, written, from_literal)
+        result = _with_guests(on_natives, arrays, operands, written, from_literal)
         return result if result is not None else arrays[written[0]] if out is None else out
 
     return call
 
 
-def _with_cpu_tensors(
-    run: Callable[[Sequence[Array]], Any],
-    tensors: Sequence[Array],
-    operands: Sequence[Operand],
-    written: list[int],
-    _: object,
-) -> Any:
+def _cpu_tensor_route(run: Callable[..., Any], names: Sequence[str], written: list[int]) -> Callable[..., Any]:
     """The usual guests, which need none of the care below."""
-    import warpfold.backends.torch_arrays as arrays
+    from warpfold.backends.torch_arrays import as_ndarray, as_tensor, mark_written
 
-    result = run([one if one is None else arrays.as_ndarray(one, operands[i].name) for i, one in enumerate(tensors)])
-    for i in written:
-        arrays.mark_written(tensors[i])
-    if type(result) is tuple:
-        return tuple(map(arrays.as_tensor, result))
-    return result if result is None else arrays.as_tensor(result)
+    def reading(settings: tuple[Any, ...], inputs: tuple[Array, ...], out: None, _: object, __: object) -> Any:
+        result = run(settings, tuple(map(as_ndarray, inputs, names)), None)
+        return tuple(map(as_tensor, result)) if type(result) is tuple else as_tensor(result)
+
+    def writing(settings: tuple[Any, ...], inputs: tuple[Array, ...], out: Any, _: object, __: object) -> Any:
+        tensors = inputs if out is None else inputs + out if type(out) is tuple else (*inputs, out)
+        arrays = tuple(map(as_ndarray, tensors, names))
+        outs = arrays[len(inputs) :]
+        run(settings, arrays[: len(inputs)], outs if type(out) is tuple else outs[0] if outs else None)
+        for i in written:
+            mark_written(tensors[i])
+        return tensors[written[0]] if out is None else out
+
+    return writing if written else reading
 
 
 def _with_guests(

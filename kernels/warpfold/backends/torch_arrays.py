@@ -1,5 +1,6 @@
 """Between tensors and NumPy arrays. This is imported only once a tensor has been seen, so PyTorch is already loaded."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from warpfold.dtypes import ALL_DTYPES, DType, checked_dtype
 mark_written = torch.autograd.graph.increment_version
 
 
+@cache  # a dtype is slow to name itself
 def torch_dtype(dtype: DType) -> Any:
     return getattr(torch, dtype.name)
 
@@ -29,6 +31,8 @@ def as_bits(tensor: Array) -> Array:
 
 
 def as_ndarray(tensor: Array, argument: str) -> Any:
+    if tensor is None:
+        return None
     if tensor.dtype in _EXCHANGED_BY_TORCH:
         return (tensor.detach() if tensor.requires_grad else tensor).numpy()
     dtype = checked_dtype(tensor.dtype, argument)

@@ -41,7 +41,7 @@ class TorchBackend(CupyBackend):
         return view._replace(strides=tuple(stride * view.dtype.itemsize for stride in view.strides))
 
     def allocator(self, shape: Shape, dtype: DType) -> Callable[[], Array]:
-        return self.result_allocator(View.dense(shape, dtype))
+        return partial(torch.empty, shape, dtype=torch_dtype(dtype), device=self.device)
 
     def result_allocator(self, view: View) -> Callable[[], Array]:
         strides = tuple(stride // view.dtype.itemsize for stride in view.strides)

@@ -7,8 +7,19 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from warpfold.blocks import BLOCK_ELEMENTS, Shape, Tile, Tiling, as_rows, block_extents, boxes, memory_order, restrided
-from warpfold.dtypes import BFLOAT16, converted
+from warpfold.blocks import (
+    BLOCK_ELEMENTS,
+    Shape,
+    Tile,
+    Tiling,
+    as_rows,
+    block_extents,
+    boxes,
+    levels_of,
+    memory_order,
+    restrided,
+)
+from warpfold.dtypes import BFLOAT16, FLOAT32, FLOAT64, converted
 from warpfold.families.reductions.catalog import INSTRUCTIONS
 from warpfold.families.reductions.instruction import Instruction, for_dtype
 from warpfold.families.reductions.numpy_ops import extreme_of_numbers
@@ -17,11 +28,12 @@ from warpfold.families.reductions.problem import SKIP_NAN, Problem
 from warpfold.ops import ReductionOp
 
 Arrays: TypeAlias = Sequence[np.ndarray]
+Compute: TypeAlias = Callable[[Arrays, Arrays], None]
 # A map's temporaries must stay in cache too.
 MAPPED_BLOCK_ELEMENTS = BLOCK_ELEMENTS // 2
 
 
-def prepare(problem: Problem) -> Callable[[Arrays, Arrays], None]:
+def prepare(problem: Problem) -> Compute:
     """A function of the inputs and the results to fill, one for each op. They must not overlap the inputs.
 
     The inputs give the addresses at which the problem's own start.
@@ -42,6 +54,36 @@ def prepare(problem: Problem) -> Callable[[Arrays, Arrays], None]:
             arrays = [restrided(array, shape, own) for array, own in zip(inputs, strides, strict=True)]
         for i, fill in enumerate(fills):
             fill(arrays, results[i])
+
+    return _small_sum(shape, first, axes, compute) if _is_small_sum(problem) else compute
+
+
+def _is_small_sum(problem: Problem) -> bool:
+    x, operation = problem.input, problem.operation
+    is_sum = problem.source is None and operation.instructions == (INSTRUCTIONS["sum"],)
+    return (
+        is_sum
+        and 0 < x.size <= BLOCK_ELEMENTS
+        and x.dtype in (FLOAT32, FLOAT64)
+        and operation.output_dtypes == (x.dtype,)
+    )
+
+
+def _small_sum(shape: Shape, strides: Shape, axes: tuple[int, ...], in_general: Compute) -> Compute:
+    """The same additions with nothing between them. For the commonest call, the layers cost more than the sum."""
+    levels = None
+
+    @np.errstate(all="ignore", over="raise")
+    def compute(inputs: Arrays, results: Arrays) -> None:
+        nonlocal levels
+        block, result = restrided(inputs[0], shape, strides), results[0]
+        try:
+            levels = levels or levels_of(np.add, block, axes, FLOAT64)
+            for level, dtype in levels:
+                block = level(block if block.dtype is dtype else block.astype(dtype))
+            result[...] = block.reshape(result.shape)
+        except FloatingPointError:
+            in_general(inputs, results)
 
     return compute
 
