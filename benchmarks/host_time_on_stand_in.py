@@ -48,9 +48,24 @@ from warpfold.backends import tensors  # noqa: E402
 
 # CPU tensors that claim to be on the GPU. They are really allocated, and autograd really runs.
 torch.set_num_threads(1)
-torch._C._cuda_getCurrentRawStream = lambda ordinal, handle=(stream := cupy.cuda.Stream()).ptr: handle
+stream = cupy.cuda.Stream()
+torch._C._cuda_getCurrentRawStream = lambda ordinal: stream.ptr
 torch.Tensor.is_cuda, torch.Tensor.get_device = True, int
 tensors.gpu_backend(0).device = torch.device("cpu")
+
+
+class Nothing(torch.autograd.Function):
+    """The least that a gradient written in Python can cost."""
+
+    @staticmethod
+    def forward(ctx, x, shape, weight, bias):
+        ctx.save_for_backward(x, weight, bias)
+        return torch.empty_like(x)
+
+    @staticmethod
+    def backward(ctx, dy):
+        x, weight, bias = ctx.saved_tensors
+        return x, None, weight, bias
 
 
 def layer_norm_step(layer_norm, rows, columns):
@@ -61,14 +76,13 @@ def layer_norm_step(layer_norm, rows, columns):
 
 tensor, few = torch.ones(64, 256), torch.ones(2, 8)
 # PyTorch's CPU kernels cannot be switched off, so they get arrays too small to take any time.
-PAIRS = {
-    "sum of a tensor": (lambda: wf.sum(tensor, 1), lambda: torch.sum(few, 1)),
-    "layer_norm and its gradients": (
-        layer_norm_step(nn.layer_norm, 64, 256),
-        layer_norm_step(torch.nn.functional.layer_norm, 2, 8),
-    ),
+CALLS = {
+    "wf.sum(tensor, 1)": lambda: wf.sum(tensor, 1),
+    "torch.sum on a CPU": lambda: torch.sum(few, 1),
+    "warpfold.nn.layer_norm, forward and backward": layer_norm_step(nn.layer_norm, 64, 256),
+    "PyTorch's on a CPU": layer_norm_step(torch.nn.functional.layer_norm, 2, 8),
+    "a Function that does nothing": layer_norm_step(Nothing.apply, 64, 256),
 }
-for name, pair in PAIRS.items():
-    rounds = [[timeit.timeit(call, number=20) * 5e4 for call in pair] for _ in range(500)]
-    ours, theirs = np.min(rounds, axis=0)
-    print(f"{name:<30}{ours:.2f} µs; PyTorch on a CPU, {theirs:.2f} µs")
+rounds = [[timeit.timeit(call, number=20) / 20 for call in CALLS.values()] for _ in range(500)]
+for name, seconds in zip(CALLS, np.min(rounds, axis=0), strict=True):
+    print(f"{name:<46}{seconds * 1e6:.1f} µs")

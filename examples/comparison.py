@@ -16,14 +16,12 @@ def compare(make_model, make_batch, pytorch_ops, warpfold_ops):
     if options.steps < 1:
         parser.error("--steps must be at least 1")
 
-    expected, pytorch_seconds = train(make_model, make_batch, pytorch_ops, options)
-    losses, warpfold_seconds = train(make_model, make_batch, warpfold_ops, options)
+    expected, pytorch_ms = train(make_model, make_batch, pytorch_ops, options)
+    losses, warpfold_ms = train(make_model, make_batch, warpfold_ops, options)
     print("step   PyTorch  warpfold")
     for step, (theirs, ours) in enumerate(zip(expected, losses, strict=True)):
         print(f"{step:4}  {theirs:8.5f}  {ours:8.5f}")
-    print(
-        f"Quickest step on {options.device}: PyTorch {pytorch_seconds * 1e3:.1f} ms, warpfold {warpfold_seconds * 1e3:.1f} ms"
-    )
+    print(f"Quickest step on {options.device}: PyTorch {pytorch_ms:.1f} ms, warpfold {warpfold_ms:.1f} ms")
     # Rounding differences grow as training goes on, so only the first steps must agree.
     torch.testing.assert_close(losses[:10], expected[:10], rtol=1e-3, atol=0)
 
@@ -43,4 +41,4 @@ def train(make_model, make_batch, ops, options):
         optimizer.step()
         losses.append(loss.item())  # which waits for a GPU
         seconds.append(time.perf_counter() - start)
-    return losses, min(seconds)
+    return losses, min(seconds) * 1e3

@@ -62,7 +62,7 @@ class Attention(nn.Module):
 
 
 class Experts(nn.Module):
-    """Each expert has a fixed number of seats, so that all run in one batched product. A token that gets none skips it."""
+    """Each expert has as many seats, so that all run in one batched product. A token that gets none skips it."""
 
     def __init__(self, ops):
         super().__init__()

@@ -39,6 +39,11 @@ def test_python_examples(page, emulate):
             exec(example, {})
 
 
+def test_the_pytorch_example():
+    pytest.importorskip("torch")
+    exec(*blocks("docs/pytorch.md", "python"), {})
+
+
 @needs_compiler
 def test_your_own_reduction(tmp_path):
     (tmp_path / "peaks.py").write_text(*blocks("docs/extending.md", "python"), encoding="utf-8")

@@ -18,9 +18,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only  # noqa: E402
 from warpfold import nn  # noqa: E402
 
 pytestmark = pytest.mark.usefixtures("cpu")
-FUNCTIONAL = (
-    ["softmax", "log_softmax", "layer_norm", "rms_norm", "batch_norm", "group_norm", "cross_entropy", "embedding", "embedding_bag"]
-)
+FUNCTIONAL = [name for name in nn.__all__ if hasattr(F, name)]
 LACKED = ("sparse", "scale_grad_by_freq")
 
 

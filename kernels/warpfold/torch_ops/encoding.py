@@ -8,7 +8,7 @@ import json
 import numbers
 from collections.abc import Callable, Sequence
 from enum import Enum
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ import torch
 
 from warpfold.backends.base import Array
 from warpfold.backends.lists import ArrayList
+from warpfold.call import MOST_CALLS
 from warpfold.dtypes import checked_dtype
 from warpfold.family import Op
 from warpfold.user_source import declaration
@@ -94,7 +95,7 @@ def decode(
 _Decoder = Callable[[Sequence[Array], Sequence[Any]], Any]
 
 
-@cache
+@lru_cache(maxsize=MOST_CALLS)
 def _decoders(op: Op, text: str) -> tuple[_Decoder, _Decoder]:
     named = json.loads(text)
     inputs = named.pop("inputs")
