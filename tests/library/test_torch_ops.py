@@ -62,14 +62,14 @@ DIFFERENTIABLE = {
     "average": lambda x, w: wf.average(x, 1, w),
     "reduce_many": lambda x, w: wf.reduce_many([x, w], "norm2"),
     "topk": lambda x, w: wf.topk(x, x.shape[0] - 1, 0),
+    "segment_reduce": lambda x, w: wf.segment_reduce(x, cuts(x), "max", index=rows(x), empty=-0.0),
+    "group_reduce": lambda x, w: wf.group_reduce(x, rows(x), x.shape[0], ("mean", "argmin")),
+    "segment_softmax": lambda x, w: wf.segment_softmax(x, cuts(x)),
 }
 OTHERS = {
     "nanargmax": lambda x, w: wf.nanargmax(x, 1),
     "before": lambda x, w: wf.reduce(x, "sum", 1, before=SQUARE),
     "reduce_map": lambda x, w: wf.reduce_map(x, "max", SQUARE),
-    "segment_reduce": lambda x, w: wf.segment_reduce(x, cuts(x), "max", index=rows(x), empty=-0.0),
-    "group_reduce": lambda x, w: wf.group_reduce(x, rows(x), x.shape[0], ("mean", "argmin")),
-    "segment_softmax": lambda x, w: wf.segment_softmax(x, cuts(x)),
     "out": lambda x, w: wf.max(x, 0, out=torch.empty_like(w)),
 }
 CALLS = DIFFERENTIABLE | OTHERS

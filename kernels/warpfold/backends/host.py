@@ -16,7 +16,7 @@ class NumpyBackend(Backend):
     target = Target("numpy", None)
 
     @staticmethod
-    def pointer_of(array: np.ndarray) -> int:  # type: ignore[override]
+    def pointer_of(array: np.ndarray) -> int:
         """`array.ctypes.data`, in a fifth of the time: NumPy's ABI puts it first after the object's header."""
         return _word_at(id(array) + _HEADER_BYTES).value
 
