@@ -11,6 +11,15 @@ torch = pytest.importorskip("torch")
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """PyTorch's threads spin while they wait, which is very slow beside other tests."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 @pytest.mark.parametrize("name", ["expert_transformer", "graph_network"])
 def test_it_learns_with_pytorchs_losses(name, cpu, monkeypatch, capsys):
     monkeypatch.syspath_prepend(EXAMPLES)

@@ -63,7 +63,7 @@ DIFFERENTIABLE = {
     "reduce_many": lambda x, w: wf.reduce_many([x, w], "norm2"),
     "topk": lambda x, w: wf.topk(x, x.shape[0] - 1, 0),
     "segment_reduce": lambda x, w: wf.segment_reduce(x, cuts(x), "max", index=rows(x), empty=-0.0),
-    "group_reduce": lambda x, w: wf.group_reduce(x, rows(x), x.shape[0], ("mean", "argmin")),
+    "group_reduce": lambda x, w: wf.group_reduce(x, rows(x), x.shape[0], ("mean", "argmin"), empty=0),
     "segment_softmax": lambda x, w: wf.segment_softmax(x, cuts(x)),
 }
 OTHERS = {

@@ -81,7 +81,7 @@ def _cuts(index: Tensor, offsets: Tensor | None, has_last: bool) -> Tensor:
         return torch.arange(index.shape[0] + 1, device=index.device) * index.shape[1]
     if index.ndim != 1 or offsets is None or offsets.ndim != 1:
         raise ValueError("input must be 2-D with no offsets, or 1-D with 1-D offsets")
-    return offsets if has_last else torch.nn.functional.pad(offsets, (0, 1), value=index.shape[0])
+    return offsets if has_last else torch.cat([offsets, offsets.new_full((1,), index.shape[0])])
 
 
 def _prepared(weight: Tensor, index: Tensor, padding: int | None, max_norm: float | None, order: float) -> int | None:
