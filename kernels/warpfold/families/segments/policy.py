@@ -18,7 +18,8 @@ NARROW_FROM_ROWS = 256  # in a tile
 BATCH, LONE_COLUMN_BATCH = 8, 16  # rows that the instruction takes at once
 
 # Chunks.
-LONE_CHUNK_TILES = 4  # so few take less time in one warp than a second launch would
+LONE_CHUNK_TILES = 1  # more take longer in one warp than a second launch would
+CHUNKS_PER_TILE = 2  # at most: short chunks end a small problem sooner, but leave more parts to fuse
 MAX_SEGMENT_COST = 8
 
 # Groups.

@@ -68,7 +68,9 @@ def plan_ragged(
     cost = _segment_cost(layout, strips)
     tiles = ceil_div(problem.items + problem.sets * cost, rows)
     resident = filling_blocks(spec, per_sm, room, WARP)
-    chunks = 1 if tiles <= policy.LONE_CHUNK_TILES else clamp(resident // strips.count, 1, tiles)
+    chunks = (
+        1 if tiles <= policy.LONE_CHUNK_TILES else clamp(resident // strips.count, 1, tiles * policy.CHUNKS_PER_TILE)
+    )
     chunks = min(knobs.get("s", chunks), max(problem.items + problem.sets, 1))
 
     is_cut = chunks > 1
