@@ -94,6 +94,7 @@ def test_the_sku_names_the_kernel():
         ((64, 1024, 1024), 1, "perpendicular-v4-k1-u4-x32-y8-s1"),
         ((1 << 24, 3), 0, "folded-v4-k1-u4-x3-y85-s528"),
         ((16, 65536, 7, 7), (0, 2, 3), "staged-v1"),
+        ((24, 16000, 61), (0, 2), "parallel"),
         ((512, 2048, 7, 7), (0, 2, 3), "folded-v4"),
     ],
 )

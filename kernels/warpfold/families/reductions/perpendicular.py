@@ -1,6 +1,7 @@
 """Plans the perpendicular traversal, for a kept inner axis: each lane owns columns and walks down rows."""
 
 from collections.abc import Mapping
+from math import prod
 from typing import NamedTuple
 
 from warpfold.architectures import DeviceSpec
@@ -135,6 +136,17 @@ def _realigns(layout: Layout, knobs: Mapping[str, int], columns: Space, rows: Sp
     return crawls and is_large and columns.inner.size >= wanted and not knobs.keys() & set("kxy")
 
 
+def _short_run(layout: Layout, columns: Space, vectors: Space, row: Axis) -> int:
+    """Short rows that follow one another in memory are read as one piece, a row to a block: its lanes, or else 0."""
+    pitch = row.strides[INPUT]
+    inside = max(1, sum(0 < stride < pitch for stride in columns.strides_of(INPUT)))
+    if inside >= len(columns.axes) or row.size * pitch * layout.itemsize < LINE_BYTES:
+        return 0
+    span = columns.axes[-inside].size * columns.axes[-inside].strides[INPUT]
+    is_short = 0 < pitch < 2 * span and 2 * span * layout.itemsize < LINE_BYTES
+    return prod(axis.size for axis in vectors.axes[-inside:]) if is_short else 0
+
+
 def _block_can_span(knobs: Mapping[str, int], run: int, period: int) -> bool:
     return knobs.get("k", 1) == 1 and knobs.get("x", run) == run and run * knobs.get("y", max(period, 1)) <= THREADS
 
@@ -164,12 +176,7 @@ def _choose_reading(layout: Layout, knobs: Mapping[str, int], folding: Folding |
         vectors = columns.in_vectors(width)
     one_output = folds_whole_sets(layout, folding) and _block_can_span(knobs, vectors.inner.size, period)
     one_output = one_output and columns.size == layout.kept.size * columns.inner.size
-    # A short run of columns whose rows follow one another in memory is read as one piece, a run to a block.
-    run_bytes = columns.inner.size * columns.inner.strides[INPUT] * layout.itemsize
-    is_short_run = (
-        len(vectors.axes) > 1 and 0 < rows.inner.strides[INPUT] * layout.itemsize < 2 * run_bytes < LINE_BYTES
-    )
-    run = vectors.inner.size if is_short_run or one_output else 0
+    run = vectors.inner.size if one_output else _short_run(layout, columns, vectors, rows.inner)
     # Where only narrow loads are aligned, a thread takes several vectors a row, if there are enough.
     is_narrow = width * layout.itemsize < VECTOR_BYTES and vectors.size >= WARP * 2 * owned and not (run or period)
     spread = knobs.get("k", max(1, _spread_columns(layout, owned, width) // width) if is_narrow else 1)

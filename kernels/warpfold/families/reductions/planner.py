@@ -158,6 +158,8 @@ def _suits_layers(layout: Layout, spec: DeviceSpec) -> bool:
     slabs = slabs_of(layout, layered=True)
     if slabs is None or aligned_width(layout, VECTOR_BYTES) * layout.itemsize >= VECTOR_BYTES:
         return False
+    if layout.kept.size < spec.sm_count * THREADS and layout.reduced.inner.size >= WARP:
+        return False  # SMs would be short of threads, and a warp can read such a run where it lies
     slab_bytes = slabs.pitch * layout.itemsize
     tile_bytes, layer_bytes = min(slabs.axis.size, THREADS) * slab_bytes, layout.kept.size * slab_bytes
     return (
