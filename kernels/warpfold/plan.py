@@ -1,5 +1,6 @@
 """A call checked and planned once, which can name, explain and compile the kernels that were chosen."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -137,10 +138,8 @@ class Plan:
         """The merged layout, the launch shape, and the reasons for it."""
         lines = [*self._family.describe(self._planned).items(), ("variant", self.variant)]
         lines += [("" if i else "why", reason) for i, reason in enumerate(self._choice.reasons)]
-        for launch in self.launches:
-            shared = f", {launch.shared_bytes:,} B of shared memory" if launch.shared_bytes else ""
-            blocks = " × ".join(f"{extent:,}" for extent in launch.grid[: 1 + (launch.grid[1] > 1)])
-            lines.append(("launch", f"{launch.kernel.name}: {blocks} blocks of {launch.threads} threads{shared}"))
+        for launch, times in Counter(map(_described, self.launches)).items():
+            lines.append(("launch", launch + f", {times} times" * (times > 1)))
         lines += [("scratch", f"{self.workspace_size:,} B"), ("sku", str(self.sku))]
         return "\n".join(f"{label:<9}{text}" for label, text in lines)
 
@@ -197,6 +196,12 @@ class Plan:
         for operand, given, planned in zip(operands, inputs, wanted, strict=True):
             if planned:
                 check_matches(operand.name, given, planned)
+
+
+def _described(launch: Launch) -> str:
+    shared = f", {launch.shared_bytes:,} B of shared memory" if launch.shared_bytes else ""
+    blocks = " × ".join(f"{extent:,}" for extent in launch.grid[: 1 + (launch.grid[1] > 1)])
+    return f"{launch.kernel.name}: {blocks} block{'s' * (blocks != '1')} of {launch.threads} threads{shared}"
 
 
 def check_matches(name: str, given: View, planned: View) -> None:

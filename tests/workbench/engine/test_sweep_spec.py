@@ -103,6 +103,12 @@ def test_mistakes_are_named(keys, message):
         make_sweep(**keys)
 
 
+@pytest.mark.parametrize("narrowing", [{"only": "sum"}, {"op": "sum"}])
+def test_a_key_may_be_meant_for_an_op_that_is_left_out(narrowing):
+    (case,) = make_sweep({"op": ["sum", "gather"], "shape": 64, "mode": "clip"}, **narrowing).cases
+    assert case.op == "sum"
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "said"),
     [

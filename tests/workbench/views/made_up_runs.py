@@ -83,6 +83,53 @@ def contest():
     ]
 
 
+def searchable():
+    return [
+        row(case(128, "max", "float16", name="rows-long"), "warpfold", 200),
+        row(case(128, "max", "float16", name="rows-long"), "torch", 300),
+        row(case(1280, "argmax", "bfloat16", axes=(0,)), "warpfold-plan", 400),
+        row(case(64, "var", "bfloat16", axes=(0, 1), view="transposed"), "torch", 150, "wrong"),
+        row(case(64, "var", "bfloat16", axes=(0, 1), view="transposed"), "torch-compile", 500),
+        row(case(op="topk", shape=(8, 9, 10), axes=(2,), params="k=8"), "dir/Mine.py:fast@block=64", None, "crashed"),
+    ]
+
+
+QUERIES = {
+    "": [0, 1, 2, 3, 4, 5],
+    "warpfold": [0],
+    "WARP": [0, 2],
+    "var bf16 torch": [3],
+    "max": [0, 1],
+    "amax argmax": [0, 1, 2],
+    "min": [],
+    "float16": [0, 1],
+    "dtype=half status=": [0, 1],
+    "long": [0, 1],
+    "1024x128": [0, 1],
+    "1024x12": [0, 1, 2],
+    "peers": [1, 3, 4],
+    "impl=pytorch impl=interfaces": [0, 1, 2, 3],
+    "failed": [3, 5],
+    "transposed wrong": [3],
+    "fast": [5],
+    "impl=mine.py:fast k=8 block=64": [5],
+    "shape=2^10x64..128": [0, 1, 3, 4],
+    "shape=1024x80..1280*4 shape=8,9,2..10+4": [2, 5],
+    "axes=-1": [0, 1, 5],
+    "axes=all": [3, 4],
+    "axes=0,-1 axes=0": [2, 3, 4],
+    "axes=each": [0, 1, 2, 5],
+    "only=rows-long": [0, 1],
+    "only=rows": [],
+    "constructor": [],
+    "dtpe=f32": "dtype",
+    "op=summ": "summ",
+    "k=9": "9",
+    "shape=big": "big",
+    "axes=left": "left",
+}
+"""What the filter box keeps of `searchable`, or a word of its refusal."""
+
 ODD_RUNS = {
     "empty": [],
     "all failed": [row(case(n), impl, None, "crashed", bytes=None) for n in (1, 2) for impl in ("warpfold", "cupy")],

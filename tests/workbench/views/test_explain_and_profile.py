@@ -63,6 +63,17 @@ def test_explain_plans_and_compiles_for_a_named_gpu(needs_nvrtc):
     assert re.search(r"[1-9]\d* registers, .* of shared memory", explained)
 
 
+def test_explain_names_each_kernel_of_a_sort_once(needs_nvrtc):
+    flags = ["--op", "scatter_add", "--shape", "2^20", "--index-shape", "2^25", "--deterministic", "--device", "h100"]
+    lines = [
+        line.strip()
+        for line in warpfold("explain", *flags).output.splitlines()
+        if line.startswith(("launch", "kernel"))
+    ]
+    assert len(set(lines)) == len(lines)
+    assert any(line.endswith(" times") for line in lines) and any(line.endswith(" launches") for line in lines)
+
+
 def test_explain_stands_in_a_gpu_and_does_without_nvrtc(monkeypatch):
     def missing(*_):
         raise ImportError("NVRTC is needed")

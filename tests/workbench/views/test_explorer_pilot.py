@@ -6,11 +6,15 @@ from made_up_runs import AWKWARD, CPU, ODD_RUNS, case, contest, recording_consol
 
 pytest.importorskip("textual")
 
+from textual.binding import Binding
 from textual.widgets import DataTable, Input, Static
 
 from warpfold_bench.store import find_runs
 from warpfold_bench.views.explorer import case as case_module
 from warpfold_bench.views.explorer.app import Explorer, RunsScreen
+from warpfold_bench.views.explorer.case import CaseScreen
+from warpfold_bench.views.explorer.pivot import PivotScreen
+from warpfold_bench.views.explorer.rows import RowsScreen
 from warpfold_bench.views.terminal import text
 
 
@@ -70,6 +74,18 @@ def test_browse_filter_and_sort(tmp_path):
         assert isinstance(app.screen, RunsScreen)
 
     explore(script, write(tmp_path, contest(), name="older"), write(tmp_path, [], name="newer"))
+
+
+def test_help_names_every_key_and_goes_back(tmp_path):
+    async def script(app, pilot):
+        await pilot.press("?")
+        bindings = [binding for screen in (RowsScreen, PivotScreen, CaseScreen) for binding in screen.BINDINGS]
+        keys = {binding.key for binding in Binding.make_bindings(bindings)} - {"slash"}
+        assert keys <= set(words(app).split()) and "max is not argmax" in words(app)
+        await pilot.press("?")
+        assert isinstance(app.screen, RowsScreen)
+
+    explore(script, write(tmp_path, contest()))
 
 
 def test_pivot_and_open_a_cell(tmp_path):

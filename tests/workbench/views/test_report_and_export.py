@@ -42,7 +42,7 @@ def report(folder, *runs_and_flags):
 def test_the_report_opens_with_the_answer_and_stands_alone(tmp_path):
     page, markdown = report(tmp_path, write(tmp_path, contest()))
     answer = "warpfold: 1.00× the fastest peer (median 1.25×), 40% of the ceiling."
-    assert page.text.index(answer) < page.text.index("warpfold on 1 case") < page.text.index("Worst cases")
+    assert page.text.index(answer) < page.text.index("warpfold on 1 case") < page.text.index("Most time lost")
     assert answer in markdown.text
     assert all(
         "plain read of as many bytes" in each.text and "on 0 of 2 cases" in each.text for each in (page, markdown)

@@ -84,9 +84,25 @@ def test_odd_runs_are_shown_stored_and_live(tmp_path, kind):
 
 def test_a_large_run_fits_eighty_columns(tmp_path):
     lines = warpfold("show", write(tmp_path, grid_of_rows(40)), columns=80).output.splitlines()
-    assert max(map(len, lines)) <= 80 and len(lines) < 60
+    assert max(map(len, lines)) <= 80 and len(lines) < 72
     assert any(line.split() == ["1024x1", "axes", "1", *["80"] * 14] for line in lines)
     assert any(line.split() == ["torch-compile", "560/560", "40%", "2.00×", "(2.00×)"] for line in lines)
+
+
+@pytest.mark.parametrize("columns", [60, 160])
+def test_headers_are_whole_and_names_have_their_shapes(tmp_path, columns):
+    ops = ("count_nonzero", "mean+var+min+max+argmax", "logsumexp", "sum", "scatter_add", "argmax", "argmin")
+    rows = [row(case(n, op, name=f"layer-{n}"), "warpfold", 200) for n in range(1, 8) for op in ops]
+    shown = warpfold("show", write(tmp_path, [*rows, row(rows[0].case, "cupy", 150)]), columns=columns).output
+    heat_map, _, lists = shown.partition("Behind a rival")
+    assert set(ops) <= set(heat_map.replace("│", " ").split())
+    assert re.search(r"layer-7:?\s+1024x7\s+axes\s+1", heat_map)
+    assert "Furthest from the ceiling" in lists and "Most time lost" in lists and "1024x1" in lists
+
+
+def test_filters_are_stated_with_the_failures_that_they_hide(tmp_path):
+    shown = warpfold("show", write(tmp_path, contest()), "--status", "ok").output
+    assert "Filtered by --status ok: 6 of 9 rows. That hides 2 failures: 1 of torch, 1 of warpfold." in shown
 
 
 def test_a_peers_many_failures_do_not_crowd_out_ours(tmp_path):
@@ -127,7 +143,7 @@ def test_the_dashboard_has_everything_on_a_small_terminal():
         "1024x77",
         "1024x15 axes 1",
         "fastest peer (median",
-        "Worst cases",
+        "Most time lost",
     ]
     assert [part for part in expected if part not in frame] == []
 

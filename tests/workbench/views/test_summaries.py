@@ -1,12 +1,13 @@
 import math
 
 import pytest
-from made_up_runs import OTHER_GPU, case, contest, row, run, summary
+from made_up_runs import OTHER_GPU, QUERIES, case, contest, row, run, searchable, summary
 
 from warpfold_bench.analysis.devices import device_means, shared_rows
 from warpfold_bench.analysis.grids import aspect_scans, heat_map, pivot
 from warpfold_bench.analysis.results import group_runs
-from warpfold_bench.analysis.selection import search, select
+from warpfold_bench.analysis.search import Index
+from warpfold_bench.analysis.selection import select
 from warpfold_bench.errors import UsageError
 
 
@@ -164,9 +165,23 @@ def test_a_users_file_is_matched_without_its_folder_or_its_presence():
     assert len(select(rows, {"impl": ["f"]})) == 2
 
 
-def test_search_joins_words_and_filters():
-    rows = summary(contest()).rows
-    assert list(search(rows, "WARP dtype=f32 status=")["op"]) == ["sum", "mean+var"]
-    assert list(search(rows, "f16 cu")["op"]) == ["max"]
-    with pytest.raises(UsageError, match="did you mean 'dtype'"):
-        search(rows, "dtpe=f32")
+@pytest.mark.parametrize(("query", "kept"), QUERIES.items())
+def test_the_filter_box(query, kept):
+    index = Index.of(summary(searchable()).rows)
+    if isinstance(kept, str):
+        with pytest.raises(UsageError, match=kept):
+            index.search(query)
+    else:
+        assert list(index.search(query).index) == kept
+
+
+def test_each_kind_of_worst_case_has_its_own_order():
+    rows = [row(case(1), "warpfold", 10, ceiling_us=1.0), row(case(2), "warpfold", 150), row(case(3), "warpfold", 90)]
+    found = summary([*rows, row(case(2), "cupy", 140), row(case(3), "cupy", 60)])
+    orders = {by: list(found.worst(5, by).index) for by in ("share", "speed_up", "lost_us")}
+    assert orders == {"share": [0, 1], "speed_up": [2, 1], "lost_us": [1, 2, 0]}
+
+
+def test_the_worst_failure_comes_first():
+    rows = [row(case(n), "cupy", 200, "wrong", error_ratio=error) for n, error in enumerate([2, 900, None])]
+    assert list(summary([*rows, row(case(), "warpfold", 200, "wrong")]).failures.index) == [3, 2, 1, 0]

@@ -20,11 +20,27 @@ class Grid:
     failed: pd.DataFrame
     """True where a case of that cell failed."""
     caption: str
+    cells: pd.DataFrame
+    """For each row that went in, the labels of its cell: down, then across."""
 
     @property
     def columns(self) -> list[Any]:
         """For a heat map, pairs of op and dtype."""
         return list(self.values.columns)
+
+
+def size_bands(rows: pd.DataFrame) -> "pd.Series[str]":
+    """Sorted by size."""
+    bands = [*_SIZE_BANDS.values(), "256 MiB and more"]
+    return pd.cut(rows["bytes"].fillna(0).sort_values(), [0, *_SIZE_BANDS, math.inf], right=False, labels=bands).astype(
+        "str"
+    )
+
+
+def named_layouts(rows: pd.DataFrame) -> dict[str, str]:
+    """What each name among the places stands for. Where ops or dtypes differ in that, the first and an ellipsis."""
+    layouts = rows[rows["place"] != rows["short_layout"]].groupby("place", sort=False)["short_layout"].unique()
+    return {str(name): each[0] + ", …" * (len(each) > 1) for name, each in layouts.items()}
 
 
 def heat_map(rows: pd.DataFrame, most_rows: int, most_columns: int, *, latest: bool = False) -> Grid:
@@ -40,11 +56,10 @@ def heat_map(rows: pd.DataFrame, most_rows: int, most_columns: int, *, latest: b
     if rows.groupby(["op", "dtype"]).ngroups > most_columns and dtype.nunique() > 1:
         dtype = pd.Series("", index=rows.index)
         remarks.append("worst dtype")
-    bands = [*_SIZE_BANDS.values(), "256 MiB and more"]
-    sizes = pd.cut(rows["bytes"].fillna(0).sort_values(), [0, *_SIZE_BANDS, math.inf], right=False, labels=bands)
+    sizes = size_bands(rows)
     # Where nearly every case has a layout of its own, sizes stand in for layouts, if they tell cases apart.
     if down.nunique() > max(most_rows, len(rows) / 2) and sizes.nunique() >= _LEAST_BANDS:
-        rows, down = rows.loc[sizes.index], sizes.astype("str")
+        rows, down = rows.loc[sizes.index], sizes
         remarks.append("worst case of each size")
 
     by = [down.rename("down"), rows["op"], dtype.rename("dtype")]
@@ -58,7 +73,7 @@ def heat_map(rows: pd.DataFrame, most_rows: int, most_columns: int, *, latest: b
         table = _keep_worst(table, most_rows, "layouts", remarks)
     table = _keep_worst(table.T, most_columns, "ops", remarks).T
     failed = cells["failed"].unstack(["op", "dtype"]).reindex(index=table.index, columns=table.columns).eq(True)
-    return Grid(table.where(table >= 0), failed, ", ".join(remarks))
+    return Grid(table.where(table >= 0), failed, ", ".join(remarks), pd.concat(by, axis="columns"))
 
 
 def _keep_worst(table: pd.DataFrame, count: int, what: str, remarks: list[str]) -> pd.DataFrame:
@@ -74,7 +89,7 @@ def pivot(rows: pd.DataFrame, down: str, across: str, value: str) -> Grid:
     order = {"index": rows[down].unique(), "columns": rows[across].unique()}
     values = geometric_means(rows[[value]], by)[value].unstack().reindex(**order)
     failed = rows["failed"].groupby(by).any().unstack(fill_value=False)
-    return Grid(values, failed.reindex(**order), "geometric means")
+    return Grid(values, failed.reindex(**order), "geometric means", pd.concat(by, axis="columns"))
 
 
 def aspect_scans(rows: pd.DataFrame) -> dict[str, pd.DataFrame]:

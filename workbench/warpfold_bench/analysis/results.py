@@ -19,11 +19,10 @@ def latest_rows(frame: pd.DataFrame) -> pd.DataFrame:
     return by_precedence.drop_duplicates(["key", "impl"], keep="last").sort_index()
 
 
-def _places(frame: pd.DataFrame) -> "pd.Series[str]":
-    """The sweep's name for each layout, where it has one that tells its cases apart."""
+def _is_named(frame: pd.DataFrame) -> "pd.Series[bool]":
+    """Whether the sweep has a name for the layout that tells its cases apart."""
     layouts = frame.groupby(["name", "op", "dtype"])["layout"].transform("nunique")
-    is_telling = (frame["name"] != "") & (layouts.groupby(frame["name"]).transform("max") == 1)
-    return frame["name"].where(is_telling, _short_layouts(frame))
+    return (frame["name"] != "") & (layouts.groupby(frame["name"]).transform("max") == 1)
 
 
 def _short_layouts(frame: pd.DataFrame) -> "pd.Series[str]":
@@ -43,9 +42,9 @@ def _short_layouts(frame: pd.DataFrame) -> "pd.Series[str]":
 class Results:
     """The rows of runs that share a device, a timer and software versions.
 
-    Beside the columns of `load`, `frame` has: `place` and `title`, short names of the layout and the case;
-    `failed`; and, NaN where the time does not count, `counted_us`, `share` of the ceiling, and `lost_us`, the time
-    beyond the lesser of the ceiling's and the rival's.
+    Beside the columns of `load`, `frame` has: `short_layout`; `place`, the layout's name or else that; the case's
+    `title`; `failed`; and, NaN where the time does not count, `counted_us`, `share` of the ceiling, and `lost_us`,
+    the time beyond the lesser of the ceiling's and the rival's.
     """
 
     header: Header
@@ -58,12 +57,16 @@ class Results:
     @classmethod
     def of(cls, *runs: Run) -> Self:
         frame = with_rivals(latest_rows(all_rows(runs)))  # a rival may be in another of the runs
+        is_named, layouts = _is_named(frame), _short_layouts(frame)
         frame = frame.assign(
-            failed=frame["status"].isin(FAILURES), counted_us=counted_time(frame), place=_places(frame)
+            failed=frame["status"].isin(FAILURES),
+            counted_us=counted_time(frame),
+            short_layout=layouts,
+            place=frame["name"].where(is_named, layouts),
         )
         peers = frame[(frame["role"] == "peer") & frame["counted_us"].notna()]
         frame = frame.assign(
-            title=frame["op"] + " " + frame["dtype"] + " " + frame["place"],
+            title=frame["op"] + " " + frame["dtype"] + " " + layouts.mask(is_named, frame["name"] + ": " + layouts),
             share=frame["ceiling_us"] / frame["counted_us"],
             lost_us=(frame["counted_us"] - frame[["ceiling_us", "rival_us"]].min(axis="columns")).clip(lower=0),
         )

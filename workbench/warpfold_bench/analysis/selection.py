@@ -9,7 +9,6 @@ import pandas as pd
 from warpfold_bench.errors import UsageError
 from warpfold_bench.spec import spellings
 from warpfold_bench.spec.case import Case, has_words
-from warpfold_bench.spec.dtypes import DTYPE_ALIASES, DTYPES
 from warpfold_bench.spec.impls import EMULATOR_IMPL, IMPL_GROUPS, IMPLS, REFERENCE_IMPL, VARIANT_PREFIX
 from warpfold_bench.spec.keys import tidy
 from warpfold_bench.store import FAILURES, STATUSES
@@ -28,21 +27,6 @@ def select(frame: pd.DataFrame, filters: Filters) -> pd.DataFrame:
     return frame
 
 
-def search(frame: pd.DataFrame, query: str) -> pd.DataFrame:
-    """`KEY=VALUE` words and dtypes are filters; any other must occur in the row's case, implementation or status."""
-    filters: dict[str, list[str]] = {}
-    described = (frame["name"] + " " + frame["label"] + " " + frame["impl"] + " " + frame["status"]).str.lower()
-    for word in query.split():
-        key, equals, value = word.partition("=")
-        if equals:
-            filters.setdefault(key, []).extend([value] if value else [])
-        elif word[-1].isdigit() and DTYPE_ALIASES.get(word, word) in DTYPES:  # float16 must not find bfloat16
-            filters.setdefault("dtype", []).append(word)
-        else:
-            described = described[described.str.contains(word.lower(), regex=False)]
-    return select(frame.loc[described.index], filters)
-
-
 def _named(frame: pd.DataFrame, key: str, value: str) -> "pd.Series[bool]":
     # A user's file need not exist any more, and may be named without its folders, or by its function alone.
     # A kernel's name also stands for all its variants.
@@ -51,11 +35,11 @@ def _named(frame: pd.DataFrame, key: str, value: str) -> "pd.Series[bool]":
         return theirs
     (name,) = tidy({key: value}, (key,), "", Path())[key]
     if key == "impl" and name in IMPL_GROUPS:
-        return _in_group(frame, name)
+        return in_group(frame, name)
     return frame[key].isin([name])
 
 
-def _in_group(frame: pd.DataFrame, group: str) -> "pd.Series[bool]":
+def in_group(frame: pd.DataFrame, group: str) -> "pd.Series[bool]":
     is_variant = frame["impl"].str.startswith(VARIANT_PREFIX)
     return {
         "default": frame["impl"].isin(["warpfold", "cupy", "numpy", "torch", REFERENCE_IMPL]),

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,9 @@ from warpfold_bench.store import SUCCESSES
 
 _ESTIMATES_TELL = 0.03
 FASTEST_PEER = "fastest peer"
+LEVEL = 1.05
+"""Two times within this factor are level."""
+WorstBy = Literal["share", "speed_up", "lost_us"]
 
 
 def geometric_means(values: pd.DataFrame, by: "pd.Series[str] | list[pd.Series[str]]") -> pd.DataFrame:
@@ -41,6 +45,8 @@ class Summary:
 
     results: Results
     rows: pd.DataFrame
+    filters: str = ""
+    """The flags that picked the rows."""
 
     @classmethod
     def of(cls, results: Results) -> "Summary":
@@ -119,8 +125,16 @@ class Summary:
 
     @cached_property
     def failures(self) -> pd.DataFrame:
-        """Contenders' before peers'."""
-        return self.rows[self.rows["failed"]].sort_values("role", key=lambda role: role == "peer", kind="stable")
+        """Contenders' before peers', and then by their error, with those that have no finite one first."""
+        rows = self.rows[self.rows["failed"]].sort_values(
+            "error_ratio", ascending=False, na_position="first", kind="stable"
+        )
+        return rows.sort_values("role", key=lambda role: role == "peer", kind="stable")
+
+    @cached_property
+    def hidden_failures(self) -> pd.DataFrame:
+        frame = self.results.frame
+        return frame[frame["failed"] & ~frame.index.isin(self.rows.index)]
 
     @cached_property
     def not_run(self) -> pd.DataFrame:
@@ -128,8 +142,10 @@ class Summary:
         rows = self.rows[~self.rows["failed"] & ~self.rows["status"].isin(SUCCESSES)]
         return rows.value_counts(["impl", "status", "reason"]).rename("cases").reset_index()
 
-    def worst(self, count: int) -> pd.DataFrame:
-        return self.subjects[self.subjects["lost_us"] > 0].nlargest(count, "lost_us")
+    def worst(self, count: int, by: WorstBy = "lost_us") -> pd.DataFrame:
+        """Of the subjects' rows that are under the ceiling, behind their rival, or either."""
+        rows = self.subjects
+        return rows[rows[by] > 0].nlargest(count, by) if by == "lost_us" else rows[rows[by] < 1].nsmallest(count, by)
 
     @cached_property
     def candidates(self) -> pd.DataFrame:

@@ -12,7 +12,7 @@ def show(
     *,
     runs: Runs = None,
     filters: RowFilters,
-    top: Annotated[int, typer.Option(min=1, help="How many worst cases and failures to list.")] = 8,
+    top: Annotated[int, typer.Option(min=1, help="How many failures, and worst cases of each kind, to list.")] = 8,
     everything: Annotated[bool, typer.Option("--all", help="List every case and every failure.")] = False,
     out: Annotated[Path | None, typer.Option(help="Also write it to this file, as plain text.")] = None,
 ) -> None:

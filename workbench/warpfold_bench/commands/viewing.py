@@ -47,7 +47,10 @@ class RowFilters:
         from warpfold_bench.analysis.summary import Summary
         from warpfold_bench.store.frame import load_runs
 
-        summaries = [Summary(results, self.select(results.frame)) for results in group_runs(load_runs(runs))]
+        flags = shlex.join(
+            word for key, values in asdict(self).items() for value in values or () for word in (f"--{key}", value)
+        )
+        summaries = [Summary(results, self.select(results.frame), flags) for results in group_runs(load_runs(runs))]
         return [each for each in summaries if len(each.rows) or each.results.frame.empty] or summaries
 
 

@@ -25,7 +25,7 @@ _KEY_ALIASES = {
     "views": "view",
     "params": "param",
 }
-_IMPL_ALIASES = {"pytorch": "torch", "torch.compile": "torch-compile", "np": "numpy", "wf": "warpfold"}
+IMPL_ALIASES = {"pytorch": "torch", "torch.compile": "torch-compile", "np": "numpy", "wf": "warpfold"}
 
 
 def _existing_file(text: str, folder: Path) -> str:
@@ -73,7 +73,7 @@ def _impl(value: Any, folder: Path) -> Any:
     if _names_a_file(str(value)):
         kernel, params = split_params(str(value))
         return _reference(kernel, folder) + (params and f"@{params_text(params_of(params))}")
-    return parse_name("implementation", value, [*IMPLS, *IMPL_GROUPS], _IMPL_ALIASES)
+    return parse_name("implementation", value, [*IMPLS, *IMPL_GROUPS], IMPL_ALIASES)
 
 
 def _device(value: Any) -> str:

@@ -5,7 +5,7 @@ import itertools
 import json
 import os
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -120,7 +120,8 @@ def read_sweep(source: Source, overrides: Mapping[str, Any], enough: int = MAX_C
     user.know(functions)
     if keys.get("tune") and not any(impl == "variants" or role_of(impl) == "user" for impl in keys["impl"]):
         keys["impl"] = ["variants", *given.get("impl", [])]  # a preset's own would be beside the point
-    cases, left_out = _cases(keys, enough)
+    # A file's other keys were written for its own ops, so they need not suit an op that replaces those.
+    cases, left_out = _cases(keys, enough, given.keys() if "op" in given else keys.keys())
     if "variants" in keys["impl"] and all(case.workload for case in cases):
         raise UsageError("warpfold has no candidates for a workload of your own; name a kernel with --impl")
     impls, baselines = with_variants(keys["impl"], _kernel_params(keys), tune=keys.get("tune", False))
@@ -229,15 +230,18 @@ def _tables(name: str, tables: Any, place: str, folder: Path) -> list[dict[str, 
     return [tidy(table, TABLE_KEYS, f"{place}[[{name}]] {n}, ", folder) for n, table in enumerate(tables, start=1)]
 
 
-def _cases(keys: Mapping[str, Any], enough: int) -> tuple[dict[Case, bool], Counter[str]]:
+def _cases(keys: Mapping[str, Any], enough: int, must_apply: Set[str]) -> tuple[dict[Case, bool], Counter[str]]:
     """Each distinct case, with whether it is to be emulated; and the reasons for the impossible ones."""
     cases: dict[Case, bool] = {}
     calls: Counter[Case] = Counter()
     left_out: Counter[str] = Counter()
+    ops: set[str] = set()  # with those that `only` leaves out, for which a key may be meant
     for table, outcome in _outcomes(keys):
         if isinstance(outcome, Impossible):
             left_out[str(outcome)] += 1
-        elif "only" not in keys or any(has_words(f"{outcome.name} {outcome.label}", each) for each in keys["only"]):
+            continue
+        ops.add(outcome.op)
+        if "only" not in keys or any(has_words(f"{outcome.name} {outcome.label}", each) for each in keys["only"]):
             case = shrink(outcome, keys["max_bytes"]) if "max_bytes" in keys else outcome
             cases[case] = cases.get(case, False) or table.get("emulate", False)
             if "calls" in table:
@@ -247,9 +251,8 @@ def _cases(keys: Mapping[str, Any], enough: int) -> tuple[dict[Case, bool], Coun
     if not cases:
         why = f"no case has the words {' or '.join(map(repr, keys['only']))}" if "only" in keys else None
         raise UsageError(why or next(iter(left_out), "the sweep has no cases"))
-    ops = {case.op for case in cases}
     if len(cases) < enough and (
-        unused := sorted(keys.keys() & set(CASE_KEYS) - {"op"} - {key for op in ops for key in find_op(op).keys})
+        unused := sorted(must_apply & set(CASE_KEYS) - {"op"} - {key for op in ops for key in find_op(op).keys})
     ):
         raise UsageError(f"{unused[0]} means nothing to {', '.join(sorted(ops))}")
     return {replace(case, calls=calls[case]) if calls else case: on for case, on in cases.items()}, left_out

@@ -48,13 +48,20 @@ def explanation(case: Case, planned: Planned, estimate: str = "") -> Group:
 
 
 def kernel_facts(kernels: list[Kernel]) -> Iterator[tuple[str, str]]:
+    """Each kernel once, with what differs between its launches, such as the passes of a sort."""
+    builds: dict[str, dict[str, list[str]]] = {}
     for kernel in kernels:
         used = kernel.resources
         spills = f"{used.spill_bytes} B spilled" if used.spill_bytes else "no spills"
-        yield "kernel", used.name
-        yield "", f"{used.registers} registers, {formats.size(used.shared_bytes)} of shared memory, {spills}"
+        build = f"{used.registers} registers, {formats.size(used.shared_bytes)} of shared memory, {spills}"
         fit = f"{formats.count(kernel.resident_blocks, 'block')} an SM ({kernel.occupancy_limit:.0%} occupancy)"
-        yield "", f"room for {fit}; {_waves(kernel.waves)} waves from {formats.count(used.blocks, 'block')}"
+        launch = f"room for {fit}; {_waves(kernel.waves)} waves from {formats.count(used.blocks, 'block')}"
+        builds.setdefault(used.name, {}).setdefault(build, []).append(launch)
+    for name, launches_of in builds.items():
+        count = sum(map(len, launches_of.values()))
+        yield "kernel", name + f", {count} launches" * (count > 1)
+        for build, launches in launches_of.items():
+            yield from (("", line) for line in (build, *dict.fromkeys(launches)))
 
 
 def counters_report(kernels: list[KernelCounters], needed: int) -> Iterator[RenderableType]:

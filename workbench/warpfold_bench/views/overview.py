@@ -33,7 +33,7 @@ def print_overview(console: Console, summary: Summary, *, top: int = 8, everythi
     limit = len(summary.rows) if everything else top
     closing = [
         sheets.not_run(summary, limit),
-        sheets.failures(summary, limit),
+        sheets.failures(summary.failures, limit),
         sheets.standings(summary),
         sheets.tuning(summary, limit),
         *ranking_sheets(summary, sys.maxsize if everything else top),
@@ -83,5 +83,5 @@ def _cases(width: int, summary: Summary, top: int, everything: bool) -> Iterator
     for impl, rows in summary.timed_subjects.items():
         if not listed or 1 < rows["place"].nunique() <= len(rows) / 2:  # else it would only repeat the list
             yield heat_map_view(impl, rows, width, _MOST_LAYOUTS)
-    if len(subjects) > top and (worst := sheets.worst(summary, top)):
-        yield sheet_view(worst)
+    if len(subjects) > top:
+        yield from map(sheet_view, filter(None, (sheets.worst(summary, top, by) for by in sheets.WORST_KINDS)))

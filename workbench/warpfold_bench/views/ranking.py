@@ -37,7 +37,7 @@ def passed_over(coverage: Coverage, limit: int) -> Sheet:
 def _cases(ranking: Ranking, limit: int, about: str) -> Sheet:
     records = [
         {
-            "Case": f"{row['op']} {row['dtype']} {row['layout']}",
+            "Case": Cell(row["label"], case=row["key"]),
             "Of": row["name"],
             "Calls": f"{row['calls']:,.0f}",
             "Each": about + formats.duration(row["counted_us"]),

@@ -17,6 +17,8 @@ _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
 class Cell(NamedTuple):
     text: str
     tone: Tone = ""
+    case: str = ""
+    """The key of the case that it names, to which the report links it."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from warpfold_bench.analysis.devices import device_means
 from warpfold_bench.analysis.results import Results
-from warpfold_bench.analysis.summary import FASTEST_PEER, Summary
+from warpfold_bench.analysis.summary import FASTEST_PEER, LEVEL, Summary, WorstBy
 from warpfold_bench.spec.impls import ESTIMATE, VARIANT_PREFIX, role_of
 from warpfold_bench.store.provenance import KERNELS, kernel_digest
 from warpfold_bench.views import formats
@@ -17,7 +17,12 @@ from warpfold_bench.views.sheet import Cell, Sheet, Tone
 
 DETAILS = ("Kernel", "Command")
 _FAILURES_A_PEER = 3
-_LEVEL = 1.05  # a smaller difference from a peer gets no colour
+_MOST_CONTENDER_COLUMNS = 4
+WORST_KINDS: dict[WorstBy, tuple[str, str]] = {
+    "speed_up": ("Behind a rival", "by speed-up over the fastest rival"),
+    "share": ("Furthest from the ceiling", "by share of the ceiling"),
+    "lost_us": ("Most time lost", "by time beyond the ceiling's or a rival's"),
+}
 
 
 def first_of(shown: int, total: int) -> str:
@@ -25,7 +30,11 @@ def first_of(shown: int, total: int) -> str:
 
 
 def speedup_cell(ratio: float) -> Cell:
-    return Cell(formats.times(ratio), "good" if ratio > _LEVEL else "warning" if ratio < 1 / _LEVEL else "")
+    return Cell(formats.times(ratio), "good" if ratio > LEVEL else "warning" if ratio < 1 / LEVEL else "")
+
+
+def case_cell(row: Record) -> Cell:
+    return Cell(row["title"], case=row["key"])
 
 
 def status_cell(row: Record) -> Cell:
@@ -56,7 +65,7 @@ def _speedup(summary: Summary, impl: str, peer: str) -> tuple[Cell, str]:
     return speedup_cell(mean), formats.times(median)
 
 
-def _is_estimate(summary: Summary) -> bool:
+def is_estimate(summary: Summary) -> bool:
     return summary.results.header.device.kind == ESTIMATE
 
 
@@ -69,9 +78,7 @@ def verdict(summary: Summary, impl: str) -> str:
     for peer in summary.speedups.T[impl].drop(impl, errors="ignore").dropna().index[:1]:
         mean, median = _speedup(summary, impl, peer)
         said.append(f"{mean.text} {'the ' * (peer == FASTEST_PEER)}{peer} (median {median})")
-    return ", ".join(
-        [*said, f"{formats.percent(row['share'])} of the ceiling{', by estimate' * _is_estimate(summary)}"]
-    )
+    return ", ".join([*said, f"{formats.percent(row['share'])} of the ceiling{', by estimate' * is_estimate(summary)}"])
 
 
 def ceiling_note(summary: Summary) -> str:
@@ -85,24 +92,29 @@ def ceiling_note(summary: Summary) -> str:
         if peak := summary.peak_gbps:
             note += f", and averages {formats.percent(row['gbps'] / peak)} of the data sheet's {peak:,.0f} GB/s"
         said.append(note)
-    when = "in the reference runs" if _is_estimate(summary) else "in the same run"
+    when = "in the reference runs" if is_estimate(summary) else "in the same run"
     ceiling = f"The ceiling is a plain read of as many bytes (a copy, for ops that write as much), timed {when}"
     return f"{ceiling}: {'; '.join(said)}." if said else ""
 
 
 def standings(summary: Summary) -> Sheet:
-    """Implementations down. Each contender also has a column, of its speed-up over the peer in that line."""
+    """Implementations down. Each of a few contenders has a column, of its speed-up over the peer in that line."""
     table, peers = summary.standings.to_dict("index"), list(summary.speedups.columns)
     ours = [impl for impl, row in table.items() if not row["is_peer"]]
     contenders = [str(impl) for impl in ours if table[impl]["timed"]]
+    crowd = contenders if len(contenders) > _MOST_CONTENDER_COLUMNS else []
+    contenders = [] if crowd else contenders
     shortened = len(set(map(formats.short_impl, contenders))) == len(contenders)
-    records, done = [], "Estimated" if _is_estimate(summary) else "Right"
+    records, done = [], "Estimated" if is_estimate(summary) else "Right"
     for impl in dict.fromkeys([*ours, *(peers if contenders else ()), *table]):
         record: dict[str, str | Cell] = {"Impl": str(impl), done: "", "Ceiling": ""}
         if row := table.get(impl):
             tone: Tone = "" if not row["failed"] else "warning" if row["is_peer"] else "bad"
             record[done] = Cell(f"{row['ok']:,}/{row['ok'] + row['failed']:,}", tone)
             record["Ceiling"] = formats.percent(row["share"]) if row["timed"] or not row["ok"] else "untimed"
+        if crowd and peers:
+            mean, median = _speedup(summary, str(impl), peers[0])
+            record[f"vs {peers[0]}"] = mean._replace(text=f"{mean.text} ({median})") if impl in crowd else ""
         for contender in contenders:
             column = formats.short_impl(contender) if shortened else contender
             record[column] = ""
@@ -111,17 +123,17 @@ def standings(summary: Summary) -> Sheet:
                 record[column] = mean._replace(text=f"{mean.text} ({median})")
         records.append(record)
     if not (contenders and peers):
-        return Sheet.of("Standings", records, ("Impl",), "geometric means")
+        return Sheet.of("Standings", records, ("Impl",), "geometric means" + " (medians)" * bool(crowd and peers))
     wins = [f"{table[impl]['wins']:,}/{table[impl]['contests']:,}" for impl in contenders]
     records.append(dict(zip(records[0], ["cases won", "", "", *wins], strict=True)))
     return Sheet.of("Standings", records, ("Impl",), "geometric means (medians); × is a speed-up over that peer")
 
 
-def worst(summary: Summary, count: int, *, details: bool = False) -> Sheet:
+def worst(summary: Summary, count: int, by: WorstBy = "lost_us", *, details: bool = False) -> Sheet:
     several = len(summary.timed_subjects) > 1
     records = [
         {
-            "Case": row["title"],
+            "Case": case_cell(row),
             "Impl": formats.short_impl(row["impl"]) if several else "",
             "Time": time_cell(row),
             "Lost": formats.duration(row["lost_us"]),
@@ -131,11 +143,10 @@ def worst(summary: Summary, count: int, *, details: bool = False) -> Sheet:
             "Limit": row["limit"],
             **(_details(row) if details else {}),
         }
-        for row in summary.worst(count).to_dict("records")
+        for row in summary.worst(count, by).to_dict("records")
     ]
-    return Sheet.of(
-        "Worst cases", records, ("Case", "Impl", "Best", "Limit", *DETAILS), "by time lost to the ceiling or a rival"
-    )
+    title, remark = WORST_KINDS[by]
+    return Sheet.of(title, records, ("Case", "Impl", "Best", "Limit", *DETAILS), remark)
 
 
 def cases(results: Results, impl: str, rows: pd.DataFrame, *, each_peer: bool) -> Sheet:
@@ -148,7 +159,7 @@ def cases(results: Results, impl: str, rows: pd.DataFrame, *, each_peer: bool) -
     timed = rows["time_us"].notna().any()
     records = []
     for row in rows.to_dict("records"):
-        record: dict[str, str | Cell] = {"Case": row["title"]}
+        record: dict[str, str | Cell] = {"Case": case_cell(row)}
         if timed:
             record["Time"] = time_cell(row)
             record["GB/s"] = _bandwidth(row)
@@ -168,9 +179,9 @@ def cases(results: Results, impl: str, rows: pd.DataFrame, *, each_peer: bool) -
 
 
 def all_rows(rows: pd.DataFrame, *, details: bool = False) -> Sheet:
-    records = [
+    records: list[dict[str, str | Cell]] = [
         {
-            "Case": row["title"],
+            "Case": case_cell(row),
             "Impl": formats.short_impl(row["impl"]),
             "Time": time_cell(row),
             "GB/s": _bandwidth(row),
@@ -184,16 +195,16 @@ def all_rows(rows: pd.DataFrame, *, details: bool = False) -> Sheet:
     return Sheet.of("Every row", records, ("Case", "Impl", *DETAILS))
 
 
-def failures(summary: Summary, count: int, *, details: bool = False) -> Sheet:
-    """A peer can be wrong on a whole dtype, so unless `count` admits every row, each gets only a few."""
-    rows = shown = summary.failures
+def failures(rows: pd.DataFrame, count: int, *, details: bool = False) -> Sheet:
+    """Of `Summary.failures`. A peer can be wrong on a whole dtype, so unless `count` admits all, each gets a few."""
+    shown = rows
     if len(rows) > count:
         shown = rows[(rows["role"] != "peer") | (rows.groupby("impl").cumcount() < _FAILURES_A_PEER)].head(count)
     records = [
         {
             "Status": status_cell(row),
             "Impl": row["impl"],
-            "Case": row["title"],
+            "Case": case_cell(row),
             "Reason": formats.one_line(row["reason"]),
             **(_details(row) if details else {}),
         }
@@ -254,8 +265,8 @@ def _tuning_sheet(rows: pd.DataFrame, title: str, records: Sequence[Mapping[str,
 def tuning(summary: Summary, count: int) -> Sheet:
     records = [
         {
-            "Case": row["title"],
-            "Planner": "≈" * _is_estimate(summary) + formats.duration(row["planned_us"]),
+            "Case": case_cell(row),
+            "Planner": "≈" * is_estimate(summary) + formats.duration(row["planned_us"]),
             "Best": time_cell(row),
             "Gain": _gain_cell(row),
             "variant=": formats.short_impl(row["impl"]).removeprefix(VARIANT_PREFIX),
@@ -303,6 +314,11 @@ def caveats(summary: Summary) -> list[str]:
     results, said = summary.results, []
     if summary.rows.empty:
         said.append("This run has no rows." if results.frame.empty else "No row passes the filters.")
+    if summary.filters:
+        hidden = summary.hidden_failures["impl"].value_counts(sort=False)
+        whose = ", ".join(f"{count:,} of {formats.short_impl(str(impl))}" for impl, count in hidden.items())
+        kept = f"Filtered by {summary.filters}: {len(summary.rows):,} of {formats.count(len(results.frame), 'row')}."
+        said.append(kept + f" That hides {formats.count(hidden.sum(), 'failure')}: {whose}." * bool(whose))
     if results.unfinished_rows:
         missing = formats.count(results.unfinished_rows, "row")
         said.append(f"Unfinished, with {missing} to go: warpfold sweep --resume RUN does the rest.")

@@ -17,6 +17,7 @@ from warpfold_bench.store.frame import load_runs
 from warpfold_bench.views import formats
 from warpfold_bench.views.catalogue import run_progress
 from warpfold_bench.views.explorer.case import CaseScreen
+from warpfold_bench.views.explorer.help import HelpScreen
 from warpfold_bench.views.explorer.rows import RowsScreen
 from warpfold_bench.views.terminal import cell_text, heading, text
 
@@ -60,7 +61,7 @@ class Explorer(App[None]):
     TITLE = "warpfold"
     CSS_PATH = "explorer.tcss"
     ENABLE_COMMAND_PALETTE = False
-    BINDINGS: ClassVar[list[BindingType]] = [("q", "quit", "Quit")]
+    BINDINGS: ClassVar[list[BindingType]] = [("question_mark", "help", "Help"), ("q", "quit", "Quit")]
 
     def __init__(self, paths: Sequence[Path], first: Path | None = None, out: Path = DEFAULT_DIRECTORY) -> None:
         """Lists `paths`, oldest first, and opens `first` at once. New runs land in `out`."""
@@ -72,6 +73,9 @@ class Explorer(App[None]):
         self.push_screen(self._runs)
         if self._first:
             self._runs.open(self._first)
+
+    def action_help(self) -> None:
+        self.push_screen(HelpScreen())
 
     def on_case_screen_measured(self, message: CaseScreen.Measured) -> None:
         self._runs.paths.append(message.path)

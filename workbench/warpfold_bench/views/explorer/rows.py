@@ -12,7 +12,7 @@ from textual.screen import Screen
 from textual.widgets import DataTable, Footer, Input, Static
 
 from warpfold_bench.analysis.results import Results
-from warpfold_bench.analysis.selection import search
+from warpfold_bench.analysis.search import Index
 from warpfold_bench.analysis.summary import Summary
 from warpfold_bench.errors import UsageError
 from warpfold_bench.spec.case import Case
@@ -78,7 +78,8 @@ class RowsScreen(Screen[None]):
         rows = results.frame if rows is None else rows
         shapes = rows.drop_duplicates("shape").to_dict("records")
         extents = {row["shape"]: Case.from_row(row).shape for row in shapes}
-        self._all = self._found = self.rows = rows.assign(extents=rows["shape"].map(extents.__getitem__))
+        self._found = self.rows = rows.assign(extents=rows["shape"].map(extents.__getitem__))
+        self._index = Index.of(self.rows)
         self._sort: int | None = None
         self._descending = False
 
@@ -98,7 +99,7 @@ class RowsScreen(Screen[None]):
 
     def on_input_changed(self, event: Input.Changed) -> None:
         try:
-            self._found = search(self._all, event.value)
+            self._found = self._index.search(event.value)
         except UsageError as error:
             self.query_one("#status", Static).update(text(str(error), STYLES["warning"]))
         else:

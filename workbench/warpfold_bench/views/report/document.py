@@ -101,7 +101,7 @@ def write_report(summaries: Sequence[Summary], out: Path, image_format: str = "p
 def _section(summary: Summary, images: list[Image]) -> Section:
     tables = [
         sheets.standings(summary),
-        sheets.failures(summary, _MOST_LISTED, details=True),
+        sheets.failures(summary.failures, _MOST_LISTED, details=True),
         sheets.worst(summary, _WORST_CASES, details=True),
         sheets.tuning(summary, _MOST_LISTED),
         sheets.not_run(summary, _MOST_LISTED),
