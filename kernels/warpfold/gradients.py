@@ -1,6 +1,7 @@
 """Gradients of warpfold's functions."""
 
 import importlib
+import sys
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -77,6 +78,8 @@ def _native(operand: Operand, array: Array, is_first: bool) -> Array:
         return ArrayList(
             _native(one, item, True) for one, item in zip(members(operand, len(array)), array, strict=True)
         )
+    if getattr(array, "requires_grad", False) and sys.modules["torch"].is_grad_enabled():
+        raise RuntimeError(f"{operand.name} requires grad, which vjp would not record: detach it, or use autograd")
     if array is None or is_tensor(array) or is_cupy(array) or (is_literal(array) and not is_first):
         return array
     return adopt_all([operand], [array])[0]

@@ -184,3 +184,12 @@ def test_unaligned_elements(cpu):
 def test_the_numpy_path_takes_bounded_memory(cpu, peak_memory, op):
     x = np.ones((4096, 4096), "f2").T
     assert peak_memory(lambda: wf.reduce(x, op)) < x.nbytes / 4
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_a_small_sum_on_the_cpu_has_the_bits_of_the_general_path(cpu, axis):
+    x = np.random.default_rng(0).normal(size=(67, 300)).astype("float32")[::-1]
+    huge = np.array([[3e38, 3e38, -3e38]] * 3, "float32") * np.array([[1], [1], [-1]], "float32")
+    for values in (huge, x, huge):
+        assert wf.sum(values, axis).tobytes() == wf.reduce(values, ("sum", "max"), axis)[0].tobytes()
+    assert np.isfinite(wf.sum(huge, axis)).all()

@@ -153,10 +153,12 @@ def test_one_compiled_graph_serves_every_batch_size_forward_and_backward():
     def step(x, w):
         return Module(*DIFFERENTIABLE.values())(x, w), Module(*OTHERS.values())(x.detach(), w.detach())
 
-    compiled = torch.compile(step, backend="aot_eager", fullgraph=True, dynamic=True)
+    compiled = torch.compile(step, backend="aot_eager", fullgraph=True)
     for n in (6, 9):
+        x, w = arguments(n)
+        torch._dynamo.mark_dynamic(x, 0)
         with torch._dynamo.config.patch(error_on_recompile=True):
-            ours = with_gradients(compiled, *arguments(n))
+            ours = with_gradients(compiled, x, w)
         assert_close(ours, with_gradients(step, *arguments(n)), equal_nan=True)
 
 
@@ -188,9 +190,10 @@ def test_settings_that_change_are_followed():
 
 def test_other_arrays_and_plans_run_outside_a_compiled_graph():
     plan, index = wf.ReducePlan("sum", (6, 4), "float64", 0), np.array([1, 0])
+    index_of_axis = torch.tensor(0)
 
     def step(x):
-        return plan.run(x * 2) + wf.index_select(x, index)
+        return plan.run(x * 2) + wf.index_select(x, index) + wf.sum(x, np.int64(0)) + wf.max(x, index_of_axis)
 
     assert_close(torch.compile(step, backend="eager")(randn(6, 4)), step(randn(6, 4)))
     with pytest.raises(RuntimeError, match="not its plans"):
@@ -264,6 +267,7 @@ def test_what_has_no_gradient_is_refused():
         (lambda: wf.sum(x.detach(), 0, out=w), RuntimeError, "out= has no gradient"),
         (lambda: wf.index_put(np.zeros(4), [0, 1, 2, 3], w), TypeError, "out must be a tensor"),
         (lambda: wf.layer_norm(np.ones((2, 4)), weight=w), TypeError, "x must be a tensor"),
+        (lambda: wf.vjp(wf.layer_norm, x), RuntimeError, "x requires grad"),
         (lambda: wf.sum(x, dtype="nonsense"), TypeError, "nonsense"),
         (lambda: torch.jit.trace(lambda x: wf.sum(x), x), RuntimeError, "torch.jit"),
     ):

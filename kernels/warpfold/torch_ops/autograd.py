@@ -1,6 +1,7 @@
 """One node of autograd's graph, for any op: it runs the op's rule, and saves the arrays that the rule keeps."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -12,7 +13,8 @@ from warpfold.family import Access, Op, Operand
 from warpfold.gradients import rule_for
 from warpfold.rule import Forward
 
-_is_transformed = torch._C._are_functorch_transforms_active
+_is_transformed, _is_autocasting = torch._C._are_functorch_transforms_active, torch._C._is_any_autocast_enabled
+_AS_IT_IS = nullcontext()
 
 
 def autograd_route(op: Op, operands: Sequence[Operand]) -> Callable[..., Any]:
@@ -88,8 +90,11 @@ class Warpfold(torch.autograd.Function):  # type: ignore[misc]
             return (None,) * (len(ctx.places) + 1)
         pairs = zip(ctx.kept.items(), ctx.saved_tensors, strict=True)
         kept = {name: other if tensor is None else tensor for (name, other), tensor in pairs}
-        with torch._C._DisableAutocast():
+        with torch._C._DisableAutocast() if _is_autocasting() else _AS_IT_IS:
             gradients = ctx.pullback(kept, dys if ctx.gives_tuple else dys[0])
+        for name in ctx.wanted:
+            if name not in gradients:
+                raise RuntimeError(f"warpfold's {ctx.name} has no gradient by {name}; pass {name}.detach()")
         return *[
             None if name not in ctx.wanted else gradients[name] if member is None else gradients[name][member]
             for name, member in ctx.places

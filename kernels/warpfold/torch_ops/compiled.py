@@ -18,7 +18,7 @@ _CONSTANT, _ARRAYS = "warpfold constant", "warpfold arrays"
 
 
 def run_in_graph(op: Op, settings: tuple[Any, ...], inputs: tuple[Array, ...], out: Any, workspace: Workspace) -> Any:
-    if op.admit is not None or not _are_tensors(inputs):
+    if op.admit is not None or not _are_tensors(inputs) or not _is_constant(settings):
         # Traced piece by piece, an array could be freed between taking its address and the launch.
         return torch.compiler.disable(run)(op, settings, inputs, out, workspace)
     return warpfold_call(op.name, _packed(settings), _packed(inputs), out)
@@ -29,6 +29,13 @@ def _are_tensors(inputs: tuple[Array, ...]) -> bool:
     arrays = inputs[0] if type(inputs[0]) is ArrayList else inputs
     others = (torch.Tensor, int, float, complex, list, tuple, range, type(None))
     return isinstance(arrays[0], torch.Tensor) and all(isinstance(one, others) for one in arrays)
+
+
+def _is_constant(value: Any) -> bool:
+    if isinstance(value, (tuple, list)):
+        return all(_is_constant(one) for one in value)
+    plain = (int, float, complex, str, type(None), Enum, type, np.dtype, torch.dtype)
+    return isinstance(value, plain) or (not isinstance(value, (torch.Tensor, np.ndarray)) and hasattr(value, "_token"))
 
 
 def _packed(value: Any) -> Any:

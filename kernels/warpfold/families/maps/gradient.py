@@ -18,7 +18,9 @@ def _softmax(call: Forward) -> Recorded:
 
 
 def _norm(call: Forward) -> Recorded:
-    (function, axis, eps, dtype, _), wanted = call.request, call.wanted
+    (function, axis, eps, dtype, saves), wanted = call.request, call.wanted
+    if saves:
+        raise TypeError("a norm's saved statistics have no gradient")
     y, *saved = run(NORM, (function, axis, eps, dtype, True), tuple(call.inputs.values()))
     gives_moments = function == "batch_norm"
     result = (y, saved.pop(0), saved.pop(0)) if gives_moments else y
@@ -33,7 +35,7 @@ def _norm(call: Forward) -> Recorded:
 
 
 def _fixed_norm(call: Forward) -> Recorded:
-    settings, wanted = call.settings, call.wanted
+    settings, wanted = call.settings, tuple(name for name in call.wanted if name not in ("mean", "variance"))
 
     def pullback(kept: Named, dy: Array) -> Named:
         return dict(zip(wanted, run(FIXED_NORM_GRADIENT, (*settings, wanted), (*kept.values(), dy)), strict=True))
