@@ -45,18 +45,14 @@ def _can_work_in_place(layout: Layout) -> bool:
     return layout.problem.op is not None and not layout.problem.rounds and not layout.problem.counts
 
 
-def has_native_atomic(layout: Layout) -> bool:
-    dtype = layout.table_dtype
-    return not is_float(dtype) and dtype.itemsize >= 4 and layout.problem.op is not ReductionOp.PRODUCT
-
-
 def suits_in_place(layout: Layout) -> bool:
     """Without a native atomic, working on the table itself pays only while cells are quiet."""
     if not _can_work_in_place(layout) or store_beats_check(layout):
         return False
-    if has_native_atomic(layout):
+    dtype, op = layout.table_dtype, layout.problem.op
+    if not is_float(dtype) and dtype.itemsize >= 4 and op is not ReductionOp.PRODUCT:
         return True
-    always_swaps = layout.problem.op in (ReductionOp.SUM, ReductionOp.PRODUCT, ReductionOp.XOR)
+    always_swaps = op in (ReductionOp.SUM, ReductionOp.PRODUCT, ReductionOp.XOR)
     if always_swaps and layout.update_count > policy.MAX_SWAPPED_UPDATES:
         return False
     return layout.cells(accumulated_lines(layout)).space.size >= layout.item_count

@@ -23,8 +23,6 @@ def buckets_pay(layout: Layout, spec: DeviceSpec) -> bool:
     if layout.row_size > 1 and (layout.problem.overwrites or layout.contiguous_row_bytes > layout.table_dtype.itemsize):
         return False  # one atomic serves a row, or a sector of it
     leaves_l2 = 2 * layout.slots.size * cells.slot_step * layout.accumulator_bytes > spec.l2_bytes
-    if accumulation.suits_in_place(layout):  # which has no store to fill and scan
-        return leaves_l2 and accumulation.is_dense_enough(layout) and not accumulation.has_native_atomic(layout)
     return leaves_l2 or not accumulation.is_dense_enough(layout)
 
 

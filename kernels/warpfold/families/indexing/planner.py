@@ -110,15 +110,14 @@ def _writing_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
         yield "sorted"
     if is_dense:
         yield "private"
-    in_place = accumulation.suits_in_place(layout)
-    if not (in_place or is_dense or has_rows):
+    if accumulation.suits_in_place(layout):
+        yield "inplace"
+    if not is_dense and not has_rows:
         yield "keyed"
         if layout.item_count // updates >= policy.SERIAL_LINES_PER_UPDATE * updates:
             yield "serial"
     if buckets.buckets_pay(layout, spec):
         yield "bucketed"
-    if in_place:
-        yield "inplace"
     yield "cached" if is_dense else "hashed"
 
 

@@ -147,7 +147,8 @@ def _lines_per_tile(
     wanted = min(
         max(WARP if interleaved else 1, policy.TILE_ITEMS // updates.size), policy.TILE_BYTES // max(line_bytes, 1)
     )
-    if layout.item_count > policy.LONE_TILE_ITEMS:
+    may_split = updates.size >= 2 * max(2 * layout.slots.size, policy.LONE_TILE_ITEMS // max(wanted, 1))
+    if layout.item_count > policy.LONE_TILE_ITEMS and not may_split:  # only narrower tiles can fill the device
         wanted = min(wanted, ceil_div(lines.size, spec.sm_count))
     if not interleaved:
         return max(wanted, 1)

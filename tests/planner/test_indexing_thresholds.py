@@ -1,0 +1,36 @@
+"""A case for each of the indexing planner's thresholds that no measured launch shape depends on."""
+
+import pytest
+
+import warpfold as wf
+from warpfold.families.indexing import policy
+
+NEVER, MILLION = 1 << 60, 1 << 20
+ADD, ORDERED = wf.Scatter(0, "add"), {"deterministic": True}
+
+# The threshold, a value that switches it off, the plan's arguments, and its variant.
+PINNED = [
+    ("STAGE_FROM_SLOTS_PER_PICK", NEVER, (wf.Gather(1), (4096, 8192), "f4", (4096, 128), "i8"), {}, "direct"),
+    ("SHORT_LINE_BYTES", 0, (wf.Gather(1), (MILLION, 32), "f4", (MILLION, 32), "i8"), {}, "direct"),
+    ("STRIPS_IN_L2", 1, (wf.Gather(0), (65536, 2048), "f4", (65536, 2048), "i8"), {}, "strips-c16"),
+    ("SERIAL_LINES_PER_UPDATE", NEVER, (wf.Scatter(0), (65536, 16384), "i1", (1000, 16384), "i8"), {}, "serial"),
+    ("SERIAL_ROW_WIDTH", NEVER, (ADD, (64, MILLION), "f4", (8,), "i8"), {}, "sorted"),
+    ("NARROWING", 0, (wf.Scatter(1), (8192, 4096), "f4", (8192, 4096), "i4"), {}, "private"),
+    ("SMALL_STORE", 0, (ADD, (20_000,), "f4", (1000,), "i8"), {}, "private"),
+    ("SECTOR_INDICES", 1, (wf.Gather(1), (MILLION, 4), "f4", (MILLION, 4), "i8"), {"variant": "staged"}, "staged"),
+    ("SHORT_ROW", 0, (wf.Scatter(1, "add"), (4, MILLION), "f4", (4 * MILLION,), "i8"), {"strides": (4, 16)}, "cached"),
+    ("MAX_BUCKETED_CELLS_PER_ITEM", NEVER, (ADD, (20 * MILLION,), "f4", (200_000,), "i8"), {}, "hashed"),
+    ("SORT_FROM_SPARSE_ITEMS", NEVER, (ADD, (16000, 1024), "f4", (2000,), "i8"), {}, "sorted"),
+    ("LIGHT_ROW_WIDTH", 0, (ADD, (16000, 1024), "f4", (2000,), "i8"), {}, "sorted-v4"),
+    ("MAX_ROW_BY_BLOCKS", 0, (ADD, (65536, 3), "f4", (16 * MILLION,), "i8"), ORDERED, "sorted"),
+    ("LONG_CHUNK_VECTORS", 0, (ADD, (65536, 3), "f4", (16 * MILLION,), "i8"), ORDERED, "sorted-v1-r32"),
+]
+
+
+@pytest.mark.parametrize(("threshold", "off", "arguments", "options", "variant"), PINNED, ids=[p[0] for p in PINNED])
+def test_a_threshold_decides_its_case(monkeypatch, threshold, off, arguments, options, variant):
+    plan = wf.IndexingPlan(*arguments, device="h100", **options)
+    launches = plan.launches
+    assert plan.variant.startswith(variant)
+    monkeypatch.setattr(policy, threshold, off)
+    assert wf.IndexingPlan(*arguments, device="h100", **options).launches != launches
