@@ -104,3 +104,9 @@ def test_a_map_in_every_traversal(arch, traversal, dtype):
 def test_a_list_of_arrays_does_not_spill():
     arrays = [np.zeros((40, 50), BF16)[:, 1:], np.zeros(9, "f4")]
     assert not any(kernel.spill_bytes for kernel in wf.plan_of(wf.reduce_many, arrays, "norm2").on("h100").compile())
+
+
+@pytest.mark.parametrize("variant", ["cached", "bucketed"])
+def test_scatters_of_wide_values_do_not_spill(variant):
+    plan = wf.IndexingPlan(wf.Scatter(0, "add"), (4096, 512), "f8", (4096, 512), "i8", device="h100", variant=variant)
+    assert not any(kernel.spill_bytes for kernel in plan.compile())

@@ -79,6 +79,13 @@ def refuse_unless_atomics_serve(layout: Layout) -> None:
         raise DoesNotFit("variant: atomics can neither fix the order of a sum nor keep a product's exponent apart")
 
 
+def most_loads(layout: Layout, items: Space) -> int:
+    """Several index arrays take more registers, and so do wide values that need a division to locate."""
+    problem = layout.problem
+    has_wide_values = not problem.overwrites and problem.values.dtype.itemsize >= 8 and len(items.axes) > 1
+    return policy.WIDE_LOADS if len(problem.indices) > 1 or has_wide_values else policy.LOADS
+
+
 def _plan_atomics(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], strategy: str) -> Choice:
     refuse_unless_atomics_serve(layout)
     cells, overwrites = layout.cells(accumulated_lines(layout)), layout.problem.overwrites
@@ -89,8 +96,7 @@ def _plan_atomics(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], st
     hashed = strategy == "hashed"
     entries = 2 * ceil_power_of_two(items.size) if hashed else cells.space.size
 
-    most_loads = policy.LOADS if len(layout.problem.indices) == 1 else policy.WIDE_LOADS
-    loads = knobs.get("u", policy.batch_size(2 * items.size, spec, most_loads))
+    loads = knobs.get("u", policy.batch_size(2 * items.size, spec, most_loads(layout, items)))
     blocks = min(ceil_div(items.size, THREADS * loads), filling_blocks(spec))
     entry_bytes = layout.accumulator_bytes + layout.index_bytes
     largest_cache = floor_power_of_two(min(policy.CACHE_BYTES, spec.shared_bytes // BLOCKS_PER_SM) // entry_bytes)

@@ -34,7 +34,8 @@ def plan_bucketed(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) ->
     items = layout.space([*cells.lines, *layout.updates], ignoring=[TABLE], order_by=VALUES)
 
     half_room = shared_room(spec) // 2  # one block's loads then hide another's barriers
-    tile = min(MAX_THREADS * policy.LOADS, floor_power_of_two(half_room // (size + 3 * _WORD)))
+    loads = accumulation.most_loads(layout, items)
+    tile = min(MAX_THREADS * loads, floor_power_of_two(half_room // (size + 3 * _WORD)))
     fitting = ceil_power_of_two(ceil_div(cells.space.size * size, half_room - policy.BUCKET_PIECE * size))
     if fitting * policy.MIN_RUN > tile:
         fitting //= 2
@@ -54,10 +55,10 @@ def plan_bucketed(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) ->
     constants = {"PIECE": policy.BUCKET_PIECE, "HASHED": False}
     deal = layout.launch(
         "bucket_deal",
-        {"LOADS": policy.LOADS, **constants},
+        {"LOADS": loads, **constants},
         {**shared, "items": items, "slot_cell_step": cells.slot_step},
         blocks=tiles,
-        threads=tile // policy.LOADS,
+        threads=tile // loads,
         shared_bytes=tile * (size + 2 * _WORD) + (buckets + 1) * _WORD,
     )
     per_sm = min(
