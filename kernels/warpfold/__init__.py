@@ -65,7 +65,15 @@ if TYPE_CHECKING:
     from warpfold.families.indexing.functions import gather, index_add, index_put, index_select, scatter
     from warpfold.families.indexing.plans import IndexingPlan
     from warpfold.families.many.functions import reduce_many
-    from warpfold.families.maps.functions import cross_entropy, layer_norm, log_softmax, reduce_map, rms_norm, softmax
+    from warpfold.families.maps.functions import (
+        cross_entropy,
+        fixed_norm,
+        layer_norm,
+        log_softmax,
+        reduce_map,
+        rms_norm,
+        softmax,
+    )
     from warpfold.families.reductions.plans import ReducePlan, ReduceToPlan, TracePlan
     from warpfold.families.segments.functions import group_reduce, segment_reduce, segment_softmax
     from warpfold.families.topk.functions import topk
@@ -121,6 +129,7 @@ __all__ = [
     "cross_entropy",
     "device_spec",
     "emulating",
+    "fixed_norm",
     "gather",
     "group_reduce",
     "index_add",

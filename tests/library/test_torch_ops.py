@@ -48,6 +48,7 @@ DIFFERENTIABLE = {
     "softmax": lambda x, w: wf.softmax(x.T, 0),
     "layer_norm": lambda x, w: wf.layer_norm(x, weight=w, bias=w * 2, eps=1e-3),
     "rms_norm": lambda x, w: wf.rms_norm(x, 0, weight=w),
+    "fixed_norm": lambda x, w: wf.fixed_norm(x, x.new_ones(x.shape[0], 1), x.new_ones(()), weight=w, bias=w[:1]),
     "cross_entropy": lambda x, w: wf.cross_entropy(x, rows(x) % 4, label_smoothing=0.1),
     "index_select": lambda x, w: wf.index_select(x, rows(x)),
     "by a list": lambda x, w: wf.index_select(x, [3, 0, 3], 1),

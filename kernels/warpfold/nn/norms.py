@@ -58,7 +58,7 @@ def batch_norm(
     if (running_mean is None) != (running_var is None) or (running_mean is None and not training):
         raise ValueError("running_mean and running_var must both be given, or in training, neither")
     if not training:
-        return _laid_out(run(FIXED_NORM, (axes, eps), (input, *running, *affine)))
+        return _laid_out(run(FIXED_NORM, (eps,), (input, *running, *affine)))
     if prod([input.shape[axis] for axis in axes]) == 1:
         raise ValueError(f"training needs more than 1 value per channel, but input has shape {tuple(input.shape)}")
     if eps <= 0:

@@ -26,8 +26,8 @@ def test_calls_are_recorded_forward_and_backward_with_strides_and_counts(device)
             for _ in range(2):
                 F.cross_entropy(x * x.amax(0).detach(), target).backward()
     assert counts() == {
-        "cross_entropy float32 4x6 axes 1 transposed": 2,
-        "cross_entropy_gradient float32 4x6 axes 1": 2,
+        "cross_entropy float32 4x6 axes 1 transposed drop": 2,
+        "cross_entropy_gradient float32 4x6 axes 1 drop": 2,
         "max float32 4x6 axes 0 transposed": 2,
     }
 

@@ -13,7 +13,7 @@ from warpfold_bench.spec.traffic import needed_bytes, sector_bytes
 from warpfold_bench.workloads.normalise import OPS
 
 ALL = [op.name for op in OPS]
-NORMS = [name for name in ALL if "norm" in name]
+NORMS = [name for name in ALL if name.startswith(("layer", "rms"))]
 
 
 def statuses(rows):
@@ -68,7 +68,7 @@ def test_liger_and_quack_are_called_by_their_own_signatures(measure, monkeypatch
     for name in ("liger_kernel.transformers.functional", "quack", "quack.rmsnorm"):
         monkeypatch.setitem(sys.modules, name, stand_in)
     for row in measure(["liger", "quack"], op=[*ALL, "sum"], shape="3x4x8", axes=2):
-        assert row.status == ("unsupported" if row.case.op.startswith(("log_", "sum")) else "ok"), row
+        assert row.status == ("unsupported" if row.case.op.startswith(("log_", "fixed", "sum")) else "ok"), row
 
 
 def softmax(x, axis, kept=slice(None)):

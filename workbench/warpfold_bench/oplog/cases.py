@@ -85,7 +85,8 @@ def _joint(reading: Any, partner: Call) -> Case | None:
 
 
 def _checked(case: Case) -> Case:
-    """A log has no values, so each op gets its usual ones."""
+    """A log has no values, so each op gets its usual ones. No call waits to check its indices, as PyTorch's do not."""
     op = op_of(case)
     params = {name: op.params[name].read(value) for name, value in params_of(case.params).items()}
-    return complete(replace(case, values=op.usual_values).with_params(**params), op)
+    mode = "drop" if "mode" in op.keys else case.mode
+    return complete(replace(case, values=op.usual_values, mode=mode).with_params(**params), op)

@@ -13,7 +13,6 @@ _OP_CODE, _GAIN = 53, "(1 / sqrt(variance + eps))"
 
 
 class FixedNorm(NamedTuple):
-    axes: tuple[int, ...]  # along which the other arrays do not vary
     eps: Any
     wanted: tuple[str, ...] = ()  # for the gradient: some of x, weight and bias, in that order
 
@@ -35,7 +34,10 @@ class FixedNorm(NamedTuple):
             y = f"fma(x - mean, {gain}, bias)" if "bias" in inputs else f"(x - mean) * {gain}"
             outputs, name, code, results = [Output("y", formula("y", y))], "fixed_norm", _OP_CODE, {"y": like(x)}
         numbers = {"eps": checked_number("eps", self.eps)}
-        stage = Stage(name, x.shape, self.axes, real(x.dtype), (), tuple(outputs), numbers)
+        per_set = [view.shape[::-1] for operand, view in inputs.items() if operand not in ("x", "dy")]
+        varying = {len(x.shape) - 1 - back for shape in per_set for back, n in enumerate(shape) if n != 1}
+        axes = tuple(axis for axis in range(len(x.shape)) if axis not in varying)
+        stage = Stage(name, x.shape, axes, real(x.dtype), (), tuple(outputs), numbers)
         return Problem(name, code, inputs, results, (stage,), gives_tuple=bool(self.wanted))
 
 

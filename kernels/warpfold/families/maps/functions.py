@@ -5,6 +5,7 @@ from typing import Any
 from warpfold.backends.base import Array
 from warpfold.call import run
 from warpfold.families.maps.cross_entropy import CROSS_ENTROPY
+from warpfold.families.maps.fixed_norm import FIXED_NORM
 from warpfold.families.maps.general import REDUCE_MAP
 from warpfold.families.maps.norms import NORM
 from warpfold.families.maps.softmax import SOFTMAX
@@ -40,6 +41,22 @@ def rms_norm(
 ) -> Array:
     """x / sqrt(mean(x²) + eps) · weight."""
     return run(NORM, ("rms_norm", axis, eps), (x, weight, None), out)
+
+
+def fixed_norm(
+    x: Array,
+    mean: Array,
+    variance: Array,
+    *,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    eps: float = 1e-5,
+    out: Array | None = None,
+) -> Array:
+    """layer_norm by given statistics, which broadcast to x and have no gradient: batch norm in eval mode."""
+    if getattr(mean, "requires_grad", False) or getattr(variance, "requires_grad", False):
+        raise ValueError("mean and variance have no gradient, so they must not require grad")
+    return run(FIXED_NORM, (eps,), (x, mean, variance, weight, bias), out)
 
 
 def cross_entropy(

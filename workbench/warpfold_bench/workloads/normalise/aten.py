@@ -12,6 +12,8 @@ from warpfold_bench.oplog.calls import Call, Paired, Reader, Tensor, refuse_if
 from warpfold_bench.spec.case import Case
 from warpfold_bench.workloads.normalise.spellings import LOSS_REDUCTIONS, joined
 
+_ONLY_WEIGHT = "only its weight's gradient is wanted"
+
 
 def _with_dy(case: Case, dy: Tensor) -> Case:
     refuse_if(dy.shape != case.shape, "its gradient has another shape than its input")
@@ -57,7 +59,7 @@ def _rms_norm_backward(dy: Tensor, x: Tensor, shape: Any, rstd: Any, weight: Any
 
 def _gradient(case: Case, dy: Tensor, wanted: list[bool]) -> Case:
     """A weight whose gradient is not wanted, as in fine-tuning, costs next to nothing, so the case has none."""
-    refuse_if(not wanted[0], "only its weight's gradient is wanted")
+    refuse_if(not wanted[0], _ONLY_WEIGHT)
     return _with_dy(case if any(wanted[1:]) else case.with_params(weight="none"), dy)
 
 
@@ -77,24 +79,33 @@ def _group_norm_backward(dy: Tensor, x: Tensor, mean: Any, rstd: Any, weight: An
     return _gradient(case, _grouped(dy, groups), wanted)
 
 
-def _of_channels(op: str, x: Tensor, weight: Tensor | None, has_bias: bool, training: bool) -> Case:
-    refuse_if(not training, "it uses running statistics, as in eval mode")
-    return _norm(op, x, [axis for axis in range(len(x.shape)) if axis != 1], (1,), weight, has_bias)
+def _but_channels(x: Tensor) -> list[int]:
+    return [axis for axis in range(len(x.shape)) if axis != 1]
+
+
+def _fixed_norm(op: str, x: Tensor, mean: Tensor, is_affine: bool) -> Case:
+    refuse_if(mean.dtype not in (x.dtype, "float32"), f"its statistics are {mean.dtype}")
+    dtype = "same" if mean.dtype == x.dtype else "float32"
+    return x.case(op, _but_channels(x)).with_params(affine=is_affine, weight_dtype=dtype)
 
 
 def _batch_norm(x: Tensor, weight: Any, bias: Any, *rest: Any, training: bool = True) -> Case:
     """Its overloads differ in whether running statistics and a flag come before the two numbers."""
-    flag = next((each for each in rest if isinstance(each, bool)), training)
-    return _of_channels("layer_norm", x, weight, bias is not None, flag)
+    if next((each for each in rest if isinstance(each, bool)), training):
+        return _norm("layer_norm", x, _but_channels(x), (1,), weight, bias is not None)
+    return _fixed_norm("fixed_norm", x, rest[0], weight is not None)
 
 
 def _batch_norm_backward(dy: Tensor, x: Tensor, weight: Any, *rest: Any) -> Case:
     training, _, wanted = rest[4:7]
-    return _gradient(_of_channels("layer_norm_gradient", x, weight, wanted[2], training), dy, wanted)
+    if training:
+        return _gradient(_norm("layer_norm_gradient", x, _but_channels(x), (1,), weight, wanted[2]), dy, wanted)
+    refuse_if(not wanted[0], _ONLY_WEIGHT)
+    return _with_dy(_fixed_norm("fixed_norm_gradient", x, rest[0], any(wanted[1:])), dy)
 
 
 def _cudnn_backward(x: Tensor, dy: Tensor, weight: Any, *statistics: Any) -> Case:
-    return _with_dy(_of_channels("layer_norm_gradient", x, weight, True, True), dy)
+    return _with_dy(_norm("layer_norm_gradient", x, _but_channels(x), (1,), weight, True), dy)
 
 
 def _loss(other_half: str, logs: Tensor, target: Tensor, weight: Any, reduction: int, *ignored: Any) -> Paired:

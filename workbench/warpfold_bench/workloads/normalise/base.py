@@ -42,6 +42,8 @@ class Normalise(LibraryOp):
     aten = READERS
     temporaries = 11
     """The float64 arrays of the case's shape that a check holds at once."""
+    keeps_shape = True
+    """Whether the forward result has an item for each of x's."""
     reduces_twice = True
     """Whether its results need a whole set's statistics, which must be taken first."""
 
@@ -50,7 +52,7 @@ class Normalise(LibraryOp):
             function + "_gradient" * is_gradient, f"the gradient of {function}" if is_gradient else summary
         )
         self.function, self.is_gradient = function, is_gradient
-        if is_gradient and self.reduces_twice:
+        if is_gradient and self.keeps_shape:
             self.params = {**self.params, "dy_strides": Param("in items, such as 1+64", None, _read_strides)}
 
     @abstractmethod
@@ -74,6 +76,10 @@ class Normalise(LibraryOp):
     def forward_result(self, case: Case) -> Result:
         return Result(case.shape, case.dtype)
 
+    def differentiated(self, case: Case) -> list[str]:
+        """The inputs whose gradients are results."""
+        return [name for name, each in self.inputs(case).items() if is_float(each.dtype)]
+
     def swept(self, case: Case) -> list[Operand]:
         """The large arrays that the timed call reads: x or what stands for it, and any dy."""
         return [each for name, each in self.operands(case).items() if name in ("x", "dy")]
@@ -89,7 +95,7 @@ class Normalise(LibraryOp):
     def draw(self, case: Case, random: Random, rank: int, items: float) -> Case:
         shape = random_shape(random, rank, items)
         last, any_one = (rank - 1,), (random.randrange(rank),)
-        several = tuple(random.sample(range(rank), random.randint(1, rank))) if self.reduces_twice else any_one
+        several = tuple(random.sample(range(rank), random.randint(1, rank))) if self.keeps_shape else any_one
         return replace(case, shape=shape, axes=random.choice((last, any_one, several)))
 
     def halved(self, case: Case) -> Case:
@@ -105,7 +111,8 @@ class Normalise(LibraryOp):
     def results(self, case: Case) -> list[Result]:
         if not self.is_gradient:
             return [self.forward_result(case)]
-        return [Result(each.shape, each.dtype) for each in self.inputs(case).values() if is_float(each.dtype)]
+        inputs = self.inputs(case)
+        return [Result(inputs[name].shape, inputs[name].dtype) for name in self.differentiated(case)]
 
     def fill(self, case: Case, layouts: Mapping[str, Operand], maker: Maker) -> dict[str, Array]:
         """The case's values go to x. An infinite weight or dy would have no one right answer."""
@@ -116,7 +123,7 @@ class Normalise(LibraryOp):
         xp = device.xp
         wide = [widened(each) if is_float(each.dtype.name) else each for each in operands.viewed(xp).values()]
         answers = self.answers(case, Along(case.shape, case.axes, case.dtype), *wide)
-        names = [f"d{name}" for name in operands.layouts]
+        names = [f"d{name}" for name in self.differentiated(case)]
         # A bound of 0 would forbid even the one rounding.
         least = xp.finfo("float64" if case.dtype == "float64" else "float32").tiny
         return [
@@ -169,7 +176,7 @@ class Normalise(LibraryOp):
             raise Unsupported(f"{peer} does not have {self.name}")
         if not self.is_gradient:
             return forwards
-        wanted = [at for at, each in enumerate(self.inputs(case).values()) if is_float(each.dtype)]
+        wanted = [list(self.inputs(case)).index(name) for name in self.differentiated(case)]
         if peer in ("numpy", "cupy"):
             return {"formula": self.by_hand(case, library)}
         if peer == "jax":
@@ -181,7 +188,7 @@ class Normalise(LibraryOp):
     def _dy(self, case: Case) -> Operand:
         """It lies as the forward result does: without gaps, in the memory order of x."""
         shape, dtype = self.forward_result(case)
-        if not self.reduces_twice:
+        if not self.keeps_shape:
             return Operand(shape, dtype)
         given, x = self.param(case, "dy_strides"), Operand(case.shape, case.dtype, case.view)
         strides = dense_strides(shape, x.placement()[0]) if given is None else split(given)

@@ -36,6 +36,7 @@ def _read_smoothing(value: Value) -> Value:
 
 class CrossEntropy(Normalise):
     keys = (*Normalise.keys, "index_dtype", "draw", "mode")
+    keeps_shape = False
     reduces_twice = False  # its gradient has the forward pass's statistics
 
     def __init__(self, function: str, summary: str, *, is_gradient: bool = False) -> None:

@@ -80,8 +80,7 @@ class Norm(Normalise):
         *affine, dy = operands[1:]
         dx = oracle.norm_gradient(sets, unit, dy * affine[0] if affine else dy, centres=self.centres)
         uses = replace(sets, axes=tuple(axis for axis in range(len(case.shape)) if axis not in self._varying(case)))
-        terms = [oracle.Bounded(dy * unit.value, abs(dy) * unit.bound), oracle.Bounded(dy, 0.0)]
-        return [dx, *map(uses.sum_of, terms[: len(affine)])]
+        return [dx, *oracle.affine_gradients(uses, unit, dy)[: len(affine)]] if affine else [dx]
 
     def forms(self, peer: str, case: Case, library: Any) -> Mapping[str, Form]:
         if peer in ("liger", "quack"):

@@ -111,6 +111,17 @@ def standardised(sets: Along, x: Array, eps: float, *, centres: bool) -> Standar
     return Standardised(value, mean_error + gain_error * abs(value), gain / unit, gain_error)
 
 
+def standardised_by(sets: Along, x: Array, mean: Array, variance: Array) -> Standardised:
+    """Both terms may be scaled before they are subtracted."""
+    gain, gain_error = 1 / module_of(x).sqrt(variance), 4 * sets.eps
+    return Standardised((x - mean) * gain, 2 * gain_error * (abs(x) + abs(mean)) * gain, gain, gain_error)
+
+
+def affine_gradients(uses: Along, unit: Standardised, dy: Array) -> list[Bounded]:
+    """Of the weight and the bias, which are the same all along `uses`."""
+    return [uses.sum_of(Bounded(dy * unit.value, abs(dy) * unit.bound)), uses.sum_of(Bounded(dy, 0.0))]
+
+
 def norm(sets: Along, unit: Standardised, weight: Array = 1.0, bias: Array = 0.0) -> Bounded:
     scaled = unit.value * weight
     return Bounded(scaled + bias, unit.bound * abs(weight) + 2 * sets.eps * (abs(scaled) + abs(bias)))
