@@ -6,6 +6,8 @@ KIB, MIB = 1 << 10, 1 << 20
 
 
 class DeviceSpec(NamedTuple):
+    """What a planner knows of a GPU."""
+
     name: str
     arch: str
     sm_count: int

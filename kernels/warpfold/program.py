@@ -83,6 +83,8 @@ class Arena:
 
 
 class KernelResources(NamedTuple):
+    """What one launch of a plan takes, as the compiler reports it."""
+
     name: str
     registers: int
     shared_bytes: int

@@ -6,6 +6,8 @@ from warpfold.dtypes import DType
 
 
 class KernelSku(NamedTuple):
+    """Names the kernel that a plan picked."""
+
     family: str
     op: str
     op_code: int
@@ -23,6 +25,8 @@ class KernelSku(NamedTuple):
 
 
 class Precision(NamedTuple):
+    """How a plan accumulates, and whether its bits repeat."""
+
     accumulator_dtype: DType
     deterministic: bool  # the same bits on every run with the same device, layout and variant
 

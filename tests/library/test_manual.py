@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -24,6 +25,7 @@ def blocks(page, language):
     "page",
     [
         "README.md",
+        "docs/tour.md",
         "docs/reductions.md",
         "docs/masks.md",
         "docs/indexing.md",
@@ -56,3 +58,9 @@ def test_links_lead_somewhere():
     for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_the_api_page_is_current():
+    pytest.importorskip("torch")
+    maker = runpy.run_path(ROOT / "docs" / "make_api.py")
+    assert maker["PAGE"].read_text(encoding="utf-8") == maker["page"](), "run python docs/make_api.py"

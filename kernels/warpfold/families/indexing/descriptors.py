@@ -8,6 +8,8 @@ from warpfold.ops import ReductionOp
 
 
 class ScatterReduction(Enum):
+    """What a scatter does with an update and its cell."""
+
     NONE = 0  # overwrite
     ADD = 1
     MEAN = 2
