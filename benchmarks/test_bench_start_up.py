@@ -47,6 +47,30 @@ def test_compile(time_in_new_processes, op, axis):
     time_in_new_processes(setup, f"wf.ReducePlan({op!r}, (16384, 4096), 'float32', {axis}, device='h100').compile()")
 
 
+@pytest.mark.benchmark(group="planning and compiling for an H100, once NVRTC is loaded")
+@pytest.mark.parametrize(
+    "call",
+    [
+        "wf.softmax(x)",
+        "wf.layer_norm(x, weight=x[0], bias=x[0])",
+        "wf.vjp(wf.layer_norm, x, weight=x[0], bias=x[0])[1](x)",
+        "wf.vjp(wf.layer_norm, x, 0, weight=x[0], bias=x[0])[1](x)",
+        "wf.vjp(wf.cross_entropy, x, ids)[1](1.0)",
+        "wf.nanvar(x, 0)",
+        "wf.group_reduce(x, ids, 1000, 'var')",
+        "wf.topk(x, 50)",
+    ],
+)
+def test_compile_other_families(time_in_new_processes, call):
+    pytest.importorskip("cuda.bindings.nvrtc")
+    setup = """
+        import numpy as np, warpfold as wf
+        wf.ReducePlan("any", (8,), "bool", device="h100").compile()
+        x, ids = np.empty((16384, 4096), "bfloat16"), np.zeros(16384, "int64")
+    """
+    time_in_new_processes(setup, f"for plan, _ in wf.steps_of(lambda: {call}): plan.on('h100').compile()")
+
+
 @pytest.mark.benchmark(group="first call on a GPU, once NVRTC is loaded")
 @pytest.mark.usefixtures("on_gpu")
 @pytest.mark.parametrize("call", ["wf.var(x, 1)", "wf.sum(x[:2048], 1)"], ids=["new op", "new shape"])
