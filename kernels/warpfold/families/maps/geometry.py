@@ -195,6 +195,8 @@ def whole_sets(start: Geometry, spec: DeviceSpec, knobs: Mapping[str, int]) -> G
     lanes = ceil_power_of_two(ceil_div(start.vectors, _most_held(start)))
     if not keeps:
         lanes = min(lanes, floor_power_of_two(start.vectors // policy.LEAST_ITEMS_TO_REDUCE), THREADS)
+    elif start.peels:  # unaligned stores end within sectors, so fewer and longer ones waste less
+        lanes = max(lanes, LINE_BYTES // VECTOR_BYTES)
     # Few sets are bound by latency, and are best spread over as many threads as there are.
     idle = floor_power_of_two(filling_blocks(spec) * THREADS // (2 * start.groups))
     lanes = max(lanes, 1 if layout.columns else fastest, min(idle, floor_power_of_two(start.vectors), THREADS))
