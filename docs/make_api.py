@@ -12,6 +12,12 @@ INTRODUCTION = """# API reference
 Every public name, with the first paragraph of its docstring. The other pages have the rules and the examples.
 `python docs/make_api.py` writes this page.
 """
+DROP_IN = "[A drop-in](pytorch.md#drop-ins)"
+CONSTANTS = {
+    "ARCHITECTURES": "The GPUs that a plan can be made for without one, by name.",
+    "OP_NAMES": "The names that `reduce` takes.",
+    "IndexingPrimsDescriptor": "The type of an `IndexingPlan`'s descriptor.",
+}
 
 
 def signature(thing):
@@ -39,16 +45,11 @@ def page():
         lines += [f"## {module.__name__}\n", "| Name | Is |", "|---|---|"]
         for name in sorted(module.__all__, key=lambda name: (name[0].isupper(), name)):
             thing = getattr(module, name)
-            lines.append(f"| `{name}{signature(thing)}` | {CONSTANTS.get(name) or summary(thing)} |")
+            text = DROP_IN if module.__name__ == "warpfold.nn" else CONSTANTS.get(name) or summary(thing)
+            lines.append(f"| `{name}{signature(thing)}` | {text} |")
         lines.append("")
     return "\n".join(lines)
 
-
-CONSTANTS = {
-    "ARCHITECTURES": "The GPUs that a plan can be made for without one, by name.",
-    "OP_NAMES": "The names that `reduce` takes.",
-    "IndexingPrimsDescriptor": "The type of an `IndexingPlan`'s descriptor.",
-}
 
 if __name__ == "__main__":
     PAGE.write_text(page(), encoding="utf-8")
