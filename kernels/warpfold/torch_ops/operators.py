@@ -71,7 +71,7 @@ def dispatch(op: Op, settings: tuple[Any, ...], inputs: tuple[Array, ...], out: 
         return results[0] if isinstance(outputs, View) else tuple(results)
     outs = out if type(out) is tuple else (out,)
     checked_outs(outputs, tuple(map(_view, out_operands(type(out), len(outs)), outs)), type(out))
-    if torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors, *outs):
+    if torch.is_grad_enabled() and any(one.requires_grad for one in (*tensors, *outs)):
         raise RuntimeError("out= has no gradient, but an argument requires grad; call under torch.no_grad()")
     for one, result in zip(outs, operator.default(tensors, call, sizes), strict=True):
         one.copy_(result)
@@ -99,7 +99,7 @@ def _autograd_kernel(op: Op, tensors: list[Array], call: str, sizes: list[Any], 
     refuse_transforms()
     if any(map(has_tangent, every)):
         raise RuntimeError("a tensor has a tangent, and warpfold has no forward-mode gradients")
-    if torch.is_grad_enabled() and torch._C._any_requires_grad(*every):
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in every):
         # The rule's own calls come back here with grad disabled, and those are what a compiler sees.
         settings, inputs = decode(op, call, every, sizes)
         with torch._C._DisableAutocast():
