@@ -15,10 +15,12 @@ from warpfold.torch_ops.encoding import decode_constant, encode_constant
 
 # A node's arguments can only be tensors, plain constants and tuples of them, so the rest go as (mark, text).
 _CONSTANT, _ARRAYS = "warpfold constant", "warpfold arrays"
+# While it traces, PyTorch 2.4 can lose a tensor that a Python autograd.Function has saved.
+_IS_TOO_OLD = bool(torch.__version__ < "2.5")
 
 
 def run_in_graph(op: Op, settings: tuple[Any, ...], inputs: tuple[Array, ...], out: Any, workspace: Workspace) -> Any:
-    if op.admit is not None or not _are_tensors(inputs) or not _is_constant(settings):
+    if _IS_TOO_OLD or op.admit is not None or not _are_tensors(inputs) or not _is_constant(settings):
         # Traced piece by piece, an array could be freed between taking its address and the launch.
         return torch.compiler.disable(run)(op, settings, inputs, out, workspace)
     return warpfold_call(op.name, _packed(settings), _packed(inputs), out)
