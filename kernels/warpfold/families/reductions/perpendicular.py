@@ -133,7 +133,9 @@ def _realigns(layout: Layout, knobs: Mapping[str, int], columns: Space, rows: Sp
     width = column_width(layout, columns, rows, wanted)
     crawls = width < wanted and width * layout.itemsize < policy.CRAWLING_LOAD_BYTES
     is_large = rows.size >= policy.MIN_REALIGNED_ROWS and layout.input_bytes >= policy.MIN_REALIGNED_BYTES
-    return crawls and is_large and columns.inner.size >= wanted and not knobs.keys() & set("kxy")
+    # What covers a short run is half waste, which only one-byte loads are slow enough to repay.
+    is_long = columns.inner.size >= wanted * (1 if width * layout.itemsize == 1 else 2)
+    return crawls and is_large and is_long and not knobs.keys() & set("kxy")
 
 
 def _short_run(layout: Layout, columns: Space, vectors: Space, row: Axis) -> int:
