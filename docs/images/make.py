@@ -1,4 +1,4 @@
-"""Remakes the README's pictures from real runs.
+"""Remakes the manual's pictures from real runs.
 
     python docs/images/make.py results/reference/h100-80gb-hbm3-sm90/20270102-095136-reductions.jsonl
 
@@ -19,7 +19,7 @@ from warpfold_bench.analysis.summary import Summary
 from warpfold_bench.store import find_runs, read_header, read_run
 from warpfold_bench.store.frame import load_runs
 from warpfold_bench.views.dashboard import Dashboard
-from warpfold_bench.views.report import figures
+from warpfold_bench.views.report import strips
 from warpfold_bench.views.report.canvas import figure_style
 
 FOLDER = Path(__file__).parent
@@ -54,7 +54,7 @@ def draw_dashboard(run: Path) -> None:
 def draw_figure(run: Path) -> None:
     summary = Summary.of(Results.of(*load_runs(run)))
     with figure_style():
-        plot = next(figures.aspect_curves(summary), None) or next(figures.bandwidth(summary))
+        plot = strips.speed_ups(summary, summary.subjects)
         (FOLDER / "report-figure.png").write_bytes(plot.image("png"))
 
 

@@ -17,6 +17,7 @@ from warpfold_bench.store.provenance import kernel_digest
 
 GPU = DeviceInfo("cuda", "Made-up GPU", "made-up-sm90", processors=132, architecture="sm_90", driver="580.1")
 OTHER_GPU = replace(GPU, name="Other GPU", sku="other-sm80", architecture="sm_80")
+ESTIMATED_GPU = DeviceInfo("estimate", "H100 80GB HBM3", "estimate-h100")
 CPU = DeviceInfo("cpu", "Made-up CPU", "made-up-cpu")
 AWKWARD = "<b>x</b>[/bold]$\\bad{$|*:smile:"
 """Means something to HTML, rich, mathtext and Markdown."""

@@ -9,13 +9,14 @@ from xml.etree import ElementTree
 
 import pandas as pd
 import pytest
-from made_up_runs import AWKWARD, CPU, ODD_RUNS, OTHER_GPU, case, contest, row, summary, warpfold, write
+from made_up_runs import AWKWARD, CPU, ESTIMATED_GPU, ODD_RUNS, OTHER_GPU, case, contest, row, summary, warpfold, write
 from markdown_it import MarkdownIt
 from matplotlib.text import Text
 
 from warpfold_bench import load
+from warpfold_bench.views.report import figures, strips
 from warpfold_bench.views.report.canvas import figure_style
-from warpfold_bench.views.report.figures import run_figures
+from warpfold_bench.views.report.sections import RunSection
 
 
 class Page(HTMLParser):
@@ -27,10 +28,11 @@ class Page(HTMLParser):
 
     def handle_starttag(self, tag, attributes):
         self.tags.add(tag)
-        self.sources += [value for name, value in attributes if name in ("src", "href")]
+        self.sources += [value for name, value in attributes if name in ("src", "href") and value[0] != "#"]
 
     def handle_data(self, data):
-        self.texts.append(data)
+        if self.cdata_elem is None:  # not a script or a style
+            self.texts.append(data)
 
 
 def report(folder, *runs_and_flags):
@@ -48,33 +50,73 @@ def test_the_report_opens_with_the_answer_and_stands_alone(tmp_path):
         "plain read of as many bytes" in each.text and "on 0 of 2 cases" in each.text for each in (page, markdown)
     )
     assert page.sources and all(source.startswith("data:image/png;base64,") for source in page.sources)
-    assert [(tmp_path / "out" / source).read_bytes()[1:4] for source in markdown.sources] == [b"PNG"] * len(
-        page.sources
-    )
-    assert "warpfold-kernel" in page.text and "warpfold-kernel" in markdown.text
+    assert {(tmp_path / "out" / source).read_bytes()[1:4] for source in markdown.sources} == {b"PNG"}
+    assert "Faster on 1, within 5% on 0, slower on 1, wrong or failed on 1 of 3 cases." in page.text
+    assert "warpfold-kernel" in markdown.text
 
 
 def test_a_rows_command_names_its_case_and_method(tmp_path):
     viewed = case(view="transposed", values="ties")
-    page, _ = report(tmp_path, write(tmp_path, [row(viewed, "warpfold", None, "error")], seed=7, cache="warm"))
-    command = shlex.split(next(text for text in page.texts if text.startswith("warpfold sweep")))
+    _, markdown = report(tmp_path, write(tmp_path, [row(viewed, "warpfold", None, "error")], seed=7, cache="warm"))
+    command = shlex.split(next(text for text in markdown.texts if text.startswith("warpfold sweep")))
     assert viewed.label in warpfold(*command[1:], "--dry-run").output
     assert " ".join(command).endswith("--impl warpfold --device cuda --timer events --cache warm --seed 7")
 
 
+def test_a_filter_cannot_make_a_run_look_right(tmp_path):
+    rows = [row(case(1), "warpfold", None), row(case(2), "warpfold", None, "wrong")]
+    for document in report(tmp_path, write(tmp_path, rows), "--status", "ok"):
+        assert "Filtered by --status ok: 1 of 2 rows" in document.text and "is right" not in document.text
+        assert "outside the filters: warpfold on 1 case" in document.text
+
+
+def drawn(rows, **fields):
+    plots = []
+    with figure_style():
+        section = RunSection(summary(rows, **fields), lambda more: plots.extend(filter(None, more)) or [])
+    return section, {plot.name: " ".join(text.get_text() for text in plot.figure.findobj(Text)) for plot in plots}
+
+
+def test_an_estimate_says_so_everywhere_and_claims_no_right_result():
+    rows = [
+        row(case(op="topk", params=f"k={k}", calls=k), "warpfold", 200, "estimated", error_ratio=None, limit="latency")
+        for k in (2, 4)
+    ]
+    section, words = drawn(rows, device=ESTIMATED_GPU, timer="estimate")
+    assert "ranked-time" in words and any(name.startswith("parameter-k") for name in words)
+    assert all("Estimate: not measured" in each for each in words.values())
+    assert section.soundness.text == "An estimate checks no result."
+    assert "≈1.20 ms" in words["ranked-time"] and "6 timed calls take ≈1.20 ms in all: 50%" in section.total("warpfold")
+
+
+def test_the_first_figure_has_each_speed_up_and_marks_our_failure():
+    contested = summary(contest())
+    with figure_style():
+        (axes,) = strips.speed_ups(contested, contested.subjects).figure.axes
+    assert [list(dots.get_offsets()[:, 0]) for dots in axes.collections] == [[2, 0.5], [2], [0.5], []]
+    assert [text.get_text() for text in axes.texts] == [
+        "all 3 cases ✗1",
+        "1.00×",
+        "sum",
+        "2.00×",
+        "max",
+        "0.50×",
+        "mean+var ✗1",
+        "–",
+    ]
+
+
 def test_every_figure_says_where_it_is_from():
     rows = [row(case(shape=(2**n, 2 ** (20 - n))), "warpfold", 200 + n) for n in range(5)]
-    with figure_style():
-        plots = list(run_figures(summary(rows, device=CPU, timer="wall")))
-    assert [plot.name for plot in plots] == ["bandwidth", "heat-warpfold", "aspect", "accuracy"]
-    for plot in plots:
-        words = " ".join(text.get_text() for text in plot.figure.findobj(Text))
-        assert all(part in words for part in ("made-up-cpu", "wall timer", "cupy 14.2.0", "CPU run"))
+    _, words = drawn([*rows, row(rows[0].case, "numpy", 300)], device=CPU, timer="wall")
+    assert {name.partition("-")[0] for name in words} == {"speed", "ceiling", "bandwidth", "heat", "aspect", "accuracy"}
+    for each in words.values():
+        assert all(part in each for part in ("made-up-cpu", "wall timer", "14.2.0", "CPU run"))
 
 
 def test_bandwidth_draws_the_ceiling_and_not_our_wrong_result():
     with figure_style():
-        ours, *_, ceiling = next(run_figures(summary(contest()))).figure.axes[0].lines
+        ours, *_, ceiling = next(figures.bandwidth(summary(contest()))).figure.axes[0].lines
     assert list(ours.get_ydata()) == pytest.approx([2**28 / 125e3, 2**28 / 500e3])
     assert ceiling.get_ydata()[-1] == pytest.approx(2**28 / 100e3)
 
@@ -83,7 +125,8 @@ def test_devices_stand_side_by_side(tmp_path):
     write(tmp_path, [row(case(), "warpfold", 200)])
     write(tmp_path, [row(case(), "warpfold", 400)], device=OTHER_GPU, started="2026-01-02T00:00:00+00:00")
     page, markdown = report(tmp_path, tmp_path)
-    assert re.search(r"other-sm80 ?671 ?25% ?0\.50×", page.text)
+    assert re.search(r"warpfold ?1 ?2\.00× ?50% against 25%", page.text)
+    assert "made-up-sm90 against other-sm80" in page.text
     assert "report-figures/devices.png" in markdown.sources and len(set(markdown.sources)) == len(markdown.sources)
 
 
@@ -93,9 +136,9 @@ def test_users_text_stays_text_in_page_markdown_and_figures(tmp_path):
     for document in report(tmp_path, write(tmp_path, rows, name=AWKWARD), "--format", "svg"):
         assert document.text.count(AWKWARD) >= 4 and impl in document.text
         assert not document.tags & {"i", "em"}
-    figures = {path.stem: path.read_text("utf-8") for path in (tmp_path / "out/report-figures").iterdir()}
-    assert all(ElementTree.fromstring(svg).tag.endswith("svg") for svg in figures.values())
-    assert "_$x^$&lt;i&gt;.py:f" in figures["bandwidth"]
+    images = {path.stem: path.read_text("utf-8") for path in (tmp_path / "out/report-figures").iterdir()}
+    assert all(ElementTree.fromstring(svg).tag.endswith("svg") for svg in images.values())
+    assert "_$x^$&lt;i&gt;.py:f" in images["bandwidth"]
 
 
 @pytest.mark.parametrize("kind", ODD_RUNS)

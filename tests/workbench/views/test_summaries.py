@@ -1,10 +1,11 @@
 import math
 
 import pytest
-from made_up_runs import OTHER_GPU, QUERIES, case, contest, row, run, searchable, summary
+from made_up_runs import ESTIMATED_GPU, OTHER_GPU, QUERIES, case, contest, row, run, searchable, summary
 
-from warpfold_bench.analysis.devices import device_means, shared_rows
+from warpfold_bench.analysis.devices import device_pairs
 from warpfold_bench.analysis.grids import aspect_scans, heat_map, pivot
+from warpfold_bench.analysis.parameters import parameter_scans
 from warpfold_bench.analysis.results import group_runs
 from warpfold_bench.analysis.search import Index
 from warpfold_bench.analysis.selection import select
@@ -77,12 +78,32 @@ def test_only_comparable_runs_are_pooled_and_a_flaky_failure_stays():
     assert len(apart) == 3
 
 
-def test_devices_are_compared_on_the_cases_that_all_timed():
-    first = summary([row(case(1), "warpfold", 200), row(case(2), "warpfold", 9000)])
-    second = summary([row(case(1), "warpfold", 400)], device=OTHER_GPU)
-    means = device_means(shared_rows([first, second]), "impl")
-    assert list(means["speed"]) == pytest.approx([1, 0.5])
-    assert list(means["share"]) == pytest.approx([0.5, 0.25])
+def test_devices_are_compared_on_equal_shapes_and_never_with_an_estimate():
+    first = summary([row(case(1), "warpfold", 200), row(case(2, name="large"), "warpfold", 9000)])
+    second = summary([row(case(1), "warpfold", 400), row(case(3, name="large"), "warpfold", 9)], device=OTHER_GPU)
+    estimate = summary([row(case(1), "warpfold", 100, "estimated")], device=ESTIMATED_GPU)
+    (pair,) = device_pairs([first, estimate, second])
+    assert pair.means.loc["warpfold"].to_dict() == pytest.approx(
+        {"speed": 2, "first_share": 0.25, "share": 0.5, "cases": 1}
+    )
+    assert pair.unequal == 1
+
+
+def test_a_parameter_is_scanned_with_all_else_fixed():
+    rows = [
+        row(case(), f"k.py:f@block={n},wide={wide}", n * (2 if wide == "true" else 1))
+        for n in (128, 64)
+        for wide in ("true", "false")
+    ]
+    rows += [row(case(), "k.py:f@block=32,wide=true", 1, "wrong"), row(case(), "cupy", 90)]
+    rows += [row(case(op="topk", params=f"k={k}"), "warpfold", 100 * k) for k in (3, 30)]
+    of_op, of_kernel = parameter_scans(summary(rows).rows)
+    assert (of_op.parameter, of_op.curves["warpfold"].to_dict(), of_op.levels) == ("k", {3: 300, 30: 3000}, {})
+    assert [(name, list(times.items())) for name, times in of_kernel.curves.items()] == [
+        ("k.py:f@wide=false", [(64, 64), (128, 128)]),
+        ("k.py:f@wide=true", [(64, 128), (128, 256)]),
+    ]
+    assert of_kernel.levels == {"cupy": 90}
 
 
 def test_a_name_stands_for_a_layout_only_if_it_tells_cases_apart():
@@ -180,6 +201,11 @@ def test_each_kind_of_worst_case_has_its_own_order():
     found = summary([*rows, row(case(2), "cupy", 140), row(case(3), "cupy", 60)])
     orders = {by: list(found.worst(5, by).index) for by in ("share", "speed_up", "lost_us")}
     assert orders == {"share": [0, 1], "speed_up": [2, 1], "lost_us": [1, 2, 0]}
+
+
+def test_a_kernels_variants_do_not_crowd_out_the_other_contenders():
+    times = {"warpfold": 300, "warpfold-out": 100, "k.py:f@n=1": 400, "k.py:f@n=2": 200, "cupy": 50}
+    assert summary([row(case(), *each) for each in times.items()]).leaders == ["k.py:f@n=2", "warpfold", "warpfold-out"]
 
 
 def test_the_worst_failure_comes_first():

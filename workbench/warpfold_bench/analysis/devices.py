@@ -1,35 +1,71 @@
-"""The same cases on several devices."""
+"""The same cases on two devices."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
 
 import pandas as pd
 
 from warpfold_bench.analysis.results import latest_rows
 from warpfold_bench.analysis.summary import Summary, geometric_means
 from warpfold_bench.spec.impls import ESTIMATE
+from warpfold_bench.store import Header
 
 
-def shared_rows(summaries: Sequence[Summary]) -> pd.DataFrame:
-    """The rows of what every device timed, with their `device` and their `speed` relative to the first one's.
+@dataclass(frozen=True)
+class Device:
+    name: str
+    headers: list[Header]
+    rows: pd.DataFrame
+    """Those that it timed."""
 
-    A mean over different cases would compare the cases, not the devices.
-    """
-    by_device: dict[str, list[pd.DataFrame]] = {}
+
+@dataclass(frozen=True)
+class Pair:
+    first: Device
+    second: Device
+
+    @cached_property
+    def rows(self) -> pd.DataFrame:
+        """The second's rows of what both timed, with the first's `first_us` and `first_share`, and the `speed` over it.
+
+        Cases are matched by all that they are, never by name: a mean over other shapes would compare the shapes.
+        """
+        first = self.first.rows[["key", "impl", "counted_us", "share"]]
+        rows = self.second.rows.merge(first.rename(columns={"counted_us": "first_us", "share": "first_share"}))
+        return rows.assign(speed=rows["first_us"] / rows["counted_us"])
+
+    @cached_property
+    def means(self) -> pd.DataFrame:
+        """For each implementation, its number of `cases` and its geometric means."""
+        means = geometric_means(self.rows[["speed", "first_share", "share"]], self.rows["impl"])
+        return means.assign(cases=self.rows["impl"].value_counts())
+
+    @cached_property
+    def unequal(self) -> int:
+        """How many cases bear one name on both devices, and are not the same."""
+        columns = ["name", "op", "dtype"]
+        first, second = (each.rows[each.rows["name"] != ""] for each in (self.first, self.second))
+        alone = first[~first["key"].isin(second["key"])].drop_duplicates("key")
+        return len(alone.merge(second[~second["key"].isin(first["key"])][columns].drop_duplicates()))
+
+
+def device_pairs(summaries: Sequence[Summary]) -> list[Pair]:
+    """Of the devices that measured something, the slower first. An estimate is never set against a measurement."""
+    by_device: dict[str, list[Summary]] = {}
     for summary in summaries:
         header = summary.results.header
         if summary.rows["counted_us"].notna().any() and header.device.kind != ESTIMATE:
-            device = header.device.sku + ("" if header.cache == "cold" else f" ({header.cache})")
-            by_device.setdefault(device, []).append(summary.ranked_rows.assign(device=device))
-    if len(by_device) < 2:
-        return pd.DataFrame()
-    latest = [latest_rows(pd.concat(frames, ignore_index=True)) for frames in by_device.values()]
-    rows = pd.concat(latest, ignore_index=True).dropna(subset="counted_us")
-    times = rows.groupby(["key", "impl"])["counted_us"]
-    rows["speed"] = times.transform("first") / rows["counted_us"]
-    return rows.loc[times.transform("size") == len(by_device), :]
-
-
-def device_means(shared: pd.DataFrame, by: str) -> pd.DataFrame:
-    """Geometric means of `gbps`, `share` and `speed` for each device and each value of a column."""
-    means = geometric_means(shared[["gbps", "share", "speed"]], [shared[by], shared["device"]])
-    return means.reindex(shared[by].unique(), level=by).reset_index()
+            name = header.device.sku + ("" if header.cache == "cold" else f" ({header.cache})")
+            by_device.setdefault(name, []).append(summary)
+    devices = [
+        Device(
+            name,
+            [each.results.header for each in own],
+            latest_rows(pd.concat([each.ranked_rows for each in own], ignore_index=True)).dropna(subset="counted_us"),
+        )
+        for name, own in by_device.items()
+    ]
+    pairs = (Pair(*two) for two in combinations(devices, 2))
+    return [Pair(pair.second, pair.first) if (pair.rows["speed"] < 1).mean() > 0.5 else pair for pair in pairs]

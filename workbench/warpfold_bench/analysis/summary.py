@@ -34,9 +34,13 @@ def _is_candidate(rows: pd.DataFrame) -> "pd.Series[bool]":
     return rows["impl"].str.startswith(VARIANT_PREFIX) | rows["planned"].notna()
 
 
+def _kernels(rows: pd.DataFrame) -> "pd.Series[str]":
+    return rows["impl"].str.replace(r"@[^@]*$", "", regex=True)
+
+
 def _contests(rows: pd.DataFrame) -> "pd.Series[str]":
     """Candidates are set against others of the same case and kernel."""
-    return rows["key"] + " " + rows["impl"].str.replace(r"@[^@]*$", "", regex=True)
+    return rows["key"] + " " + _kernels(rows)
 
 
 @dataclass(frozen=True)
@@ -71,6 +75,16 @@ class Summary:
         """The rows of each subject that has a share of the ceiling to show."""
         by_impl = self.subjects.groupby("impl", sort=False)
         return {str(impl): rows for impl, rows in by_impl if rows["share"].notna().any()}
+
+    @cached_property
+    def leaders(self) -> list[str]:
+        """The fastest variant of each subject. A user's kernels come first, and warpfold's keep their order."""
+        rows = self.subjects.drop_duplicates("impl")
+        is_ours = rows["role"] == "ours"
+        share = self.standings["share"].reindex(rows["impl"]).set_axis(rows.index).astype(float)
+        slowness = -share.mask(is_ours & ~_is_candidate(rows), np.inf)
+        ranked = rows.assign(is_ours=is_ours, slowness=slowness).sort_values(["is_ours", "slowness"])
+        return list(ranked["impl"][~_kernels(ranked).duplicated()])
 
     @cached_property
     def speedups(self) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""All that a run records of one row."""
+"""All that a run records of one row, and how to ask for its plan."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,6 +7,9 @@ import numpy as np
 import pandas as pd
 from rich.console import Group
 
+from warpfold import ARCHITECTURES
+from warpfold_bench.spec.case import Case
+from warpfold_bench.spec.impls import EMULATOR_IMPL, variant_of
 from warpfold_bench.store import FAILURES, Header
 from warpfold_bench.views import formats
 from warpfold_bench.views.formats import Record
@@ -21,6 +24,18 @@ def row_facts(header: Header, row: Record) -> Group:
     tone: Tone = "good" if row["status"] == "ok" else "bad" if row["status"] in FAILURES else "warning"
     status = text(row["status"], STYLES[tone]) + text(f": {row['reason']}" if row["reason"] else "")
     return Group(status, facts((name, value) for name, value in _facts(header, row) if value))
+
+
+def explain_flags(header: Header, row: Record) -> list[str]:
+    """Plan for the GPU that the run was made on, whatever this machine has."""
+    device = "emulator" if row["impl"] == EMULATOR_IMPL else header.device.kind
+    alike = {name: spec for name, spec in ARCHITECTURES.items() if spec.arch == header.device.architecture}
+    if device in ("cuda", "estimate") and alike:
+        device = min(
+            alike, key=lambda name: (alike[name].sm_count != header.device.processors, name not in header.device.sku)
+        )
+    variant = variant_of(row["impl"])
+    return [*Case.from_row(row).flags, "--device", device, *(["--variant", variant] if variant else [])]
 
 
 def histogram(samples: Sequence[float]) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 from warpfold_bench.spec.case import Case
 from warpfold_bench.spec.impls import ESTIMATE
 from warpfold_bench.store import Header
+from warpfold_bench.views.palette import SHARE_STEPS
 
 MISSING = "–"
 Record = Mapping[Any, Any]
@@ -66,6 +67,11 @@ def percent(share: float) -> str:
 def heat_label(share: float) -> str:
     """A percentage in at most three characters."""
     return "<1" if share < 0.005 else f"{min(100 * share, 999):.0f}"
+
+
+def share_steps() -> list[str]:
+    """What each of a heat map's colours stands for."""
+    return [f"under {percent(SHARE_STEPS[0])}", *(f"from {percent(step)}" for step in SHARE_STEPS)]
 
 
 def times(ratio: float) -> str:

@@ -45,6 +45,10 @@ class Sheet:
         rows = [[row[place] for place in kept] for row in self.rows]
         return replace(self, headers=[self.headers[place] for place in kept], rows=rows)
 
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        text_columns = frozenset(names.get(header, header) for header in self.text_columns)
+        return replace(self, headers=[names.get(header, header) for header in self.headers], text_columns=text_columns)
+
     def markdown(self) -> str:
         """The table, without its title."""
         return markdown_table(self.headers, self.text_columns, ([cell.text for cell in row] for row in self.rows))

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from warpfold_bench.analysis.devices import device_means
+from warpfold_bench.analysis.devices import Pair
 from warpfold_bench.analysis.results import Results
 from warpfold_bench.analysis.summary import FASTEST_PEER, LEVEL, Summary, WorstBy
 from warpfold_bench.spec.impls import ESTIMATE, VARIANT_PREFIX, role_of
@@ -51,7 +51,7 @@ def time_cell(row: Record, wrong: str = "wrong") -> Cell:
     return Cell(f"{time} {wrong}", "warning") if row["failed"] else Cell(time)
 
 
-def _bandwidth(row: Record) -> str:
+def bandwidth(row: Record) -> str:
     return MISSING if math.isnan(row["counted_us"]) else formats.figure(row["gbps"])
 
 
@@ -84,7 +84,7 @@ def verdict(summary: Summary, impl: str) -> str:
 def ceiling_note(summary: Summary) -> str:
     """What the ceiling is, and how the subjects stand to it and to the data sheet."""
     said = []
-    for impl in summary.timed_subjects:
+    for impl in filter(summary.timed_subjects.__contains__, summary.leaders):
         row = summary.standings.to_dict("index")[impl]
         note = (
             f"{formats.short_impl(impl)} beats it on {row['above_ceiling']:,} of {formats.count(row['timed'], 'case')}"
@@ -136,7 +136,7 @@ def worst(summary: Summary, count: int, by: WorstBy = "lost_us", *, details: boo
             "Case": case_cell(row),
             "Impl": formats.short_impl(row["impl"]) if several else "",
             "Time": time_cell(row),
-            "Lost": formats.duration(row["lost_us"]),
+            "Lost": "≈" * is_estimate(summary) + formats.duration(row["lost_us"]),
             "Ceiling": formats.percent(row["share"]),
             "vs best": speedup_cell(row["speed_up"]) if row["rival"] else "",
             "Best": formats.short_impl(row["rival"]),
@@ -145,7 +145,8 @@ def worst(summary: Summary, count: int, by: WorstBy = "lost_us", *, details: boo
         }
         for row in summary.worst(count, by).to_dict("records")
     ]
-    title, remark = WORST_KINDS[by]
+    title, order = WORST_KINDS[by]
+    remark = ", ".join(filter(None, [first_of(count, len(summary.worst(len(summary.rows), by))), order]))
     return Sheet.of(title, records, ("Case", "Impl", "Best", "Limit", *DETAILS), remark)
 
 
@@ -162,8 +163,8 @@ def cases(results: Results, impl: str, rows: pd.DataFrame, *, each_peer: bool) -
         record: dict[str, str | Cell] = {"Case": case_cell(row)}
         if timed:
             record["Time"] = time_cell(row)
-            record["GB/s"] = _bandwidth(row)
-            record["GFLOP/s"] = _gflops(row)
+            record["GB/s"] = bandwidth(row)
+            record["GFLOP/s"] = gflops(row)
             record["Ceiling"] = formats.percent(row["share"])
             if each_peer or len(peers) == 1:
                 record |= {peer: peer_cells.get((row["key"], peer), MISSING) for peer in peers}
@@ -176,23 +177,6 @@ def cases(results: Results, impl: str, rows: pd.DataFrame, *, each_peer: bool) -
             record["Error/bound"] = formats.error(row["error_ratio"]) if row["status"] in ("ok", "wrong") else ""
         records.append(record)
     return Sheet.of(impl, records, ("Case", "Result", "Limit"), "" if timed else "not timed")
-
-
-def all_rows(rows: pd.DataFrame, *, details: bool = False) -> Sheet:
-    records: list[dict[str, str | Cell]] = [
-        {
-            "Case": case_cell(row),
-            "Impl": formats.short_impl(row["impl"]),
-            "Time": time_cell(row),
-            "GB/s": _bandwidth(row),
-            "Ceiling": formats.percent(row["share"]),
-            "vs best": speedup_cell(row["speed_up"]),
-            "Error/bound": formats.error(row["error_ratio"]),
-            **(_details(row) if details else {}),
-        }
-        for row in rows.to_dict("records")
-    ]
-    return Sheet.of("Every row", records, ("Case", "Impl", *DETAILS))
 
 
 def failures(rows: pd.DataFrame, count: int, *, details: bool = False) -> Sheet:
@@ -227,7 +211,7 @@ def not_run(summary: Summary, count: int) -> Sheet:
     return Sheet.of("Not run", records, ("Impl", "Why"), first_of(count, len(summary.not_run)))
 
 
-def _gflops(row: Record) -> str:
+def gflops(row: Record) -> str:
     return "" if math.isnan(row["counted_us"] * row["gflops"]) else formats.figure(row["gflops"])
 
 
@@ -246,7 +230,7 @@ def candidates(rows: pd.DataFrame) -> Sheet:
             "variant=": formats.short_impl(row["impl"]).removeprefix(VARIANT_PREFIX),
             "Time": time_cell(row),
             "Ceiling": "" if math.isnan(row["share"]) else formats.percent(row["share"]),
-            "GFLOP/s": _gflops(row),
+            "GFLOP/s": gflops(row),
             "Gain": _gain_cell(row),
             "Limit": row["limit"],
         }
@@ -258,8 +242,7 @@ def candidates(rows: pd.DataFrame) -> Sheet:
 def _tuning_sheet(rows: pd.DataFrame, title: str, records: Sequence[Mapping[str, Any]], remark: str) -> Sheet:
     """A user's kernel has no planner, and no `variant=`."""
     names = {"variant=": "Kernel", "Planner": "Baseline"} if (rows["role"] == "user").any() else {}
-    renamed = [{names.get(column, column): cell for column, cell in record.items()} for record in records]
-    return Sheet.of(title, renamed, ("Case", "variant=", "Kernel", "Limit"), remark)
+    return Sheet.of(title, records, ("Case", "variant=", "Limit"), remark).renamed(names)
 
 
 def tuning(summary: Summary, count: int) -> Sheet:
@@ -293,20 +276,17 @@ def rivals(results: Results, key: str) -> Sheet:
     return Sheet.of("This case", records, ("Impl",))
 
 
-def devices(shared: pd.DataFrame) -> Sheet:
-    """Of the rows that `analysis.devices.shared_rows` gives."""
-    records = [
+def devices(pair: Pair) -> Sheet:
+    records: list[dict[str, str | Cell]] = [
         {
-            "Impl": row["impl"],
-            "Device": row["device"],
-            "GB/s": formats.figure(row["gbps"]),
-            "Ceiling": formats.percent(row["share"]),
+            "Impl": str(impl),
+            "Cases": f"{row['cases']:,.0f}",
             "Speed": speedup_cell(row["speed"]),
+            "Ceiling": f"{formats.percent(row['share'])} against {formats.percent(row['first_share'])}",
         }
-        for row in device_means(shared, "impl").to_dict("records")
+        for impl, row in pair.means.iterrows()
     ]
-    remark = "geometric means over the cases that every device timed; speed is relative to the first"
-    return Sheet.of("Devices side by side", records, ("Impl", "Device"), remark)
+    return Sheet.of("On the cases that both timed", records, ("Impl",), "geometric means")
 
 
 def caveats(summary: Summary) -> list[str]:

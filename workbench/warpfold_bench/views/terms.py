@@ -4,8 +4,13 @@ TERMS = {
     "Peer": "Another library, such as CuPy or PyTorch, timed on the same inputs.",
     "Speed-up": "The fastest peer's time on that case, over this time. Above 1× is faster.",
     "Ceiling": "The time of a plain read of as many bytes, over this time. 100% is as fast as memory.",
-    "Lost": "The time beyond the ceiling's, or beyond the fastest peer's if that is shorter.",
+    "Rival": "The fastest peer on that case; for a peer, the fastest other implementation.",
+    "Lost": "The time beyond the ceiling's, or beyond the rival's if that is shorter.",
     "Error": "The largest error, over what the check allows. Above 1 is wrong.",
+}
+TRAITS = {
+    "Traversal": "is the way in which the planner chose to walk the input.",
+    "Limit": "is the part of the GPU that the estimate finds busiest.",
 }
 FILTER_EXAMPLES = {
     "var bf16 torch": "An op, a dtype, an implementation, a view or a status is matched exactly: max is not argmax.",

@@ -19,15 +19,12 @@ from textual.message import Message
 from textual.screen import Screen
 from textual.widgets import Footer, Input, Static
 
-from warpfold import ARCHITECTURES
 from warpfold_bench.analysis.results import Results
 from warpfold_bench.analysis.summary import subject_rows
 from warpfold_bench.spec.case import Case
-from warpfold_bench.spec.impls import EMULATOR_IMPL, variant_of
-from warpfold_bench.store import Header
 from warpfold_bench.views import formats, sheets
 from warpfold_bench.views.dashboard import SAVED_TO
-from warpfold_bench.views.details import row_facts
+from warpfold_bench.views.details import explain_flags, row_facts
 from warpfold_bench.views.formats import Record
 from warpfold_bench.views.terminal import STYLES, heading, sheet_view, text
 
@@ -55,18 +52,6 @@ async def command_lines(arguments: list[str], width: int) -> AsyncIterator[Text]
     finally:
         if process.returncode is None:
             process.send_signal(signal.SIGINT)  # as Ctrl-C, so that a sweep stops its worker
-
-
-def explain_flags(header: Header, row: Record) -> list[str]:
-    """Plan for the GPU that the run was made on, whatever this machine has."""
-    device = "emulator" if row["impl"] == EMULATOR_IMPL else header.device.kind
-    alike = {name: spec for name, spec in ARCHITECTURES.items() if spec.arch == header.device.architecture}
-    if device in ("cuda", "estimate") and alike:
-        device = min(
-            alike, key=lambda name: (alike[name].sm_count != header.device.processors, name not in header.device.sku)
-        )
-    variant = variant_of(row["impl"])
-    return [*Case.from_row(row).flags, "--device", device, *(["--variant", variant] if variant else [])]
 
 
 class CaseScreen(Screen[None]):

@@ -2,7 +2,7 @@
 
 import io
 import textwrap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -17,25 +17,30 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 from warpfold_bench.store import Header
 from warpfold_bench.views import formats, palette
 
-WIDTH = 10.0
-"""Every length here is in inches. Margins are worked out, not solved for, which would draw each figure twice."""
-_TITLE_HEIGHT, _STAMP_LINE_HEIGHT, _LEGEND_LINE_HEIGHT = 0.45, 0.15, 0.24
-_STAMP_CHARACTERS, _LEGEND_CHARACTERS = 165, 125
+WIDTH = 4.8
+"""Narrow enough to read on a phone; a wider page sets figures side by side. Every length here is in inches.
+Margins are worked out, not solved for, which would draw each figure twice."""
+CHARACTER = 0.082
+_MARGIN, _LINE_HEIGHT, _STAMP_LINE_HEIGHT, _STAMP_CHARACTER, _TITLE_CHARACTER = 0.1, 0.21, 0.125, 0.056, 0.096
+_KEY_CHARACTERS = 5  # a legend's mark and gaps
 QUIET = "#666666"
 
 _STYLE = {
     "text.parse_math": False,  # a $ in a user's name is a dollar sign
-    "font.size": 9,
-    "axes.titlesize": 9,
+    "font.size": 10,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": "#999999",
     "axes.grid": True,
     "axes.axisbelow": True,
-    "grid.color": "#e8e8e8",
+    "grid.color": "#e4e4e4",
     "legend.frameon": False,
+    "legend.columnspacing": 1,
+    "legend.handlelength": 1.4,
+    "legend.handletextpad": 0.4,
+    "legend.labelspacing": 0.4,
     "svg.hashsalt": "warpfold",
-    "savefig.dpi": 130,
+    "savefig.dpi": 190,
 }
 
 
@@ -49,12 +54,18 @@ def series_style(number: int) -> dict[str, Any]:
     return {"color": colours[number % len(colours)], "marker": markers[number % len(markers)]}
 
 
-def log_ticks(axis: Axis, label: Callable[[float], str], base: int = 10, most: int = 9) -> None:
+def log_ticks(axis: Axis, label: Callable[[float], str], base: int = 10, most: int = 7) -> None:
     low, high = axis.get_view_interval()
-    steps = (1.0, 2.0, 5.0) if base == 10 and high < 300 * low else (1.0,)
+    steps = (1.0,) if base != 10 or high > 100 * low else (1.0, 2.0, 5.0) if high > 4 * low else range(1, 10)
     axis.set_major_locator(LogLocator(base, steps, numticks=most))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(FuncFormatter(lambda value, _: label(float(value))))
+
+
+def clipped(label: str, length: int) -> str:
+    """Without its middle, since names tend to differ at their ends."""
+    label, half = formats.one_line(label), (length - 1) // 2
+    return label if len(label) <= length else f"{label[:half]}…{label[-half:]}"
 
 
 @dataclass(frozen=True)
@@ -62,6 +73,8 @@ class Plot:
     name: str
     title: str
     figure: Figure
+    aspect: float
+    """Width over height, without the provenance at its foot, which a page says once for all its figures."""
 
     def image(self, image_format: str) -> bytes:
         buffer = io.BytesIO()
@@ -71,58 +84,51 @@ class Plot:
 
 
 class Canvas:
-    """A figure with a title above its panels, and below them a legend and where the numbers come from."""
+    """A figure with a title above its one panel, and below it a legend and where the numbers come from."""
 
-    def __init__(self, name: str, title: str, headers: Iterable[Header], height: float, keys: Sequence[str]) -> None:
-        """`keys` are the legend's labels, in the order of the handles that `finish` gets."""
-        stamps, marks = [], {}
-        for header in headers:
-            stamp = f"{header.device.sku} · {formats.timing(header)} · {formats.versions(header)}"
-            stamps += textwrap.wrap(formats.one_line(stamp), _STAMP_CHARACTERS)
-            marks[formats.device_mark(header)] = header
-        stamps = list(dict.fromkeys(stamps))
-        self._keys = [formats.one_line(key) for key in keys]
-        self._key_columns = len(keys)
-        if sum(len(key) + 8 for key in self._keys) > _LEGEND_CHARACTERS:
-            self._key_columns = max(_LEGEND_CHARACTERS // (max(map(len, self._keys)) + 8), 1)
-        self._stamp_top = 0.15 + _STAMP_LINE_HEIGHT * len(stamps)
-        self._panels_bottom = self._stamp_top + _LEGEND_LINE_HEIGHT * -(-len(keys) // self._key_columns) + 0.1
-        self._height = self._panels_bottom + height + _TITLE_HEIGHT
-        self._plot = Plot(name, title, figure := Figure((WIDTH, self._height)))
-
-        inches, top = figure.dpi_scale_trans, self._height - 0.28
-        figure.text(0.15, top, formats.one_line(title), size=12, weight="bold", transform=inches)
-        mark = "; ".join(filter(None, marks))
-        mark = f"Includes a{'n' * mark.startswith('E')} {mark}" if mark and "" in marks else mark
-        figure.text(WIDTH - 0.15, top, mark, ha="right", color=palette.BAD, weight="bold", transform=inches)
-        figure.text(0.15, 0.1, "\n".join(stamps), size=7, color=QUIET, va="bottom", transform=inches)
-
-    def panels(
+    def __init__(
         self,
-        count: int = 1,
-        across: int = 1,
-        *,
-        left: float = 0.8,
-        right: float = 0.25,
-        top: float = 0.05,
-        bottom: float = 0.5,
-    ) -> list[Axes]:
-        down = -(-count // across)
-        grid = self._plot.figure.add_gridspec(
-            down,
-            across,
-            left=left / WIDTH,
-            right=1 - right / WIDTH,
-            bottom=(self._panels_bottom + bottom) / self._height,
-            top=1 - (_TITLE_HEIGHT + top) / self._height,
-            wspace=0.12,
-            hspace=0.5,
-        )
-        return [self._plot.figure.add_subplot(grid[number]) for number in range(count)]
+        name: str,
+        title: str,
+        headers: Iterable[Header],
+        height: float,
+        keys: Mapping[str, Artist],
+        width: float = WIDTH,
+    ) -> None:
+        def wrapped(text: str, character: float) -> list[str]:
+            return textwrap.wrap(formats.one_line(text), int((width - 2 * _MARGIN) / character), max_lines=4)
 
-    def finish(self, handles: Sequence[Artist]) -> Plot:
-        anchor = (0.5, self._stamp_top / self._height)
-        self._plot.figure.legend(
-            handles, self._keys, loc="lower center", bbox_to_anchor=anchor, ncols=self._key_columns, borderaxespad=0
+        stamps = {f"{each.device.sku} · {formats.timing(each)} · {formats.versions(each)}": each for each in headers}
+        stamp = [line for text in stamps for line in wrapped(text, _STAMP_CHARACTER)]
+        marks = dict.fromkeys(map(formats.device_mark, stamps.values()))
+        mark = "; ".join(filter(None, marks))
+        mark = f"Includes a {mark}" if mark and "" in marks else mark
+        lines = wrapped(title, _TITLE_CHARACTER)
+        labels = [clipped(key, 48) for key in keys]
+        room = (width - 2 * _MARGIN) / CHARACTER
+        columns = len(labels)
+        if sum(len(label) + _KEY_CHARACTERS for label in labels) > room:
+            columns = max(int(room / (max(map(len, labels)) + _KEY_CHARACTERS)), 1)
+
+        foot = 2 * _MARGIN + _STAMP_LINE_HEIGHT * len(stamp)
+        self._bottom = foot + _LINE_HEIGHT * -(-len(labels) // max(columns, 1)) + _MARGIN
+        self._top = self._bottom + height
+        total = self._top + _LINE_HEIGHT * (len(lines) + bool(mark)) + 2 * _MARGIN
+        figure = Figure((width, total))
+        self.plot = Plot(name, title, figure, width / (total - foot))
+        placed: dict[str, Any] = {"transform": figure.dpi_scale_trans, "x": _MARGIN}
+        figure.text(y=total - _MARGIN, s="\n".join(lines), size=10.5, weight="bold", va="top", **placed)
+        figure.text(y=self._top + _MARGIN, s=mark, color=palette.BAD, weight="bold", **placed)
+        figure.text(y=_MARGIN, s="\n".join(stamp), size=7, color=QUIET, va="bottom", **placed)
+        if keys:
+            anchor = (0.5, foot / total)
+            figure.legend(
+                keys.values(), labels, loc="lower center", bbox_to_anchor=anchor, ncols=columns, borderaxespad=0
+            )
+
+    def panel(self, *, left: float = 0.8, right: float = 0.3, top: float = 0.05, bottom: float = 0.5) -> Axes:
+        width, height = self.plot.figure.get_size_inches()
+        low, high = self._bottom + bottom, self._top - top
+        return self.plot.figure.add_axes(
+            (left / width, low / height, 1 - (left + right) / width, (high - low) / height)
         )
-        return self._plot

@@ -4,39 +4,22 @@ import base64
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import jinja2
 
-from warpfold_bench.analysis.devices import shared_rows
+from warpfold_bench.analysis.devices import device_pairs
 from warpfold_bench.analysis.summary import Summary
-from warpfold_bench.views import formats, sheets
+from warpfold_bench.spec.impls import ESTIMATE
+from warpfold_bench.views import formats, palette, sheets, terms
 from warpfold_bench.views.files import write_files
-from warpfold_bench.views.report import figures
 from warpfold_bench.views.report.canvas import Plot, figure_style
-from warpfold_bench.views.sheet import Sheet, markdown_text
+from warpfold_bench.views.report.sections import DeviceSection, Image, RunSection
+from warpfold_bench.views.sheet import markdown_text
 
-_WORST_CASES, _MOST_LISTED = 10, 25
 _MEDIA_TYPES = {"png": "image/png", "svg": "image/svg+xml"}
-
-
-@dataclass(frozen=True)
-class Image:
-    title: str
-    path: Path
-    """Relative to the page."""
-    data_url: str
-
-
-@dataclass(frozen=True)
-class Section:
-    """One group of runs."""
-
-    summary: Summary
-    verdicts: dict[str, str]
-    tables: list[Sheet]
-    images: list[Image]
-    rows: Sheet
+_KIND_ORDER = {"cuda": 0, ESTIMATE: 1}
 
 
 @dataclass(frozen=True)
@@ -62,9 +45,9 @@ def write_report(summaries: Sequence[Summary], out: Path, image_format: str = "p
     contents: dict[Path, bytes] = {}
     taken: set[str] = set()
 
-    def saved(plots: Iterable[Plot], prefix: str = "") -> list[Image]:
+    def saved(plots: Iterable[Plot | None], prefix: str = "") -> list[Image]:
         images = []
-        for plot in plots:
+        for plot in filter(None, plots):
             stem = re.sub(r"[^\w-]+", "-", prefix + plot.name, flags=re.ASCII)[:150]
             while stem.lower() in taken:
                 stem += "_"
@@ -72,42 +55,27 @@ def write_report(summaries: Sequence[Summary], out: Path, image_format: str = "p
             path, content = files.figures / f"{stem}.{image_format}", plot.image(image_format)
             contents[path] = content
             data_url = f"data:{_MEDIA_TYPES[image_format]};base64,{base64.b64encode(content).decode()}"
-            images.append(Image(plot.title, path.relative_to(files.page.parent), data_url))
+            images.append(Image(plot.title, plot.aspect, path.relative_to(files.page.parent), data_url))
         return images
 
+    # The page opens on the first, so what a GPU measured leads.
+    summaries = sorted(summaries, key=lambda each: _KIND_ORDER.get(each.results.header.device.kind, len(_KIND_ORDER)))
     headers = [summary.results.header for summary in summaries]
-    shared = shared_rows(summaries)
+    prefixes = [f"{header.device.sku}-{header.name}-" if len(headers) > 1 else "" for header in headers]
     with figure_style():
-        prefixes = [f"{header.device.sku}-{header.name}-" if len(headers) > 1 else "" for header in headers]
-        sections = [
-            _section(summary, saved(figures.run_figures(summary), prefix))
-            for summary, prefix in zip(summaries, prefixes, strict=True)
-        ]
-        device_images = [] if shared.empty else saved([figures.side_by_side(shared, headers)])
-    content = {
-        "title": "warpfold: " + ", ".join(dict.fromkeys(header.name for header in headers)),
-        "sections": sections,
-        "several_devices": len({header.device.sku for header in headers}) > 1,
-        "devices": None if shared.empty else sheets.devices(shared),
-        "device_images": device_images,
-    }
+        content = {
+            "title": "warpfold: " + ", ".join(dict.fromkeys(header.name for header in headers)),
+            "runs": [
+                RunSection(each, partial(saved, prefix=prefix))
+                for each, prefix in zip(summaries, prefixes, strict=True)
+            ],
+            "pairs": [DeviceSection(pair, saved) for pair in device_pairs(summaries)],
+        }
     templates = _templates()
     for path, template in {files.page: "report.html.j2", files.summary: "summary.md.j2"}.items():
         contents[path] = templates.get_template(template).render(content).encode(errors="replace")
     write_files(contents)
     return files
-
-
-def _section(summary: Summary, images: list[Image]) -> Section:
-    tables = [
-        sheets.standings(summary),
-        sheets.failures(summary.failures, _MOST_LISTED, details=True),
-        sheets.worst(summary, _WORST_CASES, details=True),
-        sheets.tuning(summary, _MOST_LISTED),
-        sheets.not_run(summary, _MOST_LISTED),
-    ]
-    verdicts = {impl: sheets.verdict(summary, impl) for impl in summary.subjects["impl"].unique()}
-    return Section(summary, verdicts, list(filter(None, tables)), images, sheets.all_rows(summary.rows, details=True))
 
 
 def _templates() -> jinja2.Environment:
@@ -118,8 +86,7 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals.update(
-        formats=formats, caveats=sheets.caveats, ceiling_note=sheets.ceiling_note, DETAILS=sheets.DETAILS
-    )
+    environment.globals.update(formats=formats, palette=palette, sheets=sheets, terms=terms)
     environment.filters["md"] = markdown_text
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     return environment
