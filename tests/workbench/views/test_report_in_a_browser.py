@@ -55,7 +55,7 @@ def page(tab, report):
 def choose(page, section):
     page.select_option("#chooser", section)
     page.locator(f"#{section}").wait_for()
-    assert page.locator("section:visible").count() == 1
+    assert page.locator("section:visible").count() == 1 and page.evaluate("scrollY") == 0
     return page.locator(f"#{section}")
 
 
@@ -110,6 +110,8 @@ def test_a_heat_maps_cell_leads_to_its_rows_and_back(page):
     playwright.expect(run.get_by_text("warpfold-kernel").first).to_be_in_viewport()
     run.get_by_text("Show every case").click()
     assert len(shown_rows(run)) == 9
+    page.go_back()
+    playwright.expect(run.locator(".map:visible")).to_be_in_viewport()
 
 
 def test_every_reason_can_be_reached_and_stays_text(page):

@@ -23,6 +23,7 @@ Margins are worked out, not solved for, which would draw each figure twice."""
 CHARACTER = 0.082
 _MARGIN, _LINE_HEIGHT, _STAMP_LINE_HEIGHT, _STAMP_CHARACTER, _TITLE_CHARACTER = 0.1, 0.21, 0.125, 0.056, 0.096
 _KEY_CHARACTERS = 5  # a legend's mark and gaps
+_TICK_STEPS = {4: (1, 1.5, 2, 3, 5, 7), 60: (1, 2, 5), 400: (1, 3)}  # within each decade, by the span of an axis
 QUIET = "#666666"
 
 _STYLE = {
@@ -56,7 +57,7 @@ def series_style(number: int) -> dict[str, Any]:
 
 def log_ticks(axis: Axis, label: Callable[[float], str], base: int = 10, most: int = 7) -> None:
     low, high = axis.get_view_interval()
-    steps = (1.0,) if base != 10 or high > 100 * low else (1.0, 2.0, 5.0) if high > 4 * low else range(1, 10)
+    steps = next((steps for span, steps in _TICK_STEPS.items() if base == 10 and high <= span * low), (1,))
     axis.set_major_locator(LogLocator(base, steps, numticks=most))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(FuncFormatter(lambda value, _: label(float(value))))

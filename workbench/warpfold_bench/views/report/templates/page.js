@@ -11,8 +11,7 @@ function showAddressed() {
   if (chooser) chooser.value = shown.id;
   const live = shown.querySelector(".live");
   if (live && !tables.has(shown)) tables.set(shown, new LiveTable(live));
-  if (target === shown) scrollTo(0, 0);
-  else if (wasHidden) target?.scrollIntoView();
+  if (wasHidden) (target ?? shown).scrollIntoView();
 }
 
 addEventListener("hashchange", showAddressed);
