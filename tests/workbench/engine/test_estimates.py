@@ -24,7 +24,7 @@ from warpfold_bench.store.schema import ceiling_us
 pytestmark = pytest.mark.usefixtures("needs_machine_code")
 ROOT, MIB = Path(__file__).parents[3], 2**20
 MANUAL = (ROOT / "docs" / "estimates.md").read_text(encoding="utf-8")
-RUNS = resolve_runs(ROOT / "results" / "reference")
+RUNS = resolve_runs(ROOT / "results" / "reference" / "h100-80gb-hbm3-sm90")
 SOURCE = """
 #define KERNEL(name) extern "C" __global__ void name(const float4* __restrict__ x, float4* out, int n)
 #define AT (size_t(blockIdx.x) * 1024 + threadIdx.x)

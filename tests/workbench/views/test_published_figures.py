@@ -19,6 +19,12 @@ def run(started):
     return load(path)
 
 
+def estimate(name):
+    """The cases from 32 MiB on."""
+    (path,) = (ROOT / "results" / "reference" / "estimate-h100").glob(f"*-{name}.jsonl")
+    return load(path).query("status == 'estimated' and bytes >= 2**25")
+
+
 def ours(rows):
     return rows[(rows["impl"] == "warpfold") & (rows["status"] != "skipped")]
 
@@ -55,6 +61,10 @@ def furthest_from_ceiling(rows, count):
     return [f"{share:.0%}" for share in large["ceiling_fraction"].nsmallest(count)]
 
 
+def outlook(rows):
+    return [ceiling(rows), some(rows["ceiling_fraction"] < 0.7), *furthest_from_ceiling(rows, 1)]
+
+
 @pytest.fixture(scope="module")
 def figures():
     """For each page, in the order in which they stand."""
@@ -66,6 +76,16 @@ def figures():
     of_data_sheet = f"{geometric_mean(ours(reductions)['gbps']) / H100_GBPS:.0%}"
     drawn_slowest = furthest_from_ceiling(drawn_reductions, 5)
     on_cpu = [run("090722"), run("090722").query("dtype == 'float32'"), run("091409")]
+    segments, drawn = estimate("segments"), estimate("random")
+    by_offsets = segments["op"].str.startswith("segment_")
+    families = [
+        estimate("masked"),
+        estimate("normalise"),
+        segments[by_offsets],
+        segments[~by_offsets],
+        estimate("topk"),
+    ]
+    estimates = [estimate("reductions"), estimate("indexing"), *families, estimate("models"), drawn]
     page = [
         [right(reductions), *against(reductions), *against(reductions, "cupy", "torch", "jax")],
         [right(compiled), *against(compiled)],
@@ -83,10 +103,17 @@ def figures():
         [*drawn_slowest[:2], worst(drawn_reductions.query("bytes >= 2**25")), *drawn_slowest[2:]],
         [some(ours(drawn_indexing)["speed_up"].dropna() < 1 / 1.1), worst(drawn_indexing)],
         [times(five_over_one.max())],
+        *map(outlook, estimates),
         *([right(rows), *against(rows), worst(rows)] for rows in on_cpu),
     ]
     return {
-        "README.md": [*against(reductions), *against(indexing), ceiling(reductions), of_data_sheet],
+        "README.md": [
+            ceiling(reductions),
+            *against(reductions),
+            *against(indexing),
+            *map(ceiling, families),
+            of_data_sheet,
+        ],
         "docs/performance.md": [figure for line in page for figure in line],
     }
 
