@@ -1,5 +1,6 @@
 import tracemalloc
 
+import numpy as np
 import pytest
 from devices import ALL_DEVICES, KERNEL_DEVICES, Device
 from hypothesis import HealthCheck, settings
@@ -47,3 +48,9 @@ def peak_memory():
             tracemalloc.stop()
 
     return measure
+
+
+@pytest.fixture(autouse=True)
+def same_draws_in_any_order(request):
+    if hasattr(request.module, "RNG"):
+        request.module.RNG = np.random.default_rng(0)

@@ -14,7 +14,6 @@ from warpfold.emulator import EmulatorFault
 from warpfold_bench import RawKernel
 
 pytestmark = pytest.mark.usefixtures("needs_machine_code")
-RNG = np.random.default_rng(0)
 
 
 def kernel(parameters, body, before=""):
@@ -32,6 +31,7 @@ def each_item(inputs, expressions, result_type, c_types, before=""):
 
 
 def test_three_dimensions_shared_memory_and_vector_types():
+    rng = np.random.default_rng(0)
     body = """
         __shared__ float4 fixed[30]; extern __shared__ int dynamic[];
         const int t = (threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
@@ -45,7 +45,7 @@ def test_three_dimensions_shared_memory_and_vector_types():
         body,
         "__constant__ float table[] = {1, 2, 4}; __device__ int calls = 9;",
     )
-    x, out = RNG.integers(0, 99, (24, 30, 4)).astype("f4"), np.zeros((24, 30, 2), "f4")
+    x, out = rng.integers(0, 99, (24, 30, 4)).astype("f4"), np.zeros((24, 30, 2), "f4")
     x.flags.writeable = False
     pickle.loads(pickle.dumps(launch))((2, 3, 4), (5, 3, 2), (x, out, np.float32(2)), shared_mem=120)
     np.testing.assert_array_equal(out[..., 0], 2 * x[:, ::-1, 3] + np.tile([1, 2, 4], 10))
@@ -54,8 +54,9 @@ def test_three_dimensions_shared_memory_and_vector_types():
 
 @pytest.mark.parametrize(("dtype", "c_type"), [("i4", "int"), ("u4", "unsigned"), ("i8", "long long"), ("i2", "short")])
 def test_integers(dtype, c_type):
+    rng = np.random.default_rng(0)
     limits = np.iinfo(dtype)
-    a, b = RNG.integers(limits.min // 2, limits.max, (2, 512), dtype) >> RNG.integers(0, limits.bits, (2, 512)).astype(
+    a, b = rng.integers(limits.min // 2, limits.max, (2, 512), dtype) >> rng.integers(0, limits.bits, (2, 512)).astype(
         dtype
     )
     b[b == 0] = 7
@@ -80,9 +81,10 @@ def test_integers(dtype, c_type):
 
 @pytest.mark.parametrize(("dtype", "c_type"), [("f4", "float"), ("f8", "double")])
 def test_the_maths_library_at_ordinary_and_special_values(dtype, c_type):
+    rng = np.random.default_rng(0)
     limits = np.finfo(dtype)
     special = np.array([0, -0.0, np.inf, -np.inf, np.nan, limits.smallest_subnormal * 5, limits.max, 1e6], dtype)
-    drawn = (RNG.standard_normal((2, 448)) * 2.0 ** RNG.integers(-6, 6, (2, 448))).astype(dtype)
+    drawn = (rng.standard_normal((2, 448)) * 2.0 ** rng.integers(-6, 6, (2, 448))).astype(dtype)
     a, b = np.hstack([drawn, [np.repeat(special, 8), np.tile(special, 8)]])
     with np.errstate(all="ignore"):
         exact = {
@@ -112,13 +114,14 @@ def test_the_maths_library_at_ordinary_and_special_values(dtype, c_type):
     ("dtype", "c_type", "header"), [("f2", "__half", "fp16"), (ml_dtypes.bfloat16, "__nv_bfloat16", "bf16")]
 )
 def test_halves(dtype, c_type, header):
-    a, b = (RNG.standard_normal((2, 256)) * 2.0 ** RNG.integers(-20, 9, (2, 256))).astype(dtype)
+    rng = np.random.default_rng(0)
+    a, b = (rng.standard_normal((2, 256)) * 2.0 ** rng.integers(-20, 9, (2, 256))).astype(dtype)
     pair = f"{c_type}2(a, b)"
     with np.errstate(all="ignore"):
         expected = {
             "a + b": a + b,
             "a > b ? a : -b": np.where(a > b, a, -b),
-            "__hfma_relu(a, 1.f, 0.f) + __hadd_sat(b, 0.f)": np.maximum(a, 0 * a)
+            "__hfma_relu(a, 1.f, 0.f) + __hadd_sat(b, 0.f)": np.maximum(a, np.zeros_like(a))
             + b.astype("f4").clip(0, 1).astype(dtype),
             f"__hmin2_nan(__hmin2_nan({pair}, {c_type}2(b, a)), {c_type}2(-a, -a)).x": np.minimum(np.minimum(a, b), -a),
             "float(a) * 3": (a.astype("f4") * 3).astype(dtype),
@@ -146,7 +149,8 @@ def test_shuffles_and_votes_with_any_mask():
 
 
 def test_packed_integers_and_calls():
-    a, b = RNG.integers(-(2**30), 2**30, (2, 64), "i4")
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(-(2**30), 2**30, (2, 64), "i4")
     functions = """
         __device__ __noinline__ int fibonacci(int n) { return n < 2 ? n : fibonacci(n - 1) + fibonacci(n - 2); }
         __device__ __noinline__ int next(int n) { return n + 1; }"""
