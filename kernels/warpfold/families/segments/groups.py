@@ -6,7 +6,7 @@ from warpfold.architectures import DeviceSpec
 from warpfold.dtypes import UINT8, unsigned
 from warpfold.families.indexing import layout as indexing_layout
 from warpfold.families.indexing import planner as indexing_planner
-from warpfold.families.indexing.sorting import sort_by_cell
+from warpfold.families.indexing.radix import sort_by_cell
 from warpfold.families.segments import policy
 from warpfold.families.segments.layout import Layout, filling_blocks, warps_for
 from warpfold.families.segments.ragged import plan_ragged
