@@ -110,8 +110,8 @@ FORCED = [
     ("hashed-u4", "scatter", (3, 9000), (3, 2000), 1, BF16, "add", {}),
     ("hashed", "index_put", (3000, 12), (900,), 0, "i2", "none", {}),
     ("inplace-u8", "scatter", (9000,), (30000,), 0, "i8", "add", {}),
-    ("bucketed-b32", "scatter", (3, 9000), (3, 5000), 1, BF16, "add", {}),
-    ("bucketed", "index_put", (30000, 3), (5000,), 0, "i2", "none", {}),
+    ("bucketed-b32-a3", "scatter", (3, 9000), (3, 5000), 1, BF16, "add", {}),
+    ("bucketed-h1", "index_put", (30000, 3), (5000,), 0, "i2", "none", {}),
     ("sorted-r8", "index_add", (700, 24), (5000,), 0, BF16, "add", {}),
     ("sorted", "scatter", (300, 1100), (300, 40), 1, "f4", "add", {"deterministic": True}),
     ("sorted", "scatter", (5,), (2000,), 0, "f8", "add", {"deterministic": True}),
@@ -201,11 +201,22 @@ def test_the_cache_across_lines_and_rows(kernel_device, order):
     call.check(call.run(kernel_device, call.plan(variant="cached-u1", strides=call.table.strides)))
 
 
-@pytest.mark.parametrize(("dtype", "reduction"), [("f8", "none"), ("u1", "none"), ("i4", "xor")])
+@pytest.mark.parametrize(("dtype", "reduction"), [("f8", "none"), ("u1", "none"), ("i1", "add"), ("f4", "add")])
 def test_buckets_with_more_tiles_than_threads(kernel_device, monkeypatch, dtype, reduction):
     monkeypatch.setattr(buckets, "MAX_THREADS", 64)
     call = make_call("scatter", (70_001,), (40_000,), 0, dtype, reduction, seed=1)
     call.check(call.run(kernel_device, call.plan(variant="bucketed-b32")))
+    calls._calls.clear()
+
+
+@pytest.mark.parametrize(("hashed", "cells"), [(0, 2_500_000), (1, 2_500_000), (1, 60_000)])
+def test_buckets_in_windows_and_crowded_ones(kernel_device, monkeypatch, hashed, cells):
+    """Every index falls to the first bucket, so its hash table overflows, and it is taken in narrower windows."""
+    monkeypatch.setattr(buckets, "MAX_THREADS", 64)
+    call = make_call("scatter", (cells,), (4000,), 0, "f4", "add", seed=1)
+    rounds, within = np.random.default_rng(0).integers(0, [[cells // (32 * 128)], [128]], (2, 4000))
+    call.indices = [(rounds * 32 + (rounds * 0x9E3779B9 % 2**32 >> 27)) * 128 + within]
+    call.check(call.run(kernel_device, call.plan(variant=f"bucketed-b32-h{hashed}")))
     calls._calls.clear()
 
 
@@ -251,13 +262,15 @@ ADD, MANY = wf.Scatter(0, "add"), (1 << 25,)
         (wf.Gather(1), (16384, 32000), (16384, 8), {}, "direct"),
         (wf.Scatter(1), (8192, 4096), (8192, 4096), {}, "private"),
         (wf.Scatter(1, "add"), (16384, 32000), (16384, 8), {}, "serial"),
-        (wf.Scatter(0, "max"), (1 << 28,), MANY, {}, "inplace"),
+        (wf.Scatter(0, "max"), (1 << 29,), MANY, {}, "inplace"),
         (ADD, (1 << 24,), MANY, {}, "bucketed"),
         (wf.Scatter(1, "add"), (16384, 32000), (16384, 50), {}, "keyed"),
         (wf.Scatter(1), (2048, 128256), (2048, 128256), {}, "private-c1-s1-p3-w1"),
         (ADD, (16000, 1024), (2000,), {}, "sorted"),
         (ADD, (4096,), MANY, {}, "private"),
-        (ADD, (1 << 20,), MANY, {}, "cached"),
+        (ADD, (1 << 16,), MANY, {}, "cached"),
+        (ADD, (1 << 20,), MANY, {}, "bucketed-b128-a3-h0"),
+        (wf.Scatter(0), (1 << 30,), MANY, {}, "bucketed-b2048-a0-h1"),
         (ADD, (1 << 20,), MANY, {"deterministic": True}, "sorted"),
         (ADD, (1 << 26,), MANY, {"unique_indices": True}, "direct"),
         (ADD, (1 << 30,), (100_000,), {}, "hashed"),

@@ -1,65 +1,79 @@
 // Writes a tile's updates to scratch in the order of their buckets, and checks the indices on the way.
+// Where a store fits in L2, the first BY_ATOMICS of a thread's updates go there instead: the unit that does atomics
+// works beside DRAM, and each takes a share.
 #include "index/buckets.cuh"
 #include "index/runs.cuh"
 
+template <class X> INLINE void copy_out(X* to, const X* from, u32 count) {
+    constexpr int CHUNK = 16 / sizeof(X);
+    NO_UNROLL
+    for (u32 at = threadIdx.x * CHUNK; at < count; at += blockDim.x * CHUNK) store(to + at, load<CHUNK>(from + at));
+}
+
 INDEXING_KERNEL {
     const Buckets buckets{p, scratch};
-    const u32 tile = blockDim.x * LOADS;
-    Accumulator* held_amounts = shared_memory<Accumulator>();
-    u32* held_cells = reinterpret_cast<u32*>(held_amounts + tile);
-    u32* chosen = held_cells + tile;  // first an item for each hash of a cell, then the items in their new order
-    u32* tallies = chosen + tile;     // of each bucket, then where its run starts
-    u32* in_all = tallies + buckets.count();
-    for (u32 bucket = threadIdx.x; bucket <= buckets.count(); bucket += blockDim.x) tallies[bucket] = 0;
+    __shared__ u32 in_all;
+    u32* tallies = shared_memory<u32>();  // of each bucket, then where its run starts
+    // The rest of shared memory first holds the hosts, and then the tile.
+    Accumulator* hosted = reinterpret_cast<Accumulator*>(tallies + buckets.count());
+    Index* hosts = reinterpret_cast<Index*>(hosted + (1u << p.host_bits));
+    Dealt* dealt = reinterpret_cast<Dealt*>(hosted);
+    Place* places = reinterpret_cast<Place*>(dealt + p.dealt);
+    if (threadIdx.x == 0) in_all = 0;
+    NO_UNROLL
+    for (u32 bucket = threadIdx.x; bucket < buckets.count(); bucket += blockDim.x) tallies[bucket] = 0;
+    UNROLL
+    for (int i = 0; i < HOSTS_PER_THREAD; ++i) hosts[i * blockDim.x + threadIdx.x] = NOWHERE;
 
-    const Index start = Index(blockIdx.x) * tile;
-    const BatchNumbers items = batch_at(0);
     Index cells[LOADS];
     Accumulator amounts[LOADS];
-    merged_amounts(cells, updates_at(batch_at(start), cells, INDEXER, values, p), amounts);
+    const Updates updates = updates_at(batch_at(Index(blockIdx.x) * blockDim.x * LOADS), cells, INDEXER, values, p);
+    const bool has_merged = merged_amounts(cells, updates, amounts);
+    // A sum of several values would be rounded on its way, so it is never dealt.
+    const auto is_sent = [&](int i) { return i < BY_ATOMICS || (BY_ATOMICS && has_merged); };
+    __syncthreads();
 
-    // The last item to come to a hash takes in the others of its cell. A busy cell is likely to be that last, so it
+    // Each thread's first update offers to host the others of its cell. A busy cell is sure to be among them, so it
     // leaves a tile about once, and does not swamp its bucket.
-    UNROLL
-    for (int i = 0; i < LOADS; ++i) {
-        if (cells[i] == NOWHERE) continue;
-        held_cells[items[i]] = cells[i];
-        held_amounts[items[i]] = amounts[i];
-        atomicExch(chosen + blocks_hash(cells[i], p.tile_bits), u32(items[i]));
-    }
+    const u32 own = blocks_hash(cells[0], p.host_bits);
+    const bool is_host = cells[0] != NOWHERE && atomicCAS(hosts + own, NOWHERE, cells[0]) == NOWHERE;
+    if (is_host) hosted[own] = amounts[0];
     __syncthreads();
     u32 ranks[LOADS];
     UNROLL
     for (int i = 0; i < LOADS; ++i) {
-        if (cells[i] == NOWHERE) continue;
-        const u32 last = chosen[blocks_hash(cells[i], p.tile_bits)];
-        if (last != items[i] && held_cells[last] == cells[i]) {
-            Operator::apply_atomically(held_amounts + last, amounts[i]);
+        const u32 entry = blocks_hash(cells[i], p.host_bits);
+        if (hosts[entry] == cells[i] && cells[i] != NOWHERE && !(i == 0 && is_host)) {
+            Operator::apply_atomically(hosted + entry, amounts[i]);
             cells[i] = NOWHERE;
-        } else {
-            cells[i] = buckets.bucket_of(cells[i]);
-            ranks[i] = ::atomicAdd(tallies + cells[i], 1u);
         }
     }
-    __syncthreads();
-
-    for (u32 bucket = threadIdx.x; bucket < buckets.count(); bucket += blockDim.x) {
-        const u32 length = tallies[bucket], from_here = sum_from_here(length);
-        const u32 warps_end = lane_in_warp() == 0 ? ::atomicAdd(in_all, from_here) + from_here : 0;
-        tallies[bucket] = shuffle_from(warps_end, 0) - from_here;
-        buckets.runs_of(blockIdx.x)[bucket] = {u16(tallies[bucket]), u16(length)};
-    }
-    __syncthreads();
     UNROLL
     for (int i = 0; i < LOADS; ++i)
-        if (cells[i] != NOWHERE) chosen[tallies[cells[i]] + ranks[i]] = items[i];
+        if (cells[i] != NOWHERE && !is_sent(i)) ranks[i] = ::atomicAdd(tallies + buckets.bucket_of(cells[i]), 1u);
     __syncthreads();
-    const u32 kept = *in_all;
+
+    if (is_host) amounts[0] = hosted[own];
+    UNROLL
+    for (int i = 0; i < LOADS; ++i)
+        if (cells[i] != NOWHERE && is_sent(i)) Operator::apply_atomically(buckets.store() + cells[i], amounts[i]);
+    NO_UNROLL
+    for (u32 bucket = threadIdx.x; bucket < buckets.count(); bucket += blockDim.x) {
+        const u32 length = tallies[bucket], from_here = sum_from_here(length);
+        const u32 warps_end = lane_in_warp() == 0 ? ::atomicAdd(&in_all, from_here) + from_here : 0;
+        const u32 first = tallies[bucket] = shuffle_from(warps_end, 0) - from_here;
+        buckets.runs_of(blockIdx.x)[bucket] = {u16(first), u16(first + length)};
+    }
+    __syncthreads();
     UNROLL
     for (int i = 0; i < LOADS; ++i) {
-        const u32 at = items[i];
-        if (at >= kept) break;
-        buckets.places()[start + at] = buckets.place_of(held_cells[chosen[at]]);
-        buckets.amounts()[start + at] = held_amounts[chosen[at]];
+        if (cells[i] == NOWHERE || is_sent(i)) continue;
+        const u32 at = tallies[buckets.bucket_of(cells[i])] + ranks[i];
+        places[at] = buckets.place_of(cells[i]);
+        dealt[at] = convert<Dealt>(amounts[i]);
     }
+    __syncthreads();
+    const u32 count = (in_all + QUAD - 1) / QUAD * QUAD;
+    copy_out(buckets.places_of(blockIdx.x), places, count);
+    copy_out(buckets.amounts_of(blockIdx.x), dealt, count);
 }

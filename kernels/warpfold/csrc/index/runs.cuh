@@ -40,12 +40,12 @@ template <class P> INLINE Updates updates_at(BatchNumbers numbers, Index (&cells
 // Bit k says that lane k + 1 has the same cell as lane k.
 INLINE u32 links_of(Index cell) { return ballot(shuffle_down(cell, 1) == cell && cell != NOWHERE) & WHOLE_WARP >> 1; }
 
-// Leaves each run's total in one place, and NOWHERE in the others.
+// Leaves each run's total in its first place, and NOWHERE in the others.
 INLINE void merge_runs(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS]) {
     UNROLL
-    for (int i = 0; i + 1 < LOADS; ++i) {
-        if (cells[i] != cells[i + 1]) continue;
-        amounts[i + 1] = Operator::apply(amounts[i], amounts[i + 1]);
+    for (int i = LOADS - 1; i > 0; --i) {
+        if (cells[i] != cells[i - 1]) continue;
+        amounts[i - 1] = Operator::apply(amounts[i - 1], amounts[i]);
         cells[i] = NOWHERE;
     }
     UNROLL
@@ -61,12 +61,14 @@ INLINE void merge_runs(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS]) {
     }
 }
 
-// The whole warp must call this.
-INLINE void merged_amounts(Index (&cells)[LOADS], const Updates& updates, Accumulator (&amounts)[LOADS]) {
+// Says whether any may have merged. The whole warp must call this.
+INLINE bool merged_amounts(Index (&cells)[LOADS], const Updates& updates, Accumulator (&amounts)[LOADS]) {
     UNROLL
     for (int i = 0; i < LOADS; ++i) amounts[i] = updates.amount(i);
     // One look decides for the batch, since scattered indices would only pay for the merging.
-    if (__popc(links_of(cells[0])) >= WARP / 4) merge_runs(cells, amounts);
+    const bool has_runs = __popc(links_of(cells[0])) >= WARP / 4;
+    if (has_runs) merge_runs(cells, amounts);
+    return has_runs;
 }
 
 // Calls deposit(cell, amount) for every cell but NOWHERE. The whole warp must call this.

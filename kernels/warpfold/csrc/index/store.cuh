@@ -28,12 +28,15 @@ struct Store {
 
     INLINE Index cell_of(Index entry) const { return HASHED ? keys[entry] : entry; }
 
-    // At most half of the entries are ever taken, so the search is short.
-    INLINE Accumulator* claim(Index cell, u32 hash_bits) const {
+    // While at most half of the entries are taken, the search is short. Its steps grow, so that it comes to every
+    // entry once. With `most_probes`, it gives null if as many other cells are in the way.
+    INLINE Accumulator* claim(Index cell, u32 hash_bits, u32 most_probes = 0) const {
         if constexpr (!HASHED) return totals + cell;
-        for (Index entry = hash(cell, hash_bits);; entry = (entry + 1) & (size - 1)) {
+        NO_UNROLL
+        for (Index entry = hash(cell, hash_bits), probes = 1;; entry = (entry + probes++) & (size - 1)) {
             const Index owner = atomicCAS(keys + entry, NOWHERE, cell);
             if (owner == NOWHERE || owner == cell) return totals + entry;
+            if (most_probes && probes == most_probes) return nullptr;
         }
     }
 };
@@ -45,13 +48,13 @@ INLINE void commit_own(u32 count, Total total, Locate locate, T* table, const Va
     using A = decltype(total(0));
     constexpr int IN_FLIGHT = 4;
     NO_UNROLL
-    for (u32 first = threadIdx.x; first < count; first += blockDim.x * IN_FLIGHT) {
+    for (u32 warp = threadIdx.x / WARP; warp * (WARP * IN_FLIGHT) < count; warp += blockDim.x / WARP) {
         A totals[IN_FLIGHT];
         Offset targets[IN_FLIGHT];
         T held[IN_FLIGHT];
         UNROLL
         for (int i = 0; i < IN_FLIGHT; ++i) {
-            const u32 entry = first + i * blockDim.x;
+            const u32 entry = warp * (WARP * IN_FLIGHT) | i * WARP | threadIdx.x % WARP;
             totals[i] = entry < count ? total(entry) : Operator::identity();
             if (is_untouched(totals[i])) continue;
             const auto at = locate(entry);

@@ -45,14 +45,19 @@ def _can_work_in_place(layout: Layout) -> bool:
     return layout.problem.op is not None and not layout.problem.rounds and not layout.problem.counts
 
 
+def has_native_atomic(layout: Layout) -> bool:
+    """Whether one instruction updates a cell of the table itself."""
+    dtype, op = layout.table_dtype, layout.problem.op
+    return _can_work_in_place(layout) and not is_float(dtype) and dtype.itemsize >= 4 and op is not ReductionOp.PRODUCT
+
+
 def suits_in_place(layout: Layout) -> bool:
     """Without a native atomic, working on the table itself pays only while cells are quiet."""
     if not _can_work_in_place(layout) or store_beats_check(layout):
         return False
-    dtype, op = layout.table_dtype, layout.problem.op
-    if not is_float(dtype) and dtype.itemsize >= 4 and op is not ReductionOp.PRODUCT:
+    if has_native_atomic(layout):
         return True
-    always_swaps = op in (ReductionOp.SUM, ReductionOp.PRODUCT, ReductionOp.XOR)
+    always_swaps = layout.problem.op in (ReductionOp.SUM, ReductionOp.PRODUCT, ReductionOp.XOR)
     if always_swaps and layout.update_count > policy.MAX_SWAPPED_UPDATES:
         return False
     return layout.cells(accumulated_lines(layout)).space.size >= layout.item_count
@@ -80,10 +85,10 @@ def refuse_unless_atomics_serve(layout: Layout) -> None:
 
 
 def most_loads(layout: Layout, items: Space) -> int:
-    """Several index arrays take more registers, and so do wide values that need a division to locate."""
+    """Many index arrays take more registers, and so do wide values that need a division to locate."""
     problem = layout.problem
     has_wide_values = not problem.overwrites and problem.values.dtype.itemsize >= 8 and len(items.axes) > 1
-    return policy.WIDE_LOADS if len(problem.indices) > 1 or has_wide_values else policy.LOADS
+    return policy.WIDE_LOADS if len(problem.indices) > 2 or has_wide_values else policy.LOADS
 
 
 def _plan_atomics(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], strategy: str) -> Choice:
@@ -164,5 +169,8 @@ def through_store(
         row_is_inner=row_is_inner,
         inner_items=Divisor(vectors.size if row_is_inner else entries),
     )
-    fill = layout.flat_launch("fill", entries, policy.WIDE_LOADS, {"HASHED": hashed}, entries=entries)
-    return Program((fill, accumulate, commit) if fills else (accumulate, commit), size)
+    return Program((fill_launch(layout, entries, hashed), accumulate, commit) if fills else (accumulate, commit), size)
+
+
+def fill_launch(layout: Layout, entries: int, hashed: bool) -> Launch:
+    return layout.flat_launch("fill", entries, policy.WIDE_LOADS, {"HASHED": hashed}, entries=entries)

@@ -1,29 +1,42 @@
 """Plans the write that deals its updates into buckets of cells, and then gives each bucket to a block."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from warpfold.architectures import DeviceSpec
+from warpfold.dtypes import widened
 from warpfold.families.indexing import accumulation, policy
 from warpfold.families.indexing.layout import CELL, TABLE, VALUES, Layout
 from warpfold.family import Choice
 from warpfold.policy import BLOCKS_PER_SM, MAX_THREADS, THREADS, register_budget, resident_blocks, shared_room
-from warpfold.program import Arena, Field, Program
+from warpfold.program import Arena, Divisor, Field, Program
 from warpfold.space import ceil_div, ceil_power_of_two, clamp, floor_power_of_two
 from warpfold.variant import DoesNotFit, Variant
 
-_WORD = 4  # bytes of a cell's number, an item's, a tally and a run
-_MAX_PLACES = 1 << 16  # a cell's place in its bucket travels in two bytes
+_WORD = 4  # bytes of a tally and of a run
+_QUAD = 4  # updates that a lane collects at once
+
+
+class _Buckets(NamedTuple):
+    number: int
+    windows: int
+    pieces: int  # in a window
+    entries: int
+    hashed: bool
 
 
 def buckets_pay(layout: Layout, spec: DeviceSpec) -> bool:
-    """Whether atomics would be slow, as the cells that a line's updates choose from leave L2, or need a hash table."""
-    cells, items = layout.cells((*layout.batch, *layout.row)), layout.item_count
-    if items < policy.BUCKETS_FROM_ITEMS or cells.space.size > policy.MAX_BUCKETED_CELLS_PER_ITEM * items:
-        return False
+    """Whether they beat atomics, which are slow, and slower if their cells leave L2 or need a hash table."""
     if layout.row_size > 1 and (layout.problem.overwrites or layout.contiguous_row_bytes > layout.table_dtype.itemsize):
         return False  # one atomic serves a row, or a sector of it
-    leaves_l2 = 2 * layout.slots.size * cells.slot_step * layout.accumulator_bytes > spec.l2_bytes
-    return leaves_l2 or not accumulation.is_dense_enough(layout)
+    cells = layout.cells((*layout.batch, *layout.row))
+    if not accumulation.is_dense_enough(layout) or not _stays_in_l2(layout.slots.size * cells.slot_step, layout, spec):
+        return layout.item_count >= policy.BUCKETS_FROM_ITEMS
+    return layout.item_count >= policy.BUCKETS_IN_L2_FROM_ITEMS and cells.space.size >= policy.BUCKETS_FROM_CELLS
+
+
+def _stays_in_l2(cells: int, layout: Layout, spec: DeviceSpec) -> bool:
+    return 2 * cells * layout.accumulator_bytes <= spec.l2_bytes
 
 
 def plan_bucketed(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
@@ -32,50 +45,109 @@ def plan_bucketed(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) ->
         layout = Layout(layout.problem, carries_winner=True)
     cells, size = layout.cells((*layout.batch, *layout.row)), layout.accumulator_bytes
     items = layout.space([*cells.lines, *layout.updates], ignoring=[TABLE], order_by=VALUES)
+    loads, is_dense = accumulation.most_loads(layout, items), accumulation.is_dense_enough(layout)
+    # A store costs a launch, which pays where it also takes the merged sums, so that the rest can travel narrow.
+    shares = (
+        is_dense and _stays_in_l2(cells.space.size, layout, spec) and _dealt_bytes(layout, 1) < _dealt_bytes(layout, 0)
+    )
+    shares = shares and items.size >= policy.SHARE_FROM_ITEMS
+    by_atomics = knobs.get("a", round(loads * policy.ATOMICS_SHARE) * shares)
+    if by_atomics >= loads or (by_atomics and not is_dense):
+        raise DoesNotFit("variant: atomics need a dense store, and must leave some updates to the buckets")
+    dealt_bytes = _dealt_bytes(layout, by_atomics)
 
-    half_room = shared_room(spec) // 2  # one block's loads then hide another's barriers
-    loads = accumulation.most_loads(layout, items)
-    tile = min(MAX_THREADS * loads, floor_power_of_two(half_room // (size + 3 * _WORD)))
-    fitting = ceil_power_of_two(ceil_div(cells.space.size * size, half_room - policy.BUCKET_PIECE * size))
-    if fitting * policy.MIN_RUN > tile:
-        fitting //= 2
-    buckets = knobs.get("b", clamp(fitting, floor_power_of_two(2 * spec.sm_count), tile))
-    entries = ceil_div(cells.space.size, buckets * policy.BUCKET_PIECE) * policy.BUCKET_PIECE
-    if buckets > tile or entries > min(_MAX_PLACES, shared_room(spec) // size):
-        raise DoesNotFit(f"variant: {buckets} buckets of {entries} cells do not fit in shared memory")
+    threads = clamp(floor_power_of_two(items.size // (loads * spec.sm_count)), THREADS, MAX_THREADS)
+    threads = min(threads, floor_power_of_two(shared_room(spec) // (loads * (dealt_bytes + 2 * _WORD))))
+    tiles, dealt = ceil_div(items.size, threads * loads), threads * (loads - by_atomics)
+    buckets = _buckets_for(layout, spec, knobs, cells.space.size, dealt, may_hash=not by_atomics)
+    place_bytes = 2 if buckets.windows * buckets.pieces * policy.BUCKET_PIECE <= 1 << 16 else 4
 
-    tiles, arena = ceil_div(items.size, tile), Arena()
-    arena.take(items.size, size)
+    arena = Arena()
+    arena.take(cells.space.size if by_atomics else 0, size)
     shared: dict[str, Field] = {
-        "places": arena.take(items.size, 2),
-        "runs": arena.take(tiles * buckets, _WORD),
-        "bucket_bits": buckets.bit_length() - 1,
-        "tile_bits": tile.bit_length() - 1,
+        "amounts": arena.take(tiles * dealt, dealt_bytes),
+        "places": arena.take(tiles * dealt, place_bytes),
+        "runs": arena.take(tiles * buckets.number, _WORD),
+        "bucket_bits": buckets.number.bit_length() - 1,
+        "dealt": dealt,
     }
-    constants = {"PIECE": policy.BUCKET_PIECE, "HASHED": False}
+    constants = {
+        "PIECE": policy.BUCKET_PIECE,
+        "QUAD": _QUAD,
+        "BY_ATOMICS": by_atomics,
+        "PLACE_BYTES": place_bytes,
+        "DEALT_BYTES": dealt_bytes,
+    }
+    hosts = threads * policy.HOSTS_PER_THREAD
     deal = layout.launch(
         "bucket_deal",
-        {"LOADS": loads, **constants},
-        {**shared, "items": items, "slot_cell_step": cells.slot_step},
+        {"LOADS": loads, "HOSTS_PER_THREAD": policy.HOSTS_PER_THREAD, "HASHED": False, **constants},
+        {**shared, "items": items, "slot_cell_step": cells.slot_step, "host_bits": hosts.bit_length() - 1},
         blocks=tiles,
-        threads=tile // loads,
-        shared_bytes=tile * (size + 2 * _WORD) + (buckets + 1) * _WORD,
+        threads=threads,
+        shared_bytes=buckets.number * _WORD
+        + max(dealt * (dealt_bytes + place_bytes), hosts * (size + layout.index_bytes)),
     )
+    held_bytes = buckets.entries * (size + buckets.hashed * layout.index_bytes)
     per_sm = min(
-        resident_blocks(spec, THREADS, register_budget(BLOCKS_PER_SM), entries * size), ceil_div(buckets, spec.sm_count)
+        resident_blocks(spec, THREADS, register_budget(BLOCKS_PER_SM), held_bytes),
+        ceil_div(buckets.number * buckets.windows, spec.sm_count),
     )
-    updates = layout.space(layout.updates, ignoring=range(CELL, layout.operands))
+    quads = floor_power_of_two(policy.COLLECTED_BYTES // (_QUAD * (dealt_bytes + place_bytes)))
     collect = layout.launch(
         "bucket_collect",
-        {"LOADS": policy.LOADS if size <= 8 else policy.WIDE_LOADS, **constants},
-        {**shared, "tiles": tiles, "entries": entries, "cells": cells.space, "updates": updates},
-        blocks=buckets,
+        {"LOADS": min(quads, policy.WIDE_LOADS), "HASHED": buckets.hashed, **constants},
+        {
+            **shared,
+            "tiles": tiles,
+            "windows": Divisor(buckets.windows),
+            "pieces": buckets.pieces,
+            "entries": buckets.entries,
+            "hash_bits": buckets.entries.bit_length() - 1,
+            "cells": cells.space,
+            "updates": layout.space(layout.updates, ignoring=range(CELL, layout.operands)),
+        },
+        blocks=buckets.number * buckets.windows,
         threads=MAX_THREADS // floor_power_of_two(per_sm),
-        shared_bytes=entries * size,
+        shared_bytes=held_bytes,
     )
-    reasons = (
-        f"each tile of {tile} updates is dealt into {buckets} buckets, and its busy cells merge",
-        f"a block then accumulates a bucket's {entries} cells in shared memory, with no global atomics",
-    )
-    program = Program((deal, collect), arena.size)
-    return Choice(Variant.of("bucketed", b=buckets), program, reasons, deterministic=not layout.problem.rounds)
+    fills = [accumulation.fill_launch(layout, cells.space.size, hashed=False)] if by_atomics else []
+    reasons = [
+        f"each tile of {threads * loads} updates is dealt into {buckets.number} buckets, and its busy cells merge",
+        f"a block then accumulates {buckets.pieces * policy.BUCKET_PIECE} cells of a bucket in "
+        + ("a hash table in shared memory" if buckets.hashed else "shared memory"),
+    ]
+    if by_atomics:
+        reasons.append(f"{by_atomics} updates in {loads} go by atomics instead, which L2 does while DRAM is busy")
+    variant = Variant.of("bucketed", b=buckets.number, a=by_atomics, h=int(buckets.hashed))
+    program = Program((*fills, deal, collect), arena.size)
+    return Choice(variant, program, tuple(reasons), deterministic=not layout.problem.rounds)
+
+
+def _dealt_bytes(layout: Layout, by_atomics: int) -> int:
+    """A total of an op that does not round fits the table's type. One that does is dealt whole, or not at all."""
+    problem = layout.problem
+    if problem.overwrites or problem.counts:
+        return layout.accumulator_bytes
+    if not problem.rounds:
+        return layout.table_dtype.itemsize
+    return 4 if by_atomics and widened(problem.values.dtype) == "float32" else layout.accumulator_bytes
+
+
+def _buckets_for(
+    layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], cells: int, dealt: int, may_hash: bool
+) -> _Buckets:
+    """As few as fill the device and fit in shared memory, since long runs are read best. Past that come windows."""
+    hashed = may_hash and bool(knobs.get("h", cells > policy.MAX_CELLS_PER_ITEM * layout.item_count))
+    room = shared_room(spec) // (layout.accumulator_bytes + hashed * layout.index_bytes)
+    room = floor_power_of_two(room) if hashed else room // policy.BUCKET_PIECE * policy.BUCKET_PIECE
+    needed = 2 * layout.item_count if hashed else cells
+    fitting = ceil_power_of_two(ceil_div(needed, room))
+    most = floor_power_of_two(dealt // policy.MIN_RUN)
+    count = knobs.get("b", min(max(fitting, floor_power_of_two(spec.sm_count)), most))
+    size, windows = ceil_div(cells, count), ceil_div(needed, count * room)
+    if count > most or windows > policy.MAX_BUCKET_WINDOWS or size >= 1 << 31:
+        raise DoesNotFit(f"variant: {count} buckets of {size} cells do not fit in shared memory")
+    pieces = ceil_div(size, windows * policy.BUCKET_PIECE)
+    held = ceil_power_of_two(ceil_div(needed, count * windows * policy.BUCKET_PIECE)) if hashed else pieces
+    return _Buckets(count, windows, pieces, held * policy.BUCKET_PIECE, hashed)

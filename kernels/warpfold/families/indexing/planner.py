@@ -24,7 +24,7 @@ GRAMMAR: Grammar = {
     "cached": {"u": _LOADS},
     "hashed": {"u": _LOADS},
     "inplace": {"u": _LOADS},
-    "bucketed": {"b": powers_of_two(32, 8192)},
+    "bucketed": {"b": powers_of_two(32, 8192), "a": range(8), "h": (0, 1)},
     "sorted": {"v": _WIDTHS, "r": powers_of_two(8, 1024)},
     "check": {},
     "numpy": {},
@@ -110,13 +110,17 @@ def _writing_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
         yield "sorted"
     if is_dense:
         yield "private"
+    buckets_pay = buckets.buckets_pay(layout, spec)
+    # With nothing to check, native atomics are one launch, and take runs of equal indices as fast as they are read.
+    if is_dense and buckets_pay and (problem.raises or not accumulation.has_native_atomic(layout)):
+        yield "bucketed"
     if accumulation.suits_in_place(layout):
         yield "inplace"
     if not is_dense and not has_rows:
         yield "keyed"
         if layout.item_count // updates >= policy.SERIAL_LINES_PER_UPDATE * updates:
             yield "serial"
-    if buckets.buckets_pay(layout, spec):
+    if not is_dense and buckets_pay:
         yield "bucketed"
     yield "cached" if is_dense else "hashed"
 

@@ -38,9 +38,15 @@ SHORT_ROW = 32  # cells; a warp's batch then still reads eight neighbouring valu
 
 # Buckets.
 BUCKETS_FROM_ITEMS = 1 << 17  # fewer make too few tiles to fill the device
-MAX_BUCKETED_CELLS_PER_ITEM = 64  # every cell is cleared and scanned, though only in shared memory
+# Against atomics that stay in L2 they gain a quarter. With fewer cells, indices often come sorted, in long runs,
+# which the cache takes as fast as they can be read.
+BUCKETS_IN_L2_FROM_ITEMS, BUCKETS_FROM_CELLS = 1 << 19, 1 << 17
+ATOMICS_SHARE, SHARE_FROM_ITEMS = 3 / 8, 1 << 22  # of the updates, which L2 takes in about the time that DRAM needs
 MIN_RUN = 4  # a bucket's updates in a tile, on average; for shorter runs, fewer and larger buckets are better
-BUCKET_PIECE = 32  # neighbouring cells that share a bucket: a sector or more of any table
+MAX_BUCKET_WINDOWS = 12  # each reads the bucket again; past this, a hash table in global memory is quicker
+HOSTS_PER_THREAD = 2  # entries, so that most of a tile's first updates find one free
+COLLECTED_BYTES = 96  # in flight for each thread
+BUCKET_PIECE = 128  # neighbouring cells that share a bucket: what a warp writes at a time
 
 # Tiles in shared memory.
 TILE_BYTES = 32 * KIB  # lets several blocks share an SM
