@@ -220,7 +220,7 @@ def test_buckets_in_windows_and_crowded_ones(kernel_device, monkeypatch, hashed,
     calls._calls.clear()
 
 
-def test_a_sort_of_several_tiles_a_block(kernel_device):
+def test_a_sort_of_full_tiles(kernel_device):
     call = make_call("scatter", (3000,), (1_200_000,), 0, "f4", "add", seed=1, deterministic=True)
     call.check(call.run(kernel_device))
 

@@ -26,10 +26,21 @@ def test_good_and_bad_offsets(checked, op, shape, dtype, has_index):  # noqa: F8
         Call(x, offsets, op, mode="drop", **lists).run(checked, "ragged-s7")
 
 
-def test_lanes_take_turns_at_a_group(checked):  # noqa: F811
+@pytest.mark.parametrize(
+    ("op", "shape", "dtype", "size", "variant"),
+    [
+        ("mean", (2000, 2), "f4", 100, "private-s2"),
+        ("argmax", (5000,), "f4", 3000, "dealt-g4-s6"),
+        ("sum", (5000, 3), BF16, 3000, "dealt"),
+        ("sum", (5000, 8), "f4", 3000, "sorted"),
+    ],
+)
+def test_groups_in_any_order(checked, op, shape, dtype, size, variant):  # noqa: F811
     rng = np.random.default_rng(0)
-    call = Call(values(rng, (2000, 2), "f4"), rng.zipf(1.5, 2000) % 100, "mean", size=100)
-    call.check(call.run(checked, "private-s2"))
+    uniform = rng.integers(-9, size + 9, shape[0])
+    for groups in (uniform, np.sort(uniform), rng.zipf(1.5, shape[0]) % size, np.full(shape[0], -1)):
+        call = Call(values(rng, shape, dtype), groups, op, size=size, mode="drop")
+        call.check(call.run(checked, variant))
 
 
 @pytest.mark.parametrize(("op", "shape", "dtype"), [("var", (1 << 26,), BF16), ("mean", (1 << 20, 64), "f4")])

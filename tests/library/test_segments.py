@@ -71,13 +71,16 @@ def test_weighted_bags(kernel_device, mode):
         (("var", "argmax"), (3000, 3), 90, "private", {}),
         ("max", (5000,), 3000, "scattered", {"empty": -7}),
         ("mean", (2000, 2), 50, "scattered", {"deterministic": False}),
+        ("sum", (5000,), 3000, "dealt", {}),
+        (("mean", "argmax"), (5000, 3), 5000, "dealt-g8-s7", {}),
         ("sum", (5000,), 3000, "sorted", {}),
         ("argmin", (1500, 20), 600, "sorted", {}),
     ],
 )
 def test_every_way_to_reduce_groups(kernel_device, op, shape, size, variant, options):
     rng = np.random.default_rng(0)
-    for groups in (rng.integers(-2, size + 2, shape[0]), rng.zipf(1.5, shape[0]) - 1):
+    uniform = rng.integers(-2, size + 2, shape[0])
+    for groups in (uniform, np.sort(uniform), rng.zipf(1.5, shape[0]) - 1):
         call = Call(values(rng, shape, "f4", "ties"), groups, op, size=size, mode="drop", **options)
         call.check(call.run(kernel_device, variant))
 
@@ -89,6 +92,7 @@ def test_64_bit_offsets(kernel_device, monkeypatch):
     for call, variant in [
         (Call(x, draw_offsets(rng, 2000, "power-law"), "softmax"), "ragged-s5"),
         (Call(x, rng.integers(0, 30, 2000), "argmax", size=30), "sorted-s5"),
+        (Call(x, rng.integers(0, 3000, 2000), "argmax", size=3000), "dealt-g2-s5"),
     ]:
         call.check(call.run(kernel_device, variant))
 
@@ -225,7 +229,7 @@ def test_a_users_instruction(device):
     [
         ((1 << 26,), 1000, "sum", {}, "private"),
         ((1 << 26,), 1 << 20, "max", {}, "scattered"),
-        ((1 << 26,), 1 << 20, "sum", {}, "sorted"),
+        ((1 << 26,), 1 << 20, "sum", {}, "dealt"),
         ((1 << 26,), 1 << 20, "sum", {"deterministic": False}, "scattered"),
         ((1 << 20, 64), 1000, "max", {}, "sorted"),
     ],

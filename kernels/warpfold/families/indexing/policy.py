@@ -60,7 +60,6 @@ MAX_WINDOWS = 8  # beyond this, reading the indices again costs more than a stor
 STRIPS_IN_L2 = 8  # the few that are in flight, with room for indices and results
 
 # Sorting.
-MAX_DIGIT_BITS = 9  # MAX_DIGITS, in sort.cuh
 TOTALS_BYTES = 32  # a thread; more costs more in occupancy than wider loads gain
 MIN_CHUNK, MAX_CHUNK = 16, 256  # entries a thread: fewer leave too many parts, and more too few threads
 PARTS_CHUNK = 32  # each further launch has a sixteenth of the entries

@@ -1,15 +1,174 @@
-"""Plans the stable radix sort of updates by cell, which scatters and groups share."""
+"""Plans the stable radix sort of updates by cell, which scatters and groups share. sort_runs.cuh has the terms."""
 
 from typing import NamedTuple
 
-from warpfold.architectures import DeviceSpec
-from warpfold.families.indexing import policy
-from warpfold.families.indexing.layout import INDICES, TABLE, Cells, Layout
-from warpfold.policy import THREADS, filling_blocks
-from warpfold.program import Arena, Field, Launch
-from warpfold.space import ceil_div, round_up
+from warpfold.architectures import KIB, DeviceSpec
+from warpfold.families.indexing.layout import CELL, INDICES, TABLE, Cells, Layout
+from warpfold.policy import MAX_THREADS, RESERVED_SHARED_BYTES, THREADS, VECTOR_BYTES
+from warpfold.program import WARP, Arena, Divisor, Field, Launch, Offsets
+from warpfold.space import ceil_div, ceil_power_of_two, clamp, floor_power_of_two, round_up
 
-SORT_TILE = THREADS * policy.LOADS
+# These follow from an H100's limits and from estimates; no GPU has timed them.
+DEAL_THREADS = 512
+DEAL_BLOCKS = 2  # on an SM, so that one's loads hide the other's barriers
+MAX_DIGIT_BITS = 10  # a thread sums two digits
+LEAST_DIGIT_BITS = 6  # of a kernel: a lane clears two
+HELD_WORDS = 32  # of records, in a thread's registers
+DEAL_LOADS = (2, 16)
+LOADS = 8  # of the kernels that only read
+SCAN_ACROSS, LANDMARK = 4, 256  # as in the kernels
+SCAN_TILES_PER_WARP = 32
+
+
+class Record(NamedTuple):
+    """A key; then the values at `columns`, if there are any; then, if it `has_origin`, where they came from.
+
+    That is the item's number if values are carried, and else their offset.
+    """
+
+    key_bytes: int
+    value_bytes: int
+    columns: tuple[int, ...]
+    has_origin: bool
+    index_bytes: int
+
+    @property
+    def values_at(self) -> int:
+        return round_up(self.key_bytes, min(self.value_bytes, 4))
+
+    @property
+    def origin_at(self) -> int:
+        return round_up(self.values_at + len(self.columns) * self.value_bytes, 4)
+
+    @property
+    def size(self) -> int:
+        return self.origin_at + self.has_origin * self.index_bytes
+
+    @property
+    def constants(self) -> dict[str, int]:
+        return {"RECORD_WORDS": self.size // 4, "KEY_BYTES": self.key_bytes}
+
+    def room_bytes(self, loads: int) -> int:
+        """Of a warp that fetches so many a lane."""
+        return round_up(4 * loads, self.index_bytes) + loads * WARP * self.index_bytes
+
+
+class Dealt(NamedTuple):
+    """What a pass leaves, with places in scratch in units of 16 bytes."""
+
+    records_at: int
+    runs_at: int
+    landmarks_at: int
+    starts_at: int
+    runs: int
+    buckets: int
+    start_step: int
+    items: int
+
+    def as_one_bucket(self) -> "Dealt":
+        return self._replace(buckets=1, start_step=self.buckets)
+
+    def tasks(self, piece: int) -> int:
+        return self.items // piece + self.buckets
+
+    def fields(self, piece: int) -> dict[str, Field]:
+        """Those of a kernel that reads it, in pieces of so many records."""
+        return {**self._asdict(), "piece": Divisor(piece), "whole_pieces": self.items // piece}
+
+
+class Dealer:
+    """Collects the launches of passes over the same items."""
+
+    def __init__(self, layout: Layout, spec: DeviceSpec, cells: Cells, record: Record, arena: Arena) -> None:
+        self.layout, self.spec, self.cells, self.record, self.arena = layout, spec, cells, record, arena
+        self.items = layout.space([*cells.lines, *layout.updates], ignoring=[TABLE], order_by=INDICES)
+        self.launches: list[Launch] = []
+        self.spare_at: int | None = None  # records that have been read
+        room = (spec.shared_bytes - RESERVED_SHARED_BYTES) // DEAL_BLOCKS - KIB * DEAL_THREADS // WARP
+        self.most_loads = clamp(min(4 * HELD_WORDS, room // DEAL_THREADS) // record.size, *DEAL_LOADS)
+        spread = ceil_power_of_two(ceil_div(self.items.size, spec.sm_count * DEAL_THREADS))
+        self.loads = clamp(spread, DEAL_LOADS[0], self.most_loads)
+
+    def take(self, count: int, unit: int) -> int:
+        return self.arena.take(ceil_div(count * unit, VECTOR_BYTES), VECTOR_BYTES)
+
+    def take_records(self) -> int:
+        return self.take(self.items.size, self.record.size) if self.spare_at is None else self.spare_at
+
+    def deal(self, before: Dealt | None, shift: int, digits: int) -> Dealt:
+        """Deals each bucket of the pass `before` by the digit that starts at bit `shift` of the key."""
+        count, word, tile = self.items.size, self.record.index_bytes, DEAL_THREADS * self.loads
+        bits, digits = (digits - 1).bit_length(), round_up(digits, SCAN_ACROSS)
+        buckets, tiles = (before.buckets, before.tasks(tile)) if before else (1, ceil_div(count, tile))
+        runs = tiles * digits
+        left = Dealt(
+            self.take_records(),
+            self.take(runs, 2 * word),
+            self.take(ceil_div(count, LANDMARK), word),
+            self.take(buckets * digits + 1, word),
+            runs,
+            buckets * digits,
+            1,
+            count,
+        )
+        self.spare_at = before.records_at if before else None
+        fields: dict[str, Field] = {"table_at": self.take(runs, 4), "digits": digits}
+        fields |= before.fields(tile) if before else {}
+        self.order_tiles(before is None, tiles, bits, {**fields, "dealt_at": left.records_at, "shift": shift})
+        fields |= {
+            "tile": tile,
+            "tiles": tiles,
+            "blocks_per_bucket": Divisor(digits // SCAN_ACROSS),
+            "new_runs_at": left.runs_at,
+            "new_landmarks_at": left.landmarks_at,
+            "new_starts_at": left.starts_at,
+        }
+        warps = clamp(floor_power_of_two(tiles // (buckets * SCAN_TILES_PER_WARP)), 2, MAX_THREADS // WARP)
+        constants = {"RECORD_WORDS": 1, "KEY_BYTES": 4, "LOADS": LOADS, "FIRST_PASS": before is None}
+        self.launches.append(
+            self.layout.launch(
+                "sort_scan",
+                constants | {"MAX_THREADS": MAX_THREADS, "MIN_BLOCKS": 1},
+                fields,
+                blocks=buckets * digits // SCAN_ACROSS,
+                threads=warps * WARP,
+                uses_values=False,
+            )
+        )
+        return left
+
+    def order_tiles(self, is_first: bool, tiles: int, bits: int, fields: dict[str, Field], alone: bool = False) -> None:
+        record, cells = self.record, self.cells
+        carried = len(record.columns) * is_first
+        constants = {
+            **record.constants,
+            "MAX_THREADS": DEAL_THREADS,
+            "MIN_BLOCKS": DEAL_BLOCKS if tiles > self.spec.sm_count else 1,
+            "LOADS": self.loads,
+            "DIGIT_BITS": max(bits if self.loads == self.most_loads else round_up(bits, 2), LEAST_DIGIT_BITS),
+            "FIRST_PASS": is_first,
+            "ALONE": alone,
+            "CARRIED": carried,
+            "VALUES_AT": record.values_at if carried else 0,
+            "ORIGIN_AT": record.origin_at * (record.has_origin and is_first),
+            "HAS_LINES": is_first and (cells.slot_step != 1 or any(self.items.strides_of(CELL))),
+        }
+        fields = {**fields, "digit_mask": (1 << bits) - 1}
+        if is_first:
+            columns = Offsets(record.columns or (0,))
+            fields |= {"items": self.items, "slot_cell_step": cells.slot_step, "columns": columns}
+        rooms = DEAL_THREADS // WARP * record.room_bytes(self.loads) * (not is_first)
+        self.launches.append(
+            self.layout.launch(
+                "sort_deal",
+                constants,
+                fields,
+                blocks=tiles,
+                threads=DEAL_THREADS,
+                shared_bytes=max(DEAL_THREADS * self.loads * record.size + VECTOR_BYTES, rooms),
+                uses_values=carried > 0,
+            )
+        )
 
 
 class Sort(NamedTuple):
@@ -21,37 +180,23 @@ class Sort(NamedTuple):
 
 def sort_by_cell(layout: Layout, spec: DeviceSpec, cells: Cells, carries: bool, arena: Arena) -> Sort:
     """A stable sort of the updates. An entry is a cell, then the value if it `carries`, and else the value's offset."""
-    items = layout.space([*cells.lines, *layout.updates], ignoring=[TABLE], order_by=INDICES)
-    buffers = [arena.take(items.size, 2 * layout.index_bytes) for _ in range(2)]
-    bits = max(cells.space.size.bit_length(), 1)
-    passes = ceil_div(bits, policy.MAX_DIGIT_BITS)
-    digit_bits = ceil_div(bits, passes)
-    per_block = round_up(ceil_div(items.size, filling_blocks(spec)), SORT_TILE)
-    blocks = ceil_div(items.size, per_block)
-    counts = arena.take((blocks + 1) << digit_bits, layout.index_bytes)
-
-    launches = []
-    for number in range(passes):
-        fields: dict[str, Field] = {
-            "from": buffers[number % 2],
-            "to": buffers[1 - number % 2],
-            "counts": counts,
-            "count": items.size,
-            "blocks": blocks,
-            "per_block": per_block,
-            "shift": number * digit_bits,
-            "digits": 1 << digit_bits,
-        }
-        constants = {"LOADS": policy.LOADS}
-        is_first, has_many_tiles = number == 0, items.size > SORT_TILE
-        if is_first or has_many_tiles:
-            making = {"FIRST_PASS": is_first, "CARRIES_VALUES": carries and is_first}
-            keys: dict[str, Field] = {"items": items, "dropped": cells.space.size, "slot_cell_step": cells.slot_step}
-            uses_values = making["CARRIES_VALUES"]
-            launches.append(
-                layout.launch("sort_count", constants | making, fields | keys, blocks=blocks, uses_values=uses_values)
-            )
-        if has_many_tiles:
-            launches.append(layout.launch("sort_scan", constants, fields, blocks=1 << digit_bits, uses_values=False))
-        launches.append(layout.launch("sort_place", constants, fields, blocks=blocks, uses_values=False))
-    return Sort(launches, items.size, buffers[passes % 2], passes)
+    word = layout.index_bytes
+    record = Record(word, word, (0,) * carries, not carries, word)
+    dealer = Dealer(layout, spec, cells, record, arena)
+    count, key_bits = dealer.items.size, max((cells.space.size - 1).bit_length(), 1)
+    passes = ceil_div(key_bits, MAX_DIGIT_BITS)
+    bits = ceil_div(key_bits, passes)
+    if count <= DEAL_THREADS * dealer.most_loads // 2:
+        dealer.loads = max(ceil_power_of_two(ceil_div(count, DEAL_THREADS)), DEAL_LOADS[0])
+        sorted_at = dealer.take_records()
+        fields: dict[str, Field] = {"dealt_at": sorted_at, "shift": 0, "key_bits": key_bits}
+        dealer.order_tiles(True, 1, bits, {**fields, "dropped": cells.space.size}, alone=True)
+    else:
+        dealt = dealer.deal(None, 0, 1 << bits).as_one_bucket()
+        for number in range(1, passes):
+            dealt = dealer.deal(dealt, number * bits, 1 << bits).as_one_bucket()
+        sorted_at = dealer.take_records()
+        fields = {**dealt.fields(count), "count": count, "sorted_at": sorted_at, "dropped": cells.space.size}
+        constants, blocks = {**record.constants, "LOADS": LOADS}, ceil_div(count, THREADS * LOADS)
+        dealer.launches.append(layout.launch("sort_gather", constants, fields, blocks=blocks, uses_values=False))
+    return Sort(dealer.launches, count, sorted_at * VECTOR_BYTES // record.size, passes)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from warpfold.architectures import DeviceSpec
-from warpfold.families.segments import groups, policy
+from warpfold.families.segments import groups, policy, private
 from warpfold.families.segments.layout import Layout
 from warpfold.families.segments.problem import Problem
 from warpfold.families.segments.ragged import plan_ragged
@@ -21,7 +21,8 @@ _RAGGED = {
 }
 GRAMMAR: Grammar = {
     "ragged": _RAGGED,
-    "private": {"c": powers_of_two(1, WARP), "s": _COUNTS},
+    "private": {"v": range(1, 17), "x": powers_of_two(1, WARP), "c": powers_of_two(1, WARP), "s": _COUNTS},
+    "dealt": {"g": powers_of_two(2, 1 << 13), "s": _COUNTS},
     "scattered": {},
     "sorted": _RAGGED,
     "check": {},
@@ -32,7 +33,8 @@ _Traversals = dict[str, Callable[[Layout, DeviceSpec, Mapping[str, int]], Choice
 _BY_OFFSETS: _Traversals = {"ragged": plan_ragged}
 _BY_GROUPS: _Traversals = {
     "scattered": groups.plan_scattered,
-    "private": groups.plan_private,
+    "private": private.plan_private,
+    "dealt": private.plan_dealt,
     "sorted": groups.plan_sorted,
 }
 

@@ -23,7 +23,14 @@ CHUNKS_PER_TILE = 2  # at most: short chunks end a small problem sooner, but lea
 MAX_SEGMENT_COST = 8
 
 # Groups.
-PRIVATE_WARP_BYTES = 12 * KIB  # copies stop here, which leaves room for 16 warps an SM
+PRIVATE_BYTES = 7 * KIB  # of a warp's sets, where there is a choice; some 24 warps then hide each other's waits
+MAX_DEALT_BYTES = 14 * KIB  # where that spares a radix pass
+MAX_PRIVATE_BYTES = 24 * KIB  # where that spares them all
+LEAST_PRIVATE_WARPS = 4  # on an SM with little shared memory
 PRIVATE_LOADS = 8
-ITEMS_PER_PRIVATE_CELL = 4  # each warp clears and fuses its cells, which this many items repay
+LIGHT_STATE_BYTES = 12  # of a lane; up to here, LIGHT_WARPS leave registers enough
+LANE_ROW_STATE_BYTES = 96  # the most for a lane to take a whole row
+ITEMS_PER_GROUP = 2  # in a piece at least, which repay clearing its sets and fusing its parts
+PIECES_PER_WARP = 3
+DEALT_DIGIT_BITS = 9  # more leave runs of a sector or two
 SCATTER_ROW_BYTES = 32  # rows of a sector or more are sorted by a scatter too, and the ragged traversal reads them best

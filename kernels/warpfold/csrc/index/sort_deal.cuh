@@ -1,0 +1,138 @@
+// Puts a tile of records in the order of one digit, and notes its runs. The first pass makes the records, and so checks
+// the indices and leaves out what is dropped. A tile that is ALONE goes through every digit at once.
+#include "index/sort.cuh"
+#include "index/sort_runs.cuh"
+
+constexpr u32 WARPS = MAX_THREADS / WARP, TILE = MAX_THREADS * LOADS, DIGITS = 1 << DIGIT_BITS;
+constexpr u32 ABSENT = ~0u;  // in place of a digit
+
+template <class P> INLINE void make(Record (&records)[LOADS], u32 (&digits)[LOADS], const Indexer& indexer,
+                                    const Value* values, const P& p) {
+    const BatchNumbers numbers = batch_at(Index(blockIdx.x) * TILE);
+    Indexer::Fetched fetched[LOADS];
+    Unsigned<sizeof(Value)> carried[LOADS][CARRIED + !CARRIED];
+    UNROLL
+    for (int i = 0; i < LOADS; ++i) {
+        const auto at = p.items(within(numbers[i], p.items.count));
+        fetched[i] = indexer.fetch(at);
+        UNROLL
+        for (int e = 0; e < CARRIED; ++e)
+            carried[i][e] = bit_cast<Unsigned<sizeof(Value)>>(values[at[VALUES] + p.columns[e]]);
+    }
+    Index slots[LOADS];
+    indexer.resolve(fetched, slots);
+    UNROLL
+    for (int i = 0; i < LOADS; ++i) {
+        const auto at = p.items(numbers[i]);
+        const Index cell = (HAS_LINES ? Index(at[CELL]) : 0) + slots[i] * (HAS_LINES ? p.slot_cell_step : 1);
+        digits[i] = slots[i] == NOWHERE || numbers[i] >= p.items.count ? ABSENT : u32(cell >> p.shift & p.digit_mask);
+        records[i].add(0, Unsigned<KEY_BYTES>(cell));
+        UNROLL
+        for (int e = 0; e < CARRIED; ++e) records[i].add(VALUES_AT + e * sizeof(Value), carried[i][e]);
+        if constexpr (ORIGIN_AT > 0) records[i].add(ORIGIN_AT, CARRIED ? numbers[i] : Index(at[VALUES]));
+    }
+}
+
+INLINE void read_digits(u32 (&digits)[LOADS], const Record (&records)[LOADS], u32 count, u32 shift, u32 mask) {
+    const BatchNumbers numbers = batch_at(0);
+    UNROLL
+    for (int i = 0; i < LOADS; ++i)
+        digits[i] = u32(numbers[i]) < count ? u32(records[i].key() >> shift) & mask : ABSENT;
+}
+
+// Gives the number of records. Calls note(an even digit, its run, the next one's).
+template <class Note>
+INLINE u32 put_in_order(Record* ordered, const Record (&records)[LOADS], u32 (&digits)[LOADS], Note note) {
+    // Each warp's tallies, and then where its records start. Two share a word, in which they are summed together.
+    __shared__ u32 pairs[WARPS][DIGITS / 2], of_warps[WARPS];
+    const u32 lane = lane_in_warp(), warp = threadIdx.x / WARP;
+    u16* tallies = reinterpret_cast<u16*>(pairs[warp]);
+    UNROLL
+    for (u32 pair = 0; pair < DIGITS / 2; pair += WARP) pairs[warp][pair + lane] = 0;
+    UNROLL
+    for (u32& digit : digits) {
+        const bool exists = digit != ABSENT;
+        const u32 alike = lanes_alike<DIGIT_BITS>(digit, ballot(exists));
+        __syncwarp();
+        const u32 rank = (exists ? tallies[digit] : 0) + __popc(alike & lanes_below());
+        __syncwarp();
+        if (alike >> lane == 1) tallies[digit] = rank + 1;  // the last of them
+        if (exists) digit += rank << 16;
+    }
+    __syncthreads();
+
+    const bool has_pair = threadIdx.x < DIGITS / 2;
+    u32 both = 0;
+    UNROLL
+    for (u32 from = 0; from < WARPS; ++from) both += has_pair ? pairs[from][threadIdx.x] : 0;
+    const u32 even = both & 0xffff, odd = both >> 16, from_here = sum_from_here(even + odd);
+    if (lane == 0) of_warps[warp] = from_here;
+    __syncthreads();
+    const u32 from_warp = sum_from_here(lane < WARPS ? of_warps[lane] : 0), count = shuffle_from(from_warp, 0);
+    const u32 first = count - shuffle_from(from_warp, warp + 1) - from_here;
+    if (has_pair) {
+        note(2 * threadIdx.x, RunInTile{u16(first), u16(even)}, RunInTile{u16(first + even), u16(odd)});
+        u32 starts = first + ((first + even) << 16);
+        UNROLL
+        for (u32 from = 0; from < WARPS; ++from) {
+            const u32 tally = pairs[from][threadIdx.x];
+            pairs[from][threadIdx.x] = starts;
+            starts += tally;
+        }
+    }
+    __syncthreads();
+    UNROLL
+    for (int i = 0; i < LOADS; ++i)
+        if (digits[i] != ABSENT) ordered[tallies[digits[i] & 0xffff] + (digits[i] >> 16)] = records[i];
+    __syncthreads();
+    return count;
+}
+
+// Gives the place of the tile's first record.
+template <class P> INLINE Index gather(Record (&records)[LOADS], u32 (&digits)[LOADS], u8* scratch, const P& p) {
+    const Dealt<P> dealt{scratch, p};
+    const Piece piece = dealt.piece_of(blockIdx.x);
+    const Index first = min(piece.bucket_start + piece.number * TILE, piece.bucket_end);
+    const u32 count = min(piece.bucket_end - first, Index(TILE)), warp = threadIdx.x / WARP;
+    auto& room = shared_memory<typename Dealt<P>::template Room<LOADS>>()[warp];
+    if (warp * WARP * LOADS < count) dealt.fetch(records, first + warp * WARP * LOADS, first + count, room);
+    read_digits(digits, records, count, p.shift, p.digit_mask);
+    return first;
+}
+
+template <class P> INLINE void deal(const Indexer& indexer, const Value* values, u8* scratch, const P& p) {
+    Record records[LOADS] = {};
+    u32 digits[LOADS];
+    Index first = Index(blockIdx.x) * TILE;
+    if constexpr (FIRST_PASS) make(records, digits, indexer, values, p);
+    else first = gather(records, digits, scratch, p);
+    u32* to = in_scratch<Record>(scratch, p.dealt_at)[first].words;
+    Record* ordered = reinterpret_cast<Record*>(staging_place(to, 0));
+
+    if constexpr (ALONE) {
+        NO_UNROLL
+        for (u32 shift = 0;;) {
+            const u32 count = put_in_order(ordered, records, digits, [](u32, RunInTile, RunInTile) {});
+            const BatchNumbers numbers = batch_at(0);
+            UNROLL
+            for (int i = 0; i < LOADS; ++i) {
+                records[i] = {}, records[i].add(0, p.dropped);
+                if (numbers[i] < count) records[i] = ordered[numbers[i]];
+            }
+            shift += __popc(p.digit_mask);
+            if (shift >= p.key_bits) break;
+            read_digits(digits, records, count, shift, p.digit_mask);
+        }
+        UNROLL
+        for (int i = 0; i < LOADS; ++i)
+            if (batch_at(0)[i] < p.items.count) reinterpret_cast<Record*>(to)[batch_at(0)[i]] = records[i];
+    } else {
+        RunInTile* runs = in_scratch<RunInTile>(scratch, p.table_at) + u64(blockIdx.x) * p.digits;
+        const u32 count = put_in_order(ordered, records, digits, [&](u32 digit, RunInTile even, RunInTile odd) {
+            if (digit < p.digits) store(runs + digit, Vector<RunInTile, 2>::of([&](int i) { return i ? odd : even; }));
+        });
+        unstage(to, ordered->words, count * RECORD_WORDS);
+    }
+}
+
+INDEXING_KERNEL { deal(INDEXER, values, scratch, p); }

@@ -1,0 +1,147 @@
+// A stable radix sort that never scatters, and so needs no count ahead of a pass. `sort_deal` orders each tile of
+// records by one digit and stores it whole, which leaves a *run* for each digit. `sort_scan` gives the runs their
+// *places*: digit by digit, then tile by tile. Whatever comes next reads by place, and so gathers the runs.
+//
+// The runs of a digit make a *bucket*. A pass either deals all records again, by a higher digit, or deals each bucket
+// on its own, by a lower one.
+#pragma once
+#include "core/memory.cuh"
+#include "core/warp.cuh"
+
+// A key, and after it what travels with the key.
+struct alignas(RECORD_WORDS % 4 == 0 ? 16 : RECORD_WORDS % 2 == 0 ? 8 : 4) Record {
+    u32 words[RECORD_WORDS];
+
+    template <class Bits> INLINE Bits get(int byte) const {
+        if constexpr (sizeof(Bits) == 16) return {get<u64>(byte), get<u64>(byte + 8)};
+        else if constexpr (sizeof(Bits) == 8) return words[byte / 4] | u64(words[byte / 4 + 1]) << 32;
+        else return Bits(words[byte / 4] >> byte % 4 * 8);
+    }
+    template <class Bits> INLINE void add(int byte, Bits bits) {
+        if constexpr (sizeof(Bits) == 16) add(byte, bits.low), add(byte + 8, bits.high);
+        else if constexpr (sizeof(Bits) == 8) add(byte, u32(bits)), add(byte + 4, u32(bits >> 32));
+        else words[byte / 4] += u32(bits) << byte % 4 * 8;
+    }
+    INLINE Index key() const { return get<Unsigned<KEY_BYTES>>(0); }
+};
+
+struct alignas(4) RunInTile {
+    u16 first, length;
+};
+
+struct alignas(2 * sizeof(Index)) Run {
+    Index place, stored_at;
+};
+
+constexpr u32 LANDMARK = 256;  // the run that holds each such multiple is noted, so that readers need not search
+
+template <class Thing> INLINE Thing* in_scratch(u8* scratch, Index at) {
+    return reinterpret_cast<Thing*>(scratch + u64(at) * 16);
+}
+
+INLINE u32 lanes_below() { return (1u << lane_in_warp()) - 1; }
+
+#ifdef __CUDA_ARCH__
+// From C++, this takes over twice the instructions. One sets the predicates for a low byte's bits. ptxas would do so
+// for the next byte too, and run out of predicates, so those bits are tested as signs.
+INLINE u32 lanes_unlike(u32 key, int bit) {
+    u32 lanes;
+#define VOTE_ON(test) "{ .reg .pred p; .reg .b32 b; " test "; vote.sync.ballot.b32 %0, p, -1; @p not.b32 %0, %0; }"
+    if (bit < 8)
+        asm volatile(VOTE_ON("and.b32 b, %1, %2; setp.ne.u32 p, b, 0") : "=r"(lanes) : "r"(key), "r"(1 << bit));
+    else asm volatile(VOTE_ON("setp.lt.s32 p, %1, 0") : "=r"(lanes) : "r"(key << (31 - bit)));
+    return lanes;
+}
+#endif
+
+// Those of `lanes` whose keys agree with this one's in their low bits. Ballots take a fixed time, whereas match.any is
+// slow when keys differ.
+template <int Bits> INLINE u32 lanes_alike(u32 key, u32 lanes) {
+#ifdef __CUDA_ARCH__
+    UNROLL
+    for (int bit = 0; bit < Bits; bit += 2) {
+        const u32 one = lanes_unlike(key, bit), other = bit + 1 < Bits ? lanes_unlike(key, bit + 1) : 0;
+        asm("lop3.b32 %0, %0, %1, %2, 0x10;" : "+r"(lanes) : "r"(one), "r"(other));  // lanes & ~one & ~other
+    }
+    return lanes;
+#else
+    return lanes & __match_any_sync(WHOLE_WARP, key % (1u << Bits));
+#endif
+}
+
+// The last number below `end` whose key is at most `limit`, as that of `low` is. The warp searches together.
+template <class Key> INLINE Index last_within(Index low, Index end, Index limit, Key key) {
+    NO_UNROLL
+    while (end - low > 1) {
+        const Index step = (end - low + WARP - 1) / WARP, own = low + lane_in_warp() * step;
+        low += __popc(ballot(own < end && key(own) <= limit) >> 1) * step;
+        end = min(end, low + step);
+    }
+    return low;
+}
+
+// Buckets are cut into pieces of a fixed length, so that a busy one is shared out. Each bucket has one at least.
+struct Piece {
+    Index bucket, number, bucket_start, bucket_end;
+};
+
+// What the pass before has left.
+template <class P> struct Dealt {
+    u8* scratch;
+    const P& p;
+
+    INLINE Index start_of(Index bucket) const {
+        return in_scratch<const Index>(scratch, p.starts_at)[bucket * p.start_step];
+    }
+
+    // Tasks are numbered with no sum over the buckets, at the price of one with nothing to do for some of them.
+    INLINE Index first_task(Index bucket) const { return p.piece.quotient(start_of(bucket)) + bucket; }
+
+    INLINE Piece piece_of(Index task) const {
+        const Index low = task - min(task, p.whole_pieces), end = min(task + 1, p.buckets);
+        const Index bucket = last_within(min(low, end - 1), end, task, [&](Index one) { return first_task(one); });
+        return {bucket, task - first_task(bucket), start_of(bucket), start_of(bucket + 1)};
+    }
+
+    // A warp's shared memory, for `fetch`.
+    template <int Loads> struct Room {
+        u32 opens[Loads];           // a bit for each place at which a run starts
+        Index ahead[Loads * WARP];  // for each of those runs, from a record's place to where it is stored
+    };
+
+    // The warp gets the records from `first` on, lane by lane. The last before `end` stands in for any after it.
+    template <int Loads> INLINE void fetch(Record (&records)[Loads], Index first, Index end, Room<Loads>& room) const {
+        const u32 lane = lane_in_warp(), count = min(end - first, Index(Loads * WARP));
+        const Run* runs = in_scratch<const Run>(scratch, p.runs_at);
+        Index run = in_scratch<const Index>(scratch, p.landmarks_at)[first / LANDMARK];
+        __syncwarp();
+        if (lane < Loads) room.opens[lane] = 0;
+        __syncwarp();
+        NO_UNROLL
+        for (u32 held = 0;;) {
+            const Run own = run + lane < p.runs ? runs[run + lane] : Run{~Index(0)};
+            const u32 opens = min(max(own.place, first) - first, Index(count));
+            const bool is_wanted = opens < shuffle_down(opens, 1);
+            const u32 wanted = ballot(is_wanted);
+            if (is_wanted) {
+                ::atomicOr(room.opens + opens / WARP, 1u << opens % WARP);
+                room.ahead[held + __popc(wanted & lanes_below())] = own.stored_at - own.place;
+            }
+            const u32 reached = shuffle_from(opens, WARP - 1);
+            if (reached == count) break;
+            held += __popc(wanted), run += WARP - 1;
+            // Sorted keys leave long stretches of empty runs.
+            if (!wanted) run = last_within(run, p.runs, first + reached, [&](Index one) { return runs[one].place; });
+        }
+        __syncwarp();
+        u32 earlier = 0;
+        const Record* stored = in_scratch<const Record>(scratch, p.records_at);
+        UNROLL
+        for (int i = 0; i < Loads; ++i) {
+            const u32 opens = room.opens[i];
+            const Index place = min(first + lane + i * WARP, first + count - 1);
+            records[i] = stored[place + room.ahead[earlier + __popc(opens << (WARP - 1 - lane)) - 1]];
+            earlier += __popc(opens);
+        }
+    }
+};
