@@ -92,7 +92,7 @@ def test_64_bit_offsets(kernel_device, monkeypatch):
     for call, variant in [
         (Call(x, draw_offsets(rng, 2000, "power-law"), "softmax"), "ragged-s5"),
         (Call(x, rng.integers(0, 30, 2000), "argmax", size=30), "sorted-s5"),
-        (Call(x, rng.integers(0, 3000, 2000), "argmax", size=3000), "dealt-g2-s5"),
+        (Call(x, rng.integers(0, 3000, 2000), "argmax", size=3000), "dealt-g4-s5"),
     ]:
         call.check(call.run(kernel_device, variant))
 

@@ -11,16 +11,22 @@ template <class P> INLINE void make(Record (&records)[LOADS], u32 (&digits)[LOAD
     const BatchNumbers numbers = batch_at(Index(blockIdx.x) * TILE);
     Indexer::Fetched fetched[LOADS];
     Unsigned<sizeof(Value)> carried[LOADS][CARRIED + !CARRIED];
-    UNROLL
-    for (int i = 0; i < LOADS; ++i) {
-        const auto at = p.items(within(numbers[i], p.items.count));
-        fetched[i] = indexer.fetch(at);
+    const auto fetch_values = [&] {
         UNROLL
-        for (int e = 0; e < CARRIED; ++e)
-            carried[i][e] = bit_cast<Unsigned<sizeof(Value)>>(values[at[VALUES] + p.columns[e]]);
-    }
+        for (int i = 0; i < LOADS; ++i) {
+            const Value* row = values + p.items(within(numbers[i], p.items.count))[VALUES];
+            UNROLL
+            for (int e = 0; e < CARRIED; ++e) carried[i][e] = bit_cast<Unsigned<sizeof(Value)>>(row[p.columns[e]]);
+        }
+    };
+    UNROLL
+    for (int i = 0; i < LOADS; ++i) fetched[i] = indexer.fetch(p.items(within(numbers[i], p.items.count)));
+    // Values wait until the indices have shrunk, if registers would not hold both.
+    constexpr bool VALUES_WAIT = sizeof(fetched) + LOADS * CARRIED * 4 > 160;
+    if constexpr (!VALUES_WAIT) fetch_values();
     Index slots[LOADS];
     indexer.resolve(fetched, slots);
+    if constexpr (VALUES_WAIT) fetch_values();
     UNROLL
     for (int i = 0; i < LOADS; ++i) {
         const auto at = p.items(numbers[i]);
@@ -42,7 +48,7 @@ INLINE void read_digits(u32 (&digits)[LOADS], const Record (&records)[LOADS], u3
 
 // Gives the number of records. Calls note(an even digit, its run, the next one's).
 template <class Note>
-INLINE u32 put_in_order(Record* ordered, const Record (&records)[LOADS], u32 (&digits)[LOADS], Note note) {
+INLINE u32 put_in_order(Stored ordered, const Record (&records)[LOADS], u32 (&digits)[LOADS], Note note) {
     // Each warp's tallies, and then where its records start. Two share a word, in which they are summed together.
     __shared__ u32 pairs[WARPS][DIGITS / 2], of_warps[WARPS];
     const u32 lane = lane_in_warp(), warp = threadIdx.x / WARP;
@@ -83,13 +89,12 @@ INLINE u32 put_in_order(Record* ordered, const Record (&records)[LOADS], u32 (&d
     __syncthreads();
     UNROLL
     for (int i = 0; i < LOADS; ++i)
-        if (digits[i] != ABSENT) ordered[tallies[digits[i] & 0xffff] + (digits[i] >> 16)] = records[i];
+        if (digits[i] != ABSENT) ordered.put(tallies[digits[i] & 0xffff] + (digits[i] >> 16), records[i]);
     __syncthreads();
     return count;
 }
 
-// Gives the place of the tile's first record.
-template <class P> INLINE Index gather(Record (&records)[LOADS], u32 (&digits)[LOADS], u8* scratch, const P& p) {
+template <class P> INLINE void gather(Record (&records)[LOADS], u32 (&digits)[LOADS], u8* scratch, const P& p) {
     const Dealt<P> dealt{scratch, p};
     const Piece piece = dealt.piece_of(blockIdx.x);
     const Index first = min(piece.bucket_start + piece.number * TILE, piece.bucket_end);
@@ -97,17 +102,27 @@ template <class P> INLINE Index gather(Record (&records)[LOADS], u32 (&digits)[L
     auto& room = shared_memory<typename Dealt<P>::template Room<LOADS>>()[warp];
     if (warp * WARP * LOADS < count) dealt.fetch(records, first + warp * WARP * LOADS, first + count, room);
     read_digits(digits, records, count, p.shift, p.digit_mask);
-    return first;
+}
+
+// In whole pieces of 16 bytes, for which a tile has room.
+template <class Thing> INLINE void copy_out(Thing* to, const Thing* from, u32 count) {
+    UNROLL
+    for (u32 piece = 0; piece * 16 < TILE * sizeof(Thing); piece += MAX_THREADS)
+        if ((piece + threadIdx.x) * 16 < count * u32(sizeof(Thing)))
+            reinterpret_cast<Words<4>*>(to)[piece + threadIdx.x] =
+                reinterpret_cast<const Words<4>*>(from)[piece + threadIdx.x];
 }
 
 template <class P> INLINE void deal(const Indexer& indexer, const Value* values, u8* scratch, const P& p) {
     Record records[LOADS] = {};
     u32 digits[LOADS];
-    Index first = Index(blockIdx.x) * TILE;
     if constexpr (FIRST_PASS) make(records, digits, indexer, values, p);
-    else first = gather(records, digits, scratch, p);
-    u32* to = in_scratch<Record>(scratch, p.dealt_at)[first].words;
-    Record* ordered = reinterpret_cast<Record*>(staging_place(to, 0));
+    else gather(records, digits, scratch, p);
+    using Rest = Stored::Rest;
+    const Index first = Index(blockIdx.x) * p.pitch;
+    const Stored to = {in_scratch<Rest>(scratch, p.new_records_at) + first,
+                       in_scratch<Stored::Key>(scratch, p.new_keys_at) + first};
+    const Stored ordered = {shared_memory<Rest>(), reinterpret_cast<Stored::Key*>(shared_memory<Rest>() + TILE)};
 
     if constexpr (ALONE) {
         NO_UNROLL
@@ -117,7 +132,7 @@ template <class P> INLINE void deal(const Indexer& indexer, const Value* values,
             UNROLL
             for (int i = 0; i < LOADS; ++i) {
                 records[i] = {}, records[i].add(0, p.dropped);
-                if (numbers[i] < count) records[i] = ordered[numbers[i]];
+                if (numbers[i] < count) records[i] = ordered.get(numbers[i]);
             }
             shift += __popc(p.digit_mask);
             if (shift >= p.key_bits) break;
@@ -125,13 +140,14 @@ template <class P> INLINE void deal(const Indexer& indexer, const Value* values,
         }
         UNROLL
         for (int i = 0; i < LOADS; ++i)
-            if (batch_at(0)[i] < p.items.count) reinterpret_cast<Record*>(to)[batch_at(0)[i]] = records[i];
+            if (batch_at(0)[i] < p.items.count) to.put(batch_at(0)[i], records[i]);
     } else {
         RunInTile* runs = in_scratch<RunInTile>(scratch, p.table_at) + u64(blockIdx.x) * p.digits;
         const u32 count = put_in_order(ordered, records, digits, [&](u32 digit, RunInTile even, RunInTile odd) {
             if (digit < p.digits) store(runs + digit, Vector<RunInTile, 2>::of([&](int i) { return i ? odd : even; }));
         });
-        unstage(to, ordered->words, count * RECORD_WORDS);
+        copy_out(to.rests, ordered.rests, count);
+        if constexpr (KEYS_APART) copy_out(to.keys, ordered.keys, count);
     }
 }
 

@@ -8,10 +8,12 @@
 #include "core/memory.cuh"
 #include "core/warp.cuh"
 
-// A key, and after it what travels with the key.
-struct alignas(RECORD_WORDS % 4 == 0 ? 16 : RECORD_WORDS % 2 == 0 ? 8 : 4) Record {
-    u32 words[RECORD_WORDS];
+template <int N> struct alignas(N % 4 == 0 ? 16 : N % 2 == 0 ? 8 : 4) Words {
+    u32 words[N];
+};
 
+// A key, and after it what travels with the key.
+struct Record : Words<RECORD_WORDS> {
     template <class Bits> INLINE Bits get(int byte) const {
         if constexpr (sizeof(Bits) == 16) return {get<u64>(byte), get<u64>(byte + 8)};
         else if constexpr (sizeof(Bits) == 8) return words[byte / 4] | u64(words[byte / 4 + 1]) << 32;
@@ -23,6 +25,29 @@ struct alignas(RECORD_WORDS % 4 == 0 ? 16 : RECORD_WORDS % 2 == 0 ? 8 : 4) Recor
         else words[byte / 4] += u32(bits) << byte % 4 * 8;
     }
     INLINE Index key() const { return get<Unsigned<KEY_BYTES>>(0); }
+};
+
+// Records in memory. Short keys lie APART where they would take a word of their own.
+struct Stored {
+    using Key = Unsigned<KEY_BYTES>;
+    using Rest = Words<RECORD_WORDS - KEYS_APART>;
+    Rest* rests;
+    Key* keys;
+
+    INLINE Record get(Index at) const {
+        Record record;
+        if constexpr (KEYS_APART) record.words[0] = keys[at];
+        const Rest rest = rests[at];
+        memcpy(record.words + KEYS_APART, &rest, sizeof(Rest));
+        return record;
+    }
+
+    INLINE void put(Index at, const Record& record) const {
+        if constexpr (KEYS_APART) keys[at] = record.words[0];
+        Rest rest;
+        memcpy(&rest, record.words + KEYS_APART, sizeof(Rest));
+        rests[at] = rest;
+    }
 };
 
 struct alignas(4) RunInTile {
@@ -42,14 +67,17 @@ template <class Thing> INLINE Thing* in_scratch(u8* scratch, Index at) {
 INLINE u32 lanes_below() { return (1u << lane_in_warp()) - 1; }
 
 #ifdef __CUDA_ARCH__
-// From C++, this takes over twice the instructions. One sets the predicates for a low byte's bits. ptxas would do so
-// for the next byte too, and run out of predicates, so those bits are tested as signs.
+// Hidden from ptxas, which from literal masks would set all seven predicates at once, and at times fail to compile.
+__constant__ u32 BITS[16] = {1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768};
+
+// From C++, this takes twice the instructions.
 INLINE u32 lanes_unlike(u32 key, int bit) {
     u32 lanes;
-#define VOTE_ON(test) "{ .reg .pred p; .reg .b32 b; " test "; vote.sync.ballot.b32 %0, p, -1; @p not.b32 %0, %0; }"
-    if (bit < 8)
-        asm volatile(VOTE_ON("and.b32 b, %1, %2; setp.ne.u32 p, b, 0") : "=r"(lanes) : "r"(key), "r"(1 << bit));
-    else asm volatile(VOTE_ON("setp.lt.s32 p, %1, 0") : "=r"(lanes) : "r"(key << (31 - bit)));
+    asm volatile(
+        "{ .reg .pred p; .reg .b32 b; and.b32 b, %1, %2; setp.ne.u32 p, b, 0;"
+        "vote.sync.ballot.b32 %0, p, -1; @p not.b32 %0, %0; }"
+        : "=r"(lanes)
+        : "r"(key), "r"(BITS[bit]));
     return lanes;
 }
 #endif
@@ -103,17 +131,21 @@ template <class P> struct Dealt {
         return {bucket, task - first_task(bucket), start_of(bucket), start_of(bucket + 1)};
     }
 
-    // A warp's shared memory, for `fetch`.
+    INLINE Index run_before(Index place) const {
+        return in_scratch<const Index>(scratch, p.landmarks_at)[place / LANDMARK];
+    }
+
+    // A warp's shared memory, for `locate`.
     template <int Loads> struct Room {
         u32 opens[Loads];           // a bit for each place at which a run starts
         Index ahead[Loads * WARP];  // for each of those runs, from a record's place to where it is stored
     };
 
-    // The warp gets the records from `first` on, lane by lane. The last before `end` stands in for any after it.
-    template <int Loads> INLINE void fetch(Record (&records)[Loads], Index first, Index end, Room<Loads>& room) const {
-        const u32 lane = lane_in_warp(), count = min(end - first, Index(Loads * WARP));
+    // Where the `count` records from place `first` on are stored, lane by lane. The last stands in for any after it.
+    template <int Loads>
+    INLINE void locate(Index (&stored_at)[Loads], Index first, u32 count, Index run, Room<Loads>& room) const {
+        const u32 lane = lane_in_warp();
         const Run* runs = in_scratch<const Run>(scratch, p.runs_at);
-        Index run = in_scratch<const Index>(scratch, p.landmarks_at)[first / LANDMARK];
         __syncwarp();
         if (lane < Loads) room.opens[lane] = 0;
         __syncwarp();
@@ -135,13 +167,25 @@ template <class P> struct Dealt {
         }
         __syncwarp();
         u32 earlier = 0;
-        const Record* stored = in_scratch<const Record>(scratch, p.records_at);
         UNROLL
         for (int i = 0; i < Loads; ++i) {
             const u32 opens = room.opens[i];
             const Index place = min(first + lane + i * WARP, first + count - 1);
-            records[i] = stored[place + room.ahead[earlier + __popc(opens << (WARP - 1 - lane)) - 1]];
+            stored_at[i] = place + room.ahead[earlier + __popc(opens << (WARP - 1 - lane)) - 1];
             earlier += __popc(opens);
         }
+    }
+
+    template <int Loads> INLINE void fetch(Record (&records)[Loads], const Index (&stored_at)[Loads]) const {
+        const Stored stored = {in_scratch<Stored::Rest>(scratch, p.records_at),
+                               in_scratch<Stored::Key>(scratch, p.keys_at)};
+        UNROLL
+        for (int i = 0; i < Loads; ++i) records[i] = stored.get(stored_at[i]);
+    }
+
+    template <int Loads> INLINE void fetch(Record (&records)[Loads], Index first, Index end, Room<Loads>& room) const {
+        Index stored_at[Loads];
+        locate(stored_at, first, min(end - first, Index(Loads * WARP)), run_before(first), room);
+        fetch(records, stored_at);
     }
 };

@@ -71,7 +71,7 @@ template <class P> INLINE void scan(u8* scratch, const P& p) {
             place += sum_of_digit(to_here);
             if (tile >= end) continue;
             in_scratch<Run>(scratch, p.new_runs_at)[first_run + tile] = {own_place,
-                                                                         bucket_start + tile * p.tile + run.first};
+                                                                         (first_tile + tile) * p.pitch + run.first};
             NO_UNROLL
             for (Index mark = (own_place + LANDMARK - 1) / LANDMARK; mark * LANDMARK < own_end; ++mark)
                 in_scratch<Index>(scratch, p.new_landmarks_at)[mark] = first_run + tile;

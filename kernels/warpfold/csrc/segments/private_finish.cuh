@@ -1,38 +1,45 @@
-// Fuses the parts of the buckets that had several pieces, in a fixed order. The more pieces a bucket had, the more
-// blocks share its sets.
+// Fuses the parts of the buckets that several chunks met, in a fixed order.
 #include "segments/shares.cuh"
-
-// Gives the number of blocks that share, among which this one has the share's `number`.
-template <class P> INLINE Index find(Share& share, u8* scratch, const P& p) {
-    if constexpr (DEALT) {
-        // Each block stands for the later piece that starts within its stretch of the items, if there is one.
-        const Dealt<P> dealt{scratch, p};
-        const auto start_of = [&](Index bucket) { return dealt.start_of(bucket); };
-        const Index bucket = last_within(0, p.buckets, (blockIdx.x + 1) * p.piece.value - 1, start_of);
-        share = Share::of({bucket, 0, start_of(bucket), start_of(bucket + 1)}, p);
-        share.number = blockIdx.x - share.first_slot;
-        return share.pieces - 1;
-    } else {
-        share = Share::of_task(blockIdx.x, scratch, p);
-        return p.strips.quotient(gridDim.x);
-    }
-}
 
 SEGMENT_KERNEL {
     if (FAULTS.seen_before_launch()) return;
     Share share;
-    const Index sharers = find(share, scratch, p);
-    if (share.number >= sharers) return;
-    const u32 cells = share.cells(p), each = (cells + u32(sharers) - 1) / u32(sharers);
-    const u32 start = min(share.number * each, Index(cells)), end = min(start + each, cells);
-    u32 step = WARP;  // sets that a warp takes at once; each has the lanes that are so far apart
-    while (step > 1 && step * (blockDim.x / WARP) >= 2 * each) step /= 2;
+    Index sharer, sharers;  // blocks, of the bucket's sets
+    if constexpr (DEALT) {
+        // A block stands for the cut after a chunk, so the more parts a bucket has, the more blocks share it.
+        share = Share::of(Share::bucket_at((blockIdx.x + 1) * p.chunk.value - 1, scratch, p), 0, scratch, p);
+        sharer = blockIdx.x - share.first_chunk, sharers = share.chunks - 1;
+    } else {
+        share = Share::of(blockIdx.x % u32(p.buckets), 0, scratch, p);
+        sharer = blockIdx.x / u32(p.buckets), sharers = gridDim.x / u32(p.buckets);
+    }
+    if (sharer >= sharers) return;
+    const u32 cells = share.groups(p) * p.columns, each = (cells + u32(sharers) - 1) / u32(sharers);
+    const u32 start = min(sharer * each, Index(cells)), end = min(start + each, cells);
+
+    // Each set has the threads that are `step` apart. First they fuse within warps, and then the first warp does.
+    __shared__ __align__(16) u8 storage[MAX_THREADS * sizeof(Sets<1>)];
+    Sets<1>* of_threads = reinterpret_cast<Sets<1>*>(storage);
+    const u32 warp = threadIdx.x / WARP, warps = MAX_THREADS / WARP;
+    u32 step = MAX_THREADS;
+    while (step > 1 && step >= 2 * each) step /= 2;
+    const u32 teams = step > WARP ? 1 : warps, apart = min(step, u32(WARP));
+    if (teams == 1) step = MAX_THREADS;
     NO_UNROLL
-    for (u32 first = start + threadIdx.x / WARP * step; first < end; first += blockDim.x / WARP * step) {
-        const u32 cell = first + lane_in_warp() % step;
-        const Sets<1> set = fuse_parts(WARP / step, step, share.pieces,
-                                       [&](Index piece) { return share.parts(piece, scratch, p)[min(cell, end - 1)]; });
-        if (cell < end && lane_in_warp() < step)
+    for (u32 first = start; first < end; first += step) {
+        const u32 cell = first + threadIdx.x % step, team = warp % teams;
+        Sets<1> set = fuse_parts(WARP / apart, apart, (share.chunks + teams - 1 - team) / teams, [&](Index part) {
+            return share.parts(share.first_chunk + part * teams + team, scratch, p)[min(cell, end - 1)];
+        });
+        if (teams > 1) {  // and so there is one round
+            of_threads[threadIdx.x] = set;
+            __syncthreads();
+            if (warp) return;
+            NO_UNROLL
+            for (u32 from = 1; from < warps; ++from)
+                set = Sets<1>::fuse_accumulators(set, of_threads[from * WARP + threadIdx.x]);
+        }
+        if (cell < end && threadIdx.x < step)
             share.write(cell / u32(p.columns), cell % u32(p.columns), set, OUTPUTS, p);
     }
 }

@@ -1,46 +1,48 @@
 // How `private` shares out its work. A *bucket* is as many sets as a warp can keep: those of a range of groups, if the
-// items have been DEALT by group, and else those of a strip of columns. A warp takes a piece of one bucket's items.
-// Where there are several pieces, each leaves a part for every set.
+// items have been DEALT by group, and else those of a strip of columns. A warp takes a *chunk* of the items. Where
+// several chunks meet a bucket, each leaves a part for every set.
 #pragma once
 #include "index/sort_runs.cuh"
 #include "segments/sets.cuh"
 
+// What one chunk has of one bucket.
 struct Share {
-    Index bucket, number, pieces, start, end;
-    Index first_slot;  // of the bucket's parts
+    Index bucket, first_chunk, chunks;  // all that meet the bucket
+    Index start, end;
 
-    template <class P> static INLINE Share of(Piece piece, const P& p) {
-        const Index count = piece.bucket_end - piece.bucket_start, done = min(piece.number * p.piece.value, count);
-        const Index start = piece.bucket_start + done, pieces = p.piece.quotient(count + p.piece.value - 1);
-        return {piece.bucket,
-                piece.number,
-                max(pieces, Index(1)),
-                start,
-                start + min(count - done, p.piece.value),
-                p.piece.quotient(piece.bucket_start)};
+    // Dealt buckets lie along a path, each with its items and then a stretch that stands for writing its sets.
+    template <class P> static INLINE Index on_path(Index bucket, u8* scratch, const P& p) {
+        return Dealt<P>{scratch, p}.start_of(bucket) + bucket * p.bucket_cost;
     }
 
-    template <class P> static INLINE Share of_task(Index task, u8* scratch, const P& p) {
-        if constexpr (DEALT) return of(Dealt<P>{scratch, p}.piece_of(task), p);
-        else return of({p.strips.remainder(task), p.strips.quotient(task), 0, p.items}, p);
+    template <class P> static INLINE Index bucket_at(Index point, u8* scratch, const P& p) {
+        return last_within(0, p.buckets, point, [&](Index bucket) { return on_path(bucket, scratch, p); });
+    }
+
+    template <class P> static INLINE Share of(Index bucket, Index chunk, u8* scratch, const P& p) {
+        Index start = 0, count = p.items, opens = 0;
+        if constexpr (DEALT) {
+            const Dealt<P> dealt{scratch, p};
+            start = dealt.start_of(bucket), count = dealt.start_of(bucket + 1) - start;
+            opens = start + bucket * p.bucket_cost;
+        }
+        const Index first_chunk = p.chunk.quotient(opens), last_chunk = p.chunk.quotient(opens + count - (count > 0));
+        const auto before = [&](Index one) { return start + min(max(one * p.chunk.value, opens) - opens, count); };
+        return {bucket, first_chunk, last_chunk - first_chunk + 1, before(chunk), before(chunk + 1)};
     }
 
     template <class P> INLINE Index first_group(const P& p) const { return DEALT ? bucket * p.groups : 0; }
     template <class P> INLINE Index first_column(const P& p) const { return DEALT ? 0 : bucket * p.columns; }
-    template <class P> INLINE u32 cells(const P& p) const {
-        return min(p.groups, p.segments - first_group(p)) * p.columns;
-    }
+    template <class P> INLINE u32 groups(const P& p) const { return min(p.groups, p.segments - first_group(p)); }
 
-    // Within a piece's length, there start at most one later piece and one first piece that has a later one.
-    template <class P> INLINE Sets<1>* parts(Index piece, u8* scratch, const P& p) const {
-        Index slot;
-        if constexpr (DEALT) slot = 2 * (first_slot + piece) + (piece == 0);
-        else slot = piece * p.strips.value + bucket;
+    // Along the path, each part is of a later chunk or bucket than the last, and a chunk leaves two at most.
+    template <class P> INLINE Sets<1>* parts(Index chunk, u8* scratch, const P& p) const {
+        const Index slot = DEALT ? chunk + min(bucket, chunk + (chunk == first_chunk)) : chunk * p.buckets + bucket;
         return in_scratch<Sets<1>>(scratch, p.parts_at) + u64(slot) * u32(p.groups * p.columns);
     }
 
     template <class P> INLINE void write(u32 group, u32 column, Sets<1> set, const Outputs& outputs, const P& p) const {
-        if (first_column(p) + column < p.row.count)
+        if (DEALT || first_column(p) + column < p.row.count)
             outputs.write(first_group(p) + group, p.row(first_column(p) + column)[OUTPUT], set);
     }
 };

@@ -45,18 +45,32 @@ class Record(NamedTuple):
         return self.origin_at + self.has_origin * self.index_bytes
 
     @property
+    def keys_apart(self) -> bool:
+        """Whether a short key has a word to itself, and the rest moves in one piece without it."""
+        return self.key_bytes < 4 and self.values_at == 4 and self.size - 4 in (4, 8, 16)
+
+    @property
+    def stored_bytes(self) -> int:
+        return self.size - (4 - self.key_bytes) * self.keys_apart
+
+    @property
     def constants(self) -> dict[str, int]:
-        return {"RECORD_WORDS": self.size // 4, "KEY_BYTES": self.key_bytes}
+        return {"RECORD_WORDS": self.size // 4, "KEY_BYTES": self.key_bytes, "KEYS_APART": self.keys_apart}
 
     def room_bytes(self, loads: int) -> int:
         """Of a warp that fetches so many a lane."""
         return round_up(4 * loads, self.index_bytes) + loads * WARP * self.index_bytes
 
 
+NO_RECORD = Record(4, 4, (), False, 4)  # for the kernels that touch none
+
+
 class Dealt(NamedTuple):
     """What a pass leaves, with places in scratch in units of 16 bytes."""
 
     records_at: int
+    keys_at: int
+    room: int  # for so many records
     runs_at: int
     landmarks_at: int
     starts_at: int
@@ -69,7 +83,7 @@ class Dealt(NamedTuple):
         return self._replace(buckets=1, start_step=self.buckets)
 
     def tasks(self, piece: int) -> int:
-        return self.items // piece + self.buckets
+        return self.items // piece + self.buckets if self.buckets > 1 else ceil_div(self.items, piece)
 
     def fields(self, piece: int) -> dict[str, Field]:
         """Those of a kernel that reads it, in pieces of so many records."""
@@ -83,26 +97,32 @@ class Dealer:
         self.layout, self.spec, self.cells, self.record, self.arena = layout, spec, cells, record, arena
         self.items = layout.space([*cells.lines, *layout.updates], ignoring=[TABLE], order_by=INDICES)
         self.launches: list[Launch] = []
-        self.spare_at: int | None = None  # records that have been read
+        self.spare: Dealt | None = None  # whose records have been read
         room = (spec.shared_bytes - RESERVED_SHARED_BYTES) // DEAL_BLOCKS - KIB * DEAL_THREADS // WARP
-        self.most_loads = clamp(min(4 * HELD_WORDS, room // DEAL_THREADS) // record.size, *DEAL_LOADS)
+        self.most_loads = clamp(
+            min(4 * HELD_WORDS // record.size, room // (DEAL_THREADS * record.stored_bytes)), *DEAL_LOADS
+        )
         spread = ceil_power_of_two(ceil_div(self.items.size, spec.sm_count * DEAL_THREADS))
         self.loads = clamp(spread, DEAL_LOADS[0], self.most_loads)
 
     def take(self, count: int, unit: int) -> int:
         return self.arena.take(ceil_div(count * unit, VECTOR_BYTES), VECTOR_BYTES)
 
-    def take_records(self) -> int:
-        return self.take(self.items.size, self.record.size) if self.spare_at is None else self.spare_at
+    def take_records(self, count: int) -> tuple[int, int]:
+        if self.spare and self.spare.room >= count:
+            return self.spare.records_at, self.spare.keys_at
+        apart = self.record.keys_apart
+        return self.take(count, self.record.size - 4 * apart), self.take(count, self.record.key_bytes * apart)
 
     def deal(self, before: Dealt | None, shift: int, digits: int) -> Dealt:
         """Deals each bucket of the pass `before` by the digit that starts at bit `shift` of the key."""
         count, word, tile = self.items.size, self.record.index_bytes, DEAL_THREADS * self.loads
         bits, digits = (digits - 1).bit_length(), round_up(digits, SCAN_ACROSS)
         buckets, tiles = (before.buckets, before.tasks(tile)) if before else (1, ceil_div(count, tile))
-        runs = tiles * digits
+        runs, pitch = tiles * digits, tile + WARP  # so that the runs of a digit do not lie a power of two apart
         left = Dealt(
-            self.take_records(),
+            *self.take_records(tiles * pitch),
+            tiles * pitch,
             self.take(runs, 2 * word),
             self.take(ceil_div(count, LANDMARK), word),
             self.take(buckets * digits + 1, word),
@@ -111,12 +131,12 @@ class Dealer:
             1,
             count,
         )
-        self.spare_at = before.records_at if before else None
-        fields: dict[str, Field] = {"table_at": self.take(runs, 4), "digits": digits}
+        self.spare = before
+        fields: dict[str, Field] = {"table_at": self.take(runs, 4), "digits": digits, "pitch": pitch}
         fields |= before.fields(tile) if before else {}
-        self.order_tiles(before is None, tiles, bits, {**fields, "dealt_at": left.records_at, "shift": shift})
+        stored = {"new_records_at": left.records_at, "new_keys_at": left.keys_at}
+        self.order_tiles(before is None, tiles, bits, {**fields, **stored, "shift": shift})
         fields |= {
-            "tile": tile,
             "tiles": tiles,
             "blocks_per_bucket": Divisor(digits // SCAN_ACROSS),
             "new_runs_at": left.runs_at,
@@ -124,7 +144,7 @@ class Dealer:
             "new_starts_at": left.starts_at,
         }
         warps = clamp(floor_power_of_two(tiles // (buckets * SCAN_TILES_PER_WARP)), 2, MAX_THREADS // WARP)
-        constants = {"RECORD_WORDS": 1, "KEY_BYTES": 4, "LOADS": LOADS, "FIRST_PASS": before is None}
+        constants = {**NO_RECORD.constants, "LOADS": LOADS, "FIRST_PASS": before is None}
         self.launches.append(
             self.layout.launch(
                 "sort_scan",
@@ -165,7 +185,7 @@ class Dealer:
                 fields,
                 blocks=tiles,
                 threads=DEAL_THREADS,
-                shared_bytes=max(DEAL_THREADS * self.loads * record.size + VECTOR_BYTES, rooms),
+                shared_bytes=max(DEAL_THREADS * self.loads * record.stored_bytes, rooms),
                 uses_values=carried > 0,
             )
         )
@@ -176,6 +196,8 @@ class Sort(NamedTuple):
     entry_count: int
     first_entry: int  # where they end up in scratch, counted in entries
     passes: int
+    last_pass: Dealt | None  # whose buckets are the highest digits; a lone tile has none
+    last_shift: int
 
 
 def sort_by_cell(layout: Layout, spec: DeviceSpec, cells: Cells, carries: bool, arena: Arena) -> Sort:
@@ -186,17 +208,25 @@ def sort_by_cell(layout: Layout, spec: DeviceSpec, cells: Cells, carries: bool, 
     count, key_bits = dealer.items.size, max((cells.space.size - 1).bit_length(), 1)
     passes = ceil_div(key_bits, MAX_DIGIT_BITS)
     bits = ceil_div(key_bits, passes)
+    dealt: Dealt | None
     if count <= DEAL_THREADS * dealer.most_loads // 2:
+        dealt = None
         dealer.loads = max(ceil_power_of_two(ceil_div(count, DEAL_THREADS)), DEAL_LOADS[0])
-        sorted_at = dealer.take_records()
-        fields: dict[str, Field] = {"dealt_at": sorted_at, "shift": 0, "key_bits": key_bits}
+        sorted_at, _ = dealer.take_records(count)
+        fields: dict[str, Field] = {
+            "new_records_at": sorted_at,
+            "new_keys_at": 0,
+            "pitch": 0,
+            "shift": 0,
+            "key_bits": key_bits,
+        }
         dealer.order_tiles(True, 1, bits, {**fields, "dropped": cells.space.size}, alone=True)
     else:
         dealt = dealer.deal(None, 0, 1 << bits).as_one_bucket()
         for number in range(1, passes):
             dealt = dealer.deal(dealt, number * bits, 1 << bits).as_one_bucket()
-        sorted_at = dealer.take_records()
+        sorted_at, _ = dealer.take_records(count)
         fields = {**dealt.fields(count), "count": count, "sorted_at": sorted_at, "dropped": cells.space.size}
         constants, blocks = {**record.constants, "LOADS": LOADS}, ceil_div(count, THREADS * LOADS)
         dealer.launches.append(layout.launch("sort_gather", constants, fields, blocks=blocks, uses_values=False))
-    return Sort(dealer.launches, count, sorted_at * VECTOR_BYTES // record.size, passes)
+    return Sort(dealer.launches, count, sorted_at * VECTOR_BYTES // record.size, passes, dealt, (passes - 1) * bits)

@@ -23,7 +23,7 @@ def plan_sorted(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
     # A lone value travels with its entry, which spares a random read after the sort.
     carries = layout.row_size == 1 and layout.problem.values.dtype.itemsize <= layout.index_bytes
 
-    sort, count, entries, passes = sort_by_cell(layout, spec, cells, carries, arena)
+    sort, count, entries, passes, *_ = sort_by_cell(layout, spec, cells, carries, arena)
     # Long chunks leave few parts, but there must be threads enough.
     filling = floor_power_of_two(count * vectors.size // (filling_blocks(spec) * THREADS))
     longest = policy.MAX_CHUNK if vectors.size >= policy.LONG_CHUNK_VECTORS else policy.PARTS_CHUNK

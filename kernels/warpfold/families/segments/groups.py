@@ -9,11 +9,13 @@ from warpfold.families.indexing.radix import sort_by_cell
 from warpfold.families.segments import policy
 from warpfold.families.segments.borrowed import FIRST_RESULT, X, faults_of, of_scatter, sort_layout, taking
 from warpfold.families.segments.layout import Layout, filling_blocks
+from warpfold.families.segments.private import lane_holds_row
 from warpfold.families.segments.ragged import plan_ragged
 from warpfold.families.segments.scattering import as_scatter
 from warpfold.family import Choice
+from warpfold.policy import VECTOR_BYTES
 from warpfold.program import Arena, InScratch, Launch, Program
-from warpfold.space import Axis, ceil_div, floor_power_of_two
+from warpfold.space import Axis, ceil_div
 from warpfold.variant import DoesNotFit, Variant
 from warpfold.view import View
 
@@ -22,6 +24,17 @@ def fill_launch(layout: Layout, spec: DeviceSpec) -> Launch:
     cells = layout.columns.with_axes([Axis(layout.problem.sets, (0, layout.output_stride)), *layout.columns.axes])
     blocks = min(ceil_div(cells.size, policy.THREADS), 2 * filling_blocks(spec))
     return layout.launch("fill", {}, {"row": cells}, blocks=blocks)
+
+
+def scatter_pays(layout: Layout, spec: DeviceSpec) -> bool:
+    """Global atomics are paid for by the value, and dealing by the row."""
+    problem, columns = layout.problem, layout.columns.size
+    scatter = as_scatter(problem, in_order=False)
+    if scatter is None or columns * problem.x.dtype.itemsize >= policy.SCATTER_ROW_BYTES:
+        return False
+    if columns == 1 or problem.items < policy.DEALT_FROM_ITEMS or not lane_holds_row(layout):
+        return True
+    return indexing_planner.choose(scatter, spec).variant.traversal == "private"
 
 
 def plan_scattered(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
@@ -46,14 +59,18 @@ def plan_sorted(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
 
     word = scatter.index_bytes
     keys_at, column = 2 * word * sort.first_entry, View((problem.items,), (2 * word,), unsigned(word))
-    offsets, offsets_at = View.dense((problem.sets + 1,), unsigned(word)), arena.take((problem.sets + 1) * word, 1)
-    rest = range(FIRST_RESULT, faults_of(problem).stop)
-    bounds = Layout(problem._replace(picks=column)).launch(
-        "bounds",
-        {},
-        {"first_stride": floor_power_of_two(problem.items), "bounds_at": offsets_at // 16},
-        blocks=ceil_div(offsets.size, policy.THREADS),
-    )
+    offsets, rest = View.dense((problem.sets + 1,), unsigned(word)), range(FIRST_RESULT, faults_of(problem).stop)
+    if sort.last_pass and sort.passes == 1:  # its buckets are the groups
+        offsets_at, bounds = VECTOR_BYTES * sort.last_pass.starts_at, []
+    else:
+        offsets_at = arena.take(offsets.size * word, 1)
+        fields = {
+            "bounds_at": offsets_at // VECTOR_BYTES,
+            "starts_at": sort.last_pass.starts_at if sort.last_pass else 0,
+            "shift": sort.last_shift if sort.last_pass else 0,
+        }
+        blocks = ceil_div(offsets.size, policy.THREADS)
+        bounds = [Layout(problem._replace(picks=column)).launch("bounds", {}, fields, blocks=blocks)]
     sources: tuple[int | InScratch, ...]
     if carries:
         carried = View(x.shape, (2 * word,) * len(x.shape), x.dtype, word)
@@ -65,7 +82,7 @@ def plan_sorted(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
     ragged = plan_ragged(Layout(segments), spec, knobs, arena, sorted_groups=True)
     launches = (
         *of_scatter(sort.launches, problem),
-        *taking([bounds], (X, InScratch(keys_at), *rest)),
+        *taking(bounds, (X, InScratch(keys_at), *rest)),
         *taking(ragged.program.launches, (*sources, *rest)),
     )
     reason = f"{problem.items} groups are sorted in {sort.passes} radix passes, which makes them segments"

@@ -22,7 +22,7 @@ _RAGGED = {
 GRAMMAR: Grammar = {
     "ragged": _RAGGED,
     "private": {"v": range(1, 17), "x": powers_of_two(1, WARP), "c": powers_of_two(1, WARP), "s": _COUNTS},
-    "dealt": {"g": powers_of_two(2, 1 << 13), "s": _COUNTS},
+    "dealt": {"g": powers_of_two(4, 1 << 13), "s": _COUNTS},
     "scattered": {},
     "sorted": _RAGGED,
     "check": {},
@@ -53,9 +53,8 @@ def choose(problem: Problem, spec: DeviceSpec, pinned: Variant | None = None) ->
             raise DoesNotFit(f"variant: this problem takes one of {', '.join(traversals)}")
         return traversals[pinned.traversal](layout, spec, dict(pinned.knobs))
     *preferred, last = traversals
-    has_rows = layout.columns.size * problem.x.dtype.itemsize >= policy.SCATTER_ROW_BYTES
     for name in preferred:
         with suppress(DoesNotFit):
-            if name != "scattered" or not has_rows:
+            if name != "scattered" or groups.scatter_pays(layout, spec):
                 return traversals[name](layout, spec, {})
     return traversals[last](layout, spec, {})

@@ -23,14 +23,17 @@ CHUNKS_PER_TILE = 2  # at most: short chunks end a small problem sooner, but lea
 MAX_SEGMENT_COST = 8
 
 # Groups.
-PRIVATE_BYTES = 7 * KIB  # of a warp's sets, where there is a choice; some 24 warps then hide each other's waits
+PRIVATE_BYTES = 5 * KIB  # of a warp's sets, where there is a choice; 28 warps or more then hide each other's waits
 MAX_DEALT_BYTES = 14 * KIB  # where that spares a radix pass
 MAX_PRIVATE_BYTES = 24 * KIB  # where that spares them all
 LEAST_PRIVATE_WARPS = 4  # on an SM with little shared memory
 PRIVATE_LOADS = 8
-LIGHT_STATE_BYTES = 12  # of a lane; up to here, LIGHT_WARPS leave registers enough
+PRIVATE_WARPS = {12: 32, 36: 24}  # as WARPS_BY_STATE, for a lane that holds no tile
 LANE_ROW_STATE_BYTES = 96  # the most for a lane to take a whole row
 ITEMS_PER_GROUP = 2  # in a piece at least, which repay clearing its sets and fusing its parts
-PIECES_PER_WARP = 3
+GROUPS_PER_ITEM = 2  # that are cleared and written in the time that an item takes
+LEAST_BUCKET_GROUPS = 4
+LIGHT_RECORD_BYTES = 12
+DEALT_FROM_ITEMS = 1 << 19  # in place of a scatter, whose launches are shorter
 DEALT_DIGIT_BITS = 9  # more leave runs of a sector or two
 SCATTER_ROW_BYTES = 32  # rows of a sector or more are sorted by a scatter too, and the ragged traversal reads them best
