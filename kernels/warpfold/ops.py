@@ -133,7 +133,6 @@ def operator_struct(op: ReductionOp, value_dtype: DType, identity: Any) -> tuple
         '#include "core/atomics.cuh"\n'
         f"struct {name} {{\n"
         f"    using Value = {value};\n"
-        f"    static constexpr bool COMPARES = {str(op.compares).lower()};\n"
         f"    static INLINE Value identity() {{ return bit_cast<Value>(u{8 * value_dtype.itemsize}({bits:#x})); }}\n"
         f"    static INLINE Value apply(Value a, Value b) {{ return {applied}; }}\n"
         f"    static INLINE void apply_atomically(Value* cell, Value b) {{ {op.atomic_name}(cell, b); }}\n"

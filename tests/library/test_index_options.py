@@ -31,6 +31,7 @@ def test_random_scatters_on_the_numpy_path(cpu, shapes, count):
         ("serial", "i2", "mean", False, False),
         ("private-w1", "i1", "add", False, False),
         ("private-s3", BF16, "mean", False, False),
+        ("owned", "i2", "mean", False, False),
         ("keyed", "f4", "max", False, True),
         ("cached", "u4", "mean", True, False),
         ("bucketed", "f4", "mean", True, False),

@@ -32,6 +32,7 @@ using c64 = Complex<float>;
 using c128 = Complex<double>;
 struct alignas(16) u128 {
     u64 low, high;
+    __device__ bool operator==(u128 other) const { return low == other.low && high == other.high; }
 };  // bits to be moved
 
 #define INLINE __device__ __forceinline__

@@ -70,7 +70,7 @@ INDEXING_KERNEL {
             if (place >= pieces * PIECE) return;
             Accumulator* total = cells.claim(place, p.hash_bits, PIECE);
             if (HASHED && !total) is_crowded = true;
-            else Operator::apply_atomically(total, amount);
+            else Op::fuse_atomically(total, amount);
         });
         // The indices may name more cells than a hash table holds. Half the window has fewer, and one piece must fit.
         if (__syncthreads_or(is_crowded)) {

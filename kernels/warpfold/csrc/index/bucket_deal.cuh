@@ -27,8 +27,8 @@ INDEXING_KERNEL {
 
     Index cells[LOADS];
     Accumulator amounts[LOADS];
-    const Updates updates = updates_at(batch_at(Index(blockIdx.x) * blockDim.x * LOADS), cells, INDEXER, values, p);
-    const bool has_merged = merged_amounts(cells, updates, amounts);
+    updates_at(batch_at(Index(blockIdx.x) * blockDim.x * LOADS), cells, INDEXER, values, p).amounts(amounts);
+    const bool has_merged = merge_if_runs(cells, amounts);
     // A sum of several values would be rounded on its way, so it is never dealt.
     const auto is_sent = [&](int i) { return i < BY_ATOMICS || (BY_ATOMICS && has_merged); };
     __syncthreads();
@@ -44,7 +44,7 @@ INDEXING_KERNEL {
     for (int i = 0; i < LOADS; ++i) {
         const u32 entry = blocks_hash(cells[i], p.host_bits);
         if (hosts[entry] == cells[i] && cells[i] != NOWHERE && !(i == 0 && is_host)) {
-            Operator::apply_atomically(hosted + entry, amounts[i]);
+            Op::fuse_atomically(hosted + entry, amounts[i]);
             cells[i] = NOWHERE;
         }
     }
@@ -56,7 +56,7 @@ INDEXING_KERNEL {
     if (is_host) amounts[0] = hosted[own];
     UNROLL
     for (int i = 0; i < LOADS; ++i)
-        if (cells[i] != NOWHERE && is_sent(i)) Operator::apply_atomically(buckets.store() + cells[i], amounts[i]);
+        if (cells[i] != NOWHERE && is_sent(i)) Op::fuse_atomically(buckets.store() + cells[i], amounts[i]);
     NO_UNROLL
     for (u32 bucket = threadIdx.x; bucket < buckets.count(); bucket += blockDim.x) {
         const u32 length = tallies[bucket], from_here = sum_from_here(length);

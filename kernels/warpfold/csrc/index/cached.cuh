@@ -7,8 +7,7 @@
 // For ops that do not round, which lose nothing by skipping the store.
 template <class T> INLINE void update_in_place(T* cell, Accumulator amount) {
     if constexpr (sizeof(T) > 8) __trap();  // so wide an element is only ever overwritten, through the store
-    else if (is_same<T, Accumulator> && !is_float<T>)
-        Operator::apply_atomically(reinterpret_cast<Accumulator*>(cell), amount);
+    else if (is_same<T, Accumulator> && !is_float<T>) Op::fuse_atomically(reinterpret_cast<Accumulator*>(cell), amount);
     else update_atomically(cell, [=](T old) { return updated(old, amount); });
 }
 
@@ -17,7 +16,7 @@ INDEXING_KERNEL {
     if (IN_PLACE && indexer.faults.seen_before_launch()) return;
     const auto send = [&](Index cell, Accumulator amount) {
         if (IN_PLACE) update_in_place(table + p.cells(cell)[TABLE], amount);
-        else Operator::apply_atomically(Store(scratch, p).claim(cell, p.hash_bits), amount);
+        else Op::fuse_atomically(Store(scratch, p).claim(cell, p.hash_bits), amount);
     };
 
     const u32 cache_size = 1u << p.cache_bits;
@@ -26,7 +25,7 @@ INDEXING_KERNEL {
     const auto empty_cache = [&](bool is_in_use) {
         for (u32 entry = threadIdx.x; entry < cache_size; entry += blockDim.x) {
             if (is_in_use && owners[entry] != NOWHERE) send(owners[entry], cached[entry]);
-            cached[entry] = Operator::identity();
+            cached[entry] = Op::null_accumulator();
             owners[entry] = NOWHERE;
         }
     };
@@ -37,13 +36,17 @@ INDEXING_KERNEL {
     NO_UNROLL
     for (Index first = Index(blockIdx.x) * blockDim.x * LOADS; first < p.items.count; first += step) {
         Index cells[LOADS];
-        const Updates updates = updates_at(batch_at(first), cells, indexer, values, p);
-        deposit_all(cells, updates, [&](Index cell, Accumulator amount) {
-            const u32 entry = blocks_hash(cell, p.cache_bits);
-            const Index owner = atomicCAS(owners + entry, NOWHERE, cell);
-            if (owner == NOWHERE || owner == cell) Operator::apply_atomically(cached + entry, amount);
-            else send(cell, amount);
-        });
+        Accumulator amounts[LOADS];
+        updates_at(batch_at(first), cells, indexer, values, p).amounts(amounts);
+        merge_if_runs(cells, amounts);
+        UNROLL
+        for (int i = 0; i < LOADS; ++i) {
+            if (cells[i] == NOWHERE) continue;
+            const u32 entry = blocks_hash(cells[i], p.cache_bits);
+            const Index owner = atomicCAS(owners + entry, NOWHERE, cells[i]);
+            if (owner == NOWHERE || owner == cells[i]) Op::fuse_atomically(cached + entry, amounts[i]);
+            else send(cells[i], amounts[i]);
+        }
         if (p.sharing_cells.remainder(first) + step < p.sharing_cells.value) continue;
         __syncthreads();
         empty_cache(true);

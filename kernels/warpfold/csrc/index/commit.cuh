@@ -15,7 +15,7 @@ INDEXING_KERNEL {
         const Index outer = p.inner_items.quotient(number), inner = number - outer * p.inner_items.value;
         const Index entry = p.row_is_inner ? outer : inner;
         along_row[i] = p.row_is_inner ? inner : outer;
-        totals[i] = numbers[i] < count ? kept.totals[entry] : Operator::identity();
+        totals[i] = numbers[i] < count ? kept.totals[entry] : Op::null_accumulator();
         cells[i] = kept.cell_of(entry);
     }
     Offset targets[LOADS];

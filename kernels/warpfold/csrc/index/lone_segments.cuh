@@ -21,16 +21,16 @@ INLINE Accumulator total_before(Index cell, Tail own) {
     NO_UNROLL
     for (u32 distance = 1; distance < WARP; distance *= 2) {
         const Tail earlier = below(distance);
-        if (lane >= distance && earlier.cell == own.cell) own.total = Operator::apply(earlier.total, own.total);
+        if (lane >= distance && earlier.cell == own.cell) own.total = Op::fuse_accumulators(earlier.total, own.total);
     }
     if (lane == WARP - 1) of_warps[warp] = own;
     const Tail previous = below(1);
     __syncthreads();
-    Accumulator total = Operator::identity();
+    Accumulator total = Op::null_accumulator();
     NO_UNROLL
     for (u32 earlier = 0; earlier < warp; ++earlier)
-        if (of_warps[earlier].cell == cell) total = Operator::apply(total, of_warps[earlier].total);
-    if (lane > 0 && previous.cell == cell) total = Operator::apply(total, previous.total);
+        if (of_warps[earlier].cell == cell) total = Op::fuse_accumulators(total, of_warps[earlier].total);
+    if (lane > 0 && previous.cell == cell) total = Op::fuse_accumulators(total, previous.total);
     return total;
 }
 
@@ -56,7 +56,7 @@ INDEXING_KERNEL {
     T held[LOADS];
     UNROLL
     for (int i = 0; i < LOADS; ++i) {
-        totals[i] = Operator::identity();
+        totals[i] = Op::null_accumulator();
         if (own[i].cell == p.dropped) continue;
         if (FROM_PARTS) totals[i] = part(p.parts_from, first + i);
         else if (CARRIES_VALUES) given[i].words[0] = own[i].payload;
@@ -66,13 +66,13 @@ INDEXING_KERNEL {
     UNROLL
     for (int i = 0; i < LOADS; ++i) {
         if (!FROM_PARTS) totals[i] = accumulator_of(given[i][0]);
-        if (i && own[i].cell == own[i - 1].cell) totals[i] = Operator::apply(totals[i - 1], totals[i]);
+        if (i && own[i].cell == own[i - 1].cell) totals[i] = Op::fuse_accumulators(totals[i - 1], totals[i]);
     }
     const Accumulator carried = total_before(own[0].cell, {totals[LOADS - 1], own[LOADS - 1].cell});
 
     UNROLL
     for (int i = 0; i < LOADS; ++i) {
-        if (own[i].cell == own[0].cell) totals[i] = Operator::apply(carried, totals[i]);
+        if (own[i].cell == own[0].cell) totals[i] = Op::fuse_accumulators(carried, totals[i]);
         if (!ends(i)) continue;
         if (own[i].cell == cell_before) part(p.parts_to, 2 * chunk) = totals[i];
         else *target(i) = updated(held[i], totals[i]);
@@ -86,5 +86,5 @@ INDEXING_KERNEL {
     if (element == 0) next[1] = {open_cell, 0};
     if (open_cell == p.dropped) return;
     part(p.parts_to, 2 * chunk + 1) = totals[LOADS - 1];
-    if (open_cell == cell_before) part(p.parts_to, 2 * chunk) = Operator::identity();
+    if (open_cell == cell_before) part(p.parts_to, 2 * chunk) = Op::null_accumulator();
 }

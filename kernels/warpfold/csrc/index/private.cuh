@@ -1,5 +1,6 @@
 // A write in which a block accumulates its lines in shared memory. Small tiles get many copies, spread over
-// the lanes, so that a busy cell is many cells. Long lines with few updates get a hash table.
+// the lanes, so that a busy cell is many cells. Long lines with few updates get a hash table. Short ones may be
+// OWNED, each by one thread, which takes its updates in order and needs no atomics.
 #include "index/runs.cuh"
 #include "index/store.cuh"
 #include "index/tile.cuh"
@@ -9,7 +10,7 @@ INLINE void fuse_copies(Accumulator* cells, u32 count, u32 log2_copies) {
     for (int level = int(log2_copies) - 1; level >= 0; --level) {
         for (u32 i = threadIdx.x; i < count << level; i += blockDim.x) {
             Accumulator* copy = cells + (i >> level << log2_copies) + i % (1u << level);
-            *copy = Operator::apply(*copy, copy[1u << level]);
+            *copy = Op::fuse_accumulators(*copy, copy[1u << level]);
         }
         __syncthreads();
     }
@@ -21,6 +22,7 @@ INLINE void commit(const Store& cells, const Tile& tile, T* table, const Value* 
         const auto [line, slot] = tile.place_of(cells.cell_of(entry));
         auto at = p.lines(tile.first_line + line);
         at.of[TABLE] += p.slots(tile.first_slot + slot)[0];
+        if (STAGES) at.of[VALUES] = line * p.updates.count;
         return at;
     };
     commit_own(cells.size >> p.log2_copies, total, locate, table, values, p);
@@ -34,7 +36,7 @@ INLINE void flush(const Accumulator* cells, const Tile& tile, Accumulator* total
         Accumulator* to =
             totals + (p.lines(tile.first_line + line)[CELL] + (tile.first_slot + slot) * p.slot_cell_step);
         if (p.splits.value == 1) *to = total;
-        else if (!is_untouched(total)) Operator::apply_atomically(to, total);
+        else if (!is_untouched(total)) fuse_into<!OWNED>(to, total);
     }
 }
 
@@ -43,6 +45,9 @@ INDEXING_KERNEL {
     const Tile tile(p);
     const Store cells(shared_memory<u8>(), p);
     for (u32 entry = threadIdx.x; entry < cells.size; entry += blockDim.x) cells.clear(entry);
+    const Value* winners = values;
+    if (STAGES)
+        winners = start_staging(values + p.lines(tile.first_line)[VALUES], tile.lines * p.updates.count, p.staged_at);
     const u32 own_copy = threadIdx.x % (1u << p.log2_copies);
 
     tile.for_each_batch([&](Tile::Batch batch, bool is_first) {
@@ -57,12 +62,18 @@ INDEXING_KERNEL {
             const Index slot = targets[i] - tile.first_slot;  // NOWHERE stays outside every window
             targets[i] = batch.exists(i) && slot < p.window ? tile.cell(batch.line, slot) : NOWHERE;
         }
-        deposit_all(targets, updates, [&](u32 cell, Accumulator amount) {
-            Operator::apply_atomically(cells.claim((cell << p.log2_copies) + own_copy, p.hash_bits), amount);
-        });
+        Accumulator amounts[LOADS];
+        updates.amounts(amounts);
+        if (!OWNED) merge_if_runs(targets, amounts);
+        UNROLL
+        for (int i = 0; i < LOADS; ++i) {
+            const u32 entry = OWNED ? targets[i] : (targets[i] << p.log2_copies) + own_copy;
+            if (targets[i] != NOWHERE) fuse_into<!OWNED>(cells.claim(entry, p.hash_bits), amounts[i]);
+        }
     });
-    __syncthreads();
+    if (STAGES) finish_copies();
+    else __syncthreads();
     fuse_copies(cells.totals, tile.cell_count(), p.log2_copies);
     if (!COMMITS) flush(cells.totals, tile, reinterpret_cast<Accumulator*>(scratch), p);
-    else if (!indexer.faults.seen()) commit(cells, tile, table, values, p);
+    else if (!indexer.faults.seen()) commit(cells, tile, table, winners, p);
 }

@@ -20,6 +20,11 @@ struct Updates {
         else if constexpr (OVERWRITES) return A(numbers[i]);
         else return accumulator_of(given[i]);
     }
+
+    INLINE void amounts(Accumulator (&all)[LOADS]) const {
+        UNROLL
+        for (int i = 0; i < LOADS; ++i) all[i] = amount(i);
+    }
 };
 
 // Fetches a batch of `p.items`, and finds their cells. Those that are left out get NOWHERE.
@@ -45,7 +50,7 @@ INLINE void merge_runs(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS]) {
     UNROLL
     for (int i = LOADS - 1; i > 0; --i) {
         if (cells[i] != cells[i - 1]) continue;
-        amounts[i - 1] = Operator::apply(amounts[i - 1], amounts[i]);
+        amounts[i - 1] = Op::fuse_accumulators(amounts[i - 1], amounts[i]);
         cells[i] = NOWHERE;
     }
     UNROLL
@@ -55,27 +60,16 @@ INLINE void merge_runs(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS]) {
         NO_UNROLL
         for (u32 distance = 1, longer = links; longer; longer &= longer >> distance, distance *= 2) {
             const Accumulator further = shuffle_down(amounts[i], distance);
-            if (distance < run) amounts[i] = Operator::apply(amounts[i], further);
+            if (distance < run) amounts[i] = Op::fuse_accumulators(amounts[i], further);
         }
         if (links << 1 >> lane_in_warp() & 1) cells[i] = NOWHERE;
     }
 }
 
-// Says whether any may have merged. The whole warp must call this.
-INLINE bool merged_amounts(Index (&cells)[LOADS], const Updates& updates, Accumulator (&amounts)[LOADS]) {
-    UNROLL
-    for (int i = 0; i < LOADS; ++i) amounts[i] = updates.amount(i);
-    // One look decides for the batch, since scattered indices would only pay for the merging.
+// One look decides for the batch, since scattered indices would only pay for the merging. Says whether it merged.
+// The whole warp must call this.
+INLINE bool merge_if_runs(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS]) {
     const bool has_runs = __popc(links_of(cells[0])) >= WARP / 4;
     if (has_runs) merge_runs(cells, amounts);
     return has_runs;
-}
-
-// Calls deposit(cell, amount) for every cell but NOWHERE. The whole warp must call this.
-template <class Deposit> INLINE void deposit_all(Index (&cells)[LOADS], const Updates& updates, Deposit deposit) {
-    Accumulator amounts[LOADS];
-    merged_amounts(cells, updates, amounts);
-    UNROLL
-    for (int i = 0; i < LOADS; ++i)
-        if (cells[i] != NOWHERE) deposit(cells[i], amounts[i]);
 }

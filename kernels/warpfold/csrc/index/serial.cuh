@@ -44,7 +44,7 @@ INDEXING_KERNEL {
                 UNROLL
                 for (int earlier = 0; earlier < i; ++earlier) {
                     if (slots[earlier] != slots[i]) continue;
-                    amounts[i] = Operator::apply(amounts[earlier], amounts[i]);
+                    amounts[i] = Op::fuse_accumulators(amounts[earlier], amounts[i]);
                     slots[earlier] = NOWHERE;
                 }
             }

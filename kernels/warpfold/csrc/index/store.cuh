@@ -22,7 +22,7 @@ struct Store {
           size(p.entries) {}
 
     INLINE void clear(Index entry) const {
-        totals[entry] = Operator::identity();
+        totals[entry] = Op::null_accumulator();
         if (HASHED) keys[entry] = NOWHERE;
     }
 
@@ -55,7 +55,7 @@ INLINE void commit_own(u32 count, Total total, Locate locate, T* table, const Va
         UNROLL
         for (int i = 0; i < IN_FLIGHT; ++i) {
             const u32 entry = warp * (WARP * IN_FLIGHT) | i * WARP | threadIdx.x % WARP;
-            totals[i] = entry < count ? total(entry) : Operator::identity();
+            totals[i] = entry < count ? total(entry) : Op::null_accumulator();
             if (is_untouched(totals[i])) continue;
             const auto at = locate(entry);
             targets[i] = at[TABLE];

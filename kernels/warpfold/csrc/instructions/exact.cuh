@@ -9,6 +9,7 @@ template <class Operator, class Out> struct Combining {
 
     static INLINE Accumulator null_accumulator() { return Operator::identity(); }
     static INLINE Accumulator fuse_accumulators(Accumulator a, Accumulator b) { return Operator::apply(a, b); }
+    static INLINE void fuse_atomically(Accumulator* cell, Accumulator b) { Operator::apply_atomically(cell, b); }
     static INLINE Output to_output(Accumulator value, Context) { return convert<Output>(value); }
 
     template <int N, class Item> static INLINE Accumulator combine(Item item) {
@@ -16,13 +17,14 @@ template <class Operator, class Out> struct Combining {
     }
 };
 
-// max, min, the bitwise ops and integer products.
+// max, min, the bitwise ops and integer products; and a scatter's sums, which must fit one atomic.
 template <class T, class Operator, class Out> struct Combined : Combining<Operator, Out> {
     using Value = typename Operator::Value;
     using Combining<Operator, Out>::to_output;
 
     template <int N, class At> static INLINE void reduce(Value& value, const T (&batch)[N], At) {
-        value = Operator::apply(value, Combined::template combine<N>([&](int k) { return convert<Value>(batch[k]); }));
+        const Value part = Combined::template combine<N>([&](int k) { return convert<Value>(batch[k]); });
+        value = At::ONLY_BATCH && N == 1 ? part : Operator::apply(value, part);
     }
 
     // Beside argmax or argmin, the extreme is read from their accumulator.

@@ -31,6 +31,7 @@ template <class T, class F, class Out> struct FloatProduct {
         UNROLL
         for (int k = 0; k < N; ++k) {
             product.fraction = product.fraction * fraction_of(convert<F>(batch[k]), exponent);
+            if (At::ONLY_BATCH && N == 1) break;
             // Four subnormals in a row cannot underflow.
             if (k % 4 == 3 || k == N - 1) product.fraction = fraction_of(product.fraction, exponent);
         }

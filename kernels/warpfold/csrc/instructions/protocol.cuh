@@ -5,6 +5,7 @@
 //   reduce(accumulator, batch, at)      takes in `const T (&batch)[N]`; at(k) is the position of batch[k]
 //   fuse_accumulators(a, b)             associative and commutative, up to rounding
 //   to_output(accumulator, context)
+//   fuse_atomically(cell, b)            only for scatters: fuses into memory that other threads fuse into too
 //   decided(accumulator)                only if it stops early: no further value can change the output
 //   fuse_unguarded(a, b)                optional: fuses without a test for a rare case, which is left to one
 //   needs_guard(accumulator)            call of this after many; if it holds, they are done again in full

@@ -70,6 +70,7 @@ def plan_cached(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
 
 
 def plan_hashed(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
+    layout.refuse_unless_scratch_holds_items()
     return _plan_atomics(layout, spec, knobs, "hashed")
 
 

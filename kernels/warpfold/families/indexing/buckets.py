@@ -8,6 +8,7 @@ from warpfold.dtypes import widened
 from warpfold.families.indexing import accumulation, policy
 from warpfold.families.indexing.layout import CELL, TABLE, VALUES, Layout
 from warpfold.family import Choice
+from warpfold.ops import ReductionOp
 from warpfold.policy import BLOCKS_PER_SM, MAX_THREADS, THREADS, register_budget, resident_blocks, shared_room
 from warpfold.program import Arena, Divisor, Field, Program
 from warpfold.space import ceil_div, ceil_power_of_two, clamp, floor_power_of_two
@@ -29,6 +30,8 @@ def buckets_pay(layout: Layout, spec: DeviceSpec) -> bool:
     """Whether they beat atomics, which are slow, and slower if their cells leave L2 or need a hash table."""
     if layout.row_size > 1 and (layout.problem.overwrites or layout.contiguous_row_bytes > layout.table_dtype.itemsize):
         return False  # one atomic serves a row, or a sector of it
+    if layout.problem.op is ReductionOp.PRODUCT:
+        return True  # it has no atomic, and swaps that meet at a cell take time as their number squared
     cells = layout.cells((*layout.batch, *layout.row))
     if not accumulation.is_dense_enough(layout) or not _stays_in_l2(layout.slots.size * cells.slot_step, layout, spec):
         return layout.item_count >= policy.BUCKETS_FROM_ITEMS
@@ -41,6 +44,7 @@ def _stays_in_l2(cells: int, layout: Layout, spec: DeviceSpec) -> bool:
 
 def plan_bucketed(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
     accumulation.refuse_unless_atomics_serve(layout)
+    layout.refuse_unless_scratch_holds_items()
     if layout.problem.overwrites and not layout.wide and layout.table_dtype.itemsize <= layout.index_bytes:
         layout = Layout(layout.problem, carries_winner=True)
     cells, size = layout.cells((*layout.batch, *layout.row)), layout.accumulator_bytes
@@ -143,8 +147,9 @@ def _buckets_for(
     room = floor_power_of_two(room) if hashed else room // policy.BUCKET_PIECE * policy.BUCKET_PIECE
     needed = 2 * layout.item_count if hashed else cells
     fitting = ceil_power_of_two(ceil_div(needed, room))
-    most = floor_power_of_two(dealt // policy.MIN_RUN)
-    count = knobs.get("b", min(max(fitting, floor_power_of_two(spec.sm_count)), most))
+    most = floor_power_of_two(dealt)
+    usual = min(max(fitting, floor_power_of_two(spec.sm_count)), most // policy.MIN_RUN)
+    count = knobs.get("b", clamp(fitting // 2, usual, most))  # a third window costs more than shorter runs
     size, windows = ceil_div(cells, count), ceil_div(needed, count * room)
     if count > most or windows > policy.MAX_BUCKET_WINDOWS or size >= 1 << 31:
         raise DoesNotFit(f"variant: {count} buckets of {size} cells do not fit in shared memory")

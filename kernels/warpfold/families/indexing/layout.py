@@ -1,18 +1,21 @@
 """An indexing problem as index spaces, and the launches that are made from them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
-from warpfold.dtypes import CUDA_NAMES, DType, unsigned
+from warpfold.dtypes import CUDA_NAMES, INTEGERS, DType, unsigned
 from warpfold.families.indexing.problem import MODES, Problem
 from warpfold.ops import ReductionOp, operator_struct
 from warpfold.policy import BLOCKS_PER_SM, THREADS, VECTOR_BYTES, launch_bounds
 from warpfold.program import Field, Launch, make_launch, needs_wide_indices
 from warpfold.space import Axis, Space, ceil_div, common_width, row_major_strides
+from warpfold.variant import DoesNotFit
 
 # The operands of every space, as in indices.cuh. TABLE and CELL locate the line; index array k is INDICES + k.
 VALUES, TABLE, CELL, UPDATE, INDICES = range(5)
+# Scratch has up to this many words, or entries of a hash table, for each thing that is sorted, dealt or hashed.
+_SCRATCH_UNITS = 4
 
 
 class Cells(NamedTuple):
@@ -61,13 +64,17 @@ class Layout:
         everything = Space.of((*self.batch, *self.row, *self.updates), self.operands)
         line_count = prod(axis.size for axis in (*self.batch, *self.row))
         self.wide = needs_wide_indices(
-            # A hash table has up to four entries an item, and a dense store at most eight.
-            min(8 * self.item_count, max(4 * self.item_count, line_count * self.slots.size)),
+            self.item_count if problem.request.reads else max(self.item_count, _SCRATCH_UNITS * problem.index_count),
             line_count * self.slots.size,
             everything.reach(TABLE) + self.slots.reach(0),
             *(everything.reach(operand) for operand in range(self.operands)),
         )
         self.index_bytes = 8 if self.wide else 4
+
+    def refuse_unless_scratch_holds_items(self) -> None:
+        """Offsets are wide enough for scratch that follows the indices. With rows, the items are more."""
+        if not self.wide and needs_wide_indices(_SCRATCH_UNITS * self.item_count):
+            raise DoesNotFit("variant: scratch for so many items would need 64-bit offsets")
 
     @property
     def table_dtype(self) -> DType:
@@ -185,19 +192,29 @@ class Layout:
         table, values = self.table_dtype, problem.values.dtype
         if problem.op is None and table == values:  # moving bits takes one kernel for each size
             table = values = unsigned(table.itemsize)
-        accumulator = self.accumulator_dtype
-        if problem.op is None:
-            name, source = operator_struct(ReductionOp.MAX, accumulator, 0)
-        elif problem.multiplies:
-            name, source = "RangeSafeProduct", '#include "index/product.cuh"'
-        else:
-            identity = -0.0 if problem.rounds else problem.op.identity(table)
-            name, source = operator_struct(problem.op, accumulator, identity)
-        if problem.counts:
-            settings = f"{problem.request.averages}, {bool(problem.request.include_self)}".lower()
-            name, source = f"Counted<{name}, {settings}>", f'{source}\n#include "index/counted.cuh"'
         types = [f"using T = {CUDA_NAMES[table]};", f"using Value = {CUDA_NAMES[values]};"]
-        return "\n".join([*lines, *types, source, f"using Operator = {name};"])
+        return "\n".join([*lines, *types, *self._instruction()])
+
+    def _instruction(self) -> Iterator[str]:
+        """The source of Op, of the type that it takes, and of the settings in update.cuh."""
+        problem, accumulator = self.problem, self.accumulator_dtype
+        op = problem.op or ReductionOp.MAX
+        yield f"using Input = {'double' if problem.rounds else 'T' if problem.op else CUDA_NAMES[accumulator]};"
+        if problem.multiplies:
+            yield '#include "instructions/product.cuh"'
+            name = "FloatProduct<Input, double, T>"
+        else:
+            identity = -0.0 if problem.rounds else op.identity(self.table_dtype) if problem.op else 0
+            operator, source = operator_struct(op, accumulator, identity)
+            yield f'{source}#include "instructions/exact.cuh"'
+            name = f"Combined<Input, {operator}, T>"
+        if problem.counts:
+            yield '#include "index/counted.cuh"'
+            name = f"CountedCell<{name}, {int(problem.request.averages)}, {int(op.compares)}>"
+        yield f"using Op = {name};"
+        saturates, includes_self = op.compares and self.table_dtype in INTEGERS, bool(problem.request.include_self)
+        for setting, value in (("COUNTS", problem.counts), ("INCLUDES_SELF", includes_self), ("SATURATES", saturates)):
+            yield f"constexpr bool {setting} = {value:d};"
 
 
 def pace(axis: Axis, operand: int) -> float:

@@ -5,12 +5,12 @@ from contextlib import suppress
 
 from warpfold.architectures import DeviceSpec
 from warpfold.families.indexing import accumulation, buckets, checks, direct, policy, private, sorting
-from warpfold.families.indexing.layout import VALUES, Layout
+from warpfold.families.indexing.layout import TABLE, VALUES, Layout
 from warpfold.families.indexing.problem import Problem
 from warpfold.families.indexing.tiling import lines_are_inner
 from warpfold.family import NOTHING_TO_DO, Choice
 from warpfold.policy import SECTOR_BYTES
-from warpfold.program import Program
+from warpfold.program import WARP, Program
 from warpfold.variant import DoesNotFit, Grammar, Variant, powers_of_two
 
 _WIDTHS, _LOADS, _COUNTS = powers_of_two(1, 16), powers_of_two(1, 8), range(1, 1 << 31)
@@ -20,12 +20,13 @@ GRAMMAR: Grammar = {
     "strips": {"c": _COUNTS, "s": _COUNTS},
     "serial": {},
     "private": {"c": _COUNTS, "s": _COUNTS, "p": range(1, policy.MAX_WINDOWS + 1), "w": (0, 1)},
+    "owned": {"w": (0, 1)},
     "keyed": {"c": _COUNTS},
     "cached": {"u": _LOADS},
     "hashed": {"u": _LOADS},
     "inplace": {"u": _LOADS},
     "bucketed": {"b": powers_of_two(32, 8192), "a": range(8), "h": (0, 1)},
-    "sorted": {"v": _WIDTHS, "r": powers_of_two(8, 1024)},
+    "sorted": {"v": _WIDTHS, "k": powers_of_two(1, 4), "r": powers_of_two(8, 1024)},
     "check": {},
     "numpy": {},
     "none": {},
@@ -36,6 +37,7 @@ WRITES: _Strategies = {
     "direct": direct.plan_direct,
     "serial": direct.plan_serial,
     "private": private.plan_private,
+    "owned": private.plan_owned,
     "keyed": private.plan_keyed,
     "cached": accumulation.plan_cached,
     "hashed": accumulation.plan_hashed,
@@ -102,9 +104,16 @@ def _writing_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
     updates = layout.update_count
     if direct.names_cells_once(layout):
         yield "direct"
+    if problem.op and _has_long_rows(layout):
+        yield "sorted"
+    if _threads_own_lines(layout) and not (problem.op and has_rows and is_large):
+        yield "owned"
     row_width = layout.row_width(layout.space(layout.row, order_by=VALUES))
     if updates <= policy.SERIAL_BATCH and not (has_rows and is_large and row_width > policy.SERIAL_ROW_WIDTH):
         yield "serial"
+    has_threads = layout.row_size == 1 and layout.item_count >= policy.ORDERED_LINES * updates
+    if problem.needs_order and is_dense and (has_threads or (updates <= policy.ORDERED_UPDATES and not is_large)):
+        yield "owned"
     outnumbered = layout.slots.size > updates and layout.item_count >= policy.SORT_FROM_SPARSE_ITEMS
     if problem.needs_order or (problem.op and has_rows and (is_large or outnumbered)):
         yield "sorted"
@@ -125,13 +134,40 @@ def _writing_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
     yield "cached" if is_dense else "hashed"
 
 
+def _has_long_rows(layout: Layout) -> bool:
+    """Whether so many lines share their indices that a sort is nothing, and a warp's lanes can take one each."""
+    lines, itemsize = layout.space(layout.row, order_by=VALUES), layout.table_dtype.itemsize
+    in_table = layout.space(layout.row, ignoring=[VALUES], order_by=TABLE).inner
+    interleave = abs(in_table.strides[TABLE]) < abs(layout.slots.inner.strides[0]) and 2 * in_table.size >= WARP
+    return (
+        layout.item_count >= policy.LONG_ROWS_FROM_ITEMS
+        and layout.row_size >= policy.LONG_ROW
+        and layout.update_count >= policy.LONG_ROWS_FROM_UPDATES
+        and (interleave or layout.slots.size * itemsize <= policy.NEAR_LINE_BYTES)
+        and (lines_are_inner(layout, lines) or layout.update_count * itemsize <= policy.NEAR_LINE_BYTES)
+    )
+
+
+def _threads_own_lines(layout: Layout) -> bool:
+    """Whether lines are many, short and busy, and a warp's loads of them lie together."""
+    lines = layout.space(accumulation.accumulated_lines(layout), order_by=VALUES)
+    slots, updates = layout.slots.size, layout.update_count
+    return (
+        lines.size >= policy.OWNED_FROM_LINES
+        and updates >= max(policy.OWNED_FROM_UPDATES, slots / policy.OWNED_SLOTS_PER_UPDATE)
+        and slots * layout.accumulator_bytes <= policy.OWNED_LINE_BYTES
+        and (updates <= policy.SERIAL_BATCH or lines_are_inner(layout, lines))
+    )
+
+
 def _tiles_pay(choice: Choice, layout: Layout, spec: DeviceSpec) -> bool:
     """Tiles need enough blocks, or short ones. And few lines do not repay reading their indices for many windows."""
     knobs = dict(choice.variant.knobs)
     (blocks,) = (launch.grid[0] for launch in choice.program.launches if launch.shared_bytes)
     is_quick = (
         not layout.problem.request.reads
-        and accumulation.accumulated_items(layout) <= blocks * policy.QUICK_TILES * policy.TILE_ITEMS
+        and accumulation.accumulated_items(layout)
+        <= blocks // knobs.get("p", 1) * policy.QUICK_TILES * policy.TILE_ITEMS
     )
     return (2 * blocks >= spec.sm_count or is_quick) and (
         knobs.get("p", 1) <= policy.WINDOWS_WITH_SPLITS or knobs["s"] == 1

@@ -20,6 +20,13 @@ SERIAL_BATCH = 16  # updates that a thread holds at once, comparing each pair
 SERIAL_BATCHES = (2, 3, 4, 6, 8, 12, SERIAL_BATCH)  # the pairs go as the square, so a batch should fit closely
 SERIAL_LINES_PER_UPDATE = 8  # with this many, the threads hide each other's waits
 SERIAL_ROW_WIDTH = 2  # its loads are one element wide, so many rows that allow wider ones than this go elsewhere
+# Rows so long that a sort of their indices beats finding each item's slot. From three updates on, it also beats
+# `serial`. Lanes may take a line each, against the order of memory, while that line is near the next.
+LONG_ROW, LONG_ROWS_FROM_ITEMS, LONG_ROWS_FROM_UPDATES, NEAR_LINE_BYTES = 1024, 1 << 23, 3, 2 * SECTOR_BYTES
+# A thread for each line: enough to fill the device, with room for their cells. With few updates, or many slots to
+# clear and scan for each, `serial` does less.
+OWNED_FROM_LINES, OWNED_LINE_BYTES, OWNED_FROM_UPDATES, OWNED_SLOTS_PER_UPDATE = 1 << 16, 320, 7, 1.5
+ORDERED_LINES, ORDERED_UPDATES = 4096, 64  # against a sort, that many threads do; or any number, if they end soon
 QUICK_TILES = 4  # a block with this many tiles' items ends soon, however few blocks there are
 WINDOWS_WITH_SPLITS = 2  # few lines do not repay reading their indices for more windows
 
@@ -37,13 +44,13 @@ EMPTY_CACHE_FROM_ITEMS = 1 << 14  # that share lines; with fewer, so many lines 
 SHORT_ROW = 32  # cells; a warp's batch then still reads eight neighbouring values of each
 
 # Buckets.
-BUCKETS_FROM_ITEMS = 1 << 17  # fewer make too few tiles to fill the device
+BUCKETS_FROM_ITEMS = 1 << 16  # fewer make too few tiles to fill the device
 # Against atomics that stay in L2 they gain a quarter. With fewer cells, indices often come sorted, in long runs,
 # which the cache takes as fast as they can be read.
-BUCKETS_IN_L2_FROM_ITEMS, BUCKETS_FROM_CELLS = 1 << 19, 1 << 17
+BUCKETS_IN_L2_FROM_ITEMS, BUCKETS_FROM_CELLS = 1 << 18, 1 << 17
 ATOMICS_SHARE, SHARE_FROM_ITEMS = 3 / 8, 1 << 22  # of the updates, which L2 takes in about the time that DRAM needs
-MIN_RUN = 4  # a bucket's updates in a tile, on average; for shorter runs, fewer and larger buckets are better
-MAX_BUCKET_WINDOWS = 12  # each reads the bucket again; past this, a hash table in global memory is quicker
+MIN_RUN = 4  # a bucket's updates in a tile, on average; for shorter runs, a second window is better
+MAX_BUCKET_WINDOWS = 5  # each reads the bucket again; past this, a hash table in global memory is quicker
 HOSTS_PER_THREAD = 2  # entries, so that most of a tile's first updates find one free
 COLLECTED_BYTES = 96  # in flight for each thread
 BUCKET_PIECE = 128  # neighbouring cells that share a bucket: what a warp writes at a time
@@ -64,7 +71,9 @@ TOTALS_BYTES = 32  # a thread; more costs more in occupancy than wider loads gai
 MIN_CHUNK, MAX_CHUNK = 16, 256  # entries a thread: fewer leave too many parts, and more too few threads
 PARTS_CHUNK = 32  # each further launch has a sixteenth of the entries
 MAX_ROW_BY_BLOCKS = 8  # elements; the parts of longer rows are read far better side by side
+FEW_PARTS = 1 << 18  # elements; a block for each column then ends sooner than two more launches would
 LONG_CHUNK_VECTORS = 4  # threads of shorter rows read their own entries, which long chunks would scatter
+PIECES_FROM_THREADS = 16  # that share a row; with fewer, their loads would not fill sectors
 LIGHT_ROW_WIDTH = 4  # up to here the values, the table's rows and the wide totals leave room for three blocks
 
 

@@ -14,9 +14,9 @@ from warpfold.families.indexing.accumulation import (
 from warpfold.families.indexing.checks import checks_before
 from warpfold.families.indexing.layout import VALUES, Cells, Layout
 from warpfold.family import Choice
-from warpfold.policy import shared_room
+from warpfold.policy import VECTOR_BYTES, shared_room
 from warpfold.program import Launch, Program
-from warpfold.space import ceil_power_of_two, floor_power_of_two
+from warpfold.space import ceil_power_of_two, floor_power_of_two, round_up
 from warpfold.variant import DoesNotFit, Variant
 
 
@@ -38,10 +38,25 @@ def plan_private(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> 
     copies = floor_power_of_two(
         min(policy.TILE_BYTES // (tiles.cells * size), tiles.threads, per_cell // policy.UPDATES_PER_COPY)
     )
+    choice = _plan_dense(tiles, spec, knobs, cells, copies)
+    return choice._replace(deterministic=not layout.problem.rounds)
+
+
+def plan_owned(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
+    cells = layout.cells(accumulated_lines(layout))
+    return _plan_dense(
+        tiling.owned_tiling(layout, spec, layout.space(cells.lines, order_by=VALUES)), spec, knobs, cells, 1
+    )
+
+
+def _plan_dense(tiles: tiling.Tiling, spec: DeviceSpec, knobs: Mapping[str, int], cells: Cells, copies: int) -> Choice:
+    layout = tiles.layout
     has_whole_cells = tiles.splits == 1 and (layout.row_size == 1 or not layout.problem.overwrites)
     commits = has_whole_cells and bool(knobs.get("w", tiles.blocks_see_all_indices or not store_beats_check(layout)))
     accumulate = _private_launch(tiles, cells, tiles.cells * copies, copies, commits=commits, hashed=False)
     reasons = [f"a block accumulates {tiles.cells} cells in shared memory"]
+    if tiles.owned:
+        reasons.append("each line has a thread, which takes its updates in order, with no atomics")
     if copies > 1:
         reasons.append(f"{copies} copies of them are spread over its lanes, so that few lanes meet at a cell")
     if commits:
@@ -50,8 +65,12 @@ def plan_private(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> 
     else:
         reasons.append("the totals go to scratch, and to the table once every index is known to be good")
         program = through_store(layout, spec, cells, accumulate, cells.space.size, False, fills=tiles.splits > 1)
-    variant = tiles.variant("private", p=tiles.windows, w=int(commits))
-    return Choice(variant, program, tuple(reasons), deterministic=not layout.problem.rounds)
+    variant = (
+        Variant.of("owned", w=int(commits))
+        if tiles.owned
+        else tiles.variant("private", p=tiles.windows, w=int(commits))
+    )
+    return Choice(variant, program, tuple(reasons))
 
 
 def plan_keyed(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
@@ -76,16 +95,34 @@ def _private_launch(
     tiles: tiling.Tiling, cells: Cells, entries: int, copies: int, commits: bool, hashed: bool
 ) -> Launch:
     layout = tiles.layout
+    held = entries * (layout.accumulator_bytes + hashed * layout.index_bytes)
+    staged = _staged_bytes(tiles) if commits and not hashed and not tiles.owned else 0
     return tiles.launch(
         "private",
-        {"COMMITS": commits, "HASHED": hashed},
+        {"STAGES": staged > 0, "COMMITS": commits, "HASHED": hashed, "OWNED": tiles.owned},
         {
             "entries": entries,
             "hash_bits": entries.bit_length() - 1,
             "log2_copies": copies.bit_length() - 1,
             "slot_cell_step": cells.slot_step,
+            "staged_at": round_up(held, VECTOR_BYTES),
         },
-        entries * (layout.accumulator_bytes + hashed * layout.index_bytes),
+        held + staged,
+    )
+
+
+def _staged_bytes(tiles: tiling.Tiling) -> int:
+    """Winners' values are fetched at random. So a small tile's are staged, if they lie together and many may win."""
+    layout, updates = tiles.layout, tiles.updates
+    is_packed = tiles.lines_per_tile == 1 or tiles.lines.strides_of(VALUES) == [updates.size]
+    if not layout.problem.overwrites or updates.strides_of(VALUES) != [1] or not is_packed:
+        return 0
+    size = tiles.lines_per_tile * updates.size * layout.problem.values.dtype.itemsize
+    pays = tiles.windows == 1 and updates.size <= 2 * layout.slots.size
+    return (
+        size + 2 * VECTOR_BYTES
+        if pays and max(size, tiles.cells * layout.accumulator_bytes) <= policy.TILE_BYTES
+        else 0
     )
 
 

@@ -31,6 +31,7 @@ class Tiling(NamedTuple):
     threads: int
     lines_inner: bool  # whether neighbouring values belong to neighbouring lines
     slots_inner: bool  # whether neighbours in the table are slots of one line
+    owned: bool = False  # whether each line has one thread to itself
 
     @property
     def cells(self) -> int:
@@ -58,7 +59,9 @@ class Tiling(NamedTuple):
     def launch(
         self, kernel: str, constants: Mapping[str, int], fields: Mapping[str, Field], shared_bytes: int
     ) -> Launch:
-        if self.lines_inner:
+        if self.owned:
+            line_lanes, update_lanes = self.threads, 1
+        elif self.lines_inner:
             side_by_side = _lines_side_by_side(self.layout, self.lines)
             has_updates = self.updates_per_tile * side_by_side >= self.threads
             line_lanes = min(self.lines_per_tile, side_by_side if has_updates else self.threads, self.threads)
@@ -99,6 +102,20 @@ def lines_are_inner(layout: Layout, lines: Space) -> bool:
     return _lines_side_by_side(layout, lines) > 1
 
 
+def _slots_are_inner(layout: Layout, lines: Space) -> bool:
+    return not lines.axes or abs(layout.slots.inner.strides[0]) <= abs(lines.inner.strides[TABLE])
+
+
+def owned_tiling(layout: Layout, spec: DeviceSpec, lines: Space) -> Tiling:
+    updates, slots_inner = layout.space(layout.updates), _slots_are_inner(layout, lines)
+    window = layout.slots.size | slots_inner  # an odd step keeps lanes that name one slot in different banks
+    fitting = shared_room(spec) // (2 * max(window, 1) * layout.accumulator_bytes)
+    if fitting < WARP or not layout.slots.size:
+        raise DoesNotFit(f"variant: shared memory does not hold {window} cells for each thread of two warps")
+    threads = floor_power_of_two(clamp(lines.size // spec.sm_count, WARP, min(fitting, THREADS)))
+    return Tiling(layout, lines, updates, threads, updates.size, window, threads, True, slots_inner, owned=True)
+
+
 def tiling_for(
     layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], lines: Space, entry_bytes: int, entries: int = 0
 ) -> Tiling:
@@ -106,8 +123,7 @@ def tiling_for(
     updates, slots = layout.space(layout.updates), layout.slots
     if slots.size == 0:
         raise DoesNotFit("variant: the table has no slots to tile")
-    lines_inner = lines_are_inner(layout, lines)
-    slots_inner = not lines.axes or abs(slots.inner.strides[0]) <= abs(lines.inner.strides[TABLE])
+    lines_inner, slots_inner = lines_are_inner(layout, lines), _slots_are_inner(layout, lines)
     window = ceil_div(slots.size, knobs.get("p", 1))
     entries = entries or window
     per_tile = min(
