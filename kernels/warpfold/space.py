@@ -77,6 +77,14 @@ class Space(NamedTuple):
     def strides_of(self, operand: int) -> list[int]:
         return [axis.strides[operand] for axis in self.axes]
 
+    def first_offsets(self, operand: int, count: int) -> list[int]:
+        """How far the first items lie from the very first, as neighbouring lanes take them."""
+        numbers, offsets = list(range(count)), [0] * count
+        for size, strides in reversed(self.axes):
+            offsets = [at + n % size * abs(strides[operand]) for at, n in zip(offsets, numbers, strict=True)]
+            numbers = [n // size for n in numbers]
+        return offsets
+
     def reach(self, operand: int) -> int:
         """No offset of `operand` is further than this from zero."""
         return abs(self.origin[operand]) + sum(abs(axis.strides[operand]) * (axis.size - 1) for axis in self.axes)

@@ -23,7 +23,13 @@ FORCED = [
     ("select-d0", "u2", (19, 100), ALL, 1, 70),
     ("select-d1-l256-c4-b3", BF16, (2, 9001), ALL, 1, 50),
     ("select-d1-l32-s5", "f4", (3, 12_000), np.s_[::-1, ::2], 1, 33),
-    ("select-d1-c2", "i8", (1203, 21), ALL, 0, 20),
+    ("select-d1-c32-b2", "i1", (2, 9001), np.s_[:, ::-1], 1, 5),
+    ("tournament", "f4", (150, 61), ALL, 1, 8),
+    ("tournament-v16-l2", "i1", (70, 130), np.s_[:, :0:-1], 1, 70),
+    ("tournament-r32", BF16, (90, 2, 45), ALL, 0, 33),
+    ("tournament-v4-r64", "f8", (19, 11, 21), "transposed", 1, 3),
+    ("columns", "i8", (1203, 21), ALL, 0, 20),
+    ("columns-w4-s3", "f2", (2, 4001, 3), ALL, 1, 70),
     ("sort", "f4", (2, 3300), ALL, 1, 3000),
     ("sort", "f2", (2, 20_001), ALL, 1, 1100),
 ]
@@ -77,7 +83,8 @@ def check_forced(device, number):
     variant, dtype, shape, view, axis, k = FORCED[number]
     with np.errstate(invalid="ignore"):
         for x in inputs(shape, dtype, axis):
-            check(device, x[view], k, axis, number % 3 > 0, None if device.name == "cpu" else variant)
+            x = x.T if view == "transposed" else x[view]
+            check(device, x, k, axis, number % 3 > 0, None if device.name == "cpu" else variant)
 
 
 @forced
@@ -94,7 +101,7 @@ def test_the_machine_code_is_right_in_bounds_and_free_of_races(number):
 @pytest.mark.parametrize("arch", ["sm_75", "sm_120"])
 def test_other_gpus_compile(arch):
     pytest.importorskip("cuda.bindings")
-    for variant, dtype, shape, view, axis, k in (FORCED[3], FORCED[8]):
+    for variant, dtype, shape, view, axis, k in (FORCED[3], FORCED[8], FORCED[12], FORCED[16]):
         plan = wf.plan_of(wf.topk, np.empty(shape, dtype)[view], k, axis).on(arch).pinned(variant)
         assert all(kernel.registers for kernel in plan.compile())
 
@@ -136,7 +143,29 @@ def test_a_sample_that_misleads_is_repaired(kernel_device, monkeypatch, share):
     check_forced(kernel_device, len(FORCED) - 1)
 
 
-@pytest.mark.parametrize("number", [3, 8, 12])
+def test_a_round_that_overflows_is_read_again(kernel_device, monkeypatch):
+    monkeypatch.setattr(policy, "ROUND_MARGIN", -5)
+    check_forced(kernel_device, 16)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis", "k", "kernel"),
+    [
+        ((1 << 18, 8), 1, 2, "lists"),
+        ((1 << 18, 64), 1, 8, "tournament"),
+        ((500, 1 << 16), 0, 64, "tournament"),
+        ((1 << 14, 1 << 12), 0, 8, "lists"),
+        ((1 << 14, 1 << 12), 0, 64, "columns"),
+        ((1 << 12, 1 << 14), 1, 64, "select"),
+        ((1, 32000), 1, 8, "select"),
+        ((1, 1 << 24), 1, 10**5, "sort"),
+    ],
+)
+def test_each_kernel_takes_the_calls_that_it_is_for(shape, axis, k, kernel):
+    assert wf.plan_of(wf.topk, unread(shape, "f4"), k, axis).on("h100").variant.startswith(kernel)
+
+
+@pytest.mark.parametrize("number", [3, 8, 12, 15, len(FORCED) - 1])
 def test_64_bit_offsets(kernel_device, monkeypatch, number):
     monkeypatch.setattr(program, "NARROW_LIMIT", 0)
     check_forced(kernel_device, number)

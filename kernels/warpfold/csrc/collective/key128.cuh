@@ -13,7 +13,17 @@ struct alignas(16) Key128 {
 
 INLINE bool operator==(Key128 a, Key128 b) { return (a.low == b.low) & (a.high == b.high); }
 INLINE bool operator!=(Key128 a, Key128 b) { return !(a == b); }
-INLINE bool operator<(Key128 a, Key128 b) { return a.high == b.high ? a.low < b.low : a.high < b.high; }
+INLINE bool operator<(Key128 a, Key128 b) {
+#ifdef __CUDA_ARCH__
+    u32 borrow;  // in half the instructions of comparing both halves
+    asm("{.reg .u64 d; sub.cc.u64 d, %1, %2; subc.cc.u64 d, %3, %4; subc.u32 %0, 0, 0;}"
+        : "=r"(borrow)
+        : "l"(a.low), "l"(b.low), "l"(a.high), "l"(b.high));
+    return borrow;
+#else
+    return a.high == b.high ? a.low < b.low : a.high < b.high;
+#endif
+}
 INLINE bool operator>(Key128 a, Key128 b) { return b < a; }
 INLINE bool operator<=(Key128 a, Key128 b) { return !(b < a); }
 INLINE bool operator>=(Key128 a, Key128 b) { return !(a < b); }

@@ -13,6 +13,19 @@ INLINE void synchronize(Group team) {
     else __syncthreads();
 }
 
+INLINE u64 warp_max(u64 key) {
+    const u32 high = warp_max(u32(key >> 32));
+    return u64(high) << 32 | warp_max(key >> 32 == high ? u32(key) : 0);
+}
+
+INLINE Key128 warp_max(Key128 key) {
+    const u64 high = warp_max(key.high);
+    return {high, warp_max(key.high == high ? key.low : 0)};
+}
+
+// Of counts below 2^51, in two parts whose sums fit in a word.
+INLINE u64 warp_sum(u64 count) { return (u64(warp_sum(u32(count >> 24))) << 24) + warp_sum(u32(count) & 0xffffff); }
+
 // The sum of `value` over this lane and those after it. There must be a barrier between calls.
 INLINE Index sum_from_here(Index value, Group team) {
     UNROLL
@@ -24,18 +37,23 @@ INLINE Index sum_from_here(Index value, Group team) {
     __shared__ Index of_warps[MAX_THREADS / WARP];
     if (lane_in_warp() == 0) of_warps[team.lane / WARP] = value;
     __syncthreads();
-    Index later =
-        lane_in_warp() > team.lane / WARP && lane_in_warp() < team.lanes / WARP ? of_warps[lane_in_warp()] : 0;
-    UNROLL
-    for (u32 distance = 1; distance < WARP; distance *= 2) later += __shfl_xor_sync(WHOLE_WARP, later, distance);
-    return value + later;
+    const bool is_later = lane_in_warp() > team.lane / WARP && lane_in_warp() < team.lanes / WARP;
+    return value + warp_sum(is_later ? of_warps[lane_in_warp()] : 0);
 }
 
 template <class Key> struct Range {
     Key low, high;
 
-    using Accumulator = Range;
-    static INLINE Range fuse_accumulators(Range a, Range b) { return {min(a.low, b.low), max(a.high, b.high)}; }
+    INLINE Range of_warp() const { return {~warp_max(~low), warp_max(high)}; }
+
+    // It synchronizes the team. There must be a barrier between calls.
+    INLINE Range of_team(Group team) const {
+        __shared__ Range of_warps[MAX_THREADS / WARP];
+        const Range own = of_warp();
+        if (team.lanes > WARP && lane_in_warp() == 0) of_warps[team.lane / WARP] = own;
+        synchronize(team);
+        return team.lanes > WARP ? of_warps[team.lane & (team.lanes / WARP - 1)].of_warp() : own;
+    }
 };
 
 // A team's shared memory for selecting. `bins` runs on for BINS_PER_LANE for each lane.
@@ -44,20 +62,35 @@ struct Tallies {
     Index bins[BINS_PER_LANE];
 };
 
+// A source of the keys from[start … end − 1].
+template <class Key> INLINE auto stored_keys(const Key* from, Index start, Index end, Group team) {
+    return [=](auto visit) {
+        NO_UNROLL
+        for (Index first = start + team.lane; first < end; first += 4 * team.lanes) {
+            Key keys[4];
+            UNROLL
+            for (int i = 0; i < 4; ++i) keys[i] = first + i * team.lanes < end ? from[first + i * team.lanes] : Key(0);
+            visit(keys);
+        }
+    };
+}
+
 // This lane's part of a range that holds the greatest `k` keys. If each of `k` groups of keys has one above some
-// floor, then `k` keys are above it: that spares the bins the bulk of the keys.
-template <class Key, class Source> INLINE Range<Key> first_range(Source source, Key floor, Index k, Group team) {
+// floor, then `k` keys are above it: that spares the bins the bulk of the keys. The first `holders` lanes have the
+// groups.
+template <class Key, class Source>
+INLINE Range<Key> first_range(Source source, Key floor, Index k, u32 holders, Group team) {
     Key best[4] = {};
     source([&](const auto& keys) {
         UNROLL
         for (u32 i = 0; i < sizeof(keys) / sizeof(Key); ++i) best[i % 4] = max(best[i % 4], keys[i]);
     });
     const Key even = max(best[0], best[2]), odd = max(best[1], best[3]), high = max(even, odd);
-    const Key low = k <= team.lanes       ? high
-                    : k <= 2 * team.lanes ? min(even, odd)
-                    : k <= 4 * team.lanes ? min(min(best[0], best[1]), min(best[2], best[3]))
-                                          : floor;
-    return {max(low, floor), high};
+    const Key low = k <= holders       ? high
+                    : k <= 2 * holders ? min(even, odd)
+                    : k <= 4 * holders ? min(min(best[0], best[1]), min(best[2], best[3]))
+                                       : floor;
+    return {team.lane && team.lane >= holders ? ~Key(0) : max(low, floor), high};
 }
 
 // This lane's part of the range that the keys within `outer` span.
@@ -75,14 +108,13 @@ template <class Key, class Source> INLINE Range<Key> range_within(Source source,
 // Each round tallies in bins the range that the keys in question span. Since bins follow the data and not
 // its bits, one round is usually enough, and ties cost one more.
 template <class Key, class Source>
-INLINE Key raise_floor(Source source, Key floor, Index k, Index room, Tallies* tallies, Group team) {
+INLINE Key raise_floor(Source source, Key floor, Index k, Index room, u32 holders, Tallies* tallies, Group team) {
     Index* bins = tallies->bins;
-    Range<Key> own = first_range(source, floor, k, team);
+    Range<Key> own = first_range(source, floor, k, holders, team);
     NO_UNROLL
     while (true) {
         store(bins + team.lane * BINS_PER_LANE, Vector<Index, BINS_PER_LANE>{});
-        const Range<Key> range = group_all_reduce<Range<Key>>(own, team);
-        synchronize(team);
+        const Range<Key> range = own.of_team(team);
 
         const Key span = range.high - range.low;
         const u32 bin_bits = bit_width(team.lanes * BINS_PER_LANE - 1);
@@ -118,12 +150,12 @@ INLINE Key raise_floor(Source source, Key floor, Index k, Index room, Tallies* t
 
 // Puts in `kept`, in any order, at most `room` keys that include the greatest `k`, and returns how many.
 // No key below `floor` is wanted; afterwards it is what the kept ones reach. `overflows` says that more than
-// `room` are known to reach it.
+// `room` are known to reach it. Lanes from `arrays` on may be shown no keys.
 template <class Key, class Source> INLINE Index select(Source source, Key& floor, bool overflows, Index k, Key* kept,
-                                                       Index room, Tallies* tallies, Group team) {
+                                                       Index room, Tallies* tallies, Group team, Index arrays) {
     NO_UNROLL
     for (;; overflows = true) {
-        if (overflows) floor = raise_floor(source, floor, k, room, tallies, team);
+        if (overflows) floor = raise_floor(source, floor, k, room, min(arrays, Index(team.lanes)), tallies, team);
         if (team.lane == 0) tallies->collected = 0;
         synchronize(team);
         source([&](const auto& keys) {

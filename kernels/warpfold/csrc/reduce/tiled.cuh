@@ -1,21 +1,12 @@
 // The tiled traversal, for small sets whose outputs lie in another order than they do. A tile is a box of outputs
 // with long runs in both arrays. A block reduces it in the input's order, and passes the results through shared
 // memory to write them in the output's.
+#include "core/tiles.cuh"
 #include "reduce/columns.cuh"
 
 // A gap after each row of banks keeps lanes that are a power of two apart off each other's.
 INLINE Op::Output& result_slot(u32 number) {
     return shared_memory<Op::Output>()[number + number / SLOTS_PER_ROW * SLOTS_PER_GAP];
-}
-
-// At most two axes are cut. The last tile along each is moved back until it is whole, and repeats some results.
-INLINE Offsets<ADDED> tile_origin(Index tile, const Params& p) {
-    const auto at = p.tiles(tile);
-    const Offset first = max(at[ADDED], Offset(0)), second = max(at[ADDED + 1], Offset(0));
-    Offsets<ADDED> origin;
-    UNROLL
-    for (int k = 0; k < ADDED; ++k) origin.of[k] = at[k] - first * p.first_cut[k] - second * p.second_cut[k];
-    return origin;
 }
 
 REDUCTION_KERNEL {
@@ -31,7 +22,7 @@ REDUCTION_KERNEL {
 
     NO_UNROLL
     for (Index tile = blockIdx.x; tile < p.tiles.count; tile += gridDim.x) {
-        const auto origin = tile_origin(tile, p);
+        const auto origin = tile_origin<ADDED>(tile, p);
         const Cursor<> inputs = Cursor<>::of(p.strides, INPUT_POINTERS) + origin;
         Columns columns;
         reduce_rows(

@@ -10,8 +10,7 @@ TOPK_KERNEL {
     const Index first = piece.start(p) + threadIdx.x, vectors = row.vectors();
 
     Row::Item items[LOADS];
-    UNROLL
-    for (int i = 0; i < LOADS; ++i) items[i] = row.fetch(min(first + i * blockDim.x, vectors - 1));
+    row.fetch(items, [&](int i) { return min(first + i * blockDim.x, vectors - 1); });
     const Key of_sample = scratch[p.from + (piece.row + 1) * p.sample_k - 1];
     const Key floor = key_of(rank_in(of_sample), sampled_position(position_in(of_sample), p.stretch));
     if (threadIdx.x == 0) in_block = 0;
@@ -36,6 +35,6 @@ TOPK_KERNEL {
     for (Index at = before_block + before_thread; marks && at < p.room; marks &= marks - 1, ++at) {
         const u32 mark = __ffs(marks) - 1;
         const Index position = row.position(first + mark / WIDTH * blockDim.x, mark % WIDTH);
-        scratch[p.to + piece.row * p.room + at] = key_of(rank_of(row[position]), position);
+        scratch[p.to + piece.row * p.room + at] = key_of(rank_of(*row.address(position)), position);
     }
 }

@@ -1,7 +1,7 @@
 // A value and its position as one unsigned number, so that the top k are simply the k greatest keys.
 // Keys of one row all differ, and none is 0, which stands for no key. It follows the definitions of T and LARGEST.
 #pragma once
-#include "core/memory.cuh"
+#include "core/pairs.cuh"
 #include "collective/key128.cuh"
 
 // A value's place in the order, in the top bits. Values that tie have one rank.
@@ -20,6 +20,10 @@ template <class Value> INLINE Rank rank_of(Value value) {
         const F number = bit_cast<F>(bits);
         const bool is_nan = is_same<Value, f16> ? !(fabs(number) <= bit_cast<float>(0x7c000000)) : number != number;
         bits = is_nan ? ~TOP_BIT : bit_cast<Rank>(number + F(0));
+#if __CUDA_ARCH__ >= 800
+        // In one instruction less: here a maximum turns any NaN into those bits.
+        if constexpr (is_same<Value, float>) bits = bit_cast<Rank>(max(number + F(0), -Format<F>::infinity()));
+#endif
         bits ^= Rank(If<sizeof(Rank) == 8, i64, i32>(bits) >> (8 * sizeof(Rank) - 1)) | TOP_BIT;
     } else if constexpr (is_same<Value, boolean>) {
         bits = Rank(bits != 0) << SPARE_BITS;
@@ -29,25 +33,48 @@ template <class Value> INLINE Rank rank_of(Value value) {
     return (LARGEST ? bits : ~bits) & RANK_BITS;
 }
 
-// Halves are ranked two at a time, in half as many instructions.
-template <class Value, int N> INLINE Rank rank_at(Vector<Value, N> vector, int i) {
+// The ranks of a word's narrow values, each in its value's place: that takes as many instructions as one would.
+template <class Value> INLINE u32 ranks_in_word(u32 word) {
+    constexpr u32 TOPS = sizeof(Value) == 1 ? 0x80808080 : 0x80008000;
+    if constexpr (is_half<Value>) {
 #if __CUDA_ARCH__ >= 800
-    if constexpr (is_half<Value> && N > 1) {
         // Times one plus zero turns −0 into +0; a maximum with −∞ turns any NaN into 0x7fff.
-        u32 pair = vector.words[i / 2];
         if constexpr (is_same<Value, f16>)
             asm("fma.rn.f16x2 %0, %0, %1, %2; max.NaN.f16x2 %0, %0, %3;"
-                : "+r"(pair)
+                : "+r"(word)
                 : "r"(0x3c003c00), "r"(0), "r"(0xfc00fc00));
         else
             asm("fma.rn.bf16x2 %0, %0, %1, %2; max.NaN.bf16x2 %0, %0, %3;"
-                : "+r"(pair)
+                : "+r"(word)
                 : "r"(0x3f803f80), "r"(0), "r"(0xff80ff80));
-        pair ^= (pair >> 15 & 0x10001) * 0x7fff ^ (LARGEST ? 0x80008000 : 0x7fff7fff);
-        return i % 2 ? pair & RANK_BITS : pair << 16;
-    } else
+        word ^= (word >> 15 & 0x10001) * 0x7fff ^ TOPS;
+#else
+        return rank_of(Value{u16(word)}) >> 16 | rank_of(Value{u16(word >> 16)});
 #endif
-        return rank_of(vector[i]);
+    } else if constexpr (is_same<Value, boolean>) {
+        word = ((word & ~TOPS) + ~TOPS | word) >> 7 & 0x01010101;
+    } else if constexpr (is_signed_integer<Value>) {
+        word ^= TOPS;
+    }
+    return LARGEST ? word : ~word;
+}
+
+// Without their spare bits.
+template <int N> INLINE Vector<Bits, N> ranks_of(Vector<T, N> vector) {
+    Vector<Bits, N> ranks;
+    UNROLL
+    for (int w = 0; w < N / Vector<Bits, N>::PER_WORD; ++w) {
+        if constexpr (Vector<Bits, N>::PER_WORD > 1) ranks.words[w] = ranks_in_word<T>(vector.words[w]);
+        else ranks.words[w] = rank_of(vector[w]) >> SPARE_BITS;
+    }
+    return ranks;
+}
+
+// Rank i, with `spare` in its spare bits.
+template <int N> INLINE Rank rank_at(Vector<Bits, N> ranks, int i, u32 spare = 0) {
+    if constexpr (sizeof(T) >= 4) return ranks[i];
+    else if constexpr (sizeof(T) == 2) return __byte_perm(spare, ranks.words[i / 2], 0x5410 + i % 2 * 0x2200);
+    else return __byte_perm(spare, ranks.words[i / 4], 0x4210 + i % 4 * 0x1000);
 }
 
 // The value that has this rank. That of a zero or a NaN may have had other bits.
@@ -76,6 +103,26 @@ template <class K = Key> INLINE K key_of(Rank rank, Index position) {
     else return K(rank, ~position);
 }
 
+template <int N> INLINE Key key_at(Vector<Bits, N> ranks, int i, Index position) {
+    if constexpr (sizeof(Key) == 4) return rank_at(ranks, i, ~u32(position));
+    else return key_of(rank_at(ranks, i), position);
+}
+
+template <class K> INLINE void order(K& first, K& second) {
+    const K one = first, other = second;
+    first = one > other ? one : other;
+    second = one > other ? other : one;
+}
+
+#ifdef __CUDA_ARCH__
+// The compiler would see a maximum and a minimum, and compare for each.
+INLINE void order(u64& first, u64& second) {
+    asm("{.reg .pred p; setp.gt.u64 p, %2, %3; selp.b64 %0, %2, %3, p; selp.b64 %1, %3, %2, p;}"
+        : "=&l"(first), "=&l"(second)
+        : "l"(first), "l"(second));
+}
+#endif
+
 INLINE Rank rank_in(u32 key) { return key & RANK_BITS; }
 INLINE Rank rank_in(u64 key) { return key >> 32; }
 INLINE Rank rank_in(Key128 key) { return key.high; }
@@ -83,26 +130,13 @@ INLINE Index position_in(u32 key) { return ~key & u32(~RANK_BITS); }
 INLINE Index position_in(u64 key) { return ~u32(key); }
 INLINE u64 position_in(Key128 key) { return ~key.low; }
 
-// Of two pairs of halves, the better in each half. NaN is greatest: it wins a maximum, and loses a minimum.
-template <class Half> INLINE u32 better_pair(u32 a, u32 b) {
-#if __CUDA_ARCH__ >= 800
-    if constexpr (LARGEST && is_same<Half, f16>) asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
-    else if constexpr (LARGEST) asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
-    else if constexpr (is_same<Half, f16>) asm("min.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
-    else asm("min.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
-    return a;
-#else
-    const auto better = [](u16 one, u16 other) { return rank_of(Half{one}) > rank_of(Half{other}) ? one : other; };
-    return better(a, b) | u32(better(a >> 16, b >> 16)) << 16;
-#endif
-}
-
 // Most values are met only here, so they are compared as they are and only the winner is ranked.
 template <class Value, int N> INLINE Rank best_rank(Vector<Value, N> vector) {
     const auto item = [&](int i) { return vector[i]; };
-    if constexpr (is_half<Value> && N > 1) {
-        const u32 pair = tree<N / 2>([&](int i) { return vector.words[i]; }, better_pair<Value>);
-        return rank_of(Value{u16(better_pair<Value>(pair, pair >> 16))});
+    if constexpr (compares_in_pairs<Value> && N * sizeof(Value) >= 4) {
+        // NaN is greatest: it wins a maximum, and loses a minimum.
+        const auto word = [&](int w) { return vector.words[w]; };
+        return rank_of(extreme_in_words<Value, LARGEST, LARGEST, N * sizeof(Value) / 4>(word));
     } else if constexpr (is_same<Value, float>) {
         return rank_of(tree<N>(item, [](float a, float b) { return LARGEST ? max(a, b) : fmin(a, b); }));
     } else if constexpr (is_float<Value>) {

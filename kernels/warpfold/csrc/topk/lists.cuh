@@ -4,12 +4,6 @@
 // ALONE: a row has one lane. ONCE: a lane has one batch. EVEN: every batch is whole.
 #include "topk/rows.cuh"
 
-INLINE void order(Key& first, Key& second) {
-    const Key one = first, other = second;
-    first = one > other ? one : other;
-    second = one > other ? other : one;
-}
-
 // Batcher's odd-even merge of the sorted halves of N keys that lie Step apart.
 template <int N, int Step> INLINE void merge_halves(Key* keys) {
     if constexpr (N == 2) {
@@ -46,13 +40,13 @@ struct List {
     }
 
     // In sorted runs. The compiler drops the work for the zeros that fill up the last.
-    template <int N, class KeyOf> INLINE void take(KeyOf key_at) {
+    template <int N, class KeyOf> INLINE void take(KeyOf key_in) {
         constexpr int RUN = K < 16 ? K : 16;
         for_each_constant<(N + RUN - 1) / RUN>([&](auto number) {
             constexpr int FIRST = decltype(number)::VALUE * RUN;
             Key run[RUN];
             UNROLL
-            for (int i = 0; i < RUN; ++i) run[i] = FIRST + i < N ? key_at(FIRST + i) : Key(0);
+            for (int i = 0; i < RUN; ++i) run[i] = FIRST + i < N ? key_in(FIRST + i) : Key(0);
             sort<RUN>(run);
             take_sorted<RUN>([&](int i) { return run[i]; });
         });
@@ -97,10 +91,8 @@ INLINE List best_of(const Row& row, Index first, Index step, Index end, Locate v
         Index vectors[Loads];
         Row::Item items[Loads];
         UNROLL
-        for (int i = 0; i < Loads; ++i) {
-            vectors[i] = vector_of(first + i * step < end ? first + i * step : first);
-            items[i] = row.fetch(vectors[i]);
-        }
+        for (int i = 0; i < Loads; ++i) vectors[i] = vector_of(first + i * step < end ? first + i * step : first);
+        row.fetch(items, [&](int i) { return vectors[i]; });
         constexpr int EACH = Delegates ? 1 : WIDTH;
         list.take<Loads * EACH>([&](int number) {
             const int i = number / EACH;

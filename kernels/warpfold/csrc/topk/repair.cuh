@@ -11,6 +11,6 @@ TOPK_KERNEL {
     const auto source = row.keys(team.lane, team.lanes, row.vectors(), row.vectors(), [](Index i) { return i; });
     Key floor = 1;
     Key* kept = scratch + p.to + blockIdx.x * p.room;
-    const Index found = select(source, floor, true, p.k, kept, p.room, shared_memory<Tallies>(), team);
+    const Index found = select(source, floor, true, p.k, kept, p.room, shared_memory<Tallies>(), team, row.vectors());
     if (team.lane == 0) *count = found;
 }

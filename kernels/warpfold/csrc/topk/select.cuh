@@ -24,15 +24,9 @@ struct Storage {
     }
 };
 
-// Teams past the last piece repeat it, and write nothing.
-INLINE Piece piece_of(u32 team, u32 teams, const Params& p) {
-    return Piece(min(Index(blockIdx.x) * teams + team, p.row_count.value * p.pieces - 1), p);
-}
-
 template <class Vectors> INLINE void rank_vectors(Rank (&ranks)[LOADS], const Row& row, Vectors vector_of) {
     Row::Item items[LOADS];
-    UNROLL
-    for (int i = 0; i < LOADS; ++i) items[i] = row.fetch(vector_of(i));
+    row.fetch(items, vector_of);
     UNROLL
     for (int i = 0; i < LOADS; ++i) ranks[i] = row.best(items[i], vector_of(i));
 }
@@ -45,8 +39,12 @@ INLINE void rank_chunks_along(const Row& row, Index start, u32 from, u32 to, Ran
     for (u32 first = from + team.lane; first - lane_in_warp() < to; first += LOADS * team.lanes) {
         Rank ranks[LOADS];
         rank_vectors(ranks, row, [&](int i) { return start + min(first + i * team.lanes, to - 1); });
+        if (per_chunk == WARP) {
+            UNROLL
+            for (Rank& rank : ranks) rank = warp_max(rank);
+        }
         NO_UNROLL
-        for (u32 distance = per_chunk / 2; distance; distance /= 2) {
+        for (u32 distance = per_chunk % WARP / 2; distance; distance /= 2) {
             UNROLL
             for (Rank& rank : ranks) rank = max(rank, shuffle_down(rank, distance));
         }
@@ -77,64 +75,28 @@ INLINE bool rank_chunks_together(const Row& row, Index start, u32 count, Rank* o
     return true;
 }
 
-// For columns: neighbouring threads read for neighbouring teams, and each takes a stretch of whole chunks.
-INLINE void rank_chunks_across(const T* x, u32 teams, const Params& p) {
-    const u32 team = threadIdx.x & (teams - 1), per_chunk = 1 << p.log2_chunk;
-    const Piece piece = piece_of(team, teams, p);
-    const Row row(x, piece.row, p);
-    const Index start = piece.start(p);
-    const u32 count = piece.end(row.vectors(), p) - start;
-    const u32 share = ((count + WARP - 1) / WARP + per_chunk - 1) & -per_chunk;
-    const u32 own = threadIdx.x / teams * share, end = min(own + share, count);
-    Rank* of_chunks = Storage(team, p).ranks;
-    Rank best = 0;
-    NO_UNROLL
-    for (u32 first = own; first < end; first += LOADS) {
-        Rank ranks[LOADS];
-        rank_vectors(ranks, row, [&](int i) { return start + min(first + i, end - 1); });
-        UNROLL
-        for (int i = 0; i < LOADS; ++i) {
-            const u32 chunk = (first + i) >> p.log2_chunk;
-            best = (first + i) & (per_chunk - 1) ? max(best, ranks[i]) : ranks[i];
-            if (first + i < end) of_chunks[chunk] = stored(best, chunk);
-        }
-    }
-}
-
 TOPK_KERNEL {
     const Group team(p.log2_lanes);
-    const Piece piece = piece_of(team.number, team.per_block, p);
+    const Piece piece = Piece::of_team(team.number, team.per_block, p);
     const Storage storage(team.number, p);
     const Row row(x, piece.row, p);
     const Index length = !FROM_KEYS ? row.vectors() : p.is_counted ? counts_in(scratch, p)[piece.row] : p.length;
     const Index start = piece.start(p), end = piece.end(length, p), count = end - start;
-    const auto keep = [&](auto source, Key floor, bool overflows) {
-        return select(source, floor, overflows, p.k, storage.kept, p.room, storage.tallies, team);
+    const auto keep = [&](auto source, Key floor, bool overflows, Index arrays) {
+        return select(source, floor, overflows, p.k, storage.kept, p.room, storage.tallies, team, arrays);
     };
 
     u32 kept;
     if constexpr (FROM_KEYS) {
-        const Key* from = scratch + p.from + piece.row * p.length;
-        const auto source = [&](auto visit) {
-            NO_UNROLL
-            for (Index first = start + team.lane; first < end; first += 4 * team.lanes) {
-                Key keys[4];
-                UNROLL
-                for (int i = 0; i < 4; ++i)
-                    keys[i] = first + i * team.lanes < end ? from[first + i * team.lanes] : Key(0);
-                visit(keys);
-            }
-        };
+        const auto source = stored_keys(scratch + p.from + piece.row * p.length, start, end, team);
         // Only a row's last two pieces can have left fewer than k keys.
-        kept = keep(source, 1, count > p.room + 2 * p.k);
+        kept = keep(source, 1, count > p.room + 2 * p.k, count - min(count, p.k));
     } else if constexpr (DELEGATES) {
-        if constexpr (ACROSS) rank_chunks_across(x, team.per_block, p);
-        else if constexpr (!TOGETHER) rank_chunks_along(row, start, 0, count, storage.ranks, team, p);
+        if constexpr (!TOGETHER) rank_chunks_along(row, start, 0, count, storage.ranks, team, p);
         else if (!rank_chunks_together(row, start, count, storage.ranks, scratch, counters, team, p)) return;
         const u32 per_chunk = 1 << p.log2_chunk, chunks = (count + per_chunk - 1) >> p.log2_chunk;
         if (team.lane < 3) storage.ranks[chunks + team.lane] = 0;  // so that they can be read four at a time
-        if constexpr (ACROSS) __syncthreads();
-        else synchronize(team);
+        synchronize(team);
 
         const auto delegates = [&](auto visit) {
             NO_UNROLL
@@ -149,20 +111,21 @@ TOPK_KERNEL {
         // Some chunks hold several of the best, so fewer are chosen than there is room for.
         const u32 most = (p.k + p.room) / 2;
         Delegate least = 1, *chosen = reinterpret_cast<Delegate*>(storage.spare);
-        const u32 found = select(delegates, least, chunks > most, p.k, chosen, most, storage.tallies, team);
+        const u32 found = select(delegates, least, chunks > most, p.k, chosen, most, storage.tallies, team, chunks / 4);
         const auto vector_of = [&](Index i) {
             return start + Index(position_in(chosen[i >> p.log2_chunk])) * per_chunk + (i & (per_chunk - 1));
         };
         const Index last_chunk = min(u64(position_in(least)), u64(chunks));
         const Key floor = row.delegate(rank_in(least), start + (last_chunk + 1) * per_chunk - 1);
-        kept = keep(row.keys(team.lane, team.lanes, found * per_chunk, end, vector_of), floor, false);
+        const Index vectors = found * per_chunk;
+        kept = keep(row.keys(team.lane, team.lanes, vectors, end, vector_of), floor, false, vectors);
     } else {
         const auto source = row.keys(start + team.lane, team.lanes, end, end, [](Index vector) { return vector; });
-        kept = keep(source, 1, count * WIDTH > p.room + 2 * WIDTH);
+        kept = keep(source, 1, count * WIDTH > p.room + 2 * WIDTH, count);
     }
 
     const Key* sorted = sort(storage.kept, storage.spare, kept, team);
-    if (Index(blockIdx.x) * team.per_block + team.number >= p.row_count.value * p.pieces) return;
+    if (Piece::is_spare(team.number, team.per_block, p)) return;
     const Results results{x, values, indices, scratch, p};
     NO_UNROLL
     for (u32 place = team.lane; place < p.k; place += team.lanes)

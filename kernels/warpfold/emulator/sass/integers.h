@@ -72,10 +72,13 @@ template <class F> u32 item_by_item(u32 a, u32 b, int bits, bool is_signed, F f)
 }
 
 inline Action decode_extreme(Text& t) {
-    if (const int is_signed = t.is("VIMNMX") ? t.which("U16x2 S16x2") : -1; is_signed >= 0)
-        return each(t, [=](u32 a, u32 b, Truth least) {
+    if (const int is_signed = t.is("VIMNMX VIMNMX3") ? t.which("U16x2 S16x2") : -1; is_signed >= 0) {
+        const auto pairs = [=](u32 a, u32 b, Truth least) -> u32 {
             return item_by_item(a, b, 16, is_signed, [=](i64 x, i64 y) { return (x < y) == bool(least) ? x : y; });
-        });
+        };
+        if (t.is("VIMNMX")) return each(t, pairs);
+        return each(t, [=](u32 a, u32 b, u32 c, Truth least) { return pairs(pairs(a, b, least), c, least); });
+    }
     const u32 bias = t.has("U32") ? 0 : 1u << 31;
     const auto extreme = [=](u32 a, u32 b, Truth least) { return ((a ^ bias) < (b ^ bias)) == bool(least) ? a : b; };
     const auto pick = [=, floor = t.has("RELU") ? 0 : INT32_MIN](u32 a, u32 b, Truth least) -> u32 {

@@ -41,15 +41,6 @@ def fetched_bytes(layout: Layout, vectors: Space, width: int) -> int:
     return layout.vector_bytes(vectors.inner, width) + gap
 
 
-def first_offsets(space: Space, operand: int, count: int) -> list[int]:
-    """Where the space's first items lie, as neighbouring lanes take them."""
-    numbers, offsets = list(range(count)), [0] * count
-    for axis in reversed(space.axes):
-        offsets = [at + n % axis.size * abs(axis.strides[operand]) for at, n in zip(offsets, numbers, strict=True)]
-        numbers = [n // axis.size for n in numbers]
-    return offsets
-
-
 def covering(space: Space, width: int) -> Space:
     """As many aligned vectors as cover a run wherever it starts. One more operand gives the place within the run."""
     placed = space.with_operand([0] * (len(space.axes) - 1) + [1])

@@ -6,7 +6,6 @@ from contextlib import suppress
 from warpfold.architectures import DeviceSpec
 from warpfold.families.reductions import policy
 from warpfold.families.reductions.folding import folding_of
-from warpfold.families.reductions.launch import first_offsets
 from warpfold.families.reductions.layout import INPUT, OUTPUT, Layout
 from warpfold.families.reductions.parallel import aligned_width, plan_parallel
 from warpfold.families.reductions.perpendicular import column_width, plan_folded, plan_perpendicular, wanted_width
@@ -94,7 +93,7 @@ def _scatters_stores(layout: Layout, spec: DeviceSpec) -> bool:
         return False
     if _inner_axis_is_reduced(layout) and set_bytes > policy.MAX_TILED_RUN_BYTES:
         return False
-    lines = len({at * layout.output_itemsize // LINE_BYTES for at in first_offsets(layout.kept, OUTPUT, WARP)})
+    lines = len({at * layout.output_itemsize // LINE_BYTES for at in layout.kept.first_offsets(OUTPUT, WARP)})
     least_lines = ceil_div(WARP * layout.output_itemsize, LINE_BYTES)
     moved = WARP * (set_bytes + outputs * layout.output_itemsize)
     return lines > 2 * least_lines and outputs * lines * policy.STORED_LINE_BYTES > moved

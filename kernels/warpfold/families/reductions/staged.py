@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from warpfold.architectures import DeviceSpec
 from warpfold.families.reductions import policy
-from warpfold.families.reductions.launch import BANK_BYTES, Vectors, first_offsets, reduction_launch
+from warpfold.families.reductions.launch import BANK_BYTES, Vectors, reduction_launch
 from warpfold.families.reductions.layout import INPUT, POSITION, Layout, positions_ascend
 from warpfold.families.reductions.parallel import Reading, aligned_width, peel, peeled_width
 from warpfold.family import Choice
@@ -100,7 +100,7 @@ def _lanes(layout: Layout, slabs: Slabs, vectors: Space, width: int) -> int:
     )
 
     def passes_per_line(lanes: int) -> float:
-        starts = product(first_offsets(sets, INPUT, WARP // lanes), first_offsets(vectors, INPUT, lanes))
+        starts = product(sets.first_offsets(INPUT, WARP // lanes), vectors.first_offsets(INPUT, lanes))
         words = {(a + b) * layout.itemsize // BANK_BYTES + i for a, b in starts for i in range(load_words)}
         passes = max(Counter(word % WARP for word in words).values())
         return passes * used_share * LINE_BYTES / (WARP * layout.itemsize)

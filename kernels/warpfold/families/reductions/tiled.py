@@ -1,7 +1,6 @@
 """Plans the tiled traversal: small sets, whose results pass through shared memory into the output's order."""
 
 from collections.abc import Mapping, Sequence
-from math import prod
 
 from warpfold.architectures import DeviceSpec
 from warpfold.families.reductions import policy
@@ -10,8 +9,9 @@ from warpfold.families.reductions.layout import INPUT, OUTPUT, Layout, positions
 from warpfold.families.reductions.perpendicular import column_width
 from warpfold.family import Choice
 from warpfold.policy import BYTES_IN_FLIGHT, THREADS, blocks_for_state, filling_blocks, shared_room
-from warpfold.program import WARP, Offsets, Program
+from warpfold.program import WARP, Program
 from warpfold.space import Axis, Space, ceil_div, clamp, floor_power_of_two, round_up, row_major_strides
+from warpfold.tiles import Tiles, order_in, tile_extents
 from warpfold.variant import DoesNotFit, Variant
 
 
@@ -24,7 +24,9 @@ def plan_tiled(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Ch
     spread = knobs.get("k", max(1, owned // width))
     vectors = kept.in_vectors(width)
     most_vectors = clamp(vectors.size // filling_blocks(spec), 2 * WARP * spread, THREADS * spread)
-    extents = _tile_extents(layout, vectors, width, most_vectors)
+    # A run of the input wastes part of a sector in each row, and a run of the output part of a line.
+    weight = ceil_div(rows.size, policy.ROWS_PER_STORE)
+    extents = tile_extents(vectors, OUTPUT, most_vectors, lambda read, written: read <= written * weight, width)
     return _build(layout, spec, knobs, width, spread, extents)
 
 
@@ -35,59 +37,13 @@ def _owned_columns(layout: Layout, spec: DeviceSpec) -> int:
     return min(most, fit, floor_power_of_two(layout.kept.size // (filling_blocks(spec) * THREADS)))
 
 
-def _output_order(axes: Sequence[Axis]) -> list[int]:
-    """Outermost first."""
-    return sorted(range(len(axes)), key=lambda i: -abs(axes[i].strides[OUTPUT]))
-
-
-def _tile_extents(layout: Layout, vectors: Space, width: int, most_vectors: int) -> list[int]:
-    """Grows a box along the input or the output, whichever loses more at its runs' ends. That cuts two axes at most."""
-    sizes, extents = [axis.size for axis in vectors.axes], [1] * len(vectors.axes)
-    last = len(sizes) - 1
-
-    def run(order: Sequence[int]) -> tuple[int, int]:
-        """Its length in elements, and the axis that ends it."""
-        length = 1
-        for i in reversed(order):
-            length *= extents[i] * (width if i == last else 1)
-            if extents[i] < sizes[i]:
-                break
-        return length, i
-
-    while prod(extents) < prod(sizes):
-        (read, along_input), (written, along_output) = run(range(len(sizes))), run(_output_order(vectors.axes))
-        # A run of the input wastes part of a sector in each row, and a run of the output part of a line.
-        i = along_input if read <= written * ceil_div(layout.reduced.size, policy.ROWS_PER_STORE) else along_output
-        room = most_vectors * extents[i] // prod(extents)
-        # An axis that is nearly whole is taken whole, so that its runs join up.
-        grown = sizes[i] if sizes[i] <= min(room, 3 * extents[i]) else min(2 * extents[i], room)
-        if grown == extents[i]:
-            break
-        extents[i] = grown
-    return [ceil_div(size, ceil_div(size, extent)) for size, extent in zip(sizes, extents, strict=True)]
-
-
-def _tiles(vectors: Space, extents: Sequence[int]) -> tuple[Space, list[Offsets]]:
-    """The tiles, with how far each reaches past the end of two cut axes; and the strides of those."""
-    pairs = list(zip(vectors.axes, extents, strict=True))
-    tiles = vectors.with_axes(axis.every(extent, ceil_div(axis.size, extent)) for axis, extent in pairs)
-    ragged = [i for i, (axis, extent) in enumerate(pairs) if axis.size % extent]
-    cuts = []
-    for cut in [*ragged, None, None][:2]:
-        axis, extent = (Axis(1, (0,) * len(vectors.origin)), 1) if cut is None else pairs[cut]
-        tiles = tiles.with_operand([extent * (i == cut) for i in range(len(pairs))])
-        tiles = tiles._replace(origin=(*tiles.origin[:-1], extent - axis.size))
-        cuts.append(Offsets(axis.strides))
-    return tiles.merged(), cuts
-
-
 def _build(
     layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], width: int, spread: int, extents: Sequence[int]
 ) -> Choice:
     kept, rows = layout.kept, layout.reduced
-    tiles, (first_cut, second_cut) = _tiles(kept.in_vectors(width), extents)
+    tiles = Tiles.of(kept.in_vectors(width), extents)
     box = [axis.every(1, size) for axis, size in zip(kept.axes, [*extents[:-1], extents[-1] * width], strict=True)]
-    order = _output_order(box)
+    order = order_in(box, OUTPUT)
     places = Space.of((box[i] for i in order), layout.operands).only(OUTPUT).merged()
     slot_strides = dict(zip(order, row_major_strides([box[i].size for i in order]), strict=True))
     to_slots = [
@@ -118,9 +74,7 @@ def _build(
             "SLOTS_PER_GAP": per_gap,
         },
         {
-            "tiles": tiles,
-            "first_cut": first_cut,
-            "second_cut": second_cut,
+            **tiles.fields,
             "columns": columns,
             "rows": rows,
             "places": places,

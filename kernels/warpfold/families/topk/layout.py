@@ -1,6 +1,7 @@
 """A top-k problem as rows of keys, and the launch of any of its kernels."""
 
 from collections.abc import Mapping
+from math import prod
 from typing import NamedTuple
 
 from warpfold.dtypes import CUDA_NAMES, DType
@@ -79,21 +80,35 @@ class Layout(NamedTuple):
 
     @property
     def is_contiguous(self) -> bool:
-        return self.step == 1 and not self.stretch
+        return abs(self.step) == 1 and not self.stretch
 
     @property
     def neighbours(self) -> int:
         """For columns, how many rows lie side by side, closer than a row's own values; else 1."""
-        inner = self.rows.inner
-        return inner.size if abs(inner.strides[INPUT]) < abs(self.step) and not self.stretch else 1
+        closer = (axis.size for axis in self.rows.axes if abs(axis.strides[INPUT]) < abs(self.step))
+        return 1 if self.stretch else prod(closer)
+
+    @property
+    def places_first(self) -> bool:
+        """Whether a row's results are closer than those of neighbouring rows."""
+        return abs(self.steps[VALUES]) <= abs(self.rows.inner.strides[VALUES])
+
+    @property
+    def places(self) -> Space:
+        """The results that neighbouring threads write, if a block has neighbouring rows."""
+        return self.rows.with_axes((*self.rows.axes, Axis(self.k, self.steps))) if self.places_first else self.rows
 
     def reading(self, width: int) -> Reading:
         packed = self.is_contiguous and width > 1
         aligned = min(width, VECTOR_BYTES // self.itemsize) if packed else 1
         first = self.start + self.rows.origin[INPUT]
         grain = common_width(aligned, *self.rows.strides_of(INPUT))
-        most_skew = aligned - grain + first % grain
+        most_skew = aligned - grain + (first if self.step > 0 else ~first) % grain
         return Reading(width, ceil_div(self.length + most_skew, width), packed, bool(most_skew or self.length % width))
+
+    def requests(self, reading: Reading) -> int:
+        """The loads that bring one vector."""
+        return ceil_div(reading.width * self.itemsize, VECTOR_BYTES) if reading.packed else reading.width
 
     def launch(
         self,
@@ -122,6 +137,7 @@ class Layout(NamedTuple):
                 "KEY_BYTES": self.key_bytes,
                 "WIDTH": width,
                 "PACKED": packed,
+                "DIRECTION": self.step if packed else 1,
                 "RAGGED": ragged,
                 "SAMPLED": bool(self.stretch and reading),
                 "CUT": True,
@@ -131,8 +147,8 @@ class Layout(NamedTuple):
                 "rows": self.rows,
                 "row_count": Divisor(self.rows.size),
                 "length": self.length,
-                "first_with_margins": self.rows.origin[INPUT] + width,
-                "with_margins": max(sum(spans) - 2 * width, 0),
+                "first_with_margins": self.rows.origin[INPUT] + 2 * width,
+                "with_margins": max(sum(spans) - 4 * width, 0),
                 "step": self.step,
                 "value_step": self.steps[VALUES],
                 "index_step": self.steps[INDICES],

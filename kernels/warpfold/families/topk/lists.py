@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
+from math import hypot, inf
 from typing import NamedTuple
 
 from warpfold.architectures import DeviceSpec
 from warpfold.families.topk import policy
 from warpfold.families.topk.layout import INPUT, VALUES, Layout, Reading
-from warpfold.families.topk.stage import Stage, cut_into_pieces
-from warpfold.policy import LINE_BYTES, THREADS, VECTOR_BYTES, filling_blocks, shared_room
+from warpfold.families.topk.stage import Stage, cut_into_pieces, writing_cost
+from warpfold.policy import LINE_BYTES, THREADS, filling_blocks, shared_room
 from warpfold.program import WARP, Arena, Divisor
 from warpfold.space import ceil_div, ceil_power_of_two, clamp, floor_power_of_two
 from warpfold.variant import DoesNotFit, Variant, powers_of_two
@@ -25,21 +26,17 @@ class Shape(NamedTuple):
     per_piece: int
 
 
-def suits(layout: Layout, spec: DeviceSpec) -> bool:
-    """Whether lists are quicker than `select`. Heavy ones need rows enough to keep every thread busy."""
+def is_light(layout: Layout) -> bool:
+    return layout.k <= 16 and _list_bytes(layout) <= policy.LIGHT_LIST_BYTES
+
+
+def cost(layout: Layout, spec: DeviceSpec) -> float:
+    """Of a row."""
     if not _fits(layout):
-        return False
-    is_long = layout.length * layout.itemsize >= 2 * policy.LEAST_SHARE_BYTES
-    if is_long and layout.neighbours == 1 and layout.rows.size <= spec.sm_count:
-        return False  # in `select`, blocks share a row with no launch to merge their parts
-    if layout.k <= 16 and _list_bytes(layout) <= policy.LIGHT_LIST_BYTES:
-        return True
-    least, per_result, per_value = policy.SELECT_COSTS
-    if layout.neighbours > 1:
-        per_result += policy.LINE_COST * WARP * (policy.COLUMN_CHUNK_VALUES + 2)
-    per_value += 0 if layout.is_contiguous else policy.KEY_COST
-    selecting = (least + per_result * layout.k) * (1 + layout.key_bytes // 8 / 2) + per_value * layout.length
-    return min(_shapes(layout, spec, {})).cost < selecting
+        return inf
+    work = min(_shapes(layout, spec, {})).cost + layout.k * policy.RESULT_COST
+    work *= 1 if _list_bytes(layout) <= policy.LIGHT_LIST_BYTES else policy.HEAVY_LIST_PENALTY
+    return hypot(work, layout.k * writing_cost(layout.places))
 
 
 def plan_lists(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], arena: Arena) -> Stage:
@@ -53,7 +50,7 @@ def plan_lists(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], arena
     per_block, pieces = threads // lanes, ceil_div(reading.vectors, per_piece)
     is_even = loads == 1 or (not reading.ragged and pieces == 1 and reading.vectors % (lanes * loads) == 0)
     is_even &= second_loads <= 1 or (pieces == 1 and k < reading.vectors and k % (lanes * second_loads) == 0)
-    places_first = pieces > 1 or abs(layout.steps[VALUES]) <= abs(layout.rows.inner.strides[VALUES])
+    places_first = pieces > 1 or layout.places_first
     # Stores that are near enough to coalesced need no turn through shared memory.
     writes_own = lanes == 1 and (k == 1 or k == layout.rows.inner.strides[VALUES] == 2 or (k <= 8 and not places_first))
 
@@ -171,7 +168,7 @@ def _pass_cost(
         lines = (
             WARP / lanes * min(apart / LINE_BYTES or 1, lanes if scattered else clamp(along // LINE_BYTES, 1, lanes))
         )
-    requests = ceil_div(width * layout.itemsize, VECTOR_BYTES) if reading.packed else width
+    requests = layout.requests(reading)
     vector = policy.VECTOR_COST + requests * (1 + policy.LINE_COST * lines) + delegates * width * policy.BEST_COST
     batch = policy.BATCH_COST + loads * vector + keys * (policy.KEY_COST + 2 * reading.ragged) + ordering
     merging = (lanes - 1) * (order * (size / 2 + merge) + 3 * size) + (lanes.bit_length() - 1) * lanes * 8

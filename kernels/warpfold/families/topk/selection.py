@@ -1,24 +1,25 @@
 """Plans the kernel in which a team selects and sorts in shared memory: over values, and then over pieces' keys."""
 
 from collections.abc import Iterator, Mapping
-from math import isqrt
+from math import hypot, inf, isqrt
 from typing import NamedTuple
 
 from warpfold.architectures import DeviceSpec
 from warpfold.families.topk import policy
 from warpfold.families.topk.layout import Keys, Layout, Reading
-from warpfold.families.topk.stage import Stage, cut_into_pieces
+from warpfold.families.topk.stage import Stage, cut_into_pieces, writing_cost
 from warpfold.policy import (
     BLOCKS_PER_SM,
     BYTES_IN_FLIGHT,
     MAX_THREADS,
+    SECTOR_BYTES,
     THREADS,
     VECTOR_BYTES,
     filling_blocks,
     shared_room,
 )
 from warpfold.program import COUNTER_WORDS, WARP, Arena, Field, Launch
-from warpfold.space import ceil_div, ceil_power_of_two, clamp, floor_power_of_two, round_up
+from warpfold.space import Axis, ceil_div, ceil_power_of_two, clamp, floor_power_of_two, round_up
 from warpfold.variant import DoesNotFit, Variant
 
 BINS_PER_LANE, STATIC_BYTES = 4, 2048  # as in the collectives, and the most that their own arrays take
@@ -33,7 +34,6 @@ class Teams(NamedTuple):
     pieces: int  # of a row
     per_piece: int  # vectors, or keys
     chunk: int = 0  # vectors; 0 for no delegates
-    is_across: bool = False
     together: int = 1  # blocks that rank one piece's chunks
     pooled: int = 0  # where in scratch they leave them
 
@@ -56,31 +56,47 @@ def fits(layout: Layout, spec: DeviceSpec) -> bool:
     return layout.k <= policy.MOST_SELECTED and _most_ranks(layout, spec, MAX_THREADS, 1) >= 4 * layout.k
 
 
+def cost(layout: Layout, spec: DeviceSpec) -> float:
+    """Of a row, roughly."""
+    if not fits(layout, spec):
+        return inf
+    least, per_result, per_value = policy.SELECT_COSTS
+    work = (least + per_result * layout.k) * (1 + layout.key_bytes // 8 / 2) + per_value * layout.length
+    if not layout.is_contiguous:
+        passes = 3 if layout.length < 2 * room_for(layout.k) * policy.STRIDED_VECTOR_VALUES else 1  # with no delegates
+        sectors = min(abs(layout.step) * layout.itemsize / SECTOR_BYTES, 1)
+        work += passes * layout.length * (policy.KEY_COST + policy.SECTOR_COST * sectors)
+    return hypot(work, layout.k * writing_cost(layout.rows.with_axes([Axis(layout.k, layout.steps)])))
+
+
 def plan_select(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], arena: Arena) -> Stage:
     """A sample always leaves keys, even with one piece."""
     if not fits(layout, spec):
         raise DoesNotFit(f"variant: {layout.k} keys do not fit in shared memory")
     k, rows, room = layout.k, layout.rows.size, room_for(layout.k)
-    widest = VECTOR_BYTES // layout.itemsize if layout.is_contiguous else policy.COLUMN_CHUNK_VALUES
+    widest = VECTOR_BYTES // layout.itemsize if layout.is_contiguous else policy.STRIDED_VECTOR_VALUES
     reading = layout.reading(knobs.get("v", min(widest, max(floor_power_of_two(layout.length // (2 * room)), 4))))
     delegates = bool(knobs.get("d", reading.vectors >= 2 * room))
-    columns = _columns(layout, spec) if delegates and knobs.get("l", WARP) == WARP else 1
 
-    resident = filling_blocks(spec) * THREADS // (WARP if columns > 1 else MAX_THREADS)
-    per_piece = cut_into_pieces(layout, reading, resident, columns, knobs.get("s"))
+    resident = filling_blocks(spec) * THREADS // MAX_THREADS
+    per_piece = cut_into_pieces(layout, reading, resident, 1, knobs.get("s"))
     together = 1
-    if delegates and columns == 1:
+    if delegates:
         # Blocks that rank one piece together leave fewer pieces to merge, and for most rows only one.
         longest_chunk = clamp(policy.MOST_READ_AGAIN // (k * reading.width), 1, WARP)
         fewest = knobs.get("s", ceil_div(reading.vectors, longest_chunk * _most_ranks(layout, spec, THREADS, 1)))
-        shares = layout.length * layout.itemsize // policy.LEAST_SHARE_BYTES
-        blocks = clamp(resident // rows, 1, shares) if shares >= policy.LEAST_SHARES else 1
-        together = knobs.get("b", max(blocks // fewest, 1))
+        row_bytes = layout.length * layout.itemsize
+        blocks = clamp(resident // rows, 1, row_bytes // policy.LEAST_SHARE_BYTES)
+        repays = blocks >= policy.LEAST_SHARES or row_bytes >= policy.LEAST_HALVED_BYTES
+        repays &= fewest == 1 or blocks * k > policy.FEW_KEYS
+        together = knobs.get("b", max(blocks // fewest, 1) if repays else 1)
         if together > 1 and "s" not in knobs:
             per_piece = cut_into_pieces(layout, reading, resident, 1, max(blocks // together, 1) if fewest > 1 else 1)
     lanes = _lanes(layout, spec, per_piece * reading.width, ceil_div(reading.vectors, per_piece))
-    lanes = WARP if columns > 1 else knobs.get("l", lanes)
-    per_block = columns if columns > 1 or together > 1 else _per_block(layout, lanes)
+    if together > 1:  # no more than a share fills, or than the last block can use: its barriers wait for them all
+        lanes = min(lanes, max(ceil_power_of_two(max(per_piece // together // 4, 2 * k)), THREADS))
+    lanes = knobs.get("l", lanes)
+    per_block = 1 if together > 1 else _per_block(layout, lanes)
 
     chunk = 0
     if delegates:
@@ -90,7 +106,7 @@ def plan_select(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], aren
         chunk = knobs.get("c", min(max(balanced, ceil_power_of_two(ceil_div(per_piece, most))), WARP))
         per_piece = round_up(ceil_div(reading.vectors, ceil_div(reading.vectors, min(per_piece, most * chunk))), chunk)
     pieces = ceil_div(reading.vectors, per_piece)
-    teams = Teams(lanes, per_block, room, pieces, per_piece, chunk, columns > 1)
+    teams = Teams(lanes, per_block, room, pieces, per_piece, chunk)
     if together > 1 and rows * pieces <= COUNTER_WORDS:
         teams = teams._replace(together=together, pooled=arena.take(rows * pieces * teams.ranks, layout.rank_bytes))
 
@@ -98,8 +114,6 @@ def plan_select(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], aren
     reasons = [f"{lanes} lanes a row select up to {room} keys into shared memory, and sort them"]
     if delegates:
         reasons.append(f"each chunk of {chunk * reading.width} counts as its best value, and the best are read again")
-    if columns > 1:
-        reasons.append(f"a block reads {columns} columns side by side")
     if teams.together > 1:
         reasons.append(f"{together} blocks read each row, and the last to finish selects")
     variant = Variant.of("select", v=reading.width, l=lanes, d=int(delegates), c=chunk or 1, b=teams.together, s=pieces)
@@ -143,7 +157,7 @@ def select_launch(layout: Layout, source: Reading | Keys, teams: Teams, to: int 
         fields |= {"from": source.start, "length": source.length, "is_counted": source.counts is not None}
         fields["counts"] = source.counts or 0
     loads = clamp(BYTES_IN_FLIGHT // (reading.width * layout.itemsize), 2, 4) if reading and teams.chunk else 1
-    modes = {"FROM_KEYS": not reading, "DELEGATES": teams.chunk > 0, "ACROSS": teams.is_across}
+    modes = {"FROM_KEYS": not reading, "DELEGATES": teams.chunk > 0}
     return layout.launch(
         "select",
         reading,
@@ -156,14 +170,6 @@ def select_launch(layout: Layout, source: Reading | Keys, teams: Teams, to: int 
         per_sm=BLOCKS_PER_SM,
         shared_bytes=teams.per_block * team_bytes,
     )
-
-
-def _columns(layout: Layout, spec: DeviceSpec) -> int:
-    """That a block reads side by side, with a warp for each."""
-    columns = min(floor_power_of_two(layout.neighbours), policy.COLUMN_TEAMS)
-    while columns > 1 and _most_ranks(layout, spec, WARP, columns) < 4 * layout.k:
-        columns //= 2
-    return columns
 
 
 def _lanes(layout: Layout, spec: DeviceSpec, values: int, pieces: int) -> int:
