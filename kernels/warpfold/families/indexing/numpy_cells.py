@@ -121,7 +121,7 @@ class Cells:
                 yield numbers[kept], values[box][kept]
 
     def updates_for_numpy(self, indices: Sequence[np.ndarray], values: np.ndarray) -> Iterator[Updates]:
-        """As `updates`, for `ufunc.at` on scratch. Where NumPy's own check of an index is ours, it is left to NumPy."""
+        """As `updates`, for `ufunc.at`. Where NumPy's own check of an index is ours, it is left to NumPy."""
         problem, index = self.problem, indices[0]
         has_numpys_rules = problem.raises and problem.request.wrap_negative_indices and index.dtype.kind == "i"
         are_cells = problem.bounds == (self.count,) and self._slot_axes == [(Axis(self.count, (1,)),)]

@@ -109,7 +109,9 @@ def _combine_in_place(op: ReductionOp, cells: Cells, memory: np.ndarray, indices
     """For ops that do not round."""
     # Only where a −0 takes part can NumPy pick the wrong zero. A large table is not searched for one.
     has_signed_zeros = is_float(memory.dtype) and (cells.count > values.size or _has_negative_zero(memory))
-    for numbers, given in cells.updates(indices, values):
+    # The caller's indices were checked before the first write, and need not be again.
+    is_checked = cells.problem.writes_callers_array and not is_float(memory.dtype)
+    for numbers, given in (cells.updates_for_numpy if is_checked else cells.updates)(indices, values):
         amounts = (saturated if op.compares else converted)(given, memory.dtype)
         has_signed_zeros = has_signed_zeros or (is_float(memory.dtype) and _has_negative_zero(amounts))
         (_float_extreme_at if has_signed_zeros else _at)(op, memory, numbers, amounts)
@@ -189,6 +191,11 @@ def _combine_densely(op: ReductionOp, cells: Cells, memory: np.ndarray, indices:
     # As in the kernels, a total that is still the identity leaves its cell's bits alone.
     for first in range(0, cells.count, cells.per_block):
         some = slice(first, first + cells.per_block)
+        if exponents is None and memory.size == cells.problem.table.size:  # it has no gaps
+            new = op.ufunc(memory[some], totals[some], dtype=FLOAT64)
+            if not np.isnan(new.max()):  # the identity changes no other value, so all may be written
+                memory[some] = converted(new, memory.dtype)
+                continue
         changed = totals[some].view(UINT64) != _IDENTITIES[op].view(UINT64)
         if exponents is not None:
             changed |= exponents[some] != 0
