@@ -8,6 +8,7 @@ from segment_cases import SPREADS, Call, draw_offsets
 from test_machine_code import checked  # noqa: F401
 
 import warpfold as wf
+from warpfold.architectures import ARCHITECTURES
 
 pytestmark = needs_machine_code
 
@@ -48,3 +49,10 @@ def test_the_usual_kernels_do_not_spill(op, shape, dtype):
     plan = wf.plan_of(wf.segment_reduce, np.empty(shape, dtype), np.empty(1 << 16, "i8"), op)
     for gpu in ("h100", "t4"):
         assert not any(kernel.spill_bytes for kernel in plan.on(gpu).compile())
+
+
+@pytest.mark.parametrize(("gpu", "op", "shape"), [("t4", "argmax", (1 << 24, 3)), ("rtx5090", "sum", (1 << 26,))])
+def test_groups_compile_for_other_gpus_and_fit_them(gpu, op, shape):
+    plan = wf.plan_of(wf.group_reduce, np.empty(shape, "f4"), np.empty(shape[0], "i8"), 1 << 19, op).on(gpu)
+    assert plan.sku.traversal == "dealt"
+    assert max(kernel.shared_bytes for kernel in plan.compile()) <= ARCHITECTURES[gpu].shared_bytes

@@ -224,23 +224,6 @@ def test_a_users_instruction(device):
     assert device.get(by_segment).tolist() == device.get(by_group).tolist() == [1, -1, -1, 4]
 
 
-@pytest.mark.parametrize(
-    ("shape", "size", "op", "options", "traversal"),
-    [
-        ((1 << 26,), 1000, "sum", {}, "private"),
-        ((1 << 26,), 1 << 20, "max", {}, "scattered"),
-        ((1 << 26,), 1 << 20, "sum", {}, "dealt"),
-        ((1 << 26,), 1 << 20, "sum", {"deterministic": False}, "scattered"),
-        ((1 << 20, 64), 1000, "max", {}, "sorted"),
-    ],
-)
-def test_few_groups_of_narrow_rows_are_not_sorted(shape, size, op, options, traversal):
-    x, groups = np.empty(shape, "f4"), np.empty(shape[0], "i4")
-    plan = wf.plan_of(wf.group_reduce, x, groups, size, op, **options).on("h100")
-    assert (plan.sku.traversal, plan.precision.deterministic) == (traversal, not options)
-    assert plan.workspace_size < 20 * shape[0] + 16 * size
-
-
 def test_scratch_does_not_follow_the_values(cpu, peak_memory):
     x, offsets, index = np.ones((1 << 10, 64), "f4"), np.array([0, 5, 1 << 18]), np.zeros(1 << 18, "i4")
     assert peak_memory(lambda: wf.segment_reduce(x, offsets, "sum", index=index)) < 8 << 20

@@ -1,6 +1,6 @@
 // Reduces by group with the sets in a warp's own shared memory. Few groups get many copies, so that lanes seldom meet.
 #include "segments/shares.cuh"
-#include "segments/shelf.cuh"
+#include "segments/intake.cuh"
 
 constexpr u32 BATCH = LOADS * WARP;
 
@@ -29,7 +29,7 @@ INLINE void take_given(Intake intake, Share share, const Element* x, const Cuts&
     const Element* columns[WIDTH];
     UNROLL
     for (int e = 0; e < WIDTH; ++e)
-        columns[e] = x + p.row(min(share.first_column(p) + across * WIDTH + e, p.row.count - 1))[INPUT];
+        columns[e] = x + p.row(min(((share.bucket << p.log2_across) + across) * WIDTH + e, p.row.count - 1))[INPUT];
     Pick given[LOADS];
     Bits values[LOADS][WIDTH];
     const auto fetch = [&](Index first) {
@@ -44,17 +44,29 @@ INLINE void take_given(Intake intake, Share share, const Element* x, const Cuts&
     fetch(share.start);
     NO_UNROLL
     for (Index first = share.start; first < share.end;) {
+        const u32 rows = min(share.end - first, Index(down * LOADS)), shift = p.log2_across + p.log2_copies;
+        u32 keys[LOADS];
+        bool is_ordinary = rows == down * LOADS;
+        UNROLL
+        for (int i = 0; i < LOADS; ++i) {
+            keys[i] = (u32(given[i]) << shift) + own_key;
+            is_ordinary &= unsigned_index(given[i]) < p.pick_limit;
+        }
+        if (!is_ordinary) {
+            UNROLL
+            for (int i = 0; i < LOADS; ++i) {
+                const Index group = cuts.resolve(given[i]);
+                keys[i] = i * down + row < rows && group != NOWHERE ? (u32(group) << shift) + own_key : NO_KEY;
+            }
+        }
         Record records[LOADS] = {};
         UNROLL
         for (int i = 0; i < LOADS; ++i) {
-            const Index item = first + i * down + row, group = cuts.resolve(given[i]);
-            const u32 key = (u32(group) << (p.log2_across + p.log2_copies)) + own_key;
-            records[i].add(0, u16(item < share.end && group != NOWHERE ? key : NO_KEY));
+            records[i].add(0, keys[i]);
             UNROLL
             for (int e = 0; e < WIDTH; ++e) records[i].add(VALUES_AT + e * sizeof(Bits), values[i][e]);
-            if constexpr (ORIGIN_AT > 0) records[i].add(ORIGIN_AT, item);
+            if constexpr (ORIGIN_AT > 0) records[i].add(ORIGIN_AT, first + i * down + row);
         }
-        const u32 rows = min(share.end - first, Index(down * LOADS));
         first += rows;
         if (first < share.end) fetch(first);
         intake.push(records, rows << p.log2_across);
@@ -62,28 +74,34 @@ INLINE void take_given(Intake intake, Share share, const Element* x, const Cuts&
     }
 }
 
+INLINE void clear(Shelf<WIDTH> shelf) {
+    __syncwarp();
+    for (u32 key = lane_in_warp(); key < shelf.count - SPARE; key += WARP) shelf.put(key, Set::null_accumulator());
+    __syncwarp();
+}
+
 // Fuses the copies, and writes results or, if other chunks meet the bucket, parts.
-INLINE void leave(Shelf shelf, Share share, Index chunk, const Outputs& outputs, u8* scratch, const Params& p) {
-    const u32 log2_across = DEALT ? 0 : p.log2_across, log2_copies = DEALT ? 0 : p.log2_copies;
-    const u32 keys = share.groups(p) << (log2_across + log2_copies), copies = 1u << log2_copies;
+INLINE void leave(Shelf<WIDTH> shelf, Share share, Index chunk, const Outputs& outputs, u8* scratch, const Params& p) {
+    const u32 log2_copies = DEALT ? 0 : p.log2_copies, copies = 1u << log2_copies;
+    const u32 cells = share.cells(p), keys = cells << log2_copies;
+    const Shelf<1> parts = share.parts(chunk, scratch, p);
     __syncwarp();
     NO_UNROLL
     for (u32 key = lane_in_warp(); key - lane_in_warp() < keys; key += WARP) {
         const Set set = warp_reduce<Set>(shelf.get(min(key, keys - 1)), copies);
         if (key >= keys || key % copies) continue;
-        const u32 cell = key >> log2_copies;
         UNROLL
         for (int e = 0; e < WIDTH; ++e) {
             const Sets<1> one = {{set.of[e]}, set.count};
-            if (share.chunks > 1) share.parts(chunk, scratch, p)[cell * WIDTH + e] = one;
-            else share.write(cell >> log2_across, cell % (1u << log2_across) * WIDTH + e, one, outputs, p);
+            if (share.chunks > 1) parts.put(e * cells + (key >> log2_copies), one);
+            else share.write(key >> log2_copies, e, one, outputs, p);
         }
     }
 }
 
 SEGMENT_KERNEL {
     Record* stack = shared_memory<Record>();
-    const Shelf shelf{shared_memory<u32>() + STACK_BYTES / 4, DEALT ? 1u << KEY_BITS : u32(p.keys)};
+    const Shelf<WIDTH> shelf{shared_memory<u32>() + STACK_BYTES / 4, (DEALT ? 1u << KEY_BITS : u32(p.keys)) + SPARE};
     if constexpr (DEALT) {
         if (FAULTS.seen_before_launch()) return;
         const Index chunk = blockIdx.x;
@@ -92,14 +110,14 @@ SEGMENT_KERNEL {
             const Share share = Share::of(bucket, chunk, scratch, p);
             if (share.first_chunk > chunk) return;
             if (share.first_chunk + share.chunks <= chunk) continue;
-            shelf.clear();
+            clear(shelf);
             take_dealt({shelf, stack, 0}, share, scratch, p);
             leave(shelf, share, chunk, OUTPUTS, scratch, p);
         }
     } else {
         const Index chunk = blockIdx.x / u32(p.buckets);
         const Share share = Share::of(blockIdx.x % u32(p.buckets), chunk, scratch, p);
-        shelf.clear();
+        clear(shelf);
         take_given({shelf, stack, u32(p.log2_copies)}, share, x, CUTS, p);
         __syncwarp();
         // A lone chunk has seen every group, so it knows of any fault.

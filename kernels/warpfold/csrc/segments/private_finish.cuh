@@ -14,8 +14,8 @@ SEGMENT_KERNEL {
         sharer = blockIdx.x / u32(p.buckets), sharers = gridDim.x / u32(p.buckets);
     }
     if (sharer >= sharers) return;
-    const u32 cells = share.groups(p) * p.columns, each = (cells + u32(sharers) - 1) / u32(sharers);
-    const u32 start = min(sharer * each, Index(cells)), end = min(start + each, cells);
+    const u32 cells = share.cells(p), sets = cells * p.width, each = (sets + u32(sharers) - 1) / u32(sharers);
+    const u32 start = min(sharer * each, Index(sets)), end = min(start + each, sets);
 
     // Each set has the threads that are `step` apart. First they fuse within warps, and then the first warp does.
     __shared__ __align__(16) u8 storage[MAX_THREADS * sizeof(Sets<1>)];
@@ -27,9 +27,9 @@ SEGMENT_KERNEL {
     if (teams == 1) step = MAX_THREADS;
     NO_UNROLL
     for (u32 first = start; first < end; first += step) {
-        const u32 cell = first + threadIdx.x % step, team = warp % teams;
+        const u32 own = first + threadIdx.x % step, team = warp % teams;
         Sets<1> set = fuse_parts(WARP / apart, apart, (share.chunks + teams - 1 - team) / teams, [&](Index part) {
-            return share.parts(share.first_chunk + part * teams + team, scratch, p)[min(cell, end - 1)];
+            return share.parts(share.first_chunk + part * teams + team, scratch, p).get(min(own, end - 1));
         });
         if (teams > 1) {  // and so there is one round
             of_threads[threadIdx.x] = set;
@@ -39,7 +39,6 @@ SEGMENT_KERNEL {
             for (u32 from = 1; from < warps; ++from)
                 set = Sets<1>::fuse_accumulators(set, of_threads[from * WARP + threadIdx.x]);
         }
-        if (cell < end && threadIdx.x < step)
-            share.write(cell / u32(p.columns), cell % u32(p.columns), set, OUTPUTS, p);
+        if (own < end && threadIdx.x < step) share.write(own % cells, own / cells, set, OUTPUTS, p);
     }
 }

@@ -3,7 +3,7 @@
 // several chunks meet a bucket, each leaves a part for every set.
 #pragma once
 #include "index/sort_runs.cuh"
-#include "segments/sets.cuh"
+#include "segments/shelf.cuh"
 
 // What one chunk has of one bucket.
 struct Share {
@@ -32,17 +32,23 @@ struct Share {
     }
 
     template <class P> INLINE Index first_group(const P& p) const { return DEALT ? bucket * p.groups : 0; }
-    template <class P> INLINE Index first_column(const P& p) const { return DEALT ? 0 : bucket * p.columns; }
-    template <class P> INLINE u32 groups(const P& p) const { return min(p.groups, p.segments - first_group(p)); }
+    template <class P> static INLINE u32 log2_across(const P& p) { return DEALT ? 0 : p.log2_across; }
 
     // Along the path, each part is of a later chunk or bucket than the last, and a chunk leaves two at most.
-    template <class P> INLINE Sets<1>* parts(Index chunk, u8* scratch, const P& p) const {
+    template <class P> INLINE Shelf<1> parts(Index chunk, u8* scratch, const P& p) const {
         const Index slot = DEALT ? chunk + min(bucket, chunk + (chunk == first_chunk)) : chunk * p.buckets + bucket;
-        return in_scratch<Sets<1>>(scratch, p.parts_at) + u64(slot) * u32(p.groups * p.columns);
+        return {in_scratch<u32>(scratch, p.parts_at) + u64(slot) * u32(p.part_sets * Shelf<1>::WORDS),
+                u32(p.part_sets)};
     }
 
-    template <class P> INLINE void write(u32 group, u32 column, Sets<1> set, const Outputs& outputs, const P& p) const {
-        if (DEALT || first_column(p) + column < p.row.count)
-            outputs.write(first_group(p) + group, p.row(first_column(p) + column)[OUTPUT], set);
+    // A *cell* is a group and one of the lanes that lie across the strip. Each has `width` columns.
+    template <class P> INLINE u32 cells(const P& p) const {
+        return min(p.groups, p.segments - first_group(p)) << log2_across(p);
+    }
+
+    template <class P> INLINE void write(u32 cell, u32 e, Sets<1> set, const Outputs& outputs, const P& p) const {
+        const Index column = DEALT ? e : ((bucket << p.log2_across) + cell % (1u << p.log2_across)) * p.width + e;
+        if (DEALT || column < p.row.count)
+            outputs.write(first_group(p) + (cell >> log2_across(p)), p.row(column)[OUTPUT], set);
     }
 };

@@ -1,155 +1,38 @@
-// Sets in a warp's own shared memory, which take in records in an order that depends on the keys alone. So any
-// instruction serves, and the bits repeat.
+// An array of sets, laid out for lanes to move them. Each set lies in pieces of 16 bytes or less, with an array for
+// each piece, so that few accesses cover all banks, or whole sectors.
 #pragma once
-#include "index/sort_runs.cuh"
 #include "segments/sets.cuh"
 
-using Set = Sets<WIDTH>;
-using Bits = Unsigned<sizeof(Element)>;
-constexpr u32 NO_KEY = 0xffff;
-
-struct Shelf {
-    static constexpr int COUNT_AT = (WIDTH * sizeof(Accumulator) + 3) / 4, WORDS = COUNT_AT + sizeof(Index) / 4;
-    static constexpr u32 SPARE = KEY_BITS ? WARP : 0;  // sets after the last key's
+template <int Width> struct Shelf {
+    static constexpr int COUNT_AT = (Width * sizeof(Accumulator) + 3) / 4, WORDS = COUNT_AT + sizeof(Index) / 4;
     u32* base;
-    u32 keys;
+    u32 count;  // a multiple of four
 
-    // Each set lies in pieces of 16 bytes or less, in an array for each piece, so that few accesses cover all banks.
     template <int Word = 0, class Move> INLINE void by_pieces(u32 key, Move move) const {
         constexpr int N = WORDS - Word >= 4 ? 4 : WORDS - Word >= 2 ? 2 : 1;
-        move(reinterpret_cast<Vector<u32, N>*>(base + Word * (keys + SPARE))[key], Word);
+        move(base + Word * count + key * N, Vector<u32, N>{}, Word);
         if constexpr (Word + N < WORDS) by_pieces<Word + N>(key, move);
     }
 
-    INLINE Set get(u32 key) const {
+    INLINE Sets<Width> get(u32 key) const {
         u32 words[WORDS];
-        by_pieces(key, [&](auto piece, int word) { memcpy(words + word, &piece, sizeof(piece)); });
-        Set set;
+        by_pieces(key, [&](const u32* from, auto piece, int word) {
+            piece = load<sizeof(piece) / 4>(from);
+            memcpy(words + word, &piece, sizeof(piece));
+        });
+        Sets<Width> set;
         memcpy(set.of, words, sizeof(set.of));
         memcpy(&set.count, words + COUNT_AT, sizeof(Index));
         return set;
     }
 
-    INLINE void put(u32 key, Set set) const {
+    INLINE void put(u32 key, Sets<Width> set) const {
         u32 words[WORDS] = {};
         memcpy(words, set.of, sizeof(set.of));
         memcpy(words + COUNT_AT, &set.count, sizeof(Index));
-        by_pieces(key, [&](auto& stored, int word) {
-            auto piece = stored;
+        by_pieces(key, [&](u32* to, auto piece, int word) {
             memcpy(&piece, words + word, sizeof(piece));
-            stored = piece;
+            store(to, piece);
         });
-    }
-
-    INLINE void clear() const {
-        __syncwarp();
-        for (u32 key = lane_in_warp(); key < keys; key += WARP) put(key, Set::null_accumulator());
-        __syncwarp();
-    }
-};
-
-INLINE void take_in(Set& set, const Record& record) {
-    const Index item = ORIGIN_AT ? record.get<Index>(ORIGIN_AT) : 0;
-    UNROLL
-    for (int e = 0; e < WIDTH; ++e) {
-        const T batch[1] = {convert<T>(bit_cast<Element>(record.get<Bits>(VALUES_AT + e * sizeof(Bits))))};
-        Op::reduce(set.of[e], batch, positions<!KEY_BITS, false>([&](u32) { return item; }));
-    }
-    ++set.count;
-}
-
-// Records wait on a stack, and are taken a warp's worth at a time. Of the lanes that meet at a key, the last brings its
-// set up to date. If few others are left, their records go back on the stack; if many, they fuse in a tree. A key that
-// keeps causing this becomes *hot*: each lane then has a spare set for it.
-struct Intake {
-    static constexpr u32 MOST_PUT_BACK = 8, CROWD = 5, PATIENCE = 3;
-    Shelf shelf;
-    Record* stack;
-    u32 copy_bits;  // the low bits of a key, which choose among copies of one set
-    u32 waiting = 0, hot = NO_KEY, crowded = NO_KEY, times_crowded = 0;
-
-    INLINE void push(const Record (&records)[LOADS], u32 count) {
-        if constexpr (KEY_BITS > 0) {
-            Record* own = stack + waiting + lane_in_warp();
-            __syncwarp();
-            UNROLL
-            for (int i = 0; i < LOADS; ++i) {
-                Record record = records[i];
-                if (DEALT) record.words[0] &= ~NO_KEY | ((1u << KEY_BITS) - 1);
-                own[i * WARP] = record;
-            }
-            waiting += count;
-        } else {  // no two lanes share a set
-            UNROLL
-            for (const Record& record : records) {
-                const u32 key = record.get<u16>(0);
-                if (key == NO_KEY) continue;
-                Set set = shelf.get(key);
-                take_in(set, record);
-                shelf.put(key, set);
-            }
-        }
-    }
-
-    // Leaves fewer than a warp's worth, or at the end none.
-    INLINE void work(bool is_end) {
-        if constexpr (KEY_BITS > 0) {
-            NO_UNROLL
-            for (;;) {
-                NO_UNROLL
-                while (waiting >= WARP) step();
-                if (!is_end || !waiting) break;
-                __syncwarp();
-                if (lane_in_warp() >= waiting) stack[lane_in_warp()] = {{{NO_KEY}}};
-                waiting = WARP;
-            }
-            if (__any_sync(WHOLE_WARP, is_end || times_crowded >= PATIENCE)) heat(is_end ? NO_KEY : crowded);
-        }
-    }
-
-    INLINE void step() {
-        const u32 lane = lane_in_warp();
-        waiting -= WARP;
-        __syncwarp();
-        const Record record = stack[waiting + lane];
-        const u32 key = record.get<u16>(0);
-        const bool is_hot = key >> copy_bits == hot, votes = key != NO_KEY && !is_hot;
-        const u32 alike = lanes_alike<KEY_BITS>(key, ballot(votes));
-        const bool is_extra = votes && alike >> lane != 1, updates = key != NO_KEY && !is_extra;
-        const u32 extras = ballot(is_extra), slot = is_hot ? shelf.keys + lane : key;
-
-        Set set = Set::null_accumulator();
-        if (updates) set = shelf.get(slot);
-        take_in(set, record);
-        if (__popc(extras) <= MOST_PUT_BACK) {
-            __syncwarp();
-            if (is_extra) stack[waiting + __popc(extras & lanes_below())] = record;
-            waiting += __popc(extras);
-        } else {
-            // Each lane takes in what the one before it holds, and then looks twice as far back.
-            int before = 31 - __clz(votes ? alike & lanes_below() : 0);
-            NO_UNROLL
-            do {
-                const Set other = shuffle_from(set, before);
-                const int further = shuffle_from(before, before);
-                if (before >= 0) set = Set::fuse_accumulators(other, set), before = further;
-            } while (__any_sync(WHOLE_WARP, before >= 0));
-            const int crowd = max(__popc(ballot(is_hot && key != NO_KEY)) + 1, int(CROWD));
-            const u32 crowding = ballot(votes && __popc(alike) >= crowd);
-            const u32 busiest = shuffle_from(key, __ffs(crowding) - 1) >> copy_bits;
-            if (crowding) times_crowded = busiest == crowded ? times_crowded + 1 : 1, crowded = busiest;
-        }
-        if (updates) shelf.put(slot, set);
-    }
-
-    INLINE void heat(u32 key) {
-        const u32 own = shelf.keys + lane_in_warp();
-        __syncwarp();
-        if (__any_sync(WHOLE_WARP, hot != NO_KEY)) {
-            const Set set = warp_reduce<Set>(shelf.get(own), WARP);
-            if (lane_in_warp() == 0) shelf.put(hot << copy_bits, set);
-        }
-        hot = key, times_crowded = 0;
-        if (key != NO_KEY) shelf.put(own, lane_in_warp() ? Set::null_accumulator() : shelf.get(key << copy_bits));
     }
 };

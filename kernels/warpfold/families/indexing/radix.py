@@ -14,7 +14,8 @@ DEAL_BLOCKS = 2  # on an SM, so that one's loads hide the other's barriers
 MAX_DIGIT_BITS = 10  # a thread sums two digits
 LEAST_DIGIT_BITS = 6  # of a kernel: a lane clears two
 HELD_WORDS = 32  # of records, in a thread's registers
-DEAL_LOADS = (2, 16)
+DEAL_LOADS = (2, 4, 8, 16)
+TILE_AS_LOADS = 3  # what a tile costs however small it is
 LOADS = 8  # of the kernels that only read
 SCAN_ACROSS, LANDMARK = 4, 256  # as in the kernels
 SCAN_TILES_PER_WARP = 32
@@ -99,11 +100,13 @@ class Dealer:
         self.launches: list[Launch] = []
         self.spare: Dealt | None = None  # whose records have been read
         room = (spec.shared_bytes - RESERVED_SHARED_BYTES) // DEAL_BLOCKS - KIB * DEAL_THREADS // WARP
-        self.most_loads = clamp(
-            min(4 * HELD_WORDS // record.size, room // (DEAL_THREADS * record.stored_bytes)), *DEAL_LOADS
-        )
-        spread = ceil_power_of_two(ceil_div(self.items.size, spec.sm_count * DEAL_THREADS))
-        self.loads = clamp(spread, DEAL_LOADS[0], self.most_loads)
+        fitting = min(4 * HELD_WORDS // record.size, room // (DEAL_THREADS * record.stored_bytes))
+        self.most_loads = clamp(fitting, DEAL_LOADS[0], DEAL_LOADS[-1])
+        self.loads = min((*(one for one in DEAL_LOADS if one < self.most_loads), self.most_loads), key=self._cost)
+
+    def _cost(self, loads: int) -> int:
+        """The work of the busiest SM, in loads."""
+        return ceil_div(self.items.size, self.spec.sm_count * DEAL_THREADS * loads) * (loads + TILE_AS_LOADS)
 
     def take(self, count: int, unit: int) -> int:
         return self.arena.take(ceil_div(count * unit, VECTOR_BYTES), VECTOR_BYTES)

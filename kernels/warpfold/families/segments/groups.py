@@ -9,7 +9,7 @@ from warpfold.families.indexing.radix import sort_by_cell
 from warpfold.families.segments import policy
 from warpfold.families.segments.borrowed import FIRST_RESULT, X, faults_of, of_scatter, sort_layout, taking
 from warpfold.families.segments.layout import Layout, filling_blocks
-from warpfold.families.segments.private import lane_holds_row
+from warpfold.families.segments.private import has_rows, lane_holds_row
 from warpfold.families.segments.ragged import plan_ragged
 from warpfold.families.segments.scattering import as_scatter
 from warpfold.family import Choice
@@ -26,15 +26,16 @@ def fill_launch(layout: Layout, spec: DeviceSpec) -> Launch:
     return layout.launch("fill", {}, {"row": cells}, blocks=blocks)
 
 
-def scatter_pays(layout: Layout, spec: DeviceSpec) -> bool:
-    """Global atomics are paid for by the value, and dealing by the row."""
+def candidates(layout: Layout, spec: DeviceSpec) -> list[str]:
+    """The traversals that are quicker than `sorted` if they fit, best first."""
     problem, columns = layout.problem, layout.columns.size
+    if columns * problem.x.dtype.itemsize >= policy.SCATTER_ROW_BYTES:
+        return ["private"] if not has_rows(layout) or problem.x.size <= policy.PRIVATE_ROWS_UP_TO else []
     scatter = as_scatter(problem, in_order=False)
-    if scatter is None or columns * problem.x.dtype.itemsize >= policy.SCATTER_ROW_BYTES:
-        return False
-    if columns == 1 or problem.items < policy.DEALT_FROM_ITEMS or not lane_holds_row(layout):
-        return True
-    return indexing_planner.choose(scatter, spec).variant.traversal == "private"
+    if scatter and columns > 1 and problem.items >= policy.DEALT_FROM_ITEMS and lane_holds_row(layout):
+        # Global atomics are paid for by the value, and dealing by the row.
+        scatter = scatter if indexing_planner.choose(scatter, spec).variant.traversal == "private" else None
+    return ["scattered"] * bool(scatter) + ["private", "dealt"]
 
 
 def plan_scattered(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:

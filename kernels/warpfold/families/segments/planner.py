@@ -52,9 +52,9 @@ def choose(problem: Problem, spec: DeviceSpec, pinned: Variant | None = None) ->
         if pinned.traversal not in traversals:
             raise DoesNotFit(f"variant: this problem takes one of {', '.join(traversals)}")
         return traversals[pinned.traversal](layout, spec, dict(pinned.knobs))
-    *preferred, last = traversals
-    for name in preferred:
+    if problem.offsets:
+        return plan_ragged(layout, spec, {})
+    for name in groups.candidates(layout, spec):
         with suppress(DoesNotFit):
-            if name != "scattered" or groups.scatter_pays(layout, spec):
-                return traversals[name](layout, spec, {})
-    return traversals[last](layout, spec, {})
+            return traversals[name](layout, spec, {})
+    return groups.plan_sorted(layout, spec, {})

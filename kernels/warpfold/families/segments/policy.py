@@ -22,18 +22,27 @@ LONE_CHUNK_TILES = 1  # more take longer in one warp than a second launch would
 CHUNKS_PER_TILE = 2  # at most: short chunks end a small problem sooner, but leave more parts to fuse
 MAX_SEGMENT_COST = 8
 
-# Groups.
-PRIVATE_BYTES = 5 * KIB  # of a warp's sets, where there is a choice; 28 warps or more then hide each other's waits
-MAX_DEALT_BYTES = 14 * KIB  # where that spares a radix pass
-MAX_PRIVATE_BYTES = 24 * KIB  # where that spares them all
-LEAST_PRIVATE_WARPS = 4  # on an SM with little shared memory
-PRIVATE_LOADS = 8
-PRIVATE_WARPS = {12: 32, 36: 24}  # as WARPS_BY_STATE, for a lane that holds no tile
-LANE_ROW_STATE_BYTES = 96  # the most for a lane to take a whole row
-ITEMS_PER_GROUP = 2  # in a piece at least, which repay clearing its sets and fusing its parts
-GROUPS_PER_ITEM = 2  # that are cleared and written in the time that an item takes
-LEAST_BUCKET_GROUPS = 4
-LIGHT_RECORD_BYTES = 12
-DEALT_FROM_ITEMS = 1 << 19  # in place of a scatter, whose launches are shorter
-DEALT_DIGIT_BITS = 9  # more leave runs of a sector or two
+# Groups: which traversal.
 SCATTER_ROW_BYTES = 32  # rows of a sector or more are sorted by a scatter too, and the ragged traversal reads them best
+PRIVATE_ROWS_UP_TO = 1 << 19  # values in such rows, which are over before a sort would be
+DEALT_FROM_ITEMS = 1 << 19  # in place of a scatter, whose launches are shorter
+
+# Groups: what a warp keeps.
+PRIVATE_BYTES = 5 * KIB  # where there is a choice; 28 warps or more then hide each other's waits
+MAX_BUCKET_BYTES = 14 * KIB  # where that spares a radix pass
+MAX_PRIVATE_BYTES = 24 * KIB  # where that spares them all
+MAX_SET_BYTES = 256  # each lane has a spare one, and each thread that fuses parts has one
+LEAST_PRIVATE_WARPS = 4  # on an SM with little shared memory
+BUCKET_BITS, ROW_BUCKET_BITS = 8, 7  # of a group; in smaller buckets, lanes meet too often
+USUAL_DIGIT_BITS = 9  # more leave runs of a sector or so
+LANE_ROW_STATE_BYTES = 96  # the most for a lane to take a whole row
+PRIVATE_WARPS = {12: 32, 36: 24}  # as WARPS_BY_STATE, for a lane that holds no tile
+PRIVATE_LOADS, LIGHT_RECORD_BYTES = 8, 12  # larger records get half as many
+
+# Groups: chunks. Times are given as the bytes of parts that the device would write and fuse meanwhile.
+STEP_AS_BYTES = 640 * KIB  # a lone warp takes a record for each lane, if lanes can meet; else a third of this
+BLOCK_AS_BYTES, LAUNCH_AS_BYTES = KIB, 4096 * KIB
+GROUPS_PER_ITEM = 2  # that are cleared and written in the time that an item takes
+# With so many chunks to each block that fuses parts, it has more threads, if their sets are light.
+MANY_PARTS, WIDE_FINISH_THREADS, LIGHT_SET_BYTES = 8, 512, 64
+SETS_PER_FINISHER = 4  # whose parts fill a sector

@@ -1,0 +1,98 @@
+"""What is particular to the traversals of groups: passes, chunks, crowded groups, and the choice among them."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from arrays import values
+from segment_cases import Call
+from test_segments import LAST_POSITIVE
+
+import warpfold as wf
+from warpfold import call as calls
+from warpfold.families.indexing import radix
+from warpfold.families.segments import private
+
+
+def spreads(rng, items, size):
+    uniform, stretches = rng.integers(0, size, items), np.arange(items) // 900 * 37 % size
+    yield uniform
+    yield np.sort(uniform)
+    yield np.full(items, size - 1)
+    yield np.full(items, -1)
+    yield np.where(rng.random(items) < 0.8, stretches, uniform)  # one crowded group after another
+    yield np.where(rng.random(items) < 0.01, uniform, np.arange(items) // 2500 % 2 * (size - 1))  # long gaps
+
+
+@pytest.mark.parametrize("variant", ["dealt-g4-s9", "sorted"])
+def test_three_radix_passes(kernel_device, monkeypatch, variant):
+    for module in (radix, private):
+        monkeypatch.setattr(module, "MAX_DIGIT_BITS", 4)
+    calls._calls.clear()
+    rng = np.random.default_rng(0)
+    for groups in spreads(rng, 5000, 2049):
+        call = Call(values(rng, 5000, "f4", "ties"), groups, ("sum", "argmax"), size=2049, mode="drop")
+        call.check(call.run(kernel_device, variant))
+    calls._calls.clear()
+
+
+@pytest.mark.parametrize(
+    ("variant", "shape", "axis"),
+    [
+        ("private-c2-s1", (6000,), 0),
+        ("private-c2-s40", (2, 6000), 1),
+        ("dealt-g64-s1", (6000,), 0),
+        ("dealt-g64-s90", (6000,), 0),
+    ],
+)
+def test_crowded_groups_in_one_chunk_and_in_many(kernel_device, variant, shape, axis):
+    rng = np.random.default_rng(0)
+    for groups in spreads(rng, 6000, 150):
+        call = Call(values(rng, shape, "f4"), groups, "var", axis, 150, mode="drop")
+        result = call.run(kernel_device, variant)
+        call.check(result)
+        assert call.run(kernel_device, variant).tobytes() == result.tobytes()
+
+
+def test_a_users_instruction_of_any_size(kernel_device):
+    rng = np.random.default_rng(0)
+    x, groups = values(rng, 5000, "f4"), rng.zipf(1.2, 5000) % 3000
+    wanted = wf.group_reduce(x, groups, 3000, LAST_POSITIVE)
+    arrays = kernel_device.put(x), kernel_device.put(groups)
+    for instruction, traversal in [
+        (LAST_POSITIVE, "dealt"),
+        (dataclasses.replace(LAST_POSITIVE, accumulator_size=40), "sorted"),
+    ]:
+        plan = wf.plan_of(wf.group_reduce, *arrays, 3000, instruction)
+        assert plan.sku.traversal == traversal
+        np.testing.assert_array_equal(kernel_device.get(plan.run(*arrays)), wanted)
+
+
+def test_a_lone_launch_writes_nothing_after_a_bad_group(kernel_device):
+    call = Call(np.ones((5, 64), "f4"), np.array([0, 1, 1, 0, 2]), "sum", size=2)
+    out = kernel_device.put(np.zeros((2, 64), "f4"))
+    assert len(wf.plan_of(wf.group_reduce, call.x, call.cuts, 2, "sum").on("h100").launches) == 1
+    with pytest.raises(IndexError, match="group 2 "):
+        call.run(kernel_device, out=out)
+    assert not kernel_device.get(out).any()
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "op", "options", "traversal", "launches"),
+    [
+        ((1 << 26,), 1000, "sum", {}, "private", 2),
+        ((1 << 26,), 1 << 20, "sum", {}, "dealt", 4),
+        ((1 << 26,), 1 << 24, "var", {}, "dealt", 6),
+        ((1 << 26,), 1 << 20, "max", {}, "scattered", None),
+        ((1 << 26,), 1 << 20, "sum", {"deterministic": False}, "scattered", None),
+        ((1 << 24, 3), 1 << 16, "max", {}, "dealt", 4),
+        ((1 << 10, 64), 10, "max", {}, "private", 2),
+        ((1 << 20, 64), 10, "max", {}, "sorted", None),
+    ],
+)
+def test_the_choice_of_traversal(shape, size, op, options, traversal, launches):
+    x, groups = np.empty(shape, "f4"), np.empty(shape[0], "i4")
+    plan = wf.plan_of(wf.group_reduce, x, groups, size, op, **options).on("h100")
+    assert (plan.sku.traversal, plan.precision.deterministic) == (traversal, not options)
+    assert launches in (None, len(plan.launches))
+    assert plan.workspace_size < 20 * shape[0] + 16 * size + (32 << 20)
