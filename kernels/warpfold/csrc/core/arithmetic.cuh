@@ -70,15 +70,37 @@ template <class F> INLINE bool is_finite(F value) { return fabs(value) < Format<
 INLINE float quick_divide(float a, float b) { return __fdividef(a, b); }
 INLINE double quick_divide(double a, double b) { return a / b; }
 
-// For terms of a sum that also holds a term near 1, beside which a flushed subnormal is nothing.
-INLINE float quick_exp(float value) {
+// For a number far from 0 and from infinity, such as a count.
+INLINE float quick_inverse(float count) {
 #ifdef __CUDA_ARCH__
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(value) : "f"(value * 1.44269504f));
-    return value;
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(count));
+    return count;
 #else
-    return exp2f(value * 1.44269504f);
+    return 1 / count;
 #endif
 }
+
+// A quotient that is to be rounded to Out. For a half there is no branch, yet ties, zeros and infinities are exact.
+template <class Out, class F> INLINE F over_count(F total, F count) {
+    if constexpr (is_half<Out>) {
+        const F inverse = quick_inverse(count), rough = total * inverse, rest = fma(-rough, count, total);
+        return fabs(rest) > 0 ? fma(rest, inverse, rough) : rough;
+    } else {
+        return total / count;
+    }
+}
+
+// For terms of a sum that also holds a term near 1, beside which a flushed subnormal is nothing.
+INLINE float quick_exp2(float value) {
+#ifdef __CUDA_ARCH__
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+#else
+    return exp2f(value);
+#endif
+}
+constexpr float LOG2_E = 1.44269504f;
+INLINE float quick_exp(float value) { return quick_exp2(value * LOG2_E); }
 INLINE double quick_exp(double value) { return exp(value); }
 
 // Both sides are worked out, so that there is no branch.

@@ -5,9 +5,9 @@
 // N elements that move in one instruction. Holding them as words keeps the compiler from splitting the load.
 template <class T, int N> struct Vector {
     static constexpr int BYTES = N * sizeof(T);
-    using Word = Unsigned<(sizeof(T) >= 8 ? sizeof(T) : BYTES < 4 ? BYTES : 4)>;
+    static constexpr int ALIGNMENT = BYTES % 16 ? BYTES & -BYTES : 16;
+    using Word = Unsigned<(sizeof(T) >= 8 ? sizeof(T) : ALIGNMENT < 4 ? ALIGNMENT : 4)>;
     static constexpr int PER_WORD = sizeof(Word) / sizeof(T);
-    static constexpr int ALIGNMENT = BYTES < 16 ? BYTES : 16;
     alignas(ALIGNMENT) Word words[N / PER_WORD];
 
     INLINE T operator[](int i) const {

@@ -5,6 +5,7 @@
 constexpr u32 WHOLE_WARP = 0xffffffff;
 
 INLINE u32 lane_in_warp() { return threadIdx.x % WARP; }
+INLINE u32 lanes_below() { return (1u << lane_in_warp()) - 1; }
 INLINE u32 ballot(bool vote) { return __ballot_sync(WHOLE_WARP, vote); }
 
 template <class Value, class Exchange> INLINE Value by_words(Value value, Exchange exchange) {
@@ -36,6 +37,13 @@ template <class Combine> INLINE u32 butterfly(u32 value, Combine combine) {
         value = combine(value, shuffle_from(value, lane_in_warp() ^ distance));
     return value;
 }
-INLINE u32 warp_sum(u32 value) { return butterfly(value, [](u32 a, u32 b) { return a + b; }); }
-INLINE u32 warp_max(u32 value) { return butterfly(value, [](u32 a, u32 b) { return a > b ? a : b; }); }
+INLINE u32 warp_sum(u32 value) {
+    return butterfly(value, [](u32 a, u32 b) { return a + b; });
+}
+INLINE u32 warp_max(u32 value) {
+    return butterfly(value, [](u32 a, u32 b) { return a > b ? a : b; });
+}
 #endif
+
+// The same value, which the compiler must now keep in a register, where it might have worked it out again at each use.
+template <class Value> INLINE Value in_register(Value value) { return shuffle_from(value, lane_in_warp()); }

@@ -64,8 +64,6 @@ template <class Thing> INLINE Thing* in_scratch(u8* scratch, Index at) {
     return reinterpret_cast<Thing*>(scratch + u64(at) * 16);
 }
 
-INLINE u32 lanes_below() { return (1u << lane_in_warp()) - 1; }
-
 #ifdef __CUDA_ARCH__
 // Hidden from ptxas, which from literal masks would set all seven predicates at once, and at times fail to compile.
 __constant__ u32 BITS[16] = {1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768};

@@ -25,6 +25,7 @@ template <class Instruction, class Filler> struct Filled : Instruction {
 template <class Instruction> struct OneByOne : Instruction {
     template <class T, int N, class At>
     static INLINE void reduce(typename Instruction::Accumulator& accumulator, const T (&batch)[N], At at) {
+        if constexpr (!At::DROPS) return Instruction::reduce(accumulator, batch, at);
         UNROLL
         for (int k = 0; k < N; ++k) {
             const T one[] = {batch[k]};

@@ -56,24 +56,26 @@ template <class T, class F, class Out> struct FloatSum {
     static INLINE Accumulator fuse_unguarded(Accumulator a, Accumulator b) { return a + b; }
     static INLINE bool needs_guard(Accumulator sum) { return CAN_OVERFLOW && Over::marks(sum); }
 
+    static INLINE F total(Accumulator sum) { return sum.value(); }
+    static INLINE F unit_size(Accumulator sum) { return needs_guard(sum) ? Over::UNIT : F(1); }
+
     static INLINE Output to_output(Accumulator sum, Context context) {
-        const F total = CAN_OVERFLOW && Over::marks(sum) ? sum.high * Over::UNIT : sum.value();
+        const F total = needs_guard(sum) ? sum.high * Over::UNIT : sum.value();
         return convert<Output>(context.count ? total : F(0));
     }
 };
 
 template <class T> using Statistic = If<is_float<T>, T, double>;
 
-// Values are measured in a power of two that follows the largest magnitude seen, so that neither sums nor
-// squares leave the range of Real<T>. Scaling by a power of two is exact. The largest value comes to about
-// 2^Headroom units, and the unit is at least 2^Least.
-template <class T, int Headroom = 0, int Least = 1 - Format<Real<T>>::BIAS> struct Unit {
+// Values are measured in a power of two that follows the largest magnitude seen, so that their squares stay in
+// the range of Real<T>. Scaling by a power of two is exact.
+template <class T> struct Unit {
     using F = Real<T>;
     // float16 in float and integers in double have range to spare.
     static constexpr bool SCALES = is_float<T> && !is_same<T, f16>;
     F power;
 
-    static INLINE Unit least() { return {SCALES ? Format<F>::power_of_two(Least) : F(1)}; }
+    static INLINE Unit least() { return {SCALES ? Format<F>::power_of_two(1 - Format<F>::BIAS) : F(1)}; }
     INLINE F size() const { return SCALES ? power : F(1); }
     INLINE F inverse() const { return SCALES ? Format<F>::inverse_power(power) : F(1); }
     INLINE F in(Unit larger) const { return size() * larger.inverse(); }
@@ -81,7 +83,7 @@ template <class T, int Headroom = 0, int Least = 1 - Format<Real<T>>::BIAS> stru
 
     template <int N> INLINE Unit covering(const T (&batch)[N]) const {
         if constexpr (!SCALES) return *this;
-        else return covering(Unit{Format<F>::floor_power(peak(batch)) * Format<F>::power_of_two(-Headroom)});
+        else return covering(Unit{Format<F>::floor_power(peak(batch))});
     }
 
     // Right in its exponent, which is all that is used: doubles are compared by their upper words.
@@ -95,9 +97,10 @@ template <class T, int Headroom = 0, int Least = 1 - Format<Real<T>>::BIAS> stru
     }
 };
 
-// A sum of the values' Degree-th powers, in units to that power.
-template <class T, class U, int Degree> struct ScaledSum {
+// In units squared.
+template <class T> struct SumOfSquares {
     using F = Real<T>;
+    using U = Unit<T>;
     struct Accumulator {
         Compensated<F> sum;
         U unit;
@@ -106,19 +109,16 @@ template <class T, class U, int Degree> struct ScaledSum {
 
     static INLINE Compensated<F> sum_in(Accumulator a, U unit) {
         const F ratio = a.unit.in(unit);
-        return a.sum * (Degree == 1 ? ratio : ratio * ratio);
+        return a.sum * (ratio * ratio);
     }
 
-    static INLINE Accumulator null_accumulator() { return {{Degree == 1 ? -F(0) : F(0), 0}, U::least()}; }
+    static INLINE Accumulator null_accumulator() { return {{0, 0}, U::least()}; }
 
     template <int N, class At> static INLINE void reduce(Accumulator& a, const T (&batch)[N], At) {
         const U unit = a.unit.covering(batch);
-        const auto scaled = [&](int k) { return convert<F>(batch[k]) * unit.inverse(); };
         F part;
-        if constexpr (Degree == 1 && !U::SCALES) part = batch_sum<F>(batch);
-        else if constexpr (Degree == 1) part = tree_sum<N>(scaled);
-        else if constexpr (is_small_integer<T>) part = F(batch_sum_of_squares(batch));
-        else part = tree_sum_of_squares<N>(scaled);
+        if constexpr (is_small_integer<T>) part = F(batch_sum_of_squares(batch));
+        else part = tree_sum_of_squares<N>([&](int k) { return convert<F>(batch[k]) * unit.inverse(); });
         // Not a ?: expression, on which NVRTC 12.9 crashes.
         if constexpr (At::ONLY_BATCH) a = {{part, -F(0)}, unit};
         else a = {sum_in(a, unit) + part, unit};
@@ -148,14 +148,12 @@ template <class T, int Degree> struct ExactSum {
     static INLINE double unit_size(i64) { return 1; }
 };
 
-template <class T, class U, int Degree> using SumOfPowers =
-    If<!is_float<T> && Degree * sizeof(T) <= 4 && sizeof(Index) == 4, ExactSum<T, Degree>, ScaledSum<T, U, Degree>>;
+template <class T, int Degree, class Otherwise> using ExactSumOr =
+    If<!is_float<T> && Degree * sizeof(T) <= 4 && sizeof(Index) == 4, ExactSum<T, Degree>, Otherwise>;
 
-// Only values near the top of the range are scaled: 64 bits are kept free for the count, and all other
-// means are exactly the sum over the count.
-template <class T> struct Mean : SumOfPowers<T, Unit<T, Format<Real<T>>::BIAS - 66, 0>, 1> {
+template <class T> struct Mean : ExactSumOr<T, 1, FloatSum<T, Real<T>, Statistic<T>>> {
     static INLINE Statistic<T> to_output(typename Mean::Accumulator a, Context context) {
-        return convert<Statistic<T>>(Mean::total(a) / Real<T>(context.count) * Mean::unit_size(a));
+        return convert<Statistic<T>>(over_count<T>(Mean::total(a), Real<T>(context.count)) * Mean::unit_size(a));
     }
 
     // Beside var or std, the mean is read from their accumulator.
@@ -165,7 +163,7 @@ template <class T> struct Mean : SumOfPowers<T, Unit<T, Format<Real<T>>::BIAS - 
     }
 };
 
-template <class T> struct Norm2 : SumOfPowers<T, Unit<T>, 2> {
+template <class T> struct Norm2 : ExactSumOr<T, 2, SumOfSquares<T>> {
     static INLINE Statistic<T> to_output(typename Norm2::Accumulator a, Context) {
         return convert<Statistic<T>>(sqrt(Norm2::total(a)) * Norm2::unit_size(a));
     }

@@ -119,7 +119,7 @@ template <class T, bool TakesRoot> struct Variance {
     static INLINE Output to_output(Accumulator moments, Context context) {
         const double freedom = double(context.count) - context.parameter;
         const F divisor = freedom > 0 && context.count ? F(freedom) : Format<F>::infinity() * 0;
-        const F variance = moments.sum_of_squares(context) / divisor, unit = moments.unit_size();
+        const F variance = over_count<T>(F(moments.sum_of_squares(context)), divisor), unit = moments.unit_size();
         return convert<Output>(TakesRoot ? sqrt(variance) * unit : variance * unit * unit);
     }
 };

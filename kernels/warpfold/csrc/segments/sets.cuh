@@ -79,21 +79,26 @@ template <int Width> struct Sets {
     }
 };
 
-// The first `lanes` of the lanes that are `step` apart share `count` parts, and all get their fusion.
-template <class Part> INLINE Sets<1> fuse_parts(u32 lanes, u32 step, Index count, Part part) {
-    constexpr int IN_FLIGHT = sizeof(Sets<1>) <= 16 ? 8 : 2;
+// The fusion of every `members`-th of `count` parts, from the `member`-th on.
+template <class Part> INLINE Sets<1> fuse_own_parts(u32 member, u32 members, Index count, Part part) {
+    constexpr int IN_FLIGHT = sizeof(Sets<1>) <= 16 ? 4 : 2;
     Sets<1> fused = Sets<1>::null_accumulator();
     NO_UNROLL
-    for (Index first = lane_in_warp() / step; first < count; first += IN_FLIGHT * lanes) {
+    for (Index first = member; first < count; first += IN_FLIGHT * members) {
         Sets<1> parts[IN_FLIGHT];
         UNROLL
         for (int i = 0; i < IN_FLIGHT; ++i)
-            if (first + i * lanes < count) parts[i] = part(first + i * lanes);
+            if (first + i * members < count) parts[i] = part(first + i * members);
         UNROLL
         for (int i = 0; i < IN_FLIGHT; ++i)
-            if (first + i * lanes < count) fused = Sets<1>::fuse_accumulators(fused, parts[i]);
+            if (first + i * members < count) fused = Sets<1>::fuse_accumulators(fused, parts[i]);
     }
-    return warp_all_reduce<Sets<1>>(fused, lanes, step);
+    return fused;
+}
+
+// The first `lanes` of the lanes that are `step` apart share `count` parts, and all get their fusion.
+template <class Part> INLINE Sets<1> fuse_parts(u32 lanes, u32 step, Index count, Part part) {
+    return warp_all_reduce<Sets<1>>(fuse_own_parts(lane_in_warp() / step, lanes, count, part), lanes, step);
 }
 
 // A result's array, and the bits that it gets for a set with nothing to reduce.
@@ -105,23 +110,10 @@ struct ResultArray {
 template <class Output> struct Results {
     ResultArray array;
 
-    template <int N, class Value> INLINE void put(Offset at, Offset step, Value value) const {
-        Output* to = static_cast<Output*>(array.base) + at;
-        Output values[N];
-        UNROLL
-        for (int i = 0; i < N; ++i) values[i] = value(i);
-        if (N > 1 && step == 1 && elements_to_boundary<N>(to) == 0) {
-            store(to, Vector<Output, N>::of([&](int i) { return values[i]; }));
-        } else {
-            UNROLL
-            for (int i = 0; i < N; ++i) to[i * step] = values[i];
-        }
-    }
-
-    template <int N, class Result> INLINE void write(Offset at, Offset step, bool is_empty, Result result) const {
+    template <int N, class Result, class Use> INLINE void for_each(bool is_empty, Result result, Use use) const {
         Output fill;
         memcpy(&fill, array.fill, sizeof(Output));
-        put<N>(at, step, [&](int i) { return is_empty ? fill : result(i); });
+        use(static_cast<Output*>(array.base), Vector<Output, N>::of([&](int i) { return is_empty ? fill : result(i); }));
     }
 };
 
@@ -129,9 +121,9 @@ template <class First, class Second> struct Results<Pair<First, Second>> {
     Results<First> first;
     Results<Second> second;
 
-    template <int N, class Result> INLINE void write(Offset at, Offset step, bool is_empty, Result result) const {
-        first.template write<N>(at, step, is_empty, [&](int i) { return result(i).first; });
-        second.template write<N>(at, step, is_empty, [&](int i) { return result(i).second; });
+    template <int N, class Result, class Use> INLINE void for_each(bool is_empty, Result result, Use use) const {
+        first.template for_each<N>(is_empty, [&](int i) { return result(i).first; }, use);
+        second.template for_each<N>(is_empty, [&](int i) { return result(i).second; }, use);
     }
 };
 
@@ -139,16 +131,26 @@ struct Outputs {
     Results<Op::Output> results;
     const Params& p;
 
-    // `at` locates the first column in the result's first row.
-    template <int Width> INLINE void write(Index set, Offset at, const Sets<Width>& sets) const {
+    // Calls use(a result's array, a Vector of what the sets give it).
+    template <int Width, class Use> INLINE void for_each_result(const Sets<Width>& sets, Use use) const {
         const double settings[] = {SETTINGS};
         Op::Output outputs[Width] = {};
-        if (sets.count) {
+        if (sets.count || (DRAFTS && is_half<T>)) {  // which costs less than the branch
             UNROLL
             for (int e = 0; e < Width; ++e) outputs[e] = Op::to_output(sets.of[e], sets.count, settings);
         }
-        results.template write<Width>(at + Offset(set) * Offset(p.output_stride), p.row.strides[0][OUTPUT],
-                                      sets.count == 0, [&](int e) { return outputs[e]; });
+        results.template for_each<Width>(sets.count == 0, [&](int e) { return outputs[e]; }, use);
+    }
+
+    // `at` locates the first column in the result's first row. If Packed, the columns are one aligned vector.
+    template <bool Packed = false, int Width> INLINE void write(Index set, Offset at, const Sets<Width>& sets, bool writes = true) const {
+        for_each_result(sets, [&](auto* result, auto values) {
+            if (!writes) return;
+            auto* to = result + (at + Offset(set) * Offset(p.output_stride));
+            if constexpr (Packed) return store(to, values);
+            UNROLL
+            for (int e = 0; e < Width; ++e) to[e * p.row.strides[0][OUTPUT]] = values[e];
+        });
     }
 };
 

@@ -1,8 +1,15 @@
 // Turns staged values into their share of a set, given its logsumexp accumulator.
 #pragma once
-#include "segments/tile.cuh"
+#include "segments/share.cuh"
 
-INLINE void normalise(const Tile& tile, Piece piece, const Sets<WIDTH>& sets) {
+// quick_exp would flush a subnormal result. Halves have digits to spare for a larger power, and others take its root.
+template <class F> INLINE Element scaled_exp(F value, F scale) {
+    if constexpr (is_half<Element>) return convert<Element>(quick_exp2(fma(value, LOG2_E, 16.f)) * (scale * 0x1p-16f));
+    const F root = quick_exp(value * F(0.5));
+    return convert<Element>(root * scale * root);
+}
+
+template <class Own> INLINE void normalise(const Tile& tile, Own own, const Sets<WIDTH>& sets) {
     using F = Wide<Element>;
     F scales[WIDTH];
     UNROLL
@@ -10,26 +17,40 @@ INLINE void normalise(const Tile& tile, Piece piece, const Sets<WIDTH>& sets) {
         const F sum = sets.of[e].sum.value();
         scales[e] = quick_divide(F(1), sum) + (sum - sum);  // NaN if a value is +inf
     }
-    if (!tile.has_columns()) return;
-    const Share share = piece.share();
-    Element* at = tile.own(share.first);
-    _Pragma("unroll 4")
-    for (u32 k = 0; k < share.count; ++k, at += share.step * tile.pitch()) {
-        const auto values = load<WIDTH>(at);
-        store(at, Vector<Element, WIDTH>::of([&](int e) {
-                  // By its square root, since quick_exp would flush a subnormal result.
-                  const F root = quick_exp((widen(values[e]) - sets.of[e].shift) * F(0.5));
-                  return convert<Element>(root * scales[e] * root);
-              }));
-    }
+    __syncwarp();  // all have read what is now written over
+    own.cover([&](auto batch) {
+        using B = decltype(batch);
+        typename B::Values runs[B::RUNS];
+        if (B::IS_RAGGED) __syncwarp();  // it may load a neighbour's rows
+        batch.fetch(tile, runs);
+        if (B::IS_RAGGED) __syncwarp();
+        UNROLL
+        for (int run = 0; run < B::RUNS; ++run) {
+            const auto share = [&](int i) {
+                return scaled_exp(widen(runs[run][i]) - sets.of[i % WIDTH].shift, scales[i % WIDTH]);
+            };
+            if constexpr (B::IS_RAGGED) {
+                UNROLL
+                for (int k = 0; k < B::RUN_ROWS; ++k) {
+                    const auto row = Vector<Element, WIDTH>::of([&](int e) { return share(k * WIDTH + e); });
+                    if (batch.holds(run * B::RUN_ROWS + k) && tile.has_columns())
+                        store(batch.place(tile, run) + k * WIDTH, row);
+                }
+            } else if (tile.has_columns()) {
+                store(batch.place(tile, run), B::Values::of(share));
+            }
+        }
+    });
+    __syncwarp();
 }
 
-// For items that are no longer in the tile, and are read again.
-INLINE void normalise_items(Tile& tile, Index start, Index end, const Sets<WIDTH>& sets, void* result) {
+// From the last tile back, since that one may still be staged, and those before it in L2.
+INLINE void normalise_items(Tile& tile, Index start, Index end, const Sets<WIDTH>& sets, void* result, bool is_staged) {
+    const Index origin = start - tile.skew_at(start);
     NO_UNROLL
-    for (Index first = start; first < end; first += ROWS) {
-        tile.stage(first, min(end - first, Index(ROWS)));
-        normalise(tile, {0, tile.rows, LOG2_DOWN}, sets);
+    for (Index tiles = (end - origin + ROWS - 1) / ROWS; tiles && start < end; --tiles, is_staged = false) {
+        if (!is_staged) tile.stage(tiles > 1 ? origin + (tiles - 1) * ROWS : start, end);
+        normalise(tile, by_whole_warp(tile), sets);
         tile.flush(static_cast<Element*>(result));
     }
 }

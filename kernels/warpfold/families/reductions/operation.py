@@ -40,15 +40,17 @@ class Operation:
         drops: bool = False,
         stored: tuple[DType, ...] | None = None,
         may_be_empty: bool = False,
+        skips: bool = False,
     ) -> None:
         """If it `drops`, it leaves out the values that `at.keeps` denies, and counts the others. Then, or if sets
-        `may_be_empty`, every op has a result over no values. Results are rounded to the dtypes in `stored`."""
+        `may_be_empty`, every op has a result over no values. Results are rounded to the dtypes in `stored`. If it only
+        `skips`, it leaves such values out too, and the kernel counts."""
         if not 0 < len(instructions) <= MAX_FUSED_OPS:
             raise ValueError(f"op must name between 1 and {MAX_FUSED_OPS} reductions, not {len(instructions)}")
         for instruction in instructions:
             if dtype not in instruction.dtypes:
                 raise TypeError(f"x: {instruction.name} is not defined for {dtype}")
-        self.instructions, self.dtype, self.drops = instructions, dtype, drops
+        self.instructions, self.dtype, self.drops, self._skips = instructions, dtype, drops, drops or skips
         self.name = "+".join(instruction.name for instruction in instructions)
         self.op_code = instructions[0].op_code if len(instructions) == 1 else hashed_op_code(self.name)
         self.output_dtypes = stored or tuple(instruction.output_type(dtype) for instruction in instructions)
@@ -94,7 +96,7 @@ class Operation:
     def _adapted(self, i: int) -> str:
         one = self.instructions[i]
         struct = for_dtype(one.struct, self.dtype)
-        struct = or_else(dropping(struct, one, self.dtype) if self.drops else struct, self.results_of_nothing[i])
+        struct = or_else(dropping(struct, one, self.dtype) if self._skips else struct, self.results_of_nothing[i])
         is_rounded = self.output_dtypes[i] != one.output_type(self.dtype)
         return f"StoredAs<{struct}, {CUDA_NAMES[self.output_dtypes[i]]}>" if is_rounded else struct
 

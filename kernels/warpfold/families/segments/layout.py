@@ -6,7 +6,7 @@ from math import prod
 import numpy as np
 
 from warpfold.architectures import DeviceSpec
-from warpfold.dtypes import CUDA_NAMES
+from warpfold.dtypes import CUDA_NAMES, FLOAT64, FLOATS
 from warpfold.families.indexing.problem import MODES
 from warpfold.families.segments import policy
 from warpfold.families.segments.problem import Problem
@@ -18,9 +18,9 @@ from warpfold.view import View
 INPUT, OUTPUT = range(2)  # the operands of every space, as in sets.cuh
 
 
-def warps_for(state_bytes: int) -> int:
+def warps_for(state_bytes: int, by_state: Mapping[int, int] = policy.WARPS_BY_STATE) -> int:
     """How many an SM can hold, if each lane has this much state."""
-    return next(warps for most, warps in policy.WARPS_BY_STATE.items() if state_bytes <= most)
+    return next(warps for most, warps in by_state.items() if state_bytes <= most)
 
 
 def filling_blocks(
@@ -28,6 +28,18 @@ def filling_blocks(
 ) -> int:
     """The blocks that the device holds at once."""
     return spec.sm_count * min(warps_per_sm * WARP // threads, resident_blocks(spec, threads, 1, shared_bytes))
+
+
+def _has_draft(problem: Problem) -> bool:
+    """Whether one in instructions/drafts.cuh stands in for the op. None can tell that its first row was dropped."""
+    (instruction, *others), dtype = problem.operation.instructions, problem.operation.dtype
+    if others or instruction.blockwise is None or (problem.picks and problem.request.mode == "drop"):
+        return False
+    if problem.normalises or instruction.name in ("var", "std"):
+        return dtype in FLOATS and dtype.itemsize == 2
+    return (
+        instruction.name in ("sum", "mean", "max", "min", "argmax", "argmin") and dtype in FLOATS and dtype != FLOAT64
+    )
 
 
 class Layout:
@@ -49,7 +61,7 @@ class Layout:
             self.columns.reach(INPUT) + abs(self.item_stride) * x.shape[axis],
             self.columns.reach(OUTPUT) + abs(self.output_stride) * problem.results[0].shape[axis],
             problem.items * max(abs(self.pick_stride), abs(self.weight_stride)),
-            problem.items + problem.sets * max(policy.MAX_SEGMENT_COST, abs(self.bound_stride)),
+            problem.items + problem.sets * max(policy.SEGMENT_COST, abs(self.bound_stride)),
             prod(problem.results[0].shape),
             problem.pick_limit,
         )
@@ -139,5 +151,6 @@ class Layout:
                 *types,
                 f"#define GIVEN_PARAMETERS {given}",
                 f"#define NORMALISES {int(problem.normalises)}",
+                f"#define DRAFTS {int(_has_draft(problem))}",
             ]
         )

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from warpfold.architectures import DeviceSpec
-from warpfold.families.segments import groups, policy, private
+from warpfold.families.segments import groups, private
 from warpfold.families.segments.layout import Layout
 from warpfold.families.segments.problem import Problem
 from warpfold.families.segments.ragged import plan_ragged
@@ -14,9 +14,9 @@ from warpfold.variant import DoesNotFit, Grammar, Variant, powers_of_two
 
 _COUNTS = range(1, 1 << 20)
 _RAGGED = {
-    "v": powers_of_two(1, 16),
+    "v": (1, 2, 3, 4, 8, 16),
     "x": powers_of_two(1, WARP),
-    "r": powers_of_two(8, policy.TILE_BYTES),
+    "r": range(4, 1 << 14),
     "s": _COUNTS,
 }
 GRAMMAR: Grammar = {

@@ -6,21 +6,30 @@ THREADS = 128  # of the kernels that have no tile; those that do have blocks of 
 LIGHT_WARPS = 32  # on an SM, of the kernels that hold no state
 WARPS_BY_STATE = {16: 20, 96: 16, 8192: 8}  # the most that leave registers for a lane's state of so many bytes
 
-# Tiles.
-TILE_BYTES = 8 * KIB  # of 16 or 20 on an SM, about half are in flight at a time, which saturates memory
-LEAST_TILES = 16  # where shared memory is small, tiles shrink so that about this many fit
-MAX_LISTED_ROWS = 256  # with an index or weights, of which a lane then holds eight in registers
+# Strips.
 LANE_BYTES = 8  # of a row; wider lanes leave more parts for each byte that they read
 LANE_STATE_BYTES = 48  # the most that a lane's accumulators take, unless one alone is larger
+LANE_ROW, LANE_ROW_STATE_BYTES = 4, 96  # a lane takes a whole row this small, and so pays once for its segment
 MAX_PADDING = 1.25  # lanes past a row's end cost instructions, so narrower strips are taken before more than this
-WINDOW, NARROW_WINDOW = 128, 512  # offsets in shared memory; narrow rows put far more segments in a tile
+
+# Tiles.
+TILE_BYTES = 12 * KIB  # a larger one holds more segments to share out, but leaves too few warps to hide their waits
+LONE_TILE_BYTES = 6 * KIB  # one column gives a lane little to do at once, and so needs more warps
+LEAST_TILES = 12  # where shared memory is small, tiles shrink so that about this many fit
+TILE_WARPS_BY_STATE = {24: 24, 96: 16, 8192: 8}  # as WARPS_BY_STATE, for lanes that also hold a batch
+MAX_LISTED_ROWS = 256  # with an index or weights, of which a lane then holds eight in registers
+WINDOW, NARROW_WINDOW = 128, 384  # offsets in shared memory; narrow rows put far more segments in a tile
 NARROW_FROM_ROWS = 256  # in a tile
-BATCH, LONE_COLUMN_BATCH = 8, 16  # rows that the instruction takes at once
+FEW, MAX_BATCH, BATCH_BYTES = 4, 16, 96  # the least and the most rows that a lane takes at once; and their bytes
+MOST_PUT_OFF = 128  # segments that wait for crews
 
 # Chunks.
 LONE_CHUNK_TILES = 1  # more take longer in one warp than a second launch would
 CHUNKS_PER_TILE = 2  # at most: short chunks end a small problem sooner, but leave more parts to fuse
-MAX_SEGMENT_COST = 8
+SEGMENT_COST, SEGMENT_COST_PER_TEAM = 2, 0.75  # in rows; the more teams, the more of them idle through a segment
+UNCUT_SHARE = 4  # a segment that fits a tile is left whole, unless it is over a quarter of a chunk
+FINISH_THREADS, FINISH_BYTES = 512, 32 * KIB  # a block that fuses parts, and the most that its sets may take
+FEW_CUTS = 32  # warps fuse a segment with no more than this, and blocks any other
 
 # Groups: which traversal.
 SCATTER_ROW_BYTES = 32  # rows of a sector or more are sorted by a scatter too, and the ragged traversal reads them best

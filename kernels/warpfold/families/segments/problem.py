@@ -131,7 +131,7 @@ def _operation(request: Request, dtype: DType, is_weighted: bool) -> Operation:
         if one.needs_coordinates and output not in INTEGERS:
             raise TypeError(f"op: {one.name} needs coordinates, so by segment its result must be one, not a {output}")
         stored.append(dtype if output == taken and (is_weighted or one.is_extreme) else output)
-    return operation_of(instructions, taken, stored=tuple(stored))
+    return operation_of(instructions, taken, stored=tuple(stored), skips=True)
 
 
 @np.errstate(all="ignore")
