@@ -276,7 +276,7 @@ ADD, MANY = wf.Scatter(0, "add"), (1 << 25,)
         (ADD, (9, 1_000_001), (13,), {}, "sorted-v1-k4"),
         (ADD, (4096,), MANY, {}, "private"),
         (ADD, (1 << 16,), MANY, {}, "cached"),
-        (ADD, (1 << 20,), MANY, {}, "bucketed-b128-a3-h0"),
+        (ADD, (1 << 20,), MANY, {}, "bucketed-b128-a4-h0"),
         (wf.Scatter(0), (1 << 30,), MANY, {}, "bucketed-b2048-a0-h1"),
         (ADD, (1 << 20,), MANY, {"deterministic": True}, "sorted"),
         (ADD, (1 << 26,), MANY, {"unique_indices": True}, "direct"),

@@ -45,14 +45,17 @@ template <class P> INLINE Updates updates_at(BatchNumbers numbers, Index (&cells
 // Bit k says that lane k + 1 has the same cell as lane k.
 INLINE u32 links_of(Index cell) { return ballot(shuffle_down(cell, 1) == cell && cell != NOWHERE) & WHOLE_WARP >> 1; }
 
-// Leaves each run's total in its first place, and NOWHERE in the others.
-INLINE void merge_runs(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS]) {
+// These leave each run's total in its first place, and NOWHERE in the others.
+INLINE void merge_own_runs(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS]) {
     UNROLL
     for (int i = LOADS - 1; i > 0; --i) {
         if (cells[i] != cells[i - 1]) continue;
         amounts[i - 1] = Op::fuse_accumulators(amounts[i - 1], amounts[i]);
         cells[i] = NOWHERE;
     }
+}
+
+INLINE void merge_runs_of_lanes(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS]) {
     UNROLL
     for (int i = 0; i < LOADS; ++i) {
         const u32 links = links_of(cells[i]), run = __ffs(~(links >> lane_in_warp()));
@@ -70,6 +73,9 @@ INLINE void merge_runs(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS]) {
 // The whole warp must call this.
 INLINE bool merge_if_runs(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS]) {
     const bool has_runs = __popc(links_of(cells[0])) >= WARP / 4;
-    if (has_runs) merge_runs(cells, amounts);
-    return has_runs;
+    // Where lanes take a row's elements, only a thread's own updates can meet.
+    const bool repeats = has_runs || (LOADS > 1 && __popc(ballot(cells[0] == cells[1 % LOADS])) >= 3 * WARP / 4);
+    if (repeats) merge_own_runs(cells, amounts);
+    if (has_runs) merge_runs_of_lanes(cells, amounts);
+    return repeats;
 }

@@ -114,8 +114,7 @@ def _writing_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
     has_threads = layout.row_size == 1 and layout.item_count >= policy.ORDERED_LINES * updates
     if problem.needs_order and is_dense and (has_threads or (updates <= policy.ORDERED_UPDATES and not is_large)):
         yield "owned"
-    outnumbered = layout.slots.size > updates and layout.item_count >= policy.SORT_FROM_SPARSE_ITEMS
-    if problem.needs_order or (problem.op and has_rows and (is_large or outnumbered)):
+    if problem.needs_order or (problem.op and ((has_rows and is_large) or _rows_outnumber_updates(layout))):
         yield "sorted"
     if is_dense:
         yield "private"
@@ -148,6 +147,16 @@ def _has_long_rows(layout: Layout) -> bool:
     )
 
 
+def _rows_outnumber_updates(layout: Layout) -> bool:
+    """A store would then be mostly empty, and cost more to fill and scan than the indices do to sort."""
+    is_quick = layout.problem.index_count <= policy.LONE_TILE_ITEMS
+    return (
+        layout.slots.size > layout.update_count
+        and layout.contiguous_row_bytes >= (SECTOR_BYTES // 2 if layout.problem.rounds else SECTOR_BYTES)
+        and layout.item_count >= (policy.SORT_FROM_SPARSE_ITEMS if is_quick else policy.SORT_FROM_ITEMS // 2)
+    )
+
+
 def _threads_own_lines(layout: Layout) -> bool:
     """Whether lines are many, short and busy, and a warp's loads of them lie together."""
     lines = layout.space(accumulation.accumulated_lines(layout), order_by=VALUES)
@@ -164,11 +173,8 @@ def _tiles_pay(choice: Choice, layout: Layout, spec: DeviceSpec) -> bool:
     """Tiles need enough blocks, or short ones. And few lines do not repay reading their indices for many windows."""
     knobs = dict(choice.variant.knobs)
     (blocks,) = (launch.grid[0] for launch in choice.program.launches if launch.shared_bytes)
-    is_quick = (
-        not layout.problem.request.reads
-        and accumulation.accumulated_items(layout)
-        <= blocks // knobs.get("p", 1) * policy.QUICK_TILES * policy.TILE_ITEMS
-    )
+    quick_items = blocks // knobs.get("p", 1) * policy.TILE_ITEMS * (policy.QUICK_TILES if knobs.get("s", 1) > 1 else 1)
+    is_quick = not layout.problem.request.reads and accumulation.accumulated_items(layout) <= quick_items
     return (2 * blocks >= spec.sm_count or is_quick) and (
         knobs.get("p", 1) <= policy.WINDOWS_WITH_SPLITS or knobs["s"] == 1
     )

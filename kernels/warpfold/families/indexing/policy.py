@@ -27,7 +27,9 @@ LONG_ROW, LONG_ROWS_FROM_ITEMS, LONG_ROWS_FROM_UPDATES, NEAR_LINE_BYTES = 1024, 
 # clear and scan for each, `serial` does less.
 OWNED_FROM_LINES, OWNED_LINE_BYTES, OWNED_FROM_UPDATES, OWNED_SLOTS_PER_UPDATE = 1 << 16, 320, 7, 1.5
 ORDERED_LINES, ORDERED_UPDATES = 4096, 64  # against a sort, that many threads do; or any number, if they end soon
-QUICK_TILES = 4  # a block with this many tiles' items ends soon, however few blocks there are
+# However few blocks there are, one tile's items end sooner than three launches would. Splits have those launches
+# too, and with this many tiles still beat atomics, which would queue at their few cells.
+QUICK_TILES = 4
 WINDOWS_WITH_SPLITS = 2  # few lines do not repay reading their indices for more windows
 
 # A check that leaves the slots for the next kernel, which then need not read the indices again.
@@ -48,7 +50,7 @@ BUCKETS_FROM_ITEMS = 1 << 16  # fewer make too few tiles to fill the device
 # Against atomics that stay in L2 they gain a quarter. With fewer cells, indices often come sorted, in long runs,
 # which the cache takes as fast as they can be read.
 BUCKETS_IN_L2_FROM_ITEMS, BUCKETS_FROM_CELLS = 1 << 18, 1 << 17
-ATOMICS_SHARE, SHARE_FROM_ITEMS = 3 / 8, 1 << 22  # of the updates, which L2 takes in about the time that DRAM needs
+ATOMICS_SHARE, SHARE_FROM_ITEMS = 1 / 2, 1 << 22  # of the updates, which L2 takes in about the time that DRAM needs
 MIN_RUN = 4  # a bucket's updates in a tile, on average; for shorter runs, a second window is better
 MAX_BUCKET_WINDOWS = 5  # each reads the bucket again; past this, a hash table in global memory is quicker
 HOSTS_PER_THREAD = 2  # entries, so that most of a tile's first updates find one free
