@@ -10,7 +10,7 @@ from warpfold.families.indexing.layout import CELL, TABLE, VALUES, Layout
 from warpfold.family import Choice
 from warpfold.ops import ReductionOp
 from warpfold.policy import BLOCKS_PER_SM, MAX_THREADS, THREADS, register_budget, resident_blocks, shared_room
-from warpfold.program import Arena, Divisor, Field, Program
+from warpfold.program import WARP, Arena, Divisor, Field, Program
 from warpfold.space import ceil_div, ceil_power_of_two, clamp, floor_power_of_two
 from warpfold.variant import DoesNotFit, Variant
 
@@ -148,7 +148,7 @@ def _buckets_for(
     needed = 2 * layout.item_count if hashed else cells
     fitting = ceil_power_of_two(ceil_div(needed, room))
     most = floor_power_of_two(dealt)
-    usual = min(max(fitting, floor_power_of_two(spec.sm_count)), most // policy.MIN_RUN)
+    usual = min(max(fitting, floor_power_of_two(spec.sm_count), WARP), most // policy.MIN_RUN)
     count = knobs.get("b", clamp(fitting // 2, usual, most))  # a third window costs more than shorter runs
     size, windows = ceil_div(cells, count), ceil_div(needed, count * room)
     if count > most or windows > policy.MAX_BUCKET_WINDOWS or size >= 1 << 31:
