@@ -23,7 +23,7 @@ INLINE void take_in(Set& set, const Record& record) {
 // set up to date. If few others are left, their records go back on the stack; if many, they fuse in a tree. A key that
 // keeps causing this becomes *hot*: each lane then has a spare set for it.
 struct Intake {
-    static constexpr u32 MOST_PUT_BACK = 8, CROWD = 5, PATIENCE = 3;
+    static constexpr u32 MOST_PUT_BACK = 12, CROWD = 5, PATIENCE = 3;
     Shelf<WIDTH> shelf;
     Record* stack;
     u32 copy_bits;  // the low bits of a key, which choose among copies of one set
