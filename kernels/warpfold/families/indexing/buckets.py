@@ -28,7 +28,7 @@ class _Buckets(NamedTuple):
 
 def buckets_pay(layout: Layout, spec: DeviceSpec) -> bool:
     """Whether they beat atomics, which are slow, and slower if their cells leave L2 or need a hash table."""
-    if layout.row_size > 1 and (layout.problem.overwrites or layout.contiguous_row_bytes > layout.table_dtype.itemsize):
+    if layout.row_size > 1 and (layout.problem.overwrites or layout.cells(layout.row).slot_step > 1):
         return False  # one atomic serves a row, or a sector of it
     if layout.problem.op is ReductionOp.PRODUCT:
         return True  # it has no atomic, and swaps that meet at a cell take time as their number squared
