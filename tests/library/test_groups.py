@@ -54,6 +54,17 @@ def test_crowded_groups_in_one_chunk_and_in_many(kernel_device, variant, shape, 
         assert call.run(kernel_device, variant).tobytes() == result.tobytes()
 
 
+@pytest.mark.parametrize(("dtype", "columns"), [("c16", ()), ("i1", (3, 2))])
+def test_the_widest_and_the_narrowest_values_are_dealt(kernel_device, dtype, columns):
+    rng = np.random.default_rng(0)
+    x, groups = (
+        (values(rng, (3000, *columns), "i1") * (1 - 2j if dtype == "c16" else 1)).astype(dtype),
+        rng.integers(0, 99, 3000),
+    )
+    result = Call(x, groups, "sum", size=99).run(kernel_device, "dealt")
+    np.testing.assert_array_equal(result, [x[groups == group].sum(0) for group in range(99)])
+
+
 def test_a_users_instruction_of_any_size(kernel_device):
     rng = np.random.default_rng(0)
     x, groups = values(rng, 5000, "f4"), rng.zipf(1.2, 5000) % 3000

@@ -4,19 +4,20 @@
 #include "index/sort_runs.cuh"
 
 constexpr u32 WARPS = MAX_THREADS / WARP, TILE = MAX_THREADS * LOADS, DIGITS = 1 << DIGIT_BITS;
-constexpr u32 ABSENT = ~0u;  // in place of a digit
+using Bits = Unsigned<VALUE_BYTES>;  // so that one kernel serves every op
+constexpr u32 ABSENT = ~0u;          // in place of a digit
 
 template <class P> INLINE void make(Record (&records)[LOADS], u32 (&digits)[LOADS], const Indexer& indexer,
-                                    const Value* values, const P& p) {
+                                    const Bits* values, const P& p) {
     const BatchNumbers numbers = batch_at(Index(blockIdx.x) * TILE);
     Indexer::Fetched fetched[LOADS];
-    Unsigned<sizeof(Value)> carried[LOADS][CARRIED + !CARRIED];
+    Bits carried[LOADS][CARRIED + !CARRIED];
     const auto fetch_values = [&] {
         UNROLL
         for (int i = 0; i < LOADS; ++i) {
-            const Value* row = values + p.items(within(numbers[i], p.items.count))[VALUES];
+            const Bits* row = values + p.items(within(numbers[i], p.items.count))[VALUES];
             UNROLL
-            for (int e = 0; e < CARRIED; ++e) carried[i][e] = bit_cast<Unsigned<sizeof(Value)>>(row[p.columns[e]]);
+            for (int e = 0; e < CARRIED; ++e) carried[i][e] = row[p.columns[e]];
         }
     };
     UNROLL
@@ -34,7 +35,7 @@ template <class P> INLINE void make(Record (&records)[LOADS], u32 (&digits)[LOAD
         digits[i] = slots[i] == NOWHERE || numbers[i] >= p.items.count ? ABSENT : u32(cell >> p.shift & p.digit_mask);
         records[i].add(0, Unsigned<KEY_BYTES>(cell));
         UNROLL
-        for (int e = 0; e < CARRIED; ++e) records[i].add(VALUES_AT + e * sizeof(Value), carried[i][e]);
+        for (int e = 0; e < CARRIED; ++e) records[i].add(VALUES_AT + e * VALUE_BYTES, carried[i][e]);
         if constexpr (ORIGIN_AT > 0) records[i].add(ORIGIN_AT, CARRIED ? numbers[i] : Index(at[VALUES]));
     }
 }
@@ -113,7 +114,7 @@ template <class Thing> INLINE void copy_out(Thing* to, const Thing* from, u32 co
                 reinterpret_cast<const Words<4>*>(from)[piece + threadIdx.x];
 }
 
-template <class P> INLINE void deal(const Indexer& indexer, const Value* values, u8* scratch, const P& p) {
+template <class P> INLINE void deal(const Indexer& indexer, const Bits* values, u8* scratch, const P& p) {
     Record records[LOADS] = {};
     u32 digits[LOADS];
     if constexpr (FIRST_PASS) make(records, digits, indexer, values, p);
@@ -151,4 +152,4 @@ template <class P> INLINE void deal(const Indexer& indexer, const Value* values,
     }
 }
 
-INDEXING_KERNEL { deal(INDEXER, values, scratch, p); }
+INDEXING_KERNEL { deal(INDEXER, reinterpret_cast<const Bits*>(values), scratch, p); }

@@ -172,6 +172,7 @@ class Dealer:
             "FIRST_PASS": is_first,
             "ALONE": alone,
             "CARRIED": carried,
+            "VALUE_BYTES": self.layout.problem.values.dtype.itemsize if carried else 1,
             "VALUES_AT": record.values_at if carried else 0,
             "ORIGIN_AT": record.origin_at * (record.has_origin and is_first),
             "HAS_LINES": is_first and (cells.slot_step != 1 or any(self.items.strides_of(CELL))),
@@ -189,7 +190,7 @@ class Dealer:
                 blocks=tiles,
                 threads=DEAL_THREADS,
                 shared_bytes=max(DEAL_THREADS * self.loads * record.stored_bytes, rooms),
-                uses_values=carried > 0,
+                uses_values=False,
             )
         )
 
