@@ -10,6 +10,7 @@ from test_segments import LAST_POSITIVE
 
 import warpfold as wf
 from warpfold import call as calls
+from warpfold import program
 from warpfold.families.indexing import radix
 from warpfold.families.segments import private
 
@@ -63,6 +64,14 @@ def test_the_widest_and_the_narrowest_values_are_dealt(kernel_device, dtype, col
     )
     result = Call(x, groups, "sum", size=99).run(kernel_device, "dealt")
     np.testing.assert_array_equal(result, [x[groups == group].sum(0) for group in range(99)])
+
+
+def test_a_32_bit_sort_before_64_bit_segments(kernel_device, monkeypatch):
+    """Sorted entries take two words each, so those who read them pass the limit first."""
+    monkeypatch.setattr(program, "NARROW_LIMIT", 39_000)
+    rng = np.random.default_rng(0)
+    call = Call(values(rng, 20_000, "f4", "ties"), rng.integers(0, 1100, 20_000), "argmax", size=1100)
+    call.check(call.run(kernel_device, "sorted"))
 
 
 def test_a_users_instruction_of_any_size(kernel_device):

@@ -7,7 +7,7 @@ SEGMENT_KERNEL {
     if (group > p.segments) return;
     Index before = 0, end = p.items;
     if (p.shift) {
-        const Index* starts = reinterpret_cast<const Index*>(scratch + u64(p.starts_at) * 16);
+        const Pick* starts = reinterpret_cast<const Pick*>(scratch + u64(p.starts_at) * 16);
         const Index bucket = min(group, p.segments - 1) >> p.shift;
         before = starts[bucket], end = starts[bucket + 1];
     }

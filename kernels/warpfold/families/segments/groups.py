@@ -52,11 +52,8 @@ def plan_scattered(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -
 
 def plan_sorted(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
     problem, arena = layout.problem, Arena()
-    x, itemsize = problem.x, problem.x.dtype.itemsize
-    # A lone value travels with its group, which spares a random read after the sort. Else its position does.
-    carries = layout.columns.size == 1 and itemsize <= 4 and not problem.operation.needs_coordinates
-    scatter = sort_layout(layout, carries)
-    sort = sort_by_cell(scatter, spec, scatter.cells(()), carries, arena)
+    scatter = sort_layout(layout, carries=False)
+    sort = sort_by_cell(scatter, spec, scatter.cells(()), False, arena)
 
     word = scatter.index_bytes
     keys_at, column = 2 * word * sort.first_entry, View((problem.items,), (2 * word,), unsigned(word))
@@ -72,19 +69,12 @@ def plan_sorted(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
         }
         blocks = ceil_div(offsets.size, policy.THREADS)
         bounds = [Layout(problem._replace(picks=column)).launch("bounds", {}, fields, blocks=blocks)]
-    sources: tuple[int | InScratch, ...]
-    if carries:
-        carried = View(x.shape, (2 * word,) * len(x.shape), x.dtype, word)
-        segments = problem._replace(x=carried, offsets=offsets, picks=None)
-        sources = (InScratch(keys_at + word), InScratch(offsets_at))
-    else:
-        segments = problem._replace(offsets=offsets, picks=column)
-        sources = (X, InScratch(offsets_at), InScratch(keys_at + word))
+    segments = problem._replace(offsets=offsets, picks=column)
     ragged = plan_ragged(Layout(segments), spec, knobs, arena, sorted_groups=True)
     launches = (
         *of_scatter(sort.launches, problem),
         *taking(bounds, (X, InScratch(keys_at), *rest)),
-        *taking(ragged.program.launches, (*sources, *rest)),
+        *taking(ragged.program.launches, (X, InScratch(offsets_at), InScratch(keys_at + word), *rest)),
     )
     reason = f"{problem.items} groups are sorted in {sort.passes} radix passes, which makes them segments"
     return Choice(Variant("sorted", ragged.variant.knobs), Program(launches, arena.size), (reason, *ragged.reasons))
