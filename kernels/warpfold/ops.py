@@ -129,10 +129,12 @@ def operator_struct(op: ReductionOp, value_dtype: DType, identity: Any) -> tuple
     bits = int(np.asarray(identity).astype(value_dtype).view(unsigned(value_dtype.itemsize)))
     name = f"{op.name.title()}_{value}_{bits:x}"
     applied = f"{op.c_operator}(a, b)" if op.c_operator.isalpha() else f"a {op.c_operator} b"
+    sign = {"max": ">", "min": "<"}.get(op.c_operator, op.c_operator)
     source = (
         '#include "core/atomics.cuh"\n'
         f"struct {name} {{\n"
         f"    using Value = {value};\n"
+        f"    static constexpr char SIGN = '{sign}';\n"
         f"    static INLINE Value identity() {{ return bit_cast<Value>(u{8 * value_dtype.itemsize}({bits:#x})); }}\n"
         f"    static INLINE Value apply(Value a, Value b) {{ return {applied}; }}\n"
         f"    static INLINE void apply_atomically(Value* cell, Value b) {{ {op.atomic_name}(cell, b); }}\n"

@@ -40,6 +40,13 @@ def test_every_traversal(checked, number):
         check(checked, ops, values(np.random.default_rng(1), shape, dtype, kind)[view], axes, variant)
 
 
+@pytest.mark.parametrize(("dtype", "axis"), [("i1", 0), ("u1", 1), ("i2", 1), ("u2", 0), ("f2", 0), (BF16, 1)])
+def test_narrow_values_are_compared_in_pairs(checked, dtype, axis):
+    for kind in KINDS:
+        x = values(np.random.default_rng(1), (96, 256), dtype, kind)
+        check(checked, ("max", "argmin", "max_abs"), x, (axis,), "parallel" if axis else "perpendicular")
+
+
 @pytest.mark.parametrize("number", [1, 7, 10])
 def test_a_mask_beside_the_input(checked, number):
     (variant, shape, axes, view), rng, ops = REDUCTIONS[number], np.random.default_rng(1), ("var", "argmax")

@@ -110,6 +110,7 @@ FORCED = [
     ("staged-l1-r70", (5, 150, 7), (0, 2), np.s_[::-1]),
     ("perpendicular-x8-y4-s2-a1", (3, 150, 43), (1,), np.s_[:, ::-1]),
     ("folded-s2-a1", (3, 700, 15), (1, 2), np.s_[:, :, 2:]),
+    ("staged-l2-r200", (300, 16, 2), (1,), np.s_[:]),
 ]
 
 
@@ -126,6 +127,22 @@ FORCED = [
 def test_forced_traversals(kernel_device, variant, shape, axes, view, dtype, ops):
     for kind in KINDS:
         check(kernel_device, ops, values(np.random.default_rng(1), shape, dtype, kind)[view], axes, variant)
+
+
+@pytest.mark.parametrize(
+    ("variant", "shape", "axes"),
+    [
+        ("parallel-s2", (11, 7, 61, 2), (0, 1, 2)),
+        ("perpendicular-s2", (24, 9, 13), (1, 2)),
+        ("folded-s2", (3, 31, 13), (1, 2)),
+        ("staged", (5, 7, 90), (0, 1)),
+    ],
+)
+def test_positions_in_one_run_of_memory_that_lie_in_another_order(kernel_device, variant, shape, axes):
+    for kind in KINDS:
+        x = np.asfortranarray(values(np.random.default_rng(1), shape, "f4", kind))[:, ::-1]
+        check(kernel_device, ("argmax", "argmin"), x, axes, variant)
+    assert "> positions;" in wf.plan_of(wf.argmax, x, axes).on("h100").source
 
 
 @pytest.mark.parametrize(("variant", "shape", "axes", "view"), FORCED, ids=[case[0] for case in FORCED])

@@ -1,7 +1,8 @@
 // Sums and tests over a batch. Elements of one or two bytes go a word at a time where they can: one by one,
 // they would run out of instructions before memory ran out of bandwidth.
 #pragma once
-#include "core/memory.cuh"
+#include "core/pairs.cuh"
+#include "instructions/protocol.cuh"
 
 template <class T, int N> constexpr bool fills_words = sizeof(T) < 4 && N * sizeof(T) % 4 == 0;
 
@@ -31,6 +32,28 @@ template <class T, int N> INLINE u32 count_nonzero(const T (&batch)[N]) {
     if constexpr (fills_words<T, N>)
         return tree_sum<N / P::PER_WORD>([&](int w) { return __popc(P::mark_nonzero(P::word(batch, w))); });
     else return tree_sum<N>([&](int k) { return u32(is_nonzero(batch[k])); });
+}
+
+// The greatest or the least of a batch, or its greatest magnitude if that is of floats. NaN wins.
+template <bool Greatest, bool OfMagnitudes = false, class T, int N, class At>
+INLINE Wide<T> batch_extreme(const T (&batch)[N], At) {
+    using P = Packed<T>;
+    if constexpr (is_in_words<At> && is_same<T, boolean>) {
+        if constexpr (Greatest)
+            return tree<N / 4>([&](int w) { return P::word(batch, w); }, [](u32 a, u32 b) { return a | b; }) != 0;
+        else
+            return tree<N / 4>([&](int w) { return P::mark_nonzero(P::word(batch, w)); },
+                               [](u32 a, u32 b) { return a & b; }) == P::TOP;
+    } else if constexpr (is_in_words<At> && compares_in_pairs<T>) {
+        const auto word = [&](int w) { return P::word(batch, w) & (OfMagnitudes ? ~P::TOP : ~0u); };
+        return widen(extreme_in_words<T, Greatest, true, N / P::PER_WORD>(word));
+    } else {
+        const auto item = [&](int k) {
+            if constexpr (OfMagnitudes) return fabs(widen(batch[k]));
+            else return widen(batch[k]);
+        };
+        return tree<N>(item, [](Wide<T> a, Wide<T> b) { return Greatest ? max(a, b) : min(a, b); });
+    }
 }
 
 // The sum of a batch of bytes, each times 1 or, if Squared, times itself.

@@ -1,4 +1,4 @@
-// Reductions without rounding. An Operator is generated from a ReductionOp: Value, identity() and apply().
+// Reductions without rounding. An Operator is generated from a ReductionOp: Value, SIGN, identity() and apply().
 #pragma once
 #include "instructions/batch.cuh"
 #include "instructions/protocol.cuh"
@@ -12,8 +12,21 @@ template <class Operator, class Out> struct Combining {
     static INLINE void fuse_atomically(Accumulator* cell, Accumulator b) { Operator::apply_atomically(cell, b); }
     static INLINE Output to_output(Accumulator value, Context) { return convert<Output>(value); }
 
-    template <int N, class Item> static INLINE Accumulator combine(Item item) {
-        return tree<N>(item, [](Accumulator a, Accumulator b) { return Operator::apply(a, b); });
+    template <class T, int N, class At> static INLINE Accumulator combine(const T (&batch)[N], At at) {
+        constexpr char SIGN = Operator::SIGN;
+        const auto apply = [](Accumulator a, Accumulator b) { return Operator::apply(a, b); };
+        if constexpr (is_in_words<At> && sizeof(T) < 4 && (SIGN == '>' || SIGN == '<')) {
+            return batch_extreme<SIGN == '>'>(batch, at);
+        } else if constexpr (is_in_words<At> && sizeof(T) < 4 && (SIGN == '&' || SIGN == '|' || SIGN == '^')) {
+            using P = Packed<T>;
+            const auto word = [&](int w) {
+                return is_same<T, boolean> ? P::mark_nonzero(P::word(batch, w)) : P::word(batch, w);
+            };
+            const Vector<T, P::PER_WORD> last = {{u32(tree<N / P::PER_WORD>(word, apply))}};
+            return tree<P::PER_WORD>([&](int k) { return widen(last[k]); }, apply);
+        } else {
+            return tree<N>([&](int k) { return convert<Accumulator>(batch[k]); }, apply);
+        }
     }
 };
 
@@ -22,8 +35,8 @@ template <class T, class Operator, class Out> struct Combined : Combining<Operat
     using Value = typename Operator::Value;
     using Combining<Operator, Out>::to_output;
 
-    template <int N, class At> static INLINE void reduce(Value& value, const T (&batch)[N], At) {
-        const Value part = Combined::template combine<N>([&](int k) { return convert<Value>(batch[k]); });
+    template <int N, class At> static INLINE void reduce(Value& value, const T (&batch)[N], At at) {
+        const Value part = Combined::combine(batch, at);
         value = At::ONLY_BATCH && N == 1 ? part : Operator::apply(value, part);
     }
 
@@ -42,8 +55,9 @@ template <class T, class Operator, class Out> struct MaxAbs : Combining<Operator
         else return value;
     }
 
-    template <int N, class At> static INLINE void reduce(Value& peak, const T (&batch)[N], At) {
-        peak = Operator::apply(peak, MaxAbs::template combine<N>([&](int k) { return magnitude(widen(batch[k])); }));
+    template <int N, class At> static INLINE void reduce(Value& peak, const T (&batch)[N], At at) {
+        peak = max(peak, magnitude(batch_extreme<true, is_float<T>>(batch, at)));
+        if constexpr (is_signed_integer<T>) peak = max(peak, magnitude(batch_extreme<false>(batch, at)));
     }
 };
 
@@ -76,7 +90,7 @@ template <class T, class Operator> struct ArgExtreme {
     // The batch is searched only when its extreme can win. Dropped values come as the identity.
     template <int N, class At> static INLINE void reduce(Accumulator& leader, const T (&batch)[N], At at) {
         const auto item = [&](int k) { return widen(batch[k]); };
-        const Value extreme = Combining<Operator, T>::template combine<N>(item);
+        const Value extreme = Combining<Operator, T>::combine(batch, at);
         const Value best = Operator::apply(leader.value, extreme);
         const auto matches = [&](int k) { return item(k) == extreme || item(k) != item(k); };
         const bool stays = tied(leader.value, best);
@@ -96,8 +110,19 @@ template <class T, class Operator> struct ArgExtreme {
         } else {
             if (!tied(extreme, best)) return;
             Index first = stays ? leader.position : NOWHERE;
-            UNROLL
-            for (int k = 0; k < N; ++k) first = at.keeps(k) && matches(k) ? min(first, at(k)) : first;
+            const auto least_of = [&](auto is_match) {
+                UNROLL
+                for (int k = 0; k < N; ++k) first = is_match(k) ? min(first, at(k)) : first;
+            };
+            if constexpr (sizeof(T) == 1 || N > 32) {
+                least_of([&](int k) { return at.keeps(k) && matches(k); });
+            } else {  // a position may take divisions, and all but bytes mostly have one match
+                u32 found = 0;
+                UNROLL
+                for (int k = 0; k < N; ++k) found |= u32(at.keeps(k) && matches(k)) << k;
+                if (found & (found - 1)) least_of([&](int k) { return found >> k & 1; });
+                else if (found) first = min(first, at(31 - __clz(found)));
+            }
             leader.position = first;
         }
     }

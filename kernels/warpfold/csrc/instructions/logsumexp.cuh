@@ -45,8 +45,7 @@ template <class T> struct LogSumExp {
             const u32 ones = count_nonzero(batch);
             a = {0, a.sum + fma(F(ones), DECAYS.of[0], F(count_kept<N>(at) - ones))};
         } else {
-            const auto larger = [](Wide<T> x, Wide<T> y) { return max(x, y); };
-            const F shift = shift_for(a.shift, tree<N>([&](int k) { return widen(batch[k]); }, larger));
+            const F shift = shift_for(a.shift, batch_extreme<true>(batch, at));
             if (!At::ONLY_BATCH && shift != a.shift && a.sum.high != 0) a.sum = sum_at(a, shift);
             // A dropped float comes as −inf, and a dropped integer as the lowest, whose term is not 0.
             const auto kept_term = [&](int k) { return is_float<T> || at.keeps(k) ? term(batch[k], shift) : F(0); };
@@ -61,5 +60,8 @@ template <class T> struct LogSumExp {
         return {upper.shift, upper.sum + sum_at(lower, upper.shift)};
     }
 
-    static INLINE Output to_output(Accumulator a, Context) { return convert<Output>(a.shift + log(a.sum.value())); }
+    static INLINE Output to_output(Accumulator a, Context) {
+        if constexpr (is_half<T>) return convert<Output>(a.shift + __logf(a.sum.value()));  // it has digits to spare
+        else return convert<Output>(a.shift + log(a.sum.value()));
+    }
 };

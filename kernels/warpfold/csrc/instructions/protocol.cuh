@@ -38,6 +38,11 @@ INLINE Positions<Ascending, OnlyBatch, Locate> positions(Locate locate) {
     return {locate};
 }
 
+// Marks a batch whose narrow values were loaded side by side in words, so that taking them so again costs nothing.
+template <class At> struct InWords : At {};
+template <class At> constexpr bool is_in_words = false;
+template <class At> constexpr bool is_in_words<InWords<At>> = true;
+
 // What a map makes of the inputs' elements.
 template <class T> struct Item {
     T value;

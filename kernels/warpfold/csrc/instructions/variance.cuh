@@ -57,8 +57,11 @@ template <class T> struct FloatMoments {
         const auto deviation = [&](int k) {
             return At::DROPS ? fma(F(at.keeps(k)), -centre, value(k) * scale) : fma(value(k), scale, -centre);
         };
-        const F residue = tree_sum<N>(deviation), offset = residue * share;
-        const F spread = max(fma(-residue, offset, tree_sum_of_squares<N>(deviation)), F(0));
+        // Halves that are close enough for the centre's rounding to matter have an exact sum.
+        constexpr bool IS_CENTRED = is_half<T> && !At::DROPS && (N & (N - 1)) == 0;
+        const F residue = IS_CENTRED ? F(0) : tree_sum<N>(deviation), offset = residue * share;
+        const F squares = tree_sum_of_squares<N>(deviation);
+        const F spread = IS_CENTRED ? squares : max(fma(-residue, offset, squares), F(0));
         FloatMoments part = {kept, {centre, offset}, {spread, -F(0)}, larger};
         if constexpr (IS_LONG) part.mean = part.mean + F(u32(origin)) + upper(origin);
         if constexpr (At::ONLY_BATCH) {

@@ -16,13 +16,13 @@ LIST_KERNEL {
 
     Accumulator accumulator = Op::null_accumulator();
     const Index step = entry.position_step;
-    reduce_vectors<WIDTH, LOADS, ASCENDING>(accumulator, share(entry.vectors.count, LOADS), step, [&](Index number) {
+    reduce_vectors<WIDTH, LOADS, ASCENDING>(accumulator, share(entry.vectors.count, LOADS), step, p, [&](Index number) {
         const auto at = entry.vectors(number);
         const Offset run = decltype(entry.vectors)::RANK > 1 ? at[INPUT] : entry.vectors.origin[INPUT];
         const u32 head = elements_to_boundary<WIDTH>(first + run);
         return Place{{first + head + at[INPUT]}, at[POSITION] + head * step};
     });
-    reduce_vectors<1, EDGE_LOADS, false>(accumulator, share(entry.edges.count, EDGE_LOADS), 0, [&](Index number) {
+    reduce_vectors<1, EDGE_LOADS, false>(accumulator, share(entry.edges.count, EDGE_LOADS), 0, p, [&](Index number) {
         const auto at = entry.edges(number);
         const bool in_head = at[ALONG_RUN] < Offset(elements_to_boundary<WIDTH>(first + (at[INPUT] - at[ALONG_RUN])));
         const Index skip = in_head ? 0 : entry.body;

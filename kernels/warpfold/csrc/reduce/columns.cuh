@@ -58,7 +58,7 @@ INLINE void reduce_rows(Columns& columns, Top top_of, Position position_of, Shar
                 }
             };
             const auto position = [&](int k) { return p.rows(batch.number(k))[POSITION] + fold_positions[s][e]; };
-            reduce_items<Op, N>(columns[s][e], item, positions<ASCENDING, EXACT>(position));
+            reduce_items<Op, N, WIDTH>(columns[s][e], item, positions<ASCENDING, EXACT>(position), p);
         }
     };
     walk<LOADS, EXACT>(share, fetch, consume, StopWhenAllDecided{columns});

@@ -64,8 +64,8 @@ INLINE void write_output(Destination<Op::Output> outputs, Offset at, Accumulator
 }
 
 // A lane's share of `count` stored accumulators.
-template <class Part> INLINE Accumulator fuse_parts(Group group, Index count, Part part) {
-    constexpr int IN_FLIGHT = sizeof(Accumulator) <= 16 ? 4 : 2;
+template <int MostInFlight = 4, class Part> INLINE Accumulator fuse_parts(Group group, Index count, Part part) {
+    constexpr int IN_FLIGHT = sizeof(Accumulator) <= 8 ? MostInFlight : sizeof(Accumulator) <= 16 ? 4 : 2;
     Accumulator fused = Op::null_accumulator();
     walk<IN_FLIGHT>({group.lane, group.lanes, IN_FLIGHT * group.lanes, count}, part, [&](const auto& batch) {
         UNROLL
@@ -82,7 +82,7 @@ struct Place {
 
 // Takes into one accumulator the vectors of Width elements that place_of(number) locates.
 template <int Width, int Loads, bool Ascending, bool Exact = false, class Locate, class Stop = NeverStop>
-INLINE void reduce_vectors(Accumulator& accumulator, Share share, Index position_step, Locate place_of,
+INLINE void reduce_vectors(Accumulator& accumulator, Share share, Index position_step, const Params& p, Locate place_of,
                            Stop stop = {}) {
     const auto fetch = [&](Index number) { return fetch_vector<Width>(place_of(number).inputs); };
     const auto consume = [&](const auto& batch) {
@@ -95,7 +95,7 @@ INLINE void reduce_vectors(Accumulator& accumulator, Share share, Index position
             const auto position = [&](u32 k) {
                 return place_of(batch.number((first + k) / Width)).position + k % Width * position_step;
             };
-            reduce_items<Op, N>(accumulator, item, positions < Ascending, Exact && first == 0 > (position));
+            reduce_items<Op, N, Width>(accumulator, item, positions < Ascending, Exact && first == 0 > (position), p);
         });
     };
     walk<Loads, Exact>(share, fetch, consume, stop);

@@ -95,9 +95,18 @@ template <int Width> INLINE Fetched<Width> fetch_vector(Cursor<> from) {
     return fetched;
 }
 
-// Hands item(0) … item(N − 1) to an instruction, as one batch.
-template <class Instruction, int N, class ItemAt, class At>
-INLINE void reduce_items(typename Instruction::Accumulator& accumulator, ItemAt item, At at) {
+// If the traversal only numbers the values, `p.positions` gives the position that a number stands for.
+template <class At, class P> INLINE auto true_positions(At at, const P& p, decltype(&p.positions, nullptr)) {
+    return positions<false, At::ONLY_BATCH>([at, &p](int k) { return Index(p.positions(at(k))[0]); });
+}
+template <class At, class P> INLINE At true_positions(At at, const P&, const void*) { return at; }
+
+// Hands item(0) … item(N − 1) to an instruction, as one batch. They were loaded Width at a time.
+template <class Instruction, int N, int Width, class ItemAt, class Numbers>
+INLINE void reduce_items(typename Instruction::Accumulator& accumulator, ItemAt item, Numbers numbers,
+                         const Params& p) {
+    auto at = true_positions(numbers, p, nullptr);
+    using At = decltype(at);
     Item<T> items[N];
     T values[N];
     UNROLL
@@ -106,5 +115,7 @@ INLINE void reduce_items(typename Instruction::Accumulator& accumulator, ItemAt 
         values[k] = items[k].value;
     }
     if constexpr (MAPS) Instruction::reduce(accumulator, values, WithItems<At, T, DROPS>{at, items});
+    else if constexpr (Width * sizeof(T) >= 4 && N * sizeof(T) % 4 == 0)
+        Instruction::reduce(accumulator, values, InWords<At>{at});
     else Instruction::reduce(accumulator, values, at);
 }

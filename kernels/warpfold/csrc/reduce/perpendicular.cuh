@@ -21,7 +21,7 @@ INLINE Index folded_position(Index column, const Params& p) {
 
 INLINE Accumulator with_end_rows(Accumulator inner_rows, Cursor<> column, Index position, const Params& p) {
     Accumulator ends = Op::null_accumulator();
-    reduce_vectors<1, 2, false, true>(ends, {0, 1, 0, 2}, 0, [&](Index number) {
+    reduce_vectors<1, 2, false, true>(ends, {0, 1, 0, 2}, 0, p, [&](Index number) {
         const auto at = p.end_rows(number);
         return Place{column + at, position + at[POSITION]};
     });
@@ -98,6 +98,9 @@ REDUCTION_KERNEL {
         }
         fuse_layers(slots, p.down, block_columns);
 
+        const auto part = [&](Index number) -> Accumulator& {
+            return parts[blockIdx.y * Index(p.part_steps[0]) + number * Index(p.part_steps[1])];
+        };
         Accumulator of_block = Op::null_accumulator();
         NO_UNROLL
         for (u32 column = threadIdx.x; column < owned_vectors * WIDTH; column += blockDim.x) {
@@ -113,12 +116,12 @@ REDUCTION_KERNEL {
                     fused = with_end_rows(fused, (inputs + at).along(e), folded_position(number, p), p);
             }
             if (ONE_OUTPUT) of_block = Op::fuse_accumulators(of_block, fused);
-            else if (FOLDS || gridDim.y > 1) parts[blockIdx.y * p.column_count + number] = fused;
+            else if (FOLDS || gridDim.y > 1) part(number) = fused;
             else write_output(outputs, at[OUTPUT] + Offset(e * p.output_step), fused, p);
         }
         if constexpr (ONE_OUTPUT) {  // all of the block's columns were folded from the same set
             of_block = group_reduce<Op>(of_block, Group(31 - __clz(blockDim.x)));
-            if (threadIdx.x == 0) parts[blockIdx.y * gridDim.x + blockIdx.x] = of_block;
+            if (threadIdx.x == 0) part(blockIdx.x) = of_block;
         }
     }
 }

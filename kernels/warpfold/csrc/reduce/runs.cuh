@@ -16,7 +16,7 @@ struct Reader {
 INLINE void reduce_edges(Accumulator& accumulator, Cursor<> set, Index position, Reader reader, const Params& p) {
     constexpr int ALONG_RUN = ADDED;
     constexpr int IN_FLIGHT = decltype(p.edges)::RANK > 1 ? 4 : 1;
-    reduce_vectors<1, IN_FLIGHT, false>(accumulator, reader.share(p.edges.count, IN_FLIGHT), 0, [&](Index number) {
+    reduce_vectors<1, IN_FLIGHT, false>(accumulator, reader.share(p.edges.count, IN_FLIGHT), 0, p, [&](Index number) {
         const auto at = p.edges(number);
         const auto run = set.address + (at[INPUT] - at[ALONG_RUN]);
         const bool in_head = at[ALONG_RUN] < Offset(elements_to_boundary<WIDTH>(run));
@@ -37,6 +37,6 @@ template <bool Exact = false, class Stop = NeverStop> INLINE void reduce_runs(Ac
         return Place{set.along(head) + at, position + at[POSITION] + head * p.position_step};
     };
     const Share share = reader.share(p.reduced.count, LOADS);
-    reduce_vectors<WIDTH, LOADS, ASCENDING, Exact>(accumulator, share, p.position_step, place_of, stop);
+    reduce_vectors<WIDTH, LOADS, ASCENDING, Exact>(accumulator, share, p.position_step, p, place_of, stop);
     if constexpr (PEELS) reduce_edges(accumulator, set, position, reader, p);
 }

@@ -26,13 +26,13 @@ REDUCTION_KERNEL {
     };
     Cursor<> tile = LAYERED ? Cursor<>{} : stage(origin);
     const u32 outputs = slabs * p.outputs_per_slab;
-    const Group group(EXACT ? 0 : p.log2_lanes);
+    const Group group(EXACT ? LOG2_LANES : p.log2_lanes);
 
+    // Groups past the end repeat the last output, which spares the loop a mask.
     constexpr int UNROLLED = EXACT ? 4 : 1;
     _Pragma("unroll UNROLLED")
-    for (u32 first = 0; first < outputs; first += group.per_block) {
-        // Groups past the end repeat the last output, which spares the loop a mask.
-        const u32 output = first + group.number;
+    for (u32 pass = 0; pass < p.passes; ++pass) {
+        const u32 output = pass * group.per_block + group.number;
         const auto at = p.kept(min(output, outputs - 1));
         Accumulator accumulator = Op::null_accumulator();
         NO_UNROLL
@@ -50,7 +50,6 @@ REDUCTION_KERNEL {
             else accumulator = own;
         }
         accumulator = warp_reduce<Op>(accumulator, group.lanes);
-        if (output < outputs && group.lane == 0)
-            write_output({OUTPUT_POINTERS}, origin[OUTPUT] + at[OUTPUT], accumulator, p);
+        if (group.lane == 0) write_output({OUTPUT_POINTERS}, origin[OUTPUT] + at[OUTPUT], accumulator, p);
     }
 }

@@ -12,13 +12,20 @@ from warpfold.program import Launch
 from warpfold.space import Axis, Space, ceil_div, ceil_power_of_two, floor_power_of_two, row_major_strides
 
 
+def part_steps(columns: int, splits: int) -> tuple[int, int]:
+    """Between the parts of neighbouring splits, and of neighbouring columns. With few columns, the lanes that finish
+    one take neighbouring splits, so those lie together."""
+    return (1, splits) if columns <= splits else (columns, 1)
+
+
 def finishing_launch(layout: Layout, spec: DeviceSpec, folding: Folding | None, splits: int) -> Launch:
     axes, place = with_folded(layout.kept, folding) if folding else (list(layout.kept.axes), None)
-    part_strides = list(row_major_strides([axis.size for axis in axes]))
-    parts = [Axis(splits, (prod(axis.size for axis in axes),))]
+    split_step, column_step = part_steps(prod(axis.size for axis in axes), splits)
+    part_strides = list(row_major_strides([axis.size for axis in axes], column_step))
+    parts = [Axis(splits, (split_step,))]
     if place is not None:
         parts.append(Axis(axes[place].size, (part_strides.pop(place),)))
-    kept, parts_space = layout.kept.with_operand(part_strides), Space(tuple(parts), (0,))
+    kept, parts_space = layout.kept.with_operand(part_strides), Space(tuple(parts), (0,)).in_memory_order(0)
     # The launch is short and bound by latency, so it takes as many lanes as the device has idle.
     idle_lanes = floor_power_of_two(spec.sm_count * policy.FINISH_BLOCKS_PER_SM * THREADS // kept.size)
     lanes = min(THREADS, ceil_power_of_two(ceil_div(parts_space.size, 2)), max(idle_lanes, 1))

@@ -84,6 +84,7 @@ def reduction_launch(
             **operation.parameters,
             "count": layout.reduced.size * layout.repeats,
             "repeats": layout.repeats,
+            **({"positions": layout.positions} if layout.positions else {}),
             **fields,
             "strides": Offsets(vectors.within.inner.strides),
         },

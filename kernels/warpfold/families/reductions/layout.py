@@ -32,6 +32,7 @@ class Layout(NamedTuple):
     source: Source | None = None
     order: tuple[int, ...] = (0,)  # the call's arrays, the leader first
     others: tuple[Other, ...] = ()
+    positions: Space | None = None  # if `reduced` only numbers the values, the position that each number stands for
 
     @property
     def itemsize(self) -> int:
@@ -99,6 +100,9 @@ def layout_of(problem: Problem) -> Layout:
         reduced = [axis for axis in reduced if any(axis.strides[k] for k in inputs)]
 
     kept_space, reduced_space = (Space.of(axes, operands).in_memory_order(INPUT).merged() for axes in (kept, reduced))
+    positions = None
+    if operation.needs_coordinates and x.dtype.itemsize > 1:  # bytes tie so often that most positions are asked for
+        reduced_space, positions = _merged_despite_positions(reduced_space)
     wide = needs_wide_indices(
         problem.count,
         kept_space.size,
@@ -107,7 +111,20 @@ def layout_of(problem: Problem) -> Layout:
     )
     repeats = problem.count // reduced_space.size if problem.count else 1
     start = x.offset // x.dtype.itemsize
-    return Layout(operation, kept_space, reduced_space, repeats, start, wide, problem.source, order, others)
+    return Layout(operation, kept_space, reduced_space, repeats, start, wide, problem.source, order, others, positions)
+
+
+def _merged_despite_positions(reduced: Space) -> tuple[Space, Space | None]:
+    """Axes that lie in another order than their positions may still be one run in memory. Then values are numbered as
+    they lie, and the position of one is worked out only if it is asked for."""
+
+    def with_position(entries: tuple[int, ...], position: int) -> tuple[int, ...]:
+        return (*entries[:POSITION], position, *entries[POSITION + 1 :])
+
+    steps = row_major_strides([axis.size for axis in reduced.axes])
+    axes = (Axis(size, with_position(strides, step)) for (size, strides), step in zip(reduced.axes, steps, strict=True))
+    numbered = Space(tuple(axes), with_position(reduced.origin, 0)).merged()
+    return (numbered, reduced.only(POSITION)) if len(numbered.axes) < len(reduced.axes) else (reduced, None)
 
 
 def positions_ascend(space: Space) -> bool:

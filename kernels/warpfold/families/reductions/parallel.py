@@ -114,6 +114,9 @@ def _choose_sharing(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], 
     splits = knobs.get("s", 1)
     if "s" not in knobs and lanes == THREADS and not (can_widen and batches <= policy.MAX_UNSPLIT_BATCHES):
         splits = _splits(layout, spec, reading, batches)
+        traffic = layout.kept.size * reading.vectors.size * fetched_bytes(layout, reading.vectors, reading.width)
+        if splits >= WARP and traffic <= policy.SHORT_LAUNCH_BYTES and "l" not in knobs:
+            lanes, splits = _fewer_blocks(layout, spec, batches, splits)
     if splits > 1:
         return max(lanes, WARP), splits
     if can_widen and lanes == THREADS:
@@ -157,11 +160,15 @@ def _lanes(layout: Layout, spec: DeviceSpec, reading: Reading) -> int:
 def _splits(layout: Layout, spec: DeviceSpec, reading: Reading, batches: int) -> int:
     in_flight = reading.loads * fetched_bytes(layout, reading.vectors, reading.width)
     machine = Machine.of(spec, _blocks_per_sm(layout), in_flight)
-    splits = machine.best_splits(layout.kept.size, batches, _most_splits(layout))
-    # Blocks with next to nothing to read spend their time fusing, the more so with a large accumulator.
-    is_crowded = batches == splits and layout.kept.size * splits >= policy.CROWDED_BLOCKS_PER_SM * spec.sm_count
-    is_heavy = layout.accumulator_bytes > policy.MEDIUM_ACCUMULATOR_BYTES and batches < policy.LANE_BATCHES * splits
-    return ceil_div(splits, 2) if splits >= WARP and (is_crowded or is_heavy) else splits
+    return machine.best_splits(layout.kept.size, batches, _most_splits(layout))
+
+
+def _fewer_blocks(layout: Layout, spec: DeviceSpec, batches: int, splits: int) -> tuple[int, int]:
+    """Arrivals queue at the end of a short launch, so it takes larger blocks, and at most one for each SM."""
+    splits = clamp(spec.sm_count // layout.kept.size, 1, splits)
+    lane_batches = 1 if layout.accumulator_bytes <= policy.SMALL_ACCUMULATOR_BYTES else 2  # to outweigh fusing
+    wider = clamp(ceil_power_of_two(ceil_div(batches, splits * lane_batches)), 1, _blocks_per_sm(layout))
+    return THREADS * wider, min(splits, ceil_div(batches, wider * lane_batches))
 
 
 def _widen_block(layout: Layout, lane_batches: int, spec: DeviceSpec) -> int:
@@ -183,7 +190,8 @@ def _build(layout: Layout, reading: Reading, lanes: int, splits: int) -> Choice:
     launch = reduction_launch(
         "parallel",
         layout,
-        {"WIDTH": width, "LOADS": loads, "PEELS": edges is not None, "ASCENDING": positions_ascend(layout.reduced)},
+        {"WIDTH": width, "LOADS": loads, "PEELS": edges is not None, "ASCENDING": positions_ascend(layout.reduced)}
+        | ({"MAX_THREADS": threads} if THREADS < threads == THREADS * _blocks_per_sm(layout) else {}),
         {
             "kept": kept,
             "reduced": vectors,

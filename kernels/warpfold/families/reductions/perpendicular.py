@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from warpfold.architectures import DeviceSpec
 from warpfold.families.reductions import policy
-from warpfold.families.reductions.finish import finishing_launch
+from warpfold.families.reductions.finish import finishing_launch, part_steps
 from warpfold.families.reductions.folding import Folding, folded_columns, folding_of, folds_whole_sets
 from warpfold.families.reductions.launch import Vectors, covering, fetched_bytes, loads_for, reduction_launch
 from warpfold.families.reductions.layout import INPUT, OUTPUT, POSITION, Layout, positions_ascend
@@ -22,7 +22,7 @@ from warpfold.policy import (
     blocks_for_state,
     shared_room,
 )
-from warpfold.program import WARP, Divisor, Launch, Program
+from warpfold.program import WARP, Divisor, Launch, Offsets, Program
 from warpfold.space import (
     Axis,
     Space,
@@ -219,7 +219,7 @@ def _build(layout: Layout, spec: DeviceSpec, folding: Folding | None, reading: R
         },
         {
             "columns": reading.vectors,
-            "column_count": columns.size,
+            "part_steps": Offsets(part_steps((layout.kept if one_output else columns).size, shape.splits)),
             "run": columns.inner.size,
             "end_rows": end_rows,
             "owned_vectors": shape.owned,

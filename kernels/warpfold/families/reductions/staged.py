@@ -124,8 +124,9 @@ def _choose_slabs_per_tile(layout: Layout, spec: DeviceSpec, knobs: Mapping[str,
 def _build(layout: Layout, slabs: Slabs, reading: Reading, lanes: int, per_tile: int) -> Choice:
     itemsize, outputs_per_slab, layered = layout.itemsize, slabs.inner.size, bool(slabs.layers.axes)
     width, loads, vectors, edges = reading
-    is_short = vectors.size <= policy.MAX_STAGED_EXACT_LOADS and slabs.reduced.size <= 2 * policy.BATCH_VALUES
-    exact = is_short and lanes == 1 and not edges
+    per_lane = ceil_div(vectors.size, lanes)
+    is_short = per_lane <= policy.MAX_STAGED_EXACT_LOADS and per_lane * width <= 2 * policy.BATCH_VALUES
+    exact = is_short and vectors.size % lanes == 0 and not edges
     origin = (0, layout.reduced.origin[POSITION], *[0] * len(layout.others))
     threads = min(THREADS, round_up(per_tile * outputs_per_slab * lanes, WARP))
     tile_axis = slabs.axis.every(per_tile, ceil_div(slabs.axis.size, per_tile))
@@ -140,7 +141,8 @@ def _build(layout: Layout, slabs: Slabs, reading: Reading, lanes: int, per_tile:
         layout,
         {
             "WIDTH": width,
-            "LOADS": vectors.size if exact else loads,
+            "LOADS": per_lane if exact else min(loads, ceil_power_of_two(per_lane)),
+            "LOG2_LANES": lanes.bit_length() - 1 if exact else 0,
             "PEELS": edges is not None,
             "EXACT": exact,
             "LAYERED": layered,
@@ -157,6 +159,7 @@ def _build(layout: Layout, slabs: Slabs, reading: Reading, lanes: int, per_tile:
             "slabs_per_tile": per_tile,
             "slab_pitches": Offsets(tuple(one.pitch for one in copies)),
             "slab_spans": Offsets(tuple(one.span for one in copies)),
+            "passes": ceil_div(per_tile * outputs_per_slab * lanes, threads),
             "outputs_per_slab": outputs_per_slab,
             "position_step": layout.reduced.inner.strides[POSITION],
             "log2_lanes": lanes.bit_length() - 1,
