@@ -15,6 +15,25 @@ template <int K> INLINE Cursor<K> stage_inputs(Cursor<K> from, u32 slabs, const 
     return from;
 }
 
+// Rows of narrow items that fill no whole words: a thread takes TOGETHER neighbours, whose loads and results do.
+template <class Narrow>
+INLINE void reduce_together(const Narrow* tile, u32 rows, Destination<Op::Output> outputs, Offset at, const Params& p) {
+    NO_UNROLL
+    for (u32 first = threadIdx.x * TOGETHER; first < rows; first += blockDim.x * TOGETHER) {
+        const auto items = load<TOGETHER * LOADS>(tile + first * LOADS);
+        Op::Output results[TOGETHER];
+        UNROLL
+        for (int row = 0; row < TOGETHER; ++row) {
+            Accumulator accumulator = Op::null_accumulator();
+            const auto item = [&](int k) { return Item<T>{bit_cast<T>(items[row * LOADS + k])}; };
+            const auto position = [&](int k) { return Index(p.reduced(k)[POSITION]); };
+            reduce_items<Op, LOADS, 1>(accumulator, item, positions<ASCENDING, true>(position), p);
+            results[row] = to_output(accumulator, p);
+        }
+        outputs.write<TOGETHER>(at + first, 1, [&](int row) { return results[row]; });
+    }
+}
+
 REDUCTION_KERNEL {
     constexpr int FIRST_SLAB = ADDED;
     const auto origin = p.tiles(blockIdx.x);
@@ -26,6 +45,7 @@ REDUCTION_KERNEL {
     };
     Cursor<> tile = LAYERED ? Cursor<>{} : stage(origin);
     const u32 outputs = slabs * p.outputs_per_slab;
+    if constexpr (TOGETHER > 1) return reduce_together(tile.address, outputs, {OUTPUT_POINTERS}, origin[OUTPUT], p);
     const Group group(EXACT ? LOG2_LANES : p.log2_lanes);
 
     // Groups past the end repeat the last output, which spares the loop a mask.

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from warpfold.architectures import DeviceSpec
 from warpfold.families.reductions import policy
 from warpfold.families.reductions.launch import BANK_BYTES, Vectors, reduction_launch
-from warpfold.families.reductions.layout import INPUT, POSITION, Layout, positions_ascend
+from warpfold.families.reductions.layout import INPUT, OUTPUT, POSITION, Layout, positions_ascend
 from warpfold.families.reductions.parallel import Reading, aligned_width, peel, peeled_width
 from warpfold.family import Choice
 from warpfold.policy import LINE_BYTES, THREADS, VECTOR_BYTES, blocks_for_state, filling_blocks
 from warpfold.program import WARP, Offsets, Program
-from warpfold.space import Axis, Space, ceil_div, ceil_power_of_two, clamp, round_up
+from warpfold.space import Axis, Space, ceil_div, ceil_power_of_two, clamp, common_width, round_up
 from warpfold.variant import DoesNotFit, Variant
 
 
@@ -121,6 +121,17 @@ def _choose_slabs_per_tile(layout: Layout, spec: DeviceSpec, knobs: Mapping[str,
     return clamp(wanted, 1, min(fits, slabs.axis.size))
 
 
+def _together(layout: Layout, slabs: Slabs, per_tile: int) -> int:
+    """How many rows a thread takes as one vector. They must be dense, as must their results, and start aligned."""
+    run = slabs.reduced.only(INPUT).merged()
+    is_dense = run.axes == (Axis(slabs.pitch, (1,)),) and not slabs.inner.axes and slabs.axis.strides[OUTPUT] == 1
+    if layout.source or layout.itemsize >= BANK_BYTES or not is_dense or slabs.layers.axes:
+        return 1
+    most = min(BANK_BYTES, VECTOR_BYTES // layout.output_itemsize)
+    rows = common_width(most, per_tile, slabs.axis.size, layout.first_element, *slabs.outer.strides_of(INPUT))
+    return rows if rows * layout.itemsize >= BANK_BYTES and slabs.pitch % 2 else 1
+
+
 def _build(layout: Layout, slabs: Slabs, reading: Reading, lanes: int, per_tile: int) -> Choice:
     itemsize, outputs_per_slab, layered = layout.itemsize, slabs.inner.size, bool(slabs.layers.axes)
     width, loads, vectors, edges = reading
@@ -128,6 +139,7 @@ def _build(layout: Layout, slabs: Slabs, reading: Reading, lanes: int, per_tile:
     is_short = per_lane <= policy.MAX_STAGED_EXACT_LOADS and per_lane * width <= 2 * policy.BATCH_VALUES
     exact = is_short and vectors.size % lanes == 0 and not edges
     origin = (0, layout.reduced.origin[POSITION], *[0] * len(layout.others))
+    together = _together(layout, slabs, per_tile) if exact and width == lanes == 1 else 1
     threads = min(THREADS, round_up(per_tile * outputs_per_slab * lanes, WARP))
     tile_axis = slabs.axis.every(per_tile, ceil_div(slabs.axis.size, per_tile))
     tiles = slabs.outer.with_axes((*slabs.outer.axes, tile_axis)).with_operand([0] * len(slabs.outer.axes) + [per_tile])
@@ -145,6 +157,7 @@ def _build(layout: Layout, slabs: Slabs, reading: Reading, lanes: int, per_tile:
             "LOG2_LANES": lanes.bit_length() - 1 if exact else 0,
             "PEELS": edges is not None,
             "EXACT": exact,
+            "TOGETHER": together,
             "LAYERED": layered,
             "STAGED": sum(bool(one.span) << k for k, one in enumerate(copies)),
             "ASCENDING": positions_ascend(layout.reduced),
