@@ -40,7 +40,8 @@ def cost(layout: Layout, spec: DeviceSpec) -> float:
     rounds = (_per_stretch(layout, reading, per_piece).bit_length() + 1) * ceil_div(reading.vectors, per_piece)
     idle = max(policy.COLUMN_TEAMS / teams, 1)  # while a few warps raise floors
     work = rounds * (for_round + for_result * layout.k) * idle + for_value * layout.length
-    return hypot(work, layout.k * writing_cost(layout.places))
+    lines = layout.lines(layout.rows, teams, LINE_BYTES)  # a round's vectors lie far apart
+    return hypot(work, policy.TILE_LINE_COST * lines * layout.length, layout.k * writing_cost(layout.places))
 
 
 def plan_columns(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], arena: Arena) -> Stage:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from warpfold.dtypes import CUDA_NAMES, DType
 from warpfold.families.topk import policy
 from warpfold.families.topk.problem import Problem
-from warpfold.policy import VECTOR_BYTES, launch_bounds
-from warpfold.program import Divisor, Field, Launch, make_launch, needs_wide_indices
+from warpfold.policy import LINE_BYTES, VECTOR_BYTES, launch_bounds
+from warpfold.program import WARP, Divisor, Field, Launch, make_launch, needs_wide_indices
 from warpfold.space import Axis, Space, ceil_div, common_width
 
 INPUT, VALUES, INDICES = range(3)
@@ -109,6 +109,13 @@ class Layout(NamedTuple):
     def requests(self, reading: Reading) -> int:
         """The loads that bring one vector."""
         return ceil_div(reading.width * self.itemsize, VECTOR_BYTES) if reading.packed else reading.width
+
+    def lines(self, rows: Space, across: int, apart: int) -> int:
+        """That a warp's load touches, if it takes `across` of these rows, and in each, values `apart` apart."""
+        along = [lane * apart * abs(self.step) for lane in range(max(WARP // across, 1))]
+        return len(
+            {(row + at) * self.itemsize // LINE_BYTES for row in rows.first_offsets(INPUT, across) for at in along}
+        )
 
     def launch(
         self,

@@ -58,6 +58,7 @@ def plan_lists(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], arena
     pitch = threads + max(1, WARP // size)  # so that neighbouring results lie in different banks
     registers = (size + min(size, 16)) * layout.key_bytes // 4 + loads * _registers(layout, reading) + 24
     registers += size // 2 if lanes > 1 else 0  # to merge
+    registers += 8 if reading.ragged and not reading.packed and layout.itemsize < 4 else 0  # to pad and pack them
     launch = layout.launch(
         "lists",
         reading,
@@ -163,7 +164,8 @@ def _pass_cost(
     apart = abs(layout.rows.inner.strides[INPUT]) * layout.itemsize
     along = lanes * width * abs(layout.step) * layout.itemsize
     if layout.neighbours > 1:
-        lines = WARP if scattered else WARP / min(layout.neighbours, WARP) + WARP * min(apart / LINE_BYTES, 1)
+        across = max(min(ceil_power_of_two(layout.neighbours), WARP), WARP // lanes)
+        lines: float = WARP if scattered else 1 + layout.lines(layout.rows, across, width)
     else:
         lines = (
             WARP / lanes * min(apart / LINE_BYTES or 1, lanes if scattered else clamp(along // LINE_BYTES, 1, lanes))

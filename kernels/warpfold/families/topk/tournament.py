@@ -137,10 +137,7 @@ def _cost(layout: Layout, spec: DeviceSpec, shape: Shape, blocks: int) -> float:
     playing = k * (policy.PLAY_COST + width * (order + 1) + _levels(reading) * (order + 4))
     instructions = policy.INTEGER_SHARE * (tile.pitch * lanes * helping + round_up(tile.box.size, WARP) * playing)
 
-    across = _across(layout, tile, lanes)
-    along = [vector * width * abs(layout.step) for vector in range(max(WARP // across, 1))]
-    starts = product(tile.box.first_offsets(INPUT, across), along)
-    lines = len({(row + at) * layout.itemsize // LINE_BYTES for row, at in starts})
+    lines = layout.lines(tile.box, _across(layout, tile, lanes), width)
     loading = reading.vectors * tile.box.size * layout.requests(reading) * (lines + 2) * policy.TILE_LINE_COST
 
     waiting = (helping + playing) * policy.LONE_COST + batches * policy.TRIP_COST
