@@ -66,6 +66,14 @@ def test_the_hardware_converts_fp8_as_numpy_does(checked, dtype):
         np.testing.assert_array_equal(rounded.astype("f4"), halves.astype("f4").astype(dtype).astype("f4"))
 
 
+def test_a_plan_runs_machine_code_as_its_call_would():
+    x = np.ones(5000, "f4")
+    with emulator.tracing() as traces:
+        plan = wf.plan_of(wf.sum, x)
+        plan.pinned(plan.variant).run(x)
+    assert len(traces) == len(plan.launches) > 0
+
+
 def test_a_list_of_arrays(checked):
     arrays = [np.ones(9001, "f4")[1:], np.ones((70, 41), "f4")[::-1, 2:], np.ones((5, 6), "f2")[:, ::2]]
     assert wf.reduce_many(list(map(checked.put, arrays)), "sum").tolist() == [9000, 2730, 15]

@@ -8,7 +8,7 @@ import numpy as np
 
 from warpfold.architectures import ARCHITECTURES, DeviceSpec
 from warpfold.backends.base import GUEST, Array, Backend, Signature, Target, Workspace
-from warpfold.backends.emulated import EMULATOR, host_backend
+from warpfold.backends.emulated import EMULATOR, EmulatorBackend, host_backend
 from warpfold.backends.host import NUMPY
 from warpfold.space import row_major_strides
 from warpfold.view import View
@@ -95,6 +95,8 @@ def backend_for(device: str | None, backend: Backend) -> Backend:
     on_host = backend.location == "cpu"
     if device is None or (device == "cuda" and not on_host):
         return backend
+    if device == "emulator" and isinstance(backend, EmulatorBackend):
+        return backend  # which, within `checking()` or `tracing()`, runs machine code
     if on_host and device in _HOST_DEVICES:
         return _HOST_DEVICES[device]
     if device in ARCHITECTURES:
