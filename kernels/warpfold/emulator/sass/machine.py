@@ -31,6 +31,9 @@ _FIGURES = _REREADS + 32
 _WHOLE_EFFORT, _SAMPLE_EFFORT = 1_500_000, 800_000
 # Neighbouring blocks are sampled together, to see what they share.
 _NEIGHBOURS, _MOST_SAMPLES = 4, 256
+# If a small sample's runs differ this much in their instructions, it grows to so many pairs, at so many times the effort.
+_UNEVEN, _MOST_PAIRS, _MOST_GROWTH = 1.1, 24, 8
+_Run = tuple[int, int]  # the first of some neighbouring blocks, and their count
 _STACK_BYTES = 1024  # a thread's, beyond the frames that the compiler reports; CUDA's default
 _DRAW = ctypes.CFUNCTYPE(None, c_uint64, c_void_p)
 Dim3 = tuple[int, int, int]
@@ -164,9 +167,16 @@ class Machine:
 
         run(0, 1)
         first, effort = tallies(), counts["executions"].sum() + counts["sectors"].sum()
-        runs = _runs_between(blocks, effort)
+        runs, further = _runs_between(blocks, effort)
+        executed = [counts["executions"].sum()]
         for start, count in runs:
             run(start, count)
+            executed.append(counts["executions"].sum())
+        each = np.diff(executed)
+        if further and each.max() > _UNEVEN * each.min():
+            runs += further
+            for start, count in further:
+                run(start, count)
         between = sum(count for _, count in runs)
         whole, middle = between >= blocks - 2, tallies()
         if blocks > 1:
@@ -202,18 +212,24 @@ def _owner(array: np.ndarray) -> np.ndarray:
     return array
 
 
-def _runs_between(blocks: int, effort: float) -> list[tuple[int, int]]:
-    """(first block, count), one in each equal stretch of the grid, at a place that does not keep step with its rows."""
+def _runs_between(blocks: int, effort: float) -> tuple[list[_Run], list[_Run]]:
+    """The runs to sample, and those to add if they turn out uneven."""
     inner = max(0, blocks - 2)
     wanted = min(max(int(_SAMPLE_EFFORT / effort), 2), _MOST_SAMPLES)
     if blocks * effort <= _WHOLE_EFFORT or wanted + _NEIGHBOURS > inner:
-        return [(1, inner)] if inner else []
-    length = min(wanted, _NEIGHBOURS)
-    stretch, places = inner // (wanted // length), random.Random(0)
-    return [
-        (1 + i * inner // (wanted // length) + places.randint(0, stretch - length), length)
-        for i in range(wanted // length)
-    ]
+        return [(1, inner)] if inner else [], []
+    pairs = min(_MOST_PAIRS, int(_MOST_GROWTH * _SAMPLE_EFFORT / effort) // 2, inner // 2)
+    if wanted >= 2 * pairs:
+        length = min(wanted, _NEIGHBOURS)
+        return _spread(inner, wanted // length, length), []
+    runs, step = _spread(inner, pairs, 2), max(1, pairs // max(wanted // 2, 4))
+    return runs[step // 2 :: step], [one for i, one in enumerate(runs) if i % step != step // 2]
+
+
+def _spread(inner: int, count: int, length: int) -> list[_Run]:
+    """One in each equal stretch of the grid, at a place that does not keep step with its rows."""
+    places = random.Random(0)
+    return [(1 + i * inner // count + places.randint(0, inner // count - length), length) for i in range(count)]
 
 
 def _footprint(known: _Watched, scaled: np.ndarray, seen: np.ndarray, sampled: int, pairs: int) -> Footprint:
