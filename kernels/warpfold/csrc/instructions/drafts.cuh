@@ -44,7 +44,8 @@ template <class T, class Operator> struct ArgExtremeDraft {
         return {better, best != better || (other.best == better && other.row < row) ? other.row : row};
     }
     INLINE bool holds(Value, u32) const { return best == best; }
-    template <class Locate> INLINE typename ArgExtreme<T, Operator>::Accumulator accumulator(Value, u32, Locate locate) const {
+    template <class Locate>
+    INLINE typename ArgExtreme<T, Operator>::Accumulator accumulator(Value, u32, Locate locate) const {
         return {best, locate(row)};
     }
 };

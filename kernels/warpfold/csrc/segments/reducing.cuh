@@ -69,7 +69,7 @@ template <class Own> INLINE Sets<WIDTH> sets_of(const Tile& tile, Own own) {
     const Shared slowly = {own.length ? own.start : 0, own.length, own.member, own.members};
     slowly.cover<true>([&](auto batch) { batch.template reduce<false>(tile, sets); });
 #else
-    own.cover([&](auto batch) { batch.template reduce<!is_same<Own, Shared>>(tile, sets); });
+    own.cover([&](auto batch) { batch.template reduce<!is_same<Own, Shared> >(tile, sets); });
 #endif
     fuse_crew(own, sets);
     return sets;

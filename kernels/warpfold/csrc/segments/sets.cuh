@@ -113,7 +113,8 @@ template <class Output> struct Results {
     template <int N, class Result, class Use> INLINE void for_each(bool is_empty, Result result, Use use) const {
         Output fill;
         memcpy(&fill, array.fill, sizeof(Output));
-        use(static_cast<Output*>(array.base), Vector<Output, N>::of([&](int i) { return is_empty ? fill : result(i); }));
+        use(static_cast<Output*>(array.base),
+            Vector<Output, N>::of([&](int i) { return is_empty ? fill : result(i); }));
     }
 };
 
@@ -143,7 +144,8 @@ struct Outputs {
     }
 
     // `at` locates the first column in the result's first row. If Packed, the columns are one aligned vector.
-    template <bool Packed = false, int Width> INLINE void write(Index set, Offset at, const Sets<Width>& sets, bool writes = true) const {
+    template <bool Packed = false, int Width>
+    INLINE void write(Index set, Offset at, const Sets<Width>& sets, bool writes = true) const {
         for_each_result(sets, [&](auto* result, auto values) {
             if (!writes) return;
             auto* to = result + (at + Offset(set) * Offset(p.output_stride));

@@ -83,7 +83,8 @@ struct Short {
 // Where no team has more than FEW rows. They are loaded one by one, and so need no aligned place.
 struct Few : Short {
     template <class Visit> INLINE void cover(Visit visit) const {
-        if ((DRAFTS && WIDTH == 1) || in_any_team(length != FEW)) visit(Batch<FEW, 1, true, true>{start, 1, 0, int(length)});
+        if ((DRAFTS && WIDTH == 1) || in_any_team(length != FEW))
+            visit(Batch<FEW, 1, true, true>{start, 1, 0, int(length)});
         else visit(Batch<FEW, 1, false>{start, 1});
     }
 };
@@ -104,7 +105,8 @@ struct Shared {
         for (bool is_head = !AllRagged && RUN > 1 && in_any_team(skip);; is_head = false) {
             if (!is_head) {
                 NO_UNROLL
-                for (; !AllRagged && int(end - first) >= int((BATCH / RUN - 1) * step + RUN); first += BATCH / RUN * step)
+                for (; !AllRagged && int(end - first) >= int((BATCH / RUN - 1) * step + RUN);
+                     first += BATCH / RUN * step)
                     visit(Batch<BATCH, RUN, false>{first, step});
                 if (!in_any_team(first < end)) return;
             }

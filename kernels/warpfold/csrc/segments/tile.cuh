@@ -27,7 +27,8 @@ static_assert(sizeof(Room) <= ROOM_BYTES);
 // The compiler would work this address out again at each use, from a special register, unless it cannot see how.
 INLINE Room* own_room() {
 #ifdef __CUDA_ARCH__
-    return static_cast<Room*>(__cvta_shared_to_generic(shuffle_from(u32(__cvta_generic_to_shared(shared_memory<Room>())), 0)));
+    return static_cast<Room*>(
+        __cvta_shared_to_generic(shuffle_from(u32(__cvta_generic_to_shared(shared_memory<Room>())), 0)));
 #else
     return shared_memory<Room>();
 #endif
@@ -41,7 +42,7 @@ struct Tile {
     const Params& p;
     Room& room = *own_room();
     Element* values = room.values;
-    Index origin = 0;         // the item of row 0
+    Index origin = 0;        // the item of row 0
     u32 skew = 0, rows = 0;  // it holds the rows from `skew` on, and below `rows`
 
     INLINE u32 pitch() const { return PITCH ? PITCH : p.row.count; }
@@ -51,7 +52,9 @@ struct Tile {
     INLINE Element* own(u32 row) const { return values + (row * pitch() + own_column()); }
 
     INLINE Index end() const { return origin + rows; }
-    INLINE Index position(u32 row) const { return POSITIONS_ARE_PICKS ? room.sources[min(row, rows - 1)] : origin + row; }
+    INLINE Index position(u32 row) const {
+        return POSITIONS_ARE_PICKS ? room.sources[min(row, rows - 1)] : origin + row;
+    }
     INLINE const Element* flat(Index item) const { return x + (task.line[INPUT] + Offset(item * pitch())); }
 
     // How many rows before this item a run would start, if runs are to lie at 16-byte boundaries.
@@ -143,7 +146,8 @@ struct Tile {
         Element* own_to = to + head + lane_in_warp() * PER_VECTOR;
         const Element* own_from = from + head + lane_in_warp() * PER_VECTOR;
         NO_UNROLL
-        for (int left = vectors; left > 0; left -= AT_ONCE * WARP, own_to += AT_ONCE * ROUND, own_from += AT_ONCE * ROUND) {
+        for (int left = vectors; left > 0;
+             left -= AT_ONCE * WARP, own_to += AT_ONCE * ROUND, own_from += AT_ONCE * ROUND) {
             UNROLL
             for (int i = 0; i < AT_ONCE; ++i)
                 if (int(i * WARP + lane_in_warp()) < left) copy_vector(own_to + i * ROUND, own_from + i * ROUND);
