@@ -12,9 +12,13 @@ constexpr int DOWN = 1 << LOG2_DOWN, ACROSS = WARP / DOWN, STRIP = ACROSS * WIDT
 
 INLINE u32 own_team() { return DOWN == 1 ? 0 : lane_in_warp() / ACROSS; }
 
-// A column's place among a strip's parts, where neighbouring lanes write side by side.
+// A lane's columns lie side by side; or, where rows are not aligned for that, the lanes take turns at them.
+INLINE u32 column_of(u32 lane, u32 e) { return INTERLEAVED ? lane + e * ACROSS : lane * WIDTH + e; }
+INLINE u32 own_column(int e) { return column_of(lane_in_warp() % ACROSS, e); }
+
+// A column's place among a strip's parts, where the lanes always take turns.
 INLINE u32 slot_of_own(int e) { return e * ACROSS + lane_in_warp() % ACROSS; }
-INLINE u32 column_of_slot(u32 slot) { return slot % ACROSS * WIDTH + slot / ACROSS; }
+INLINE u32 column_of_slot(u32 slot) { return column_of(slot % ACROSS, slot / ACROSS); }
 
 // What is cut at a chunk's start.
 struct alignas(16) Cut {

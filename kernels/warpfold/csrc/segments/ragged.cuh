@@ -4,28 +4,9 @@
 #include "segments/window.cuh"
 #if NORMALISES
 #include "segments/softmax.cuh"
+#else
+#include "segments/writing.cuh"
 #endif
-
-// For a neighbouring segment in each team, from `first` on. Where a lane's results are more than one store, they pass
-// through shared memory, so that each store fills whole sectors.
-template <bool AllAlike> INLINE void write_neighbours(const Outputs& outputs, Index first, Offset at, bool exists,
-                                                      const Sets<WIDTH>& sets, const Tile& tile) {
-    const u32 existing = ballot(exists);
-    outputs.for_each_result(sets, [&](auto* result, auto values) {
-        using Output = decltype(values[0]);
-        Output* passing = reinterpret_cast<Output*>(tile.room.passing);
-        if (!AllAlike) {
-            __syncwarp();
-            store(passing + lane_in_warp() * WIDTH, values);
-            __syncwarp();
-        }
-        Output* to = result + (at + Offset(first * STRIP) + Offset(lane_in_warp()));
-        UNROLL
-        for (int i = 0; i < WIDTH; ++i)
-            if (existing >> (i * WARP + lane_in_warp()) / WIDTH & 1)
-                to[i * WARP] = AllAlike ? values[0] : passing[i * WARP + lane_in_warp()];
-    });
-}
 
 SEGMENT_KERNEL {
     const Cuts cuts = CUTS;
@@ -41,8 +22,7 @@ SEGMENT_KERNEL {
 #if NORMALISES
     clear_margins(tile, result0);
 #else
-    const Outputs outputs = OUTPUTS;
-    const Offset own_output = in_register(task.column(p, tile.own_column())[OUTPUT]);
+    const Writer writer(OUTPUTS, tile);
 #endif
 
     Index segment = span.segment, item = span.start;
@@ -62,19 +42,15 @@ SEGMENT_KERNEL {
         }
         if (whole) {
             tile.stage(item, end);
-            const auto done = [&](u32 number, bool exists, auto own, Sets<WIDTH> sets) {
+            Whole{tile, window.from(segment), whole}.reduce([&](u32 number, auto own, const Sets<WIDTH>& sets) {
+                using Own = decltype(own);
 #if NORMALISES
-                if constexpr (!is_same<decltype(own), Empty>) normalise(tile, own, own.of_leader(sets));
+                if constexpr (!is_same<Own, Empty>) normalise(tile, own, own.of_leader(sets));
 #else
-                if constexpr (TRANSPOSES && !is_same<decltype(own), Shared>)
-                    write_neighbours<is_same<decltype(own), Empty> >(
-                        outputs, segment + number - own_team(), own_output - tile.own_column(), exists, sets, tile);
-                else
-                    outputs.write<PACKED_RESULTS>(segment + number, own_output, sets,
-                                                  exists && own.member == 0 && tile.has_columns());
+                if constexpr (is_same<Own, Shared>) writer.write(segment + number, own.length && own.member == 0, sets);
+                else writer.write_neighbours<is_same<Own, Empty> >(segment + number, whole - number, sets);
 #endif
-            };
-            Whole{tile, window.from(segment), whole}.reduce(done);
+            });
 #if NORMALISES
             tile.flush(static_cast<Element*>(result0));
 #endif
@@ -90,7 +66,7 @@ SEGMENT_KERNEL {
 #if NORMALISES
                 normalise_items(tile, item, end, by_whole_warp(tile).of_leader(sets), result0, true);
 #else
-                if (own_team() == 0 && tile.has_columns()) outputs.write<PACKED_RESULTS>(segment, own_output, sets);
+                writer.write(segment, own_team() == 0, sets);
 #endif
             }
         }

@@ -29,7 +29,7 @@ template <class Own> INLINE void fuse_crew(Own own, Sets<WIDTH>& sets) {
 template <class Own> INLINE bool draft(const Tile& tile, Own own, Sets<WIDTH>& sets) {
     using Draft = decltype(draft_of(static_cast<Op*>(nullptr)));
     const u32 start = own.length ? own.start : 0;
-    const auto first_row = load<WIDTH>(tile.own(start));
+    const auto first_row = tile.columns_at<1>(tile.own(start));
     const auto first = [&](int e) { return widen(tile.weighted(first_row[e], start, true)); };
     Draft drafts[WIDTH];
     UNROLL
@@ -52,7 +52,7 @@ template <class Own> INLINE bool draft(const Tile& tile, Own own, Sets<WIDTH>& s
     bool all_hold = true;
     UNROLL
     for (int e = 0; e < WIDTH; ++e) {
-        all_hold &= drafts[e].holds(first(e), own.length);
+        all_hold &= drafts[e].holds(first(e), own.length) | !tile.has(e);
         sets.of[e] = drafts[e].accumulator(first(e), own.length, [&](u32 row) { return tile.position(row); });
     }
     sets.count = own.length;

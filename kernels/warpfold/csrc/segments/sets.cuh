@@ -143,16 +143,10 @@ struct Outputs {
         results.template for_each<Width>(sets.count == 0, [&](int e) { return outputs[e]; }, use);
     }
 
-    // `at` locates the first column in the result's first row. If Packed, the columns are one aligned vector.
-    template <bool Packed = false, int Width>
-    INLINE void write(Index set, Offset at, const Sets<Width>& sets, bool writes = true) const {
-        for_each_result(sets, [&](auto* result, auto values) {
-            if (!writes) return;
-            auto* to = result + (at + Offset(set) * Offset(p.output_stride));
-            if constexpr (Packed) return store(to, values);
-            UNROLL
-            for (int e = 0; e < Width; ++e) to[e * p.row.strides[0][OUTPUT]] = values[e];
-        });
+    // `at` locates the column in the result's first row.
+    INLINE void write(Index set, Offset at, const Sets<1>& sets) const {
+        for_each_result(
+            sets, [&](auto* result, auto values) { result[at + Offset(set) * Offset(p.output_stride)] = values[0]; });
     }
 };
 

@@ -20,7 +20,7 @@ template <int N, int Run, bool Ragged, bool Adjacent = false> struct Batch {
 
     static constexpr int RUN_ROWS = Run, RUNS = N / Run;
     static constexpr bool IS_RAGGED = Ragged;
-    using Values = Vector<Element, WIDTH * Run>;
+    using Values = Columns<Run>;
 
     INLINE u32 row(u32 k) const { return first + k / Run * step + k % Run; }
     INLINE bool reaches(int k) const { return !Ragged || k % Run < left - int(k / Run * step); }
@@ -31,7 +31,7 @@ template <int N, int Run, bool Ragged, bool Adjacent = false> struct Batch {
         UNROLL
         for (int run = 0; run < RUNS; ++run) {
             const bool is_in_room = reaches(run * Run) || (Adjacent && SPARE_ROWS);
-            runs[run] = load<WIDTH * Run>(is_in_room ? place(tile, run) : tile.own(0));
+            runs[run] = tile.columns_at<Run>(is_in_room ? place(tile, run) : tile.own(0));
         }
     }
 
@@ -83,7 +83,8 @@ struct Short {
 // Where no team has more than FEW rows. They are loaded one by one, and so need no aligned place.
 struct Few : Short {
     template <class Visit> INLINE void cover(Visit visit) const {
-        if ((DRAFTS && WIDTH == 1) || in_any_team(length != FEW))
+        if (WIDTH > 1 && most_places <= FEW / 2) visit(Batch<FEW / 2, 1, true, true>{start, 1, 0, int(length)});
+        else if ((DRAFTS && WIDTH == 1) || in_any_team(length != FEW))
             visit(Batch<FEW, 1, true, true>{start, 1, 0, int(length)});
         else visit(Batch<FEW, 1, false>{start, 1});
     }

@@ -31,13 +31,11 @@ template <class Own> INLINE void normalise(const Tile& tile, Own own, const Sets
             };
             if constexpr (B::IS_RAGGED) {
                 UNROLL
-                for (int k = 0; k < B::RUN_ROWS; ++k) {
-                    const auto row = Vector<Element, WIDTH>::of([&](int e) { return share(k * WIDTH + e); });
-                    if (batch.holds(run * B::RUN_ROWS + k) && tile.has_columns())
-                        store(batch.place(tile, run) + k * WIDTH, row);
-                }
-            } else if (tile.has_columns()) {
-                store(batch.place(tile, run), B::Values::of(share));
+                for (int k = 0; k < B::RUN_ROWS; ++k)
+                    tile.put_columns<1>(batch.place(tile, run) + k * WIDTH, batch.holds(run * B::RUN_ROWS + k),
+                                        [&](int e) { return share(k * WIDTH + e); });
+            } else {
+                tile.put_columns<B::RUN_ROWS>(batch.place(tile, run), true, share);
             }
         }
     });
@@ -59,9 +57,11 @@ INLINE void normalise_items(Tile& tile, Index start, Index end, const Sets<WIDTH
 INLINE void clear_margins(const Tile& tile, void* result) {
     const Params& p = tile.p;
     const Index first = tile.cuts.bound(0), inside = max(first, tile.cuts.bound(p.segments)) - first;
-    if (!tile.has_columns()) return;
-    Element* own = static_cast<Element*>(result) + tile.task.column(p, tile.own_column())[OUTPUT];
     NO_UNROLL
-    for (Index n = tile.task.chunk * DOWN + lane_in_warp() / ACROSS; n < p.items - inside; n += p.chunks.value * DOWN)
-        store(own + Offset((n < first ? n : n + inside) * p.output_stride), Vector<Element, WIDTH>{});
+    for (Index n = tile.task.chunk * DOWN + own_team(); n < p.items - inside; n += p.chunks.value * DOWN) {
+        Element* row = static_cast<Element*>(result) + Offset((n < first ? n : n + inside) * p.output_stride);
+        NO_UNROLL
+        for (u32 column = lane_in_warp() % ACROSS; column < tile.task.columns; column += ACROSS)
+            row[tile.task.column(p, column)[OUTPUT]] = {};
+    }
 }

@@ -8,8 +8,6 @@ SEGMENT_KERNEL {
     Tile tile{x, weights, cuts, task, p};
     const Parts parts{scratch, task.strip, p};
     const Index next = min(task.chunk + 1, p.chunks.value - 1);
-    const Cut own_cut = parts.record(task.chunk), next_cut = parts.record(next);
-    if (own_cut.segment == p.segments && next_cut.segment == p.segments) return;
     const Span span(task.chunk, cuts, p);
     NO_UNROLL
     for (int is_tail = 1; is_tail >= 0; --is_tail) {  // the tail was read last, and may still be in L2
@@ -18,7 +16,7 @@ SEGMENT_KERNEL {
         Sets<WIDTH> sets;
         UNROLL
         for (int e = 0; e < WIDTH; ++e)
-            sets.of[e] = parts.get(is_tail ? next_cut.last(next, p) : task.chunk, false, slot_of_own(e));
+            sets.of[e] = parts.get(is_tail ? parts.record(next).last(next, p) : task.chunk, false, slot_of_own(e));
         normalise_items(tile, start, end, sets, result0, false);
     }
 }

@@ -1,22 +1,15 @@
 // A block is one warp here, which lets the compiler keep what the warp shares in uniform registers.
 //
-// Its tile in shared memory holds up to ROWS items of its strip. Loads are wide and all in flight at once, wherever
-// the segments end, and the instruction then takes batches that start and end where the segments do.
+// Its tile in shared memory holds up to ROWS items of its strip, wherever the segments end.
 #pragma once
-#include "segments/path.cuh"
-
-// How a tile is copied: as one piece of memory; in pieces of rows; or an element at a time, down the columns.
-enum Copying { FLAT, BY_ROWS, BY_COLUMNS };
-constexpr int PER_VECTOR = 16 / sizeof(Element);
-
-constexpr int largest_divisor(int number, int most) { return number % most ? largest_divisor(number, most - 1) : most; }
+#include "segments/copying.cuh"
 
 // A batch of narrow rows may be read past the tile's end, which saves a test for each load.
 constexpr int SPARE_ROWS = ACROSS == 1 ? BATCH : 0;
 
 struct alignas(16) Room {
-    Element values[(ROWS + SPARE_ROWS) * (PITCH ? PITCH : STRIP) + PER_VECTOR];
-    alignas(16) u8 passing[TRANSPOSES ? TRANSPOSES * WARP * WIDTH : 1];
+    Element values[(ROWS + SPARE_ROWS) * MOST_PITCH + 2 * PER_VECTOR];
+    alignas(16) u8 passing[PASSING_ITEM_BYTES ? PASSING_ITEM_BYTES * WARP * WIDTH : 1];
     Index bounds[WINDOW + DOWN];  // teams with no segment look past the last
     u16 put_off[MOST_PUT_OFF];
     Index sources[INDEXED ? ROWS : 1];
@@ -34,6 +27,19 @@ INLINE Room* own_room() {
 #endif
 }
 
+// Interleaved columns of a row, a register each.
+struct Separate {
+    Vector<Element, (PER_VECTOR > 4 ? PER_VECTOR / 4 : 1)> of[WIDTH];
+
+    INLINE Element operator[](int e) const { return of[e][0]; }
+    INLINE void set(int e, Element value) {
+        of[e] = of[e].of([&](int i) { return i ? Element{} : value; });
+    }
+};
+
+// A lane's columns of Run rows.
+template <int Run> using Columns = If<INTERLEAVED, Separate, Vector<Element, WIDTH * Run>>;
+
 struct Tile {
     const Element* x;
     const Weight* weights;
@@ -45,11 +51,36 @@ struct Tile {
     Index origin = 0;        // the item of row 0
     u32 skew = 0, rows = 0;  // it holds the rows from `skew` on, and below `rows`
 
-    INLINE u32 pitch() const { return PITCH ? PITCH : p.row.count; }
-    // Lanes past the strip's end repeat its first columns, and write nothing.
-    INLINE bool has_columns() const { return ACROSS == 1 || lane_in_warp() % ACROSS * WIDTH < task.columns; }
-    INLINE u32 own_column() const { return ACROSS > 1 && has_columns() ? lane_in_warp() % ACROSS * WIDTH : 0; }
-    INLINE Element* own(u32 row) const { return values + (row * pitch() + own_column()); }
+    INLINE u32 pitch() const { return PITCH ? PITCH : p.pitch; }
+    // Past the strip's end, a lane takes whatever lies there, and writes nothing.
+    INLINE bool has(int e) const { return ACROSS == 1 || own_column(INTERLEAVED ? e : 0) < task.columns; }
+    INLINE Element* own(u32 row) const { return values + (row * pitch() + own_column(0)); }
+
+    template <int Run> INLINE Columns<Run> columns_at(const Element* own) const {
+        Columns<Run> columns = {};
+        // What lies past the strip's end is another lane's to write, in a softmax.
+        if constexpr (INTERLEAVED) {
+            UNROLL
+            for (int e = 0; e < WIDTH; ++e)
+                if (!NORMALISES || has(e)) columns.set(e, own[e * ACROSS]);
+        } else {
+            if (!NORMALISES || has(0)) columns = load<WIDTH * Run>(own);
+        }
+        return columns;
+    }
+
+    template <int Run, class Value> INLINE void put_columns(Element* own, bool exists, Value value) const {
+        if constexpr (INTERLEAVED) {
+            UNROLL
+            for (int e = 0; e < WIDTH; ++e) {
+                const Element one = value(e);
+                if (exists && has(e)) own[e * ACROSS] = one;
+            }
+        } else {
+            const auto all = Vector<Element, WIDTH * Run>::of(value);
+            if (exists && has(0)) store(own, all);
+        }
+    }
 
     INLINE Index end() const { return origin + rows; }
     INLINE Index position(u32 row) const {
@@ -61,7 +92,7 @@ struct Tile {
     INLINE u32 skew_at(Index item) const {
         if constexpr (COPYING != FLAT || RUN == 1) return 0;
         constexpr u32 EVEN = WIDTH & -WIDTH, ODD = WIDTH / EVEN;  // an odd number's cube is its inverse, modulo 16
-        return -elements_to_boundary<PER_VECTOR>(flat(item)) / EVEN * (ODD * ODD * ODD) % RUN;
+        return past_boundary(flat(item)) / EVEN * (ODD * ODD * ODD) % RUN;
     }
 
     // Where a tile that starts at this item must end.
@@ -80,9 +111,13 @@ struct Tile {
         }
         if constexpr (COPYING == FLAT) {
             const Element* from = flat(first);
-            if (RUN == 1) values = room.values + (PER_VECTOR - elements_to_boundary<PER_VECTOR>(from)) % PER_VECTOR;
-            copy_flat(values + skew * pitch(), from,
+            if (RUN == 1) values = room.values + past_boundary(from);
+            copy_flat(values + skew * pitch(), from, (rows - skew) * pitch(),
                       [](Element* to, const Element* from) { start_copy<PER_VECTOR>(to, from); });
+        } else if constexpr (COPYING == WHOLE_WORDS) {
+            const Offset from = task.column(p, 0)[INPUT] + Offset(first * p.item_stride);
+            values = room.values + past_boundary(x + from);
+            start_covering(values, x, from, rows, task.columns, p);
         } else {
             stage_pieces();
         }
@@ -99,17 +134,21 @@ struct Tile {
         if constexpr (COPYING == FLAT) {
             Element* to = result + (task.line[OUTPUT] + Offset((origin + skew) * pitch()));
             const Element* from = values + skew * pitch();
-            if (elements_to_boundary<PER_VECTOR>(to) == elements_to_boundary<PER_VECTOR>(from))
-                copy_flat(to, from, [](Element* to, const Element* from) { store(to, load<PER_VECTOR>(from)); });
+            const u32 count = (rows - skew) * pitch();
+            if (past_boundary(to) == past_boundary(from))
+                copy_flat(to, from, count, [](Element* to, const Element* from) { store(to, load<PER_VECTOR>(from)); });
             else
-                for (u32 at = lane_in_warp(); at < (rows - skew) * pitch(); at += WARP) to[at] = from[at];
+                for (u32 at = lane_in_warp(); at < count; at += WARP) to[at] = from[at];
         } else {
-            _Pragma("unroll 8")
-            for (int i = 0; i < PIECES; ++i) {
-                const Transfer piece = piece_at(i);
-                const Offset row = Offset(origin + piece.row) * Offset(p.output_stride);
-                if (piece.exists)
-                    store(result + (task.column(p, piece.column)[OUTPUT] + row), load<COPY>(piece.staged));
+            NO_UNROLL
+            for (int round = 0; round < Piece::rounds(rows); ++round) {
+                UNROLL
+                for (int i = 0; i < Piece::AT_ONCE; ++i) {
+                    const Piece piece(round, i);
+                    const Offset row = Offset(origin + piece.row) * Offset(p.output_stride);
+                    if (holds(piece))
+                        store(result + (task.column(p, piece.column)[OUTPUT] + row), load<COPY>(place(piece)));
+                }
             }
         }
     }
@@ -138,64 +177,26 @@ struct Tile {
             if (i * WARP + lane_in_warp() < rows) list[i * WARP + lane_in_warp()] = use(fetched[i]);
     }
 
-    // Both sides lie equally far from a 16-byte boundary. No byte outside them is touched.
-    template <class CopyVector> INLINE void copy_flat(Element* to, const Element* from, CopyVector copy_vector) const {
-        const u32 count = (rows - skew) * pitch(), head = min(count, elements_to_boundary<PER_VECTOR>(from));
-        const u32 vectors = (count - head) / PER_VECTOR, body = vectors * PER_VECTOR;
-        constexpr int AT_ONCE = 4, ROUND = WARP * PER_VECTOR;
-        Element* own_to = to + head + lane_in_warp() * PER_VECTOR;
-        const Element* own_from = from + head + lane_in_warp() * PER_VECTOR;
-        NO_UNROLL
-        for (int left = vectors; left > 0;
-             left -= AT_ONCE * WARP, own_to += AT_ONCE * ROUND, own_from += AT_ONCE * ROUND) {
-            UNROLL
-            for (int i = 0; i < AT_ONCE; ++i)
-                if (int(i * WARP + lane_in_warp()) < left) copy_vector(own_to + i * ROUND, own_from + i * ROUND);
-        }
-        if (lane_in_warp() < count - body) {
-            const u32 at = lane_in_warp() < head ? lane_in_warp() : lane_in_warp() + body;
-            to[at] = from[at];
-        }
-    }
-
-    // A lane copies PIECES pieces of COPY elements. Neighbouring lanes take neighbours in memory.
-    static constexpr int PER_ROW = STRIP / COPY, PIECES = ROWS * PER_ROW / WARP;
-    static_assert(PIECES * WARP == ROWS * PER_ROW);
-
-    struct Transfer {
-        u32 row, column;
-        bool exists;
-        Element* staged;
-    };
-
-    INLINE Transfer piece_at(int i) const {
-        const u32 lane = lane_in_warp(), number = i * WARP + lane;
-        constexpr bool IS_EVEN = WARP % PER_ROW == 0;  // a lane then keeps to one column
-        const u32 across = IS_EVEN ? i * (WARP / PER_ROW) + lane / PER_ROW : number / PER_ROW;
-        const u32 row = COPYING == BY_ROWS ? across : number % ROWS;
-        const u32 column = COPYING == BY_ROWS ? (IS_EVEN ? lane : number) % PER_ROW * COPY : number / ROWS;
-        return {row, column, row < rows && column < task.columns, values + (row * pitch() + column)};
-    }
+    INLINE bool holds(Piece piece) const { return piece.row < rows && piece.column < task.columns; }
+    INLINE Element* place(Piece piece) const { return values + (piece.row * pitch() + piece.column); }
 
     INLINE void stage_pieces() const {
-        // Pieces too small to be copied asynchronously go through registers, many at a time.
+        // Pieces too small to be copied asynchronously go through registers.
         constexpr bool IS_SMALL = COPY * sizeof(Element) < 4;
-        constexpr int AT_ONCE = largest_divisor(PIECES, 16);
         NO_UNROLL
-        for (int first = 0; first < PIECES; first += AT_ONCE) {
-            if (COPYING == BY_ROWS && u32(first * WARP / PER_ROW) >= rows) break;
-            Vector<Element, COPY> held[AT_ONCE] = {};
+        for (int round = 0; round < Piece::rounds(rows); ++round) {
+            Vector<Element, COPY> held[Piece::AT_ONCE] = {};
             UNROLL
-            for (int i = 0; i < AT_ONCE; ++i) {
-                const Transfer piece = piece_at(first + i);
+            for (int i = 0; i < Piece::AT_ONCE; ++i) {
+                const Piece piece(round, i);
                 const Index source = INDEXED ? room.sources[min(piece.row, rows - 1)] : origin + piece.row;
                 const Element* from = x + (task.column(p, piece.column)[INPUT] + Offset(source * p.item_stride));
-                if (!piece.exists || (INDEXED && source == NOWHERE)) continue;
+                if (!holds(piece) || (INDEXED && source == NOWHERE)) continue;
                 if constexpr (IS_SMALL) held[i] = load<COPY>(from);
-                else start_copy<COPY>(piece.staged, from);
+                else start_copy<COPY>(place(piece), from);
             }
             UNROLL
-            for (int i = 0; i < AT_ONCE * IS_SMALL; ++i) store(piece_at(first + i).staged, held[i]);
+            for (int i = 0; i < Piece::AT_ONCE * IS_SMALL; ++i) store(place(Piece(round, i)), held[i]);
         }
     }
 };

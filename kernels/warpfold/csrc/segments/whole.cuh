@@ -4,9 +4,7 @@
 #include "index/lanes.cuh"
 #include "segments/reducing.cuh"
 
-struct Empty {
-    static constexpr u32 member = 0;
-};
+struct Empty {};
 
 struct Whole {
     const Tile& tile;
@@ -17,8 +15,8 @@ struct Whole {
         return {u32(bounds[number] - tile.origin), u32(bounds[number + 1] - bounds[number])};
     }
 
-    // Calls done(a segment's number among these, whether this team has one, its rows, its sets) in all lanes. The rows
-    // are Short, Shared or Empty, and an Empty result may be written over.
+    // Calls done(a segment's number among these, a team's rows, its sets) in all lanes. Unless the rows are Shared,
+    // the number is the first team's, the others have the segments that follow, and one that was put off seems empty.
     template <class Done> INLINE void reduce(Done done) {
         NO_UNROLL
         while (passed < count) {
@@ -32,7 +30,7 @@ struct Whole {
                 const u32 number = tile.room.put_off[crew.listed];
                 const Short rows = crew.exists ? piece(number) : Short{};
                 const Shared own = {rows.start, rows.length, crew.member, crew.members};
-                done(number, crew.exists, own, sets_of(tile, own));
+                done(number, own, sets_of(tile, own));
             }
             __syncwarp();
         }
@@ -56,14 +54,9 @@ struct Whole {
             if (2 * tree_sum<EACH>([&](int i) { return __popc(others[i]); }) > left) return;
             UNROLL
             for (u32 i = 0; i < EACH; ++i) put_off(others[i], own + i * WARP);
-            NO_UNROLL
-            for (u32 first = 0; first < left; first += 4 * DOWN) {
-                UNROLL
-                for (u32 i = 0; i < 4; ++i) {
-                    const u32 number = first + i * DOWN + own_team();
-                    done(passed + number, number < left, Empty{}, Sets<WIDTH>::null_accumulator());
-                }
-            }
+            _Pragma("unroll 4")
+            for (u32 first = 0; first < left; first += DOWN)
+                done(passed + first, Empty{}, Sets<WIDTH>::null_accumulator());
         }
     }
 
@@ -84,11 +77,11 @@ struct Whole {
                     own.agree();
                 }
                 if (BATCH > FEW && own.most_places > FEW) {
-                    done(number, exists, own, sets_of(tile, own));
+                    done(passed, own, sets_of(tile, own));
                     continue;
                 }
             }
-            done(number, exists, Few{own}, sets_of(tile, Few{own}));
+            done(passed, Few{own}, sets_of(tile, Few{own}));
         }
     }
 

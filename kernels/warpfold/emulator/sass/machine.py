@@ -31,7 +31,7 @@ _FIGURES = _REREADS + 32
 _WHOLE_EFFORT, _SAMPLE_EFFORT = 1_500_000, 800_000
 # Neighbouring blocks are sampled together, to see what they share.
 _NEIGHBOURS, _MOST_SAMPLES = 4, 256
-# If a small sample's runs differ this much in their instructions, it grows to so many pairs, at so many times the effort.
+# If a small sample's runs differ this much in instructions, it grows to so many pairs, or so many times the effort.
 _UNEVEN, _MOST_PAIRS, _MOST_GROWTH = 1.1, 24, 8
 _Run = tuple[int, int]  # the first of some neighbouring blocks, and their count
 _STACK_BYTES = 1024  # a thread's, beyond the frames that the compiler reports; CUDA's default

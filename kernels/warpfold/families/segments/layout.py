@@ -37,9 +37,9 @@ def _has_draft(problem: Problem) -> bool:
         return False
     if problem.normalises or instruction.name in ("var", "std"):
         return dtype in FLOATS and dtype.itemsize == 2
-    return (
-        instruction.name in ("sum", "mean", "max", "min", "argmax", "argmin") and dtype in FLOATS and dtype != FLOAT64
-    )
+    if instruction.name in ("argmax", "argmin"):
+        return True
+    return instruction.name in ("sum", "mean", "max", "min") and dtype in FLOATS and dtype != FLOAT64
 
 
 class Layout:

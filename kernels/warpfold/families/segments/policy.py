@@ -8,8 +8,10 @@ WARPS_BY_STATE = {16: 20, 96: 16, 8192: 8}  # the most that leave registers for 
 
 # Strips.
 LANE_BYTES = 8  # of a row; wider lanes leave more parts for each byte that they read
-LANE_STATE_BYTES = 48  # the most that a lane's accumulators take, unless one alone is larger
-LANE_ROW, LANE_ROW_STATE_BYTES = 4, 96  # a lane takes a whole row this small, and so pays once for its segment
+LANE_STATE_BYTES = 96  # the most that a lane's accumulators take, unless one alone is larger
+LANE_ROW = 4  # the most columns that a lane takes where they are no aligned vector
+SHORT_LINE_BYTES = 2 * KIB  # less takes memory less time than starting a warp for it takes an SM
+COVERED_ROW_VECTORS = 2  # from here on, the aligned vectors that cover a row waste little shared memory
 MAX_PADDING = 1.25  # lanes past a row's end cost instructions, so narrower strips are taken before more than this
 
 # Tiles.

@@ -7,19 +7,21 @@ from typing import NamedTuple
 from warpfold.architectures import DeviceSpec
 from warpfold.families.segments import policy
 from warpfold.families.segments.layout import OUTPUT, Layout, filling_blocks, warps_for
-from warpfold.families.segments.strips import BY_COLUMNS, FLAT, Strips, strips_of, vector_width
+from warpfold.families.segments.strips import BY_COLUMNS, FLAT, WHOLE_WORDS, Strips, strips_of, vector_width
 from warpfold.family import Choice
-from warpfold.policy import VECTOR_BYTES, shared_room
+from warpfold.policy import SECTOR_BYTES, VECTOR_BYTES, shared_room
 from warpfold.program import WARP, Arena, Divisor, Field, Launch, Program
 from warpfold.space import ceil_div, ceil_power_of_two, clamp, common_width, floor_power_of_two, round_up
 from warpfold.variant import DoesNotFit, Variant
 
 _RECORD_WORDS = 4  # of a Cut, in path.cuh
+_ROOM_PADDING = 64  # bytes between the members of a Room, in tile.cuh
 
 
 class Tile(NamedTuple):
     rows: int
     pitch: int  # elements from row to row
+    most_pitch: int  # of any problem that shares its kernel
     run: int  # rows that a lane loads at once
     batch: int  # rows that the instruction takes at once
     window: int  # offsets
@@ -41,6 +43,7 @@ def plan_ragged(
     )
     chunks = min(knobs.get("s", chunks), max(problem.items + problem.sets, 1))
 
+    (first_byte, end_byte), itemsize = problem.x.span(), problem.x.dtype.itemsize
     is_cut, tasks = chunks > 1, chunks * strips.count
     fields: dict[str, Field] = {
         "lines": strips.lines,
@@ -49,6 +52,9 @@ def plan_ragged(
         "strips_per_line": Divisor(strips.per_line),
         "chunks": Divisor(chunks),
         "segment_cost": cost,
+        "pitch": tile.pitch,
+        "lowest": first_byte // itemsize,
+        "span": (end_byte - first_byte) // itemsize,
         "uncut_items": min(tile.rows - tile.run, problem.items // chunks // policy.UNCUT_SHARE + tile.batch),
         "first_stride": is_cut * WARP ** (max(problem.sets.bit_length() - 1, 0) // 5),
         "records_at": _take(arena, is_cut * chunks * _RECORD_WORDS * layout.index_bytes),
@@ -56,17 +62,22 @@ def plan_ragged(
         "parts_at": _take(arena, is_cut * 2 * tasks * strips.columns * round_up(layout.accumulator_bytes, 4)),
         **({"checked_before": True} if sorted_groups else {}),
     }
-    lanes = {"WIDTH": strips.width, "LOG2_DOWN": (WARP // strips.across).bit_length() - 1}
+    lanes = {
+        "WIDTH": strips.width,
+        "INTERLEAVED": strips.is_interleaved,
+        "LOG2_DOWN": (WARP // strips.across).bit_length() - 1,
+    }
     tiling = {
         **lanes,
         "ROWS": tile.rows,
-        "PITCH": 0 if strips.copying == FLAT and strips.row.size != tile.pitch else tile.pitch,
+        "PITCH": tile.pitch * (tile.pitch == tile.most_pitch and strips.copying != WHOLE_WORDS),
+        "MOST_PITCH": tile.most_pitch,
         "COPYING": strips.copying,
         "COPY": strips.copy,
         "RUN": tile.run,
         "FEW": policy.FEW,
         "EDGE": max(tile.batch // 2, tile.run, policy.FEW),
-        "TRANSPOSES": _passing_itemsize(layout, strips),
+        "PASSING_ITEM_BYTES": _passing_itemsize(layout, strips),
         "MOST_PUT_OFF": policy.MOST_PUT_OFF,
         "BATCH": tile.batch,
         "WINDOW": tile.window,
@@ -96,8 +107,13 @@ def plan_ragged(
 def _tile(layout: Layout, strips: Strips, spec: DeviceSpec, knobs: Mapping[str, int]) -> Tile:
     problem, itemsize, teams = layout.problem, layout.problem.x.dtype.itemsize, WARP // strips.across
     is_listed, lane_bytes = bool(problem.picks or problem.weights), strips.width * itemsize
-    run = VECTOR_BYTES // common_width(VECTOR_BYTES, lane_bytes) if strips.across == 1 else 1
+    run = (
+        VECTOR_BYTES // common_width(VECTOR_BYTES, lane_bytes)
+        if strips.across == 1 and not strips.is_interleaved
+        else 1
+    )
     batch = clamp(floor_power_of_two(policy.BATCH_BYTES // lane_bytes), policy.FEW, policy.MAX_BATCH)
+    batch = min(batch, 2 * policy.FEW) if strips.is_interleaved else batch  # each element then takes a register
     batch = max(min(batch, policy.MAX_LISTED_ROWS // teams) if is_listed else batch, run)
     tile_bytes = min(
         policy.TILE_BYTES if strips.columns > 1 else policy.LONE_TILE_BYTES, spec.shared_bytes // policy.LEAST_TILES
@@ -106,24 +122,27 @@ def _tile(layout: Layout, strips: Strips, spec: DeviceSpec, knobs: Mapping[str, 
     rows = min(rows, policy.MAX_LISTED_ROWS) if is_listed else rows
     rows = max(rows // (teams * batch), 1) * teams * batch
     window = policy.NARROW_WINDOW if rows >= policy.NARROW_FROM_ROWS else policy.WINDOW
-    # An odd number of words from row to row spreads a column over all banks.
-    pitch = strips.columns + (max(1, 4 // itemsize) if strips.copying == BY_COLUMNS else 0)
+    pitch, most_pitch = _pitches(layout, strips)
     listed = layout.index_bytes * bool(problem.picks) + problem.operation.dtype.itemsize * bool(problem.weights)
     passing = WARP * strips.width * _passing_itemsize(layout, strips)
-    room = (
-        round_up(
-            passing
-            + rows * (pitch * itemsize + listed)
-            + (window + teams) * layout.index_bytes
-            + 2 * policy.MOST_PUT_OFF
-            + batch * lane_bytes,
-            16,
-        )
-        + 96
-    )
+    values = (rows * most_pitch + batch * strips.width) * itemsize + 2 * VECTOR_BYTES
+    lists = rows * listed + (window + teams) * layout.index_bytes + 2 * policy.MOST_PUT_OFF
+    room = round_up(values + passing + lists, VECTOR_BYTES) + _ROOM_PADDING
     if room > shared_room(spec):
         raise DoesNotFit(f"variant: tiles of {rows} rows do not fit in shared memory")
-    return Tile(rows, pitch, run, batch, window, room)
+    return Tile(rows, pitch, most_pitch, run, batch, window, room)
+
+
+def _pitches(layout: Layout, strips: Strips) -> tuple[int, int]:
+    per_vector = VECTOR_BYTES // layout.problem.x.dtype.itemsize
+    if strips.copying == FLAT:
+        return strips.row.size, strips.columns
+    if strips.copying == WHOLE_WORDS:  # rows lie as far past a boundary as they do in x, and share no vector
+        least = strips.columns + per_vector - 1
+        return least + (layout.item_stride - least) % per_vector, least + per_vector - 1
+    # An odd number of words from row to row spreads a column over all banks.
+    pitch = strips.columns + (max(1, per_vector // 4) if strips.copying == BY_COLUMNS else 0)
+    return pitch, pitch
 
 
 def _finish(
@@ -143,19 +162,28 @@ def _finish(
 
 def _packs_results(layout: Layout, strips: Strips) -> bool:
     """Whether a lane can write its columns of every result as one vector."""
-    return strips.width > 1 and all(
-        vector_width(strips.lines, strips.row, OUTPUT, result, layout.output_stride, ceil_power_of_two(strips.width))
-        == strips.width
-        for result in layout.problem.results
+    return (
+        strips.width > 1
+        and not strips.is_interleaved
+        and all(
+            vector_width(
+                strips.lines, strips.row, OUTPUT, result, layout.output_stride, ceil_power_of_two(strips.width)
+            )
+            == strips.width
+            for result in layout.problem.results
+        )
     )
 
 
 def _passing_itemsize(layout: Layout, strips: Strips) -> int:
     """The largest item of the results, if they are to pass through shared memory; else 0."""
     largest = max(result.dtype.itemsize for result in layout.problem.results)
-    is_dense = strips.row.size == strips.columns == layout.output_stride and strips.row.strides_of(OUTPUT) == [1]
-    is_one_store = _packs_results(layout, strips) and largest * strips.width <= VECTOR_BYTES
-    return largest * (is_dense and strips.width > 1 and not is_one_store and not layout.problem.normalises)
+    is_dense = strips.columns >= strips.row.size == layout.output_stride and strips.row.strides_of(OUTPUT) == [1]
+    if strips.is_interleaved:
+        is_whole = strips.across * largest >= 2 * SECTOR_BYTES
+    else:
+        is_whole = strips.width == 1 or (_packs_results(layout, strips) and largest * strips.width <= VECTOR_BYTES)
+    return largest * (is_dense and not is_whole and not layout.problem.normalises)
 
 
 def _take(arena: Arena, size: int) -> int:

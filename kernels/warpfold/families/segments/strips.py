@@ -7,10 +7,10 @@ from warpfold.families.segments import policy
 from warpfold.families.segments.layout import INPUT, OUTPUT, Layout
 from warpfold.policy import SECTOR_BYTES, VECTOR_BYTES
 from warpfold.program import WARP
-from warpfold.space import Space, ceil_div, ceil_power_of_two, common_width, floor_power_of_two, round_up
+from warpfold.space import Space, ceil_div, ceil_power_of_two, clamp, common_width, floor_power_of_two, round_up
 from warpfold.view import View
 
-FLAT, BY_ROWS, BY_COLUMNS = range(3)  # Copying, in tile.cuh
+FLAT, WHOLE_WORDS, BY_ROWS, BY_COLUMNS = range(4)  # Copying, in copying.cuh
 
 
 class Strips(NamedTuple):
@@ -20,6 +20,7 @@ class Strips(NamedTuple):
     row: Space
     across: int  # lanes
     width: int  # columns a lane
+    is_interleaved: bool  # whether lanes take turns at the columns, since rows are not aligned for vectors
     copy: int  # elements that are copied at once
     copying: int
 
@@ -47,10 +48,9 @@ def strips_of(layout: Layout, knobs: Mapping[str, int]) -> Strips:
     problem, columns, itemsize = layout.problem, layout.columns, layout.problem.x.dtype.itemsize
     inner = [axis for axis in columns.axes if 0 < abs(axis.strides[INPUT]) < abs(layout.item_stride)]
     lines, row = columns.with_axes(columns.axes[: len(columns.axes) - len(inner)]), columns.with_axes(inner)
-    # Lines that are too short to fill a tile go side by side.
-    side_by_side = policy.TILE_BYTES // (ceil_power_of_two(problem.items) * row.size * itemsize)
-    most_columns = row.size * max(side_by_side, 1)
-    if side_by_side > 1 or layout.item_stride == 0:
+    # Lines that are too short to repay a warp go side by side.
+    is_short = problem.items * row.size * itemsize < policy.SHORT_LINE_BYTES
+    if is_short or layout.item_stride == 0:
         lines, row = columns.with_axes(()), columns
 
     moved = {INPUT: (problem.x, layout.item_stride)}
@@ -59,22 +59,40 @@ def strips_of(layout: Layout, knobs: Mapping[str, int]) -> Strips:
     per_vector = VECTOR_BYTES // itemsize
     copy = min(vector_width(lines, row, operand, *array, per_vector) for operand, array in moved.items())
 
-    usual = min(policy.LANE_BYTES // itemsize, policy.LANE_STATE_BYTES // layout.accumulator_bytes)
-    width = min(floor_power_of_two(knobs.get("v", usual)), copy)
-    across = knobs.get("x") or _lanes_across(ceil_div(min(row.size, most_columns), width), width * itemsize)
-    fits_lane = row.size <= policy.LANE_ROW and row.size * layout.accumulator_bytes <= policy.LANE_ROW_STATE_BYTES
-    if fits_lane and len(row.axes) <= 1 and knobs.get("v", row.size) == row.size and knobs.get("x", 1) == 1:
-        across, width = 1, row.size
+    goes_down = bool(row.axes) and not inner and not problem.picks and layout.item_stride != 0
+    across, width, is_interleaved = _lanes(layout, row, copy, goes_down, knobs)
 
-    is_dense = len(row.axes) <= 1 and all(
+    is_packed = len(row.axes) <= 1 and (row.size == 1 or row.inner.strides[INPUT] == 1) and not problem.picks
+    is_dense = is_packed and all(
         stride == row.size and (row.size == 1 or row.inner.strides[operand] == 1)
         for operand, (_, stride) in moved.items()
     )
-    if is_dense and not problem.picks and row.size <= across * width and copy >= common_width(per_vector, width):
-        return Strips(lines, row, across, width, 1, FLAT)
-    if inner or problem.picks or across == 1 or width > 1:
-        return Strips(lines, row, across, width, common_width(copy, across * width), BY_ROWS)
-    return Strips(lines, row, across, width, 1, BY_COLUMNS)
+    if is_dense and row.size <= across * width and (is_interleaved or copy >= common_width(per_vector, width)):
+        return Strips(lines, row, across, width, is_interleaved, 1, FLAT)
+    if goes_down and across > 1 and width == 1:
+        return Strips(lines, row, across, width, is_interleaved, 1, BY_COLUMNS)
+    covers = is_packed and is_interleaved and copy < per_vector <= across * width // policy.COVERED_ROW_VECTORS
+    copy = 1 if covers else common_width(copy, across * width)
+    return Strips(lines, row, across, width, is_interleaved, copy, WHOLE_WORDS if covers else BY_ROWS)
+
+
+def _lanes(
+    layout: Layout, row: Space, aligned: int, goes_down: bool, knobs: Mapping[str, int]
+) -> tuple[int, int, bool]:
+    """Strips' across, width and is_interleaved. A lane pays for a segment once, however many columns it has."""
+    itemsize, state = layout.problem.x.dtype.itemsize, layout.accumulator_bytes
+    fits_lane = len(row.axes) <= 1 and row.size <= policy.LANE_ROW and row.size * state <= policy.LANE_STATE_BYTES
+    if fits_lane and knobs.get("v", row.size) == row.size and knobs.get("x", 1) == 1:
+        return 1, row.size, False
+    most = clamp(policy.LANE_STATE_BYTES // state, 1, policy.LANE_ROW)
+    usual = floor_power_of_two(min(policy.LANE_BYTES // itemsize, policy.LANE_STATE_BYTES // state))
+    width = knobs.get("v", min(usual, aligned))
+    if "v" not in knobs and not goes_down and width < most and (width == 1 or width * itemsize < 4):
+        lanes = clamp(ceil_power_of_two(ceil_div(row.size, most)), 2, WARP)
+        strips = ceil_div(row.size, lanes * most)
+        return knobs.get("x", lanes), ceil_div(row.size, strips * lanes), True
+    across = knobs.get("x") or _lanes_across(ceil_div(row.size, width), width * itemsize)
+    return across, width, aligned % width != 0
 
 
 def _lanes_across(vectors: int, vector_bytes: int) -> int:

@@ -1,0 +1,85 @@
+// Moves a tile's rows between memory and shared memory. Loads are wide and all in flight at once.
+#pragma once
+#include "segments/path.cuh"
+
+enum Copying {
+    FLAT,         // as one piece of memory
+    WHOLE_WORDS,  // each unaligned row as the aligned vectors that cover it
+    BY_ROWS,      // in aligned pieces of rows
+    BY_COLUMNS    // an element at a time, down the columns
+};
+constexpr int PER_VECTOR = 16 / sizeof(Element);
+
+constexpr int largest_divisor(int number, int most) { return number % most ? largest_divisor(number, most - 1) : most; }
+
+template <class E> INLINE u32 past_boundary(const E* pointer) {
+    return -elements_to_boundary<PER_VECTOR>(pointer) % PER_VECTOR;
+}
+
+// Both sides lie equally far from a 16-byte boundary. No byte outside them is touched.
+template <class CopyVector> INLINE void copy_flat(Element* to, const Element* from, u32 count, CopyVector copy_vector) {
+    const u32 head = min(count, elements_to_boundary<PER_VECTOR>(from));
+    const u32 vectors = (count - head) / PER_VECTOR, body = vectors * PER_VECTOR;
+    constexpr int AT_ONCE = 4, ROUND = WARP * PER_VECTOR;
+    Element* own_to = to + head + lane_in_warp() * PER_VECTOR;
+    const Element* own_from = from + head + lane_in_warp() * PER_VECTOR;
+    NO_UNROLL
+    for (int left = vectors; left > 0; left -= AT_ONCE * WARP, own_to += AT_ONCE * ROUND, own_from += AT_ONCE * ROUND) {
+        UNROLL
+        for (int i = 0; i < AT_ONCE; ++i)
+            if (int(i * WARP + lane_in_warp()) < left) copy_vector(own_to + i * ROUND, own_from + i * ROUND);
+    }
+    if (lane_in_warp() < count - body) {
+        const u32 at = lane_in_warp() < head ? lane_in_warp() : lane_in_warp() + body;
+        to[at] = from[at];
+    }
+}
+
+// Copies the aligned vectors that cover each row, as far as they lie within x. The first row is at x[first].
+INLINE void start_covering(Element* to, const Element* x, Offset first, u32 rows, u32 columns, const Params& p) {
+    constexpr u32 PER_ROW = (STRIP + 2 * PER_VECTOR - 2) / PER_VECTOR;
+    const u32 pitch = p.pitch, past = past_boundary(x + first);
+    _Pragma("unroll 2")
+    for (u32 number = lane_in_warp(); number < rows * PER_ROW; number += WARP) {
+        const u32 row = number / PER_ROW;
+        const int column = number % PER_ROW * PER_VECTOR - (past + row * pitch) % PER_VECTOR;
+        if (column >= int(columns)) continue;
+        const Offset at = first + Offset(row) * Offset(p.item_stride) + column;
+        const Index from_lowest = at - Offset(p.lowest);
+        Element* own = to + int(row * pitch + column);
+        if (from_lowest <= p.span - PER_VECTOR) {
+            start_copy<PER_VECTOR>(own, x + at);
+        } else {
+            NO_UNROLL
+            for (int i = 0; i < PER_VECTOR; ++i)
+                if (from_lowest + i < p.span) own[i] = x[at + i];
+        }
+    }
+}
+
+// One of the PIECES that a lane copies, of COPY elements. Neighbouring lanes take neighbours in memory.
+struct Piece {
+    static constexpr int PER_ROW = STRIP / COPY, PIECES = ROWS * PER_ROW / WARP;
+    static_assert(PIECES * WARP == ROWS * PER_ROW);
+    // After so many, a lane is back at the same column.
+    static constexpr int COMMON = (PER_ROW | WARP) & -(PER_ROW | WARP),
+                         PERIOD = COPYING == BY_COLUMNS ? 1 : PER_ROW / COMMON;
+    static constexpr int AT_ONCE = PERIOD * largest_divisor(PIECES / PERIOD, PERIOD < 16 ? 16 / PERIOD : 1);
+    u32 row, column;
+
+    INLINE Piece(int round, int i) {
+        if constexpr (COPYING == BY_COLUMNS) {
+            const u32 number = (round * AT_ONCE + i) * WARP + lane_in_warp();
+            row = number % ROWS, column = number / ROWS;
+        } else {
+            const u32 number = i % PERIOD * WARP + lane_in_warp();
+            row = (round * (AT_ONCE / PERIOD) + i / PERIOD) * (WARP / COMMON) + number / PER_ROW;
+            column = number % PER_ROW * COPY;
+        }
+    }
+
+    // Of AT_ONCE pieces each.
+    static INLINE int rounds(u32 rows) {
+        return COPYING == BY_COLUMNS ? PIECES / AT_ONCE : (rows * PER_ROW - 1) / (AT_ONCE * WARP) + 1;
+    }
+};
