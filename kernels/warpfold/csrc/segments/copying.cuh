@@ -80,6 +80,6 @@ struct Piece {
 
     // Of AT_ONCE pieces each.
     static INLINE int rounds(u32 rows) {
-        return COPYING == BY_COLUMNS ? PIECES / AT_ONCE : (rows * PER_ROW - 1) / (AT_ONCE * WARP) + 1;
+        return COPYING == BY_COLUMNS ? PIECES / AT_ONCE : (rows * PER_ROW + AT_ONCE * WARP - 1) / (AT_ONCE * WARP);
     }
 };
