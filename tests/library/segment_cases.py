@@ -123,7 +123,7 @@ def check_softmax(x, sets, result):
     with np.errstate(all="ignore"):
         for positions in filter(len, sets):
             terms = np.exp(x[positions].astype("f8") - x[positions].astype("f8").max(0))
-            wanted[positions] = terms / terms.sum(0)
+            wanted[positions] = terms / terms.sum(0, np.longdouble)
     assert result.dtype == x.dtype
     slack = float(limits.eps) * (1 if x.itemsize == 2 else 64)
     np.testing.assert_allclose(result.astype("f8"), wanted, slack, float(limits.smallest_subnormal))

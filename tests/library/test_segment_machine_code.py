@@ -15,7 +15,13 @@ pytestmark = needs_machine_code
 
 @pytest.mark.parametrize(
     ("op", "shape", "dtype", "has_index"),
-    [("sum", (9000,), BF16, False), ("softmax", (3000, 3), "f4", False), ("argmax", (500, 24), "f2", True)],
+    [
+        ("sum", (9000,), BF16, False),
+        ("softmax", (3000, 3), "f4", False),
+        ("argmax", (500, 24), "f2", True),
+        ("var", (700, 7), "f2", False),
+        ("softmax", (200, 141), BF16, False),
+    ],
 )
 def test_good_and_bad_offsets(checked, op, shape, dtype, has_index):  # noqa: F811
     rng, items = np.random.default_rng(0), shape[0]

@@ -44,6 +44,8 @@ def test_random_calls_under_the_planners_choice(kernel_device, kind):
         ("min", (70, 24), 1, "i1", "ragged"),
         ("softmax", (2, 3001), 1, "f4", "ragged-r256"),
         ("softmax", (900, 72), 0, BF16, "ragged"),
+        ("argmax", (1200, 19), 0, "u1", "ragged"),
+        ("softmax", (300, 261), 0, "f2", "ragged"),
     ],
 )
 def test_any_lengths_in_any_number_of_chunks(kernel_device, op, shape, axis, dtype, variant):
@@ -52,6 +54,35 @@ def test_any_lengths_in_any_number_of_chunks(kernel_device, op, shape, axis, dty
         for chunks in (1, 3, 70):
             call = Call(values(rng, shape, dtype, "ties"), draw_offsets(rng, shape[axis], spread), op, axis)
             call.check(call.run(kernel_device, f"{variant}-s{chunks}"))
+
+
+def hard_for_a_draft(op, rng, length):
+    """Segments of bfloat16 that a draft would get wrong."""
+    normal = rng.standard_normal(length)
+    outliers = np.isin(np.arange(length), [0, length // 3, length * 2 // 3])
+    return {
+        "sum": [np.resize([3e38, 3e38, -3e38, -3e38], length), np.where(outliers, np.inf, normal)],
+        "std": [normal * 1e30, normal * 1e-30, np.where(outliers, 3e4, normal), np.full(length, 3e38)],
+        "argmax": [np.where(outliers[::-1], np.nan, normal), np.full(length, -np.inf)],
+        "softmax": [normal + 200, normal - 200, np.where(outliers, -np.inf, normal)],
+    }[op]
+
+
+@pytest.mark.parametrize("op", ["sum", "std", "argmax", "softmax"])
+def test_values_that_a_draft_cannot_take_go_to_the_instruction(kernel_device, op):
+    rng = np.random.default_rng(0)
+    for length in (4, 12, 1000, 7000):
+        for hard in hard_for_a_draft(op, rng, length):
+            x = np.concatenate([rng.standard_normal(length), hard]).astype(BF16)
+            call = Call(x, np.array([0, length, 2 * length]), op)
+            call.check(call.run(kernel_device, "ragged-s2"))
+
+
+def test_a_long_sum_of_halves_keeps_small_terms_between_large_ones(kernel_device):
+    x = np.full((96, 64), 2.0**-25, BF16)
+    x[0], x[-1] = 1, -1
+    totals = Call(x, np.array([0, 96]), "sum").run(kernel_device, "ragged-x32-v2-s1").astype("f8")
+    assert (totals > 70 * 2.0**-25).all()
 
 
 @pytest.mark.parametrize("mode", ["raise", "drop"])

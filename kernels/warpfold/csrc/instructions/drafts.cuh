@@ -2,7 +2,7 @@
 // one at a time, so leaving one out costs nothing, and it has no guard against overflow, cancellation or NaN. If it
 // `holds` at the end, it becomes the instruction's accumulator. If not, the instruction itself must take the values.
 //
-// `first` is the first of the values, and a row is a value's place among them.
+// The `pivot` is the first of the values, or for a draft that `is_centred`, any typical one. A row is a value's place.
 #pragma once
 #include "instructions/logsumexp.cuh"
 #include "instructions/variance.cuh"
@@ -21,7 +21,7 @@ template <class Operator> struct ExtremeDraft {
     using Value = typename Operator::Value;
     Value best;
 
-    static INLINE ExtremeDraft before(Value first, u32) { return {first}; }
+    static INLINE ExtremeDraft before(Value pivot, u32) { return {pivot}; }
     INLINE void take(bool keeps, Value value, Value, u32) { best = where(keeps, Operator::apply(best, value), best); }
     INLINE ExtremeDraft operator+(ExtremeDraft other) const { return {Operator::apply(best, other.best)}; }
     INLINE bool holds(Value, u32) const { return true; }
@@ -33,7 +33,7 @@ template <class T, class Operator> struct ArgExtremeDraft {
     Value best;
     u32 row;
 
-    static INLINE ArgExtremeDraft before(Value first, u32 its_row) { return {first, its_row}; }
+    static INLINE ArgExtremeDraft before(Value pivot, u32 its_row) { return {pivot, its_row}; }
     INLINE void take(bool keeps, Value value, Value, u32 its_row) {
         const Value better = where(keeps, Operator::apply(best, value), best);
         row = better != best ? its_row : row;
@@ -52,29 +52,32 @@ template <class T, class Operator> struct ArgExtremeDraft {
 
 // The next two are for halves, whose results can spare some of a float's digits.
 
-// Of the deviations from the first value.
+// Of the deviations from the pivot.
 template <class T, bool TakesRoot> struct VarianceDraft {
     float sum, squares;
 
     static INLINE VarianceDraft before(float, u32) { return {-0.f, -0.f}; }
-    INLINE void take(bool keeps, float value, float first, u32) {
-        const float deviation = keeps ? value - first : 0;
+    INLINE void take(bool keeps, float value, float pivot, u32) {
+        const float deviation = keeps ? value - pivot : 0;
         sum += deviation, squares = fma(deviation, deviation, squares);
     }
     INLINE VarianceDraft operator+(VarianceDraft other) const { return {sum + other.sum, squares + other.squares}; }
     INLINE float mean(u32 count) const { return sum * quick_inverse(float(count)); }
     INLINE float spread(u32 count) const { return fma(-sum, mean(count), squares); }
 
-    // At most six bits have cancelled, and the range will last through any merge. Squares that underflow matter
+    // Little over four bits have cancelled, and the range will last through any merge. Squares that underflow matter
     // only to a root.
-    INLINE bool holds(float first, u32 count) const {
-        const bool is_tiny = TakesRoot && Unit<T>::SCALES && squares < 0x1p-100f && fabs(first) < 0x1p-40f;
-        return (64 * spread(count) >= squares) & (fma(first, first, squares) < 0x1p60f) & !is_tiny;
+    INLINE bool holds(float pivot, u32 count) const {
+        const bool is_tiny = TakesRoot && Unit<T>::SCALES && squares < 0x1p-100f && fabs(pivot) < 0x1p-40f;
+        return (20 * spread(count) >= squares) & (fma(pivot, pivot, squares) < 0x1p60f) & !is_tiny;
     }
-    template <class Locate> INLINE FloatMoments<T> accumulator(float first, u32 count, Locate) const {
-        return {float(count), {first, mean(count)}, {spread(count), 0}, {1}};
+    template <class Locate> INLINE FloatMoments<T> accumulator(float pivot, u32 count, Locate) const {
+        return {float(count), {pivot, mean(count)}, {spread(count), 0}, {1}};
     }
 };
+
+template <class Draft> constexpr bool is_centred = false;
+template <class T, bool TakesRoot> constexpr bool is_centred<VarianceDraft<T, TakesRoot>> = true;
 
 // For a softmax, with no shift.
 template <class T> struct ExponentialsDraft : SumDraft {

@@ -29,22 +29,32 @@ template <class Own> INLINE void fuse_crew(Own own, Sets<WIDTH>& sets) {
 template <class Own> INLINE bool draft(const Tile& tile, Own own, Sets<WIDTH>& sets) {
     using Draft = decltype(draft_of(static_cast<Op*>(nullptr)));
     const u32 start = own.length ? own.start : 0;
-    const auto first_row = tile.columns_at<1>(tile.own(start));
-    const auto first = [&](int e) { return widen(tile.weighted(first_row[e], start, true)); };
+    const auto row_at = [&](u32 row) {
+        return [&, row, columns = tile.columns_at<1>(tile.own(row))](int e) {
+            return widen(tile.weighted(columns[e], row, true));
+        };
+    };
+    // A few values cannot lie far from the first, for their spread. Among many it may be an outlier.
+    const bool centres = is_centred<Draft> && is_same<Own, Shared>;
+    const auto first = row_at(start), second = row_at(start + centres * own.length / 3),
+               third = row_at(start + centres * own.length * 2 / 3);
+    const auto pivot = [&](int e) {
+        return centres ? max(min(first(e), second(e)), min(max(first(e), second(e)), third(e))) : first(e);
+    };
     Draft drafts[WIDTH];
     UNROLL
-    for (int e = 0; e < WIDTH; ++e) drafts[e] = Draft::before(first(e), start);
+    for (int e = 0; e < WIDTH; ++e) drafts[e] = Draft::before(pivot(e), start);
     own.cover([&](auto batch) {
         typename decltype(batch)::Values runs[batch.RUNS];
         batch.fetch(tile, runs);
         UNROLL
         for (int e = 0; e < WIDTH; ++e) {
             // A sum starts afresh, which keeps its chain of roundings short.
-            constexpr bool AFRESH = is_same<Own, Shared> && is_same<T, float> && is_same<Draft, SumDraft>;
-            Draft part = AFRESH ? Draft::before(first(e), start) : drafts[e];
+            constexpr bool AFRESH = is_same<Own, Shared> && is_same<Draft, SumDraft>;
+            Draft part = AFRESH ? Draft::before(pivot(e), start) : drafts[e];
             UNROLL
             for (int k = 0; k < batch.RUNS * batch.RUN_ROWS; ++k)
-                part.take(batch.holds(k), widen(batch.value(tile, runs, k, e)), first(e), batch.row(k));
+                part.take(batch.holds(k), widen(batch.value(tile, runs, k, e)), pivot(e), batch.row(k));
             drafts[e] = AFRESH ? drafts[e] + part : part;
         }
     });
@@ -52,8 +62,8 @@ template <class Own> INLINE bool draft(const Tile& tile, Own own, Sets<WIDTH>& s
     bool all_hold = true;
     UNROLL
     for (int e = 0; e < WIDTH; ++e) {
-        all_hold &= drafts[e].holds(first(e), own.length) | !tile.has(e);
-        sets.of[e] = drafts[e].accumulator(first(e), own.length, [&](u32 row) { return tile.position(row); });
+        all_hold &= drafts[e].holds(pivot(e), own.length) | !tile.has(e);
+        sets.of[e] = drafts[e].accumulator(pivot(e), own.length, [&](u32 row) { return tile.position(row); });
     }
     sets.count = own.length;
     return !ballot(!all_hold && own.length && own.member == 0);

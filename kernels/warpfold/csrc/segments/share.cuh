@@ -14,6 +14,7 @@ template <bool Drops, class At, class Keeps> struct Keeping : At {
 };
 
 // N rows, in runs that are `step` apart. If it is Ragged, it lacks its first `skip`, and all from `first + left` on.
+// Runs that are Adjacent have no gaps between them.
 template <int N, int Run, bool Ragged, bool Adjacent = false> struct Batch {
     u32 first, step, skip;
     int left;
@@ -62,13 +63,13 @@ template <int N, int Run, bool Ragged, bool Adjacent = false> struct Batch {
 struct Short {
     u32 start, length;
     u32 most_places;  // that any team's takes in a batch
+    static constexpr u32 member = 0, members = 1;
 
     // Shorter runs waste fewer places.
     static constexpr int SHORT_RUN = RUN < FEW ? RUN : FEW;
     INLINE u32 skip() const { return start % SHORT_RUN; }
     INLINE u32 places() const { return length > FEW ? skip() + length : length; }
     INLINE void agree() { most_places = DOWN == 1 ? places() : warp_max(places()); }
-    static constexpr u32 member = 0, members = 1;
     INLINE Sets<WIDTH> of_leader(Sets<WIDTH> sets) const { return sets; }
 
     // Calls visit(batch) with the smallest kind of batch that suits all teams.
@@ -83,6 +84,7 @@ struct Short {
 // Where no team has more than FEW rows. They are loaded one by one, and so need no aligned place.
 struct Few : Short {
     template <class Visit> INLINE void cover(Visit visit) const {
+        // Lanes that are all full need no mask, though a draft of one column gains less than the vote costs.
         if (WIDTH > 1 && most_places <= FEW / 2) visit(Batch<FEW / 2, 1, true, true>{start, 1, 0, int(length)});
         else if ((DRAFTS && WIDTH == 1) || in_any_team(length != FEW))
             visit(Batch<FEW, 1, true, true>{start, 1, 0, int(length)});

@@ -4,7 +4,7 @@
 #include "index/lanes.cuh"
 #include "segments/reducing.cuh"
 
-struct Empty {};
+struct Empty {};  // the rows of segments that have none
 
 struct Whole {
     const Tile& tile;

@@ -120,7 +120,7 @@ def _tile(layout: Layout, strips: Strips, spec: DeviceSpec, knobs: Mapping[str, 
     )
     rows = knobs.get("r", tile_bytes // (strips.columns * itemsize))
     rows = min(rows, policy.MAX_LISTED_ROWS) if is_listed else rows
-    rows = max(rows // (teams * batch), 1) * teams * batch
+    rows = clamp(rows // (teams * batch), 1, policy.MAX_TILE_BATCHES) * teams * batch
     window = policy.NARROW_WINDOW if rows >= policy.NARROW_FROM_ROWS else policy.WINDOW
     pitch, most_pitch = _pitches(layout, strips)
     listed = layout.index_bytes * bool(problem.picks) + problem.operation.dtype.itemsize * bool(problem.weights)
