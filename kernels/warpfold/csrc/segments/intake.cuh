@@ -23,7 +23,7 @@ INLINE void take_in(Set& set, const Record& record) {
 // set up to date. If few others are left, their records go back on the stack; if many, they fuse in a tree. A key that
 // keeps causing this becomes *hot*: each lane then has a spare set for it.
 struct Intake {
-    static constexpr u32 MOST_PUT_BACK = 12, CROWD = 5, PATIENCE = 3;
+    static constexpr u32 MOST_PUT_BACK = 12, CROWD = 5, PATIENCE = 2;
     Shelf<WIDTH> shelf;
     Record* stack;
     u32 copy_bits;  // the low bits of a key, which choose among copies of one set
@@ -95,7 +95,8 @@ struct Intake {
                 const int further = shuffle_from(before, before);
                 if (before >= 0) set = Set::fuse_accumulators(other, set), before = further;
             } while (__any_sync(WHOLE_WARP, before >= 0));
-            const int crowd = max(__popc(ballot(is_hot && key != NO_KEY)) + 1, int(CROWD));
+            // Records that were put back swell a crowd, so it must far outnumber the hot key's.
+            const int crowd = max(4 * __popc(ballot(is_hot && key != NO_KEY)) + 1, int(CROWD));
             const u32 crowding = ballot(votes && __popc(alike) >= crowd);
             const u32 busiest = shuffle_from(key, __ffs(crowding) - 1) >> copy_bits;
             if (crowding) times_crowded = busiest == crowded ? times_crowded + 1 : 1, crowded = busiest;
