@@ -92,7 +92,12 @@ INLINE List best_of(const Row& row, Index first, Index step, Index end, Locate v
         Row::Item items[Loads];
         UNROLL
         for (int i = 0; i < Loads; ++i) vectors[i] = vector_of(first + i * step < end ? first + i * step : first);
-        row.fetch(items, [&](int i) { return vectors[i]; });
+        if constexpr (Once && !PACKED) {  // the batch holds the row's end, and only that vector need be guarded
+            UNROLL
+            for (int i = 0; i < Loads; ++i) items[i] = row.fetch(vectors[i]);
+        } else {
+            row.fetch(items, [&](int i) { return vectors[i]; });
+        }
         constexpr int EACH = Delegates ? 1 : WIDTH;
         list.take<Loads * EACH>([&](int number) {
             const int i = number / EACH;

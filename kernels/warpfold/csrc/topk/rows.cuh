@@ -68,6 +68,12 @@ struct Row {
         }
     }
 
+    INLINE Item fetch(Index vector) const {
+        Item items[1];
+        fetch(items, [&](int) { return vector; });
+        return items[0];
+    }
+
     INLINE Item whole(Offset start) const {
         if constexpr (!PACKED) return Item::of([&](int i) { return *address(start, i); });
         if constexpr (DIRECTION > 0) return load<WIDTH>(address(start));
@@ -125,11 +131,10 @@ struct Row {
             for (Index i = lane; i < count; i += lanes) {
                 const Index vector = vector_of(i);
                 if (vector >= end) continue;
-                Item items[1];
-                fetch(items, [&](int) { return vector; });
+                const Item item = fetch(vector);
                 Key keys[WIDTH];
                 UNROLL
-                for (int j = 0; j < WIDTH; ++j) keys[j] = key(items[0], vector, j);
+                for (int j = 0; j < WIDTH; ++j) keys[j] = key(item, vector, j);
                 visit(keys);
             }
         };
