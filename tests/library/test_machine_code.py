@@ -148,6 +148,18 @@ def test_the_usual_kernels_load_widely_and_do_not_spill(op, dtype, shape, axis):
     assert np.average(loads["bytes"] / np.maximum(loads["requests"], 1), weights=loads["bytes"]) > 0.75 * 32 * widest
 
 
+@pytest.mark.parametrize(
+    ("shape", "axis", "k", "kernel"), [((1 << 18, 64), 1, 8, "tournament"), ((1 << 14, 1 << 12), 0, 64, "columns")]
+)
+def test_top_k_reads_once_and_does_not_spill(shape, axis, k, kernel):
+    x = emulator.lazy_array(shape, "f4", np.random.default_rng(0).standard_normal(100_003, "f4"))
+    with emulator.tracing() as traces:
+        wf.topk(x, k, axis)
+    (trace,) = traces
+    assert kernel in trace.resources.name and not trace.resources.spill_bytes
+    assert trace.footprints[0].read == pytest.approx(x.nbytes, rel=0.1)
+
+
 def test_a_trace_scales_its_sample_to_the_whole_grid_and_changes_nothing():
     x, out = emulator.lazy_array((1 << 22, 1 << 12), "f4", np.ones(1, "f4")), np.full(1 << 22, 7, "f4")
     with emulator.tracing() as traces:

@@ -35,7 +35,10 @@ def cost(layout: Layout, spec: DeviceSpec) -> float:
     if not _fits(layout):
         return inf
     work = min(_shapes(layout, spec, {})).cost + layout.k * policy.RESULT_COST
-    work *= 1 if _list_bytes(layout) <= policy.LIGHT_LIST_BYTES else policy.HEAVY_LIST_PENALTY
+    if layout.k <= policy.SHORT_LIST:
+        work *= policy.SHORT_LIST_SHARE
+    elif _list_bytes(layout) > policy.LIGHT_LIST_BYTES:
+        work *= policy.HEAVY_LIST_PENALTY
     return hypot(work, layout.k * writing_cost(layout.places))
 
 

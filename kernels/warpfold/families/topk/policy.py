@@ -19,6 +19,7 @@ SECTOR_COST = 140  # of a load that has a sector to itself
 LIST_BYTES, LONGEST_LIST = 512, 64  # a thread's registers; the work for each value grows with the list too
 LIGHT_LIST_BYTES = 128  # up to here a list leaves room for whole blocks, and suits rows of any length
 HEAVY_LIST_PENALTY = 1.2  # beyond that, few warps fit an SM, and do not keep it busy
+SHORT_LIST, SHORT_LIST_SHARE = 4, 0.75  # with so little to order, much of the count is loads, which overlap the rest
 MOST_VECTOR_BYTES, MOST_BATCH_BYTES = 32, 128  # a batch's loads are all in registers at once
 MOST_BATCH_KEYS, MOST_LOADS = 16, 8  # more make a kernel slow to compile
 VECTOR_COST, BATCH_COST = 6, 40  # of an address; of waiting for a batch's loads
