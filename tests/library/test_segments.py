@@ -59,7 +59,7 @@ def test_any_lengths_in_any_number_of_chunks(kernel_device, op, shape, axis, dty
 def hard_for_a_draft(op, rng, length):
     """Segments of bfloat16 that a draft would get wrong."""
     normal = rng.standard_normal(length)
-    outliers = np.isin(np.arange(length), [0, length // 3, length * 2 // 3])
+    outliers = np.isin(np.arange(length), [0, length // 4, length // 2])
     return {
         "sum": [np.resize([3e38, 3e38, -3e38, -3e38], length), np.where(outliers, np.inf, normal)],
         "std": [normal * 1e30, normal * 1e-30, np.where(outliers, 3e4, normal), np.full(length, 3e38)],

@@ -21,7 +21,7 @@ template <class Operator> struct ExtremeDraft {
     using Value = typename Operator::Value;
     Value best;
 
-    static INLINE ExtremeDraft before(Value pivot, u32) { return {pivot}; }
+    static INLINE ExtremeDraft before(Value, u32) { return {Operator::identity()}; }
     INLINE void take(bool keeps, Value value, Value, u32) { best = where(keeps, Operator::apply(best, value), best); }
     INLINE ExtremeDraft operator+(ExtremeDraft other) const { return {Operator::apply(best, other.best)}; }
     INLINE bool holds(Value, u32) const { return true; }

@@ -1,5 +1,6 @@
 // Fuses the parts of the segments that were cut, in a fixed order. A block has a warp for each of a few neighbouring
 // chunks of a strip. The warps at a segment's cuts share its columns; or if it has many cuts, the blocks do.
+// A wide strip has SLICES such blocks, each for SLOTS of its columns.
 #include "collective/block.cuh"
 #include "segments/path.cuh"
 
@@ -16,8 +17,8 @@ INLINE void fuse_cut(Index chunk, Cut record, const Parts& parts, const Params& 
               member = threadIdx.x % Threads >> log2_across;
 
     NO_UNROLL
-    for (u32 first = worker * share; first < min((worker + 1) * share, u32(STRIP)); first += across) {
-        const u32 slot = first + threadIdx.x % across;
+    for (u32 first = worker * share; first < min((worker + 1) * share, u32(SLOTS)); first += across) {
+        const u32 slot = blockIdx.x % SLICES * SLOTS + first + threadIdx.x % across;
         Sets<1> set[] = {fuse_own_parts(member, members, slot < STRIP ? cuts + 1 : 0, [&](Index number) {
             const Index from = first_chunk + number;
             return Sets<1>{{parts.get(from, number < cuts, slot)}, parts.count(from, number < cuts)};
@@ -29,7 +30,7 @@ INLINE void fuse_cut(Index chunk, Cut record, const Parts& parts, const Params& 
 }
 
 SEGMENT_KERNEL {
-    const Task task(blockIdx.x, p);
+    const Task task(blockIdx.x / SLICES, p);
     const Parts parts{scratch, task.strip, p};
     const Index blocks_chunk = task.chunk * WARPS,
                 own_chunk = min(blocks_chunk + threadIdx.x / WARP, p.chunks.value - 1);

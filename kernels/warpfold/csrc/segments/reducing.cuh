@@ -30,20 +30,25 @@ template <class Own> INLINE bool draft(const Tile& tile, Own own, Sets<WIDTH>& s
     using Draft = decltype(draft_of(static_cast<Op*>(nullptr)));
     const u32 start = own.length ? own.start : 0;
     const auto row_at = [&](u32 row) {
-        return [&, row, columns = tile.columns_at<1>(tile.own(row))](int e) {
-            return widen(tile.weighted(columns[e], row, true));
-        };
+        const auto columns = tile.columns_at<1>(tile.own(row));
+        return [=, &tile](int e) { return widen(tile.weighted(columns[e], row, true)); };
     };
-    // A few values cannot lie far from the first, for their spread. Among many it may be an outlier.
-    const bool centres = is_centred<Draft> && is_same<Own, Shared>;
-    const auto first = row_at(start), second = row_at(start + centres * own.length / 3),
-               third = row_at(start + centres * own.length * 2 / 3);
-    const auto pivot = [&](int e) {
-        return centres ? max(min(first(e), second(e)), min(max(first(e), second(e)), third(e))) : first(e);
-    };
+    const auto first = row_at(start);
+    Wide<T> pivots[WIDTH];
+    UNROLL
+    for (int e = 0; e < WIDTH; ++e) pivots[e] = first(e);
+    // A few values cannot lie far from the first, for their spread. Among many it may be an outlier, so a median serves.
+    if constexpr (is_centred<Draft> && is_same<Own, Shared>) {
+        if (own.length > 16) {
+            const auto second = row_at(start + own.length / 4), third = row_at(start + own.length / 2);
+            UNROLL
+            for (int e = 0; e < WIDTH; ++e)
+                pivots[e] = max(min(first(e), second(e)), min(max(first(e), second(e)), third(e)));
+        }
+    }
     Draft drafts[WIDTH];
     UNROLL
-    for (int e = 0; e < WIDTH; ++e) drafts[e] = Draft::before(pivot(e), start);
+    for (int e = 0; e < WIDTH; ++e) drafts[e] = Draft::before(pivots[e], start);
     own.cover([&](auto batch) {
         typename decltype(batch)::Values runs[batch.RUNS];
         batch.fetch(tile, runs);
@@ -51,10 +56,10 @@ template <class Own> INLINE bool draft(const Tile& tile, Own own, Sets<WIDTH>& s
         for (int e = 0; e < WIDTH; ++e) {
             // A sum starts afresh, which keeps its chain of roundings short.
             constexpr bool AFRESH = is_same<Own, Shared> && is_same<Draft, SumDraft>;
-            Draft part = AFRESH ? Draft::before(pivot(e), start) : drafts[e];
+            Draft part = AFRESH ? Draft::before(pivots[e], start) : drafts[e];
             UNROLL
             for (int k = 0; k < batch.RUNS * batch.RUN_ROWS; ++k)
-                part.take(batch.holds(k), widen(batch.value(tile, runs, k, e)), pivot(e), batch.row(k));
+                part.take(batch.holds(k), widen(batch.value(tile, runs, k, e)), pivots[e], batch.row(k));
             drafts[e] = AFRESH ? drafts[e] + part : part;
         }
     });
@@ -62,8 +67,8 @@ template <class Own> INLINE bool draft(const Tile& tile, Own own, Sets<WIDTH>& s
     bool all_hold = true;
     UNROLL
     for (int e = 0; e < WIDTH; ++e) {
-        all_hold &= drafts[e].holds(pivot(e), own.length) | !tile.has(e);
-        sets.of[e] = drafts[e].accumulator(pivot(e), own.length, [&](u32 row) { return tile.position(row); });
+        all_hold &= drafts[e].holds(pivots[e], own.length) | !tile.has(e);
+        sets.of[e] = drafts[e].accumulator(pivots[e], own.length, [&](u32 row) { return tile.position(row); });
     }
     sets.count = own.length;
     return !ballot(!all_hold && own.length && own.member == 0);

@@ -16,7 +16,8 @@ MAX_PADDING = 1.25  # lanes past a row's end cost instructions, so narrower stri
 
 # Tiles.
 TILE_BYTES = 12 * KIB  # a larger one holds more segments to share out, but leaves too few warps to hide their waits
-LONE_TILE_BYTES = 6 * KIB  # one column gives a lane little to do at once, and so needs more warps
+# One column gives a lane little to do at once, and so needs more warps: for narrow items, and for others.
+LONE_TILE_BYTES = (6 * KIB, 8 * KIB)
 LEAST_TILES = 12  # where shared memory is small, tiles shrink so that about this many fit
 TILE_WARPS_BY_STATE = {24: 24, 96: 16, 8192: 8}  # as WARPS_BY_STATE, for lanes that also hold a batch
 MAX_LISTED_ROWS = 256  # with an index or weights, of which a lane then holds eight in registers
@@ -32,6 +33,8 @@ CHUNKS_PER_TILE = 2  # at most: short chunks end a small problem sooner, but lea
 SEGMENT_COST, SEGMENT_COST_PER_TEAM = 2, 0.75  # in rows; the more teams, the more of them idle through a segment
 UNCUT_SHARE = 4  # a segment that fits a tile is left whole, unless it is over a quarter of a chunk
 FINISH_THREADS, FINISH_BYTES = 512, 32 * KIB  # a block that fuses parts, and the most that its sets may take
+FINISH_SLICES = 2  # more would take a second wave of blocks
+FINISH_WARPS_BY_STATE = {24: 32, 96: 16, 8192: 8}
 FEW_CUTS = 32  # warps fuse a segment with no more than this, and blocks any other
 
 # Groups: which traversal.

@@ -115,9 +115,8 @@ def _tile(layout: Layout, strips: Strips, spec: DeviceSpec, knobs: Mapping[str, 
     batch = clamp(floor_power_of_two(policy.BATCH_BYTES // lane_bytes), policy.FEW, policy.MAX_BATCH)
     batch = min(batch, 2 * policy.FEW) if strips.is_interleaved else batch  # each element then takes a register
     batch = max(min(batch, policy.MAX_LISTED_ROWS // teams) if is_listed else batch, run)
-    tile_bytes = min(
-        policy.TILE_BYTES if strips.columns > 1 else policy.LONE_TILE_BYTES, spec.shared_bytes // policy.LEAST_TILES
-    )
+    tile_bytes = policy.TILE_BYTES if strips.columns > 1 else policy.LONE_TILE_BYTES[itemsize >= 4]
+    tile_bytes = min(tile_bytes, spec.shared_bytes // policy.LEAST_TILES)
     rows = knobs.get("r", tile_bytes // (strips.columns * itemsize))
     rows = min(rows, policy.MAX_LISTED_ROWS) if is_listed else rows
     rows = clamp(rows // (teams * batch), 1, policy.MAX_TILE_BATCHES) * teams * batch
@@ -149,14 +148,16 @@ def _finish(
     layout: Layout, strips: Strips, chunks: int, lanes: Mapping[str, int], fields: Mapping[str, Field]
 ) -> Launch:
     threads = clamp(floor_power_of_two(policy.FINISH_BYTES // layout.set_bytes), WARP, policy.FINISH_THREADS)
+    slots = ceil_power_of_two(strips.columns)
+    slices = clamp(slots // WARP, 1, policy.FINISH_SLICES)
     return layout.launch(
         "finish",
-        {**lanes, "SLOTS": ceil_power_of_two(strips.columns), "FEW_CUTS": policy.FEW_CUTS},
+        {**lanes, "SLOTS": slots // slices, "SLICES": slices, "FEW_CUTS": policy.FEW_CUTS},
         fields,
-        blocks=ceil_div(chunks * WARP, threads) * strips.count,
+        blocks=ceil_div(chunks * WARP, threads) * strips.count * slices,
         threads=threads,
         shared_bytes=threads * layout.set_bytes,
-        warps_per_sm=max(warps_for(layout.accumulator_bytes), threads // WARP),
+        warps_per_sm=max(warps_for(layout.accumulator_bytes, policy.FINISH_WARPS_BY_STATE), threads // WARP),
     )
 
 
