@@ -37,7 +37,7 @@ SEGMENT_KERNEL {
             // A window's last few segments would leave a tile nearly empty.
             if (window.end - segment < WINDOW / 8 && window.end < span.end_segment)
                 window.fetch(segment, span.end_segment, item, span.end, cuts);
-            if (!is_head) whole = window.count_within(segment, tile.reach(item));
+            if (!is_head) whole = window.count_within(segment, span.end_segment, tile.reach(item));
             end = window.from(segment)[max(whole, 1u)];
         }
         if (whole) {

@@ -10,7 +10,7 @@ constexpr int SPARE_ROWS = ACROSS == 1 ? BATCH : 0;
 struct alignas(16) Room {
     Element values[(ROWS + SPARE_ROWS) * MOST_PITCH + 2 * PER_VECTOR];
     alignas(16) u8 passing[PASSING_ITEM_BYTES ? PASSING_ITEM_BYTES * WARP * WIDTH : 1];
-    Index bounds[WINDOW + DOWN];  // teams with no segment look past the last
+    Index bounds[WINDOW + WARP];
     u16 put_off[MOST_PUT_OFF];
     Index sources[INDEXED ? ROWS : 1];
     If<WEIGHTED, T, u32> weights[WEIGHTED ? ROWS : 1];
@@ -112,7 +112,7 @@ struct Tile {
         if constexpr (COPYING == FLAT) {
             const Element* from = flat(first);
             if (RUN == 1) values = room.values + past_boundary(from);
-            copy_flat(values + skew * pitch(), from, (rows - skew) * pitch(),
+            copy_flat(values + skew * pitch(), from, from, (rows - skew) * pitch(),
                       [](Element* to, const Element* from) { start_copy<PER_VECTOR>(to, from); });
         } else if constexpr (COPYING == WHOLE_WORDS) {
             const Offset from = task.column(p, 0)[INPUT] + Offset(first * p.item_stride);
@@ -136,7 +136,7 @@ struct Tile {
             const Element* from = values + skew * pitch();
             const u32 count = (rows - skew) * pitch();
             if (past_boundary(to) == past_boundary(from))
-                copy_flat(to, from, count, [](Element* to, const Element* from) { store(to, load<PER_VECTOR>(from)); });
+                copy_flat(to, from, to, count, [](Element* to, const Element* from) { store(to, load<PER_VECTOR>(from)); });
             else
                 for (u32 at = lane_in_warp(); at < count; at += WARP) to[at] = from[at];
         } else {

@@ -13,42 +13,43 @@ struct Window {
         first = segment, end = min(segment + WINDOW, end_segment);
         const int own_count = int(end - first) - int(lane_in_warp());
         const auto given = [&](int i) {
-            const Bound* own = cuts.address_of(first + 1 + lane_in_warp());
-            return i * WARP < own_count ? own[i * WARP * cuts.bound_stride()] : Bound(limit);
+            const Bound* own = cuts.address_of(first + lane_in_warp());
+            return i * WARP <= own_count ? own[i * WARP * cuts.bound_stride()] : Bound(limit);
         };
-        Bound fetched[EACH], all_bits = 0;
+        Bound fetched[EACH + 1], all_bits = 0;
         UNROLL
-        for (int i = 0; i < EACH; ++i) fetched[i] = given(i), all_bits |= fetched[i];
+        for (int i = 0; i <= EACH; ++i) fetched[i] = given(i), all_bits |= fetched[i];
         const bool were_cut_short = sizeof(Bound) > sizeof(Index) && u64(all_bits) >> 32;
-        if (!ballot(!put<EACH>(item, limit, [&](int i) { return Index(fetched[i]); }) || were_cut_short)) return;
+        if (!ballot(!put<EACH + 1>(item, limit, [&](int i) { return Index(fetched[i]); }) || were_cut_short)) return;
         cuts.faults.report();
         if (ballot(!put<1>(item, limit, [&](int i) { return cuts.inside(given(i)); })))
             put<1>(item, limit, [&](int) { return item; });
     }
 
     // Says whether this lane's are in order.
-    template <int Unrolled, class Closing> INLINE bool put(Index item, Index limit, Closing closing) {
+    template <int Unrolled, class Opening> INLINE bool put(Index item, Index limit, Opening opening) {
         Index* own = bounds + lane_in_warp();
+        const auto value = [&](int i) { return i || lane_in_warp() ? opening(i) : item; };
         __syncwarp();
-        if (lane_in_warp() == 0) *own = item;
         _Pragma("unroll Unrolled")
-        for (int i = 0; i < EACH; ++i) own[1 + i * WARP] = closing(i);
+        for (int i = 0; i <= EACH; ++i) own[i * WARP] = value(i);
         __syncwarp();
-        bool rise = closing(EACH - 1) <= limit;
+        bool rise = value(EACH) <= limit;
         _Pragma("unroll Unrolled")
-        for (int i = 0; i < EACH; ++i) rise &= own[i * WARP] <= closing(i);
+        for (int i = 0; i < EACH; ++i) rise &= value(i) <= own[i * WARP + 1];
         return rise;
     }
 
     INLINE const Index* from(Index segment) const { return bounds + u32(segment - first); }
 
-    // How many segments, from this one on, end by `limit`.
-    INLINE u32 count_within(Index segment, Index limit) const {
+    // How many segments to take, from this one on, of those that end by `limit`.
+    INLINE u32 count_within(Index segment, Index end_segment, Index limit) const {
         const auto ends_within = [&](u32 count) {
             return count <= u32(end - segment) && from(segment)[count] <= limit;
         };
         const u32 coarse = __popc(ballot(ends_within((lane_in_warp() + 1) * EACH))) * EACH;
-        if constexpr (EACH == 1) return coarse;
-        return coarse + __popc(ballot(lane_in_warp() + 1 < EACH && ends_within(coarse + lane_in_warp() + 1)));
+        const u32 count = coarse + __popc(ballot(lane_in_warp() + 1 < EACH && ends_within(coarse + lane_in_warp() + 1)));
+        // Many are cut back to a multiple of a warp, so that the next ones' offsets and results lie aligned.
+        return count >= 4 * WARP && segment + count < end_segment ? count - u32(segment + count) % WARP : count;
     }
 };

@@ -125,7 +125,7 @@ def _tile(layout: Layout, strips: Strips, spec: DeviceSpec, knobs: Mapping[str, 
     listed = layout.index_bytes * bool(problem.picks) + problem.operation.dtype.itemsize * bool(problem.weights)
     passing = WARP * strips.width * _passing_itemsize(layout, strips)
     values = (rows * most_pitch + batch * strips.width) * itemsize + 2 * VECTOR_BYTES
-    lists = rows * listed + (window + teams) * layout.index_bytes + 2 * policy.MOST_PUT_OFF
+    lists = rows * listed + (window + WARP) * layout.index_bytes + 2 * policy.MOST_PUT_OFF
     room = round_up(values + passing + lists, VECTOR_BYTES) + _ROOM_PADDING
     if room > shared_room(spec):
         raise DoesNotFit(f"variant: tiles of {rows} rows do not fit in shared memory")
