@@ -18,7 +18,8 @@ template <class E> INLINE u32 past_boundary(const E* pointer) {
 
 // Both sides lie equally far from a 16-byte boundary. No byte outside them is touched.
 // The warp's requests keep to the cache lines of `in_memory`, which is one of the two.
-template <class CopyVector> INLINE void copy_flat(Element* to, const Element* from, const Element* in_memory, u32 count, CopyVector copy_vector) {
+template <class CopyVector>
+INLINE void copy_flat(Element* to, const Element* from, const Element* in_memory, u32 count, CopyVector copy_vector) {
     const u32 head = min(count, elements_to_boundary<PER_VECTOR>(from));
     const u32 vectors = (count - head) / PER_VECTOR, body = vectors * PER_VECTOR;
     constexpr int AT_ONCE = 4, ROUND = WARP * PER_VECTOR;
@@ -30,7 +31,8 @@ template <class CopyVector> INLINE void copy_flat(Element* to, const Element* fr
     for (int left = vectors + early; left > 0; left -= AT_ONCE * WARP) {
         UNROLL
         for (int i = 0; i < AT_ONCE; ++i)
-            if (i ? int(i * WARP + lane_in_warp()) < left : u32(own) < vectors) copy_vector(own_to + i * ROUND, own_from + i * ROUND);
+            if (i ? int(i * WARP + lane_in_warp()) < left : u32(own) < vectors)
+                copy_vector(own_to + i * ROUND, own_from + i * ROUND);
         own += AT_ONCE * WARP, own_to += AT_ONCE * ROUND, own_from += AT_ONCE * ROUND;
     }
     if (lane_in_warp() < count - body) {

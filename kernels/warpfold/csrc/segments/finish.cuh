@@ -38,7 +38,7 @@ SEGMENT_KERNEL {
     if (FAULTS.seen_before_launch()) return;
     const auto done = [&](Index segment, Index last_chunk, u32 slot, Sets<1> set) {
         const u32 column = column_of_slot(slot);
-        if (NORMALISES) parts.put(last_chunk, false, slot, set.of[0]);
+        if (NORMALISES) parts.put(last_chunk, false, slot, set.of[0]), parts.any_cut() = true;
         else if (column < task.columns) OUTPUTS.write(segment, task.column(p, column)[OUTPUT], set);
     };
     if (own_chunk == blocks_chunk + threadIdx.x / WARP) fuse_cut<WARP, 1>(own_chunk, own_record, parts, p, done);

@@ -59,6 +59,9 @@ struct Parts {
         return reinterpret_cast<Index*>(scratch + u64(p.counts_at) * 16)[2 * chunk + is_tail];
     }
 
+    // The first chunk has no head, and in its place a softmax notes whether any segment was cut.
+    INLINE Index& any_cut() const { return count(0, false); }
+
     // A part lies a word at a time, beside the same word of the other columns.
     static constexpr int WORDS = (sizeof(Accumulator) + 3) / 4;
     INLINE u32* words(Index chunk, bool is_tail, u32 slot) const {

@@ -20,6 +20,7 @@ SEGMENT_KERNEL {
     if (records) parts.record(task.chunk) = span.cut;
 
 #if NORMALISES
+    if (records && task.chunk == 0) parts.any_cut() = false;
     clear_margins(tile, result0);
 #else
     const Writer writer(OUTPUTS, tile);

@@ -37,7 +37,8 @@ template <class Own> INLINE bool draft(const Tile& tile, Own own, Sets<WIDTH>& s
     Wide<T> pivots[WIDTH];
     UNROLL
     for (int e = 0; e < WIDTH; ++e) pivots[e] = first(e);
-    // A few values cannot lie far from the first, for their spread. Among many it may be an outlier, so a median serves.
+    // A few values cannot lie far from the first, for their spread. Among many it may be an outlier, so a median
+    // serves.
     if constexpr (is_centred<Draft> && is_same<Own, Shared>) {
         if (own.length > 16) {
             const auto second = row_at(start + own.length / 4), third = row_at(start + own.length / 2);

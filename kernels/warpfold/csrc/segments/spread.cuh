@@ -4,9 +4,9 @@
 SEGMENT_KERNEL {
     const Cuts cuts = CUTS;
     const Task task(blockIdx.x, p);
-    if (cuts.faults.seen_before_launch()) return;
     Tile tile{x, weights, cuts, task, p};
     const Parts parts{scratch, task.strip, p};
+    if (!parts.any_cut() || cuts.faults.seen_before_launch()) return;
     const Index next = min(task.chunk + 1, p.chunks.value - 1);
     const Span span(task.chunk, cuts, p);
     NO_UNROLL

@@ -136,7 +136,8 @@ struct Tile {
             const Element* from = values + skew * pitch();
             const u32 count = (rows - skew) * pitch();
             if (past_boundary(to) == past_boundary(from))
-                copy_flat(to, from, to, count, [](Element* to, const Element* from) { store(to, load<PER_VECTOR>(from)); });
+                copy_flat(to, from, to, count,
+                          [](Element* to, const Element* from) { store(to, load<PER_VECTOR>(from)); });
             else
                 for (u32 at = lane_in_warp(); at < count; at += WARP) to[at] = from[at];
         } else {

@@ -11,8 +11,9 @@ struct Whole {
     const Index* bounds;
     u32 count, passed = 0, listed = 0;
 
-    INLINE Short piece(u32 number) const {
-        return {u32(bounds[number] - tile.origin), u32(bounds[number + 1] - bounds[number])};
+    INLINE Short piece(u32 number, int later = 0) const {
+        const Index* own = bounds + number + later;
+        return {u32(own[0] - tile.origin), u32(own[1] - own[0])};
     }
 
     // Calls done(a segment's number among these, a team's rows, its sets) in all lanes. Unless the rows are Shared,
@@ -48,15 +49,23 @@ struct Whole {
         NO_UNROLL
         for (; passed < count && listed + AT_ONCE / 2 <= MOST_PUT_OFF; passed += AT_ONCE) {
             const u32 left = min(count - passed, AT_ONCE), own = passed + lane_in_warp();
-            u32 others[EACH];
+            const auto others_at = [&](int i) {
+                return ballot(i * WARP + lane_in_warp() < left && piece(own, i * WARP).length);
+            };
+            u32 others[EACH] = {others_at(0)};
+            if (EACH > 1 && 2 * __popc(others[0]) > min(left, u32(WARP))) return;
             UNROLL
-            for (u32 i = 0; i < EACH; ++i) others[i] = ballot(own + i * WARP < count && piece(own + i * WARP).length);
+            for (u32 i = 1; i < EACH; ++i) others[i] = others_at(i);
             if (2 * tree_sum<EACH>([&](int i) { return __popc(others[i]); }) > left) return;
             UNROLL
             for (u32 i = 0; i < EACH; ++i) put_off(others[i], own + i * WARP);
-            _Pragma("unroll 4")
-            for (u32 first = 0; first < left; first += DOWN)
-                done(passed + first, Empty{}, Sets<WIDTH>::null_accumulator());
+            constexpr u32 STEPS = AT_ONCE / DOWN < 4 ? AT_ONCE / DOWN : 4;
+            NO_UNROLL
+            for (u32 first = 0; first < (STEPS * DOWN < AT_ONCE ? left : 1); first += STEPS * DOWN) {
+                UNROLL
+                for (u32 i = 0; i < STEPS; ++i)
+                    done(passed + first + i * DOWN, Empty{}, Sets<WIDTH>::null_accumulator());
+            }
         }
     }
 

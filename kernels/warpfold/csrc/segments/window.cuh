@@ -48,7 +48,8 @@ struct Window {
             return count <= u32(end - segment) && from(segment)[count] <= limit;
         };
         const u32 coarse = __popc(ballot(ends_within((lane_in_warp() + 1) * EACH))) * EACH;
-        const u32 count = coarse + __popc(ballot(lane_in_warp() + 1 < EACH && ends_within(coarse + lane_in_warp() + 1)));
+        const u32 count =
+            coarse + __popc(ballot(lane_in_warp() + 1 < EACH && ends_within(coarse + lane_in_warp() + 1)));
         // Many are cut back to a multiple of a warp, so that the next ones' offsets and results lie aligned.
         return count >= 4 * WARP && segment + count < end_segment ? count - u32(segment + count) % WARP : count;
     }

@@ -15,7 +15,7 @@ struct Writer {
 
     INLINE void write(Index segment, bool exists, const Sets<WIDTH>& sets) const {
         outputs.for_each_result(sets, [&](auto* result, auto values) {
-            const Offset row = Offset(segment) * Offset(tile.p.output_stride);
+            const Offset row = Offset(segment) * Offset(PACKED_SEGMENTS ? STRIP : tile.p.output_stride);
             if constexpr (PACKED_RESULTS) {
                 if (exists && tile.has(0)) store(result + (places[0] + row), values);
             } else {
@@ -28,10 +28,10 @@ struct Writer {
         });
     }
 
-    // Each of the first `count` teams has one of the segments from `first` on. If their stores would each fill only
-    // parts of sectors, the results pass through shared memory, unless they are AllAlike.
-    template <bool AllAlike> INLINE void write_neighbours(Index first, u32 count, const Sets<WIDTH>& sets) const {
-        if constexpr (!PASSING_ITEM_BYTES) return write(first + own_team(), own_team() < count, sets);
+    // Each of the first `count` teams, if any, has one of the segments from `first` on. If their stores would each fill
+    // only parts of sectors, the results pass through shared memory, unless they are AllAlike.
+    template <bool AllAlike> INLINE void write_neighbours(Index first, int count, const Sets<WIDTH>& sets) const {
+        if constexpr (!PASSING_ITEM_BYTES) return write(first + own_team(), int(own_team()) < count, sets);
         const u32 columns = ACROSS == 1 ? WIDTH : tile.task.columns, lane = lane_in_warp();
         outputs.for_each_result(sets, [&](auto* result, auto values) {
             auto* passing = reinterpret_cast<decltype(result)>(tile.room.passing);
@@ -45,7 +45,7 @@ struct Writer {
             auto* to = result + (tile.task.line[OUTPUT] + Offset(first * columns + lane));
             UNROLL
             for (int i = 0; i < WIDTH; ++i)
-                if (i * WARP + lane < min(count, u32(DOWN)) * columns)
+                if (int(i * WARP + lane) < min(count, DOWN) * int(columns))
                     to[i * WARP] = AllAlike ? values[0] : passing[i * WARP + lane];
         });
     }

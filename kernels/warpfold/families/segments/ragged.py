@@ -77,6 +77,7 @@ def plan_ragged(
         "RUN": tile.run,
         "FEW": policy.FEW,
         "EDGE": max(tile.batch // 2, tile.run, policy.FEW),
+        "PACKED_SEGMENTS": layout.output_stride == strips.columns,
         "PASSING_ITEM_BYTES": _passing_itemsize(layout, strips),
         "MOST_PUT_OFF": policy.MOST_PUT_OFF,
         "BATCH": tile.batch,
