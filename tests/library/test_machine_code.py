@@ -149,7 +149,7 @@ def test_the_usual_kernels_load_widely_and_do_not_spill(op, dtype, shape, axis):
 
 
 @pytest.mark.parametrize(
-    ("shape", "axis", "k", "kernel"), [((1 << 18, 64), 1, 8, "tournament"), ((1 << 14, 1 << 12), 0, 64, "columns")]
+    ("shape", "axis", "k", "kernel"), [((1 << 18, 64), 1, 8, "tournament"), ((1 << 16, 1 << 12), 0, 256, "columns")]
 )
 def test_top_k_reads_once_and_does_not_spill(shape, axis, k, kernel):
     x = emulator.lazy_array(shape, "f4", np.random.default_rng(0).standard_normal(100_003, "f4"))

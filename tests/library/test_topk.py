@@ -30,6 +30,7 @@ FORCED = [
     ("tournament-v4-r64", "f8", (19, 11, 21), "transposed", 1, 3),
     ("columns", "i8", (1203, 21), ALL, 0, 20),
     ("columns-w4-s3", "f2", (2, 4001, 3), ALL, 1, 70),
+    ("select-d1-c2", "i8", (1203, 21), ALL, 0, 20),
     ("sort", "f4", (2, 3300), ALL, 1, 3000),
     ("sort", "f2", (2, 20_001), ALL, 1, 1100),
 ]
@@ -155,7 +156,8 @@ def test_a_round_that_overflows_is_read_again(kernel_device, monkeypatch):
         ((1 << 18, 64), 1, 8, "tournament"),
         ((500, 1 << 16), 0, 64, "tournament"),
         ((1 << 14, 1 << 12), 0, 8, "lists"),
-        ((1 << 14, 1 << 12), 0, 64, "columns"),
+        ((1 << 12, 1 << 14), 0, 64, "select"),
+        ((1 << 16, 1 << 10), 0, 256, "columns"),
         ((1 << 12, 1 << 14), 1, 64, "select"),
         ((1, 32000), 1, 8, "select"),
         ((1, 1 << 24), 1, 10**5, "sort"),

@@ -75,6 +75,30 @@ INLINE bool rank_chunks_together(const Row& row, Index start, u32 count, Rank* o
     return true;
 }
 
+// For columns: neighbouring threads read for neighbouring teams, and each takes a stretch of whole chunks.
+INLINE void rank_chunks_across(const T* x, u32 teams, const Params& p) {
+    const u32 team = threadIdx.x & (teams - 1), per_chunk = 1 << p.log2_chunk;
+    const Piece piece = Piece::of_team(team, teams, p);
+    const Row row(x, piece.row, p);
+    const Index start = piece.start(p);
+    const u32 count = piece.end(row.vectors(), p) - start;
+    const u32 share = ((count + WARP - 1) / WARP + per_chunk - 1) & -per_chunk;
+    const u32 own = threadIdx.x / teams * share, end = min(own + share, count);
+    Rank* of_chunks = Storage(team, p).ranks;
+    Rank best = 0;
+    NO_UNROLL
+    for (u32 first = own; first < end; first += LOADS) {
+        Rank ranks[LOADS];
+        rank_vectors(ranks, row, [&](int i) { return start + min(first + i, end - 1); });
+        UNROLL
+        for (int i = 0; i < LOADS; ++i) {
+            const u32 chunk = (first + i) >> p.log2_chunk;
+            best = (first + i) & (per_chunk - 1) ? max(best, ranks[i]) : ranks[i];
+            if (first + i < end) of_chunks[chunk] = stored(best, chunk);
+        }
+    }
+}
+
 TOPK_KERNEL {
     const Group team(p.log2_lanes);
     const Piece piece = Piece::of_team(team.number, team.per_block, p);
@@ -92,11 +116,13 @@ TOPK_KERNEL {
         // Only a row's last two pieces can have left fewer than k keys.
         kept = keep(source, 1, count > p.room + 2 * p.k, count - min(count, p.k));
     } else if constexpr (DELEGATES) {
-        if constexpr (!TOGETHER) rank_chunks_along(row, start, 0, count, storage.ranks, team, p);
+        if constexpr (ACROSS) rank_chunks_across(x, team.per_block, p);
+        else if constexpr (!TOGETHER) rank_chunks_along(row, start, 0, count, storage.ranks, team, p);
         else if (!rank_chunks_together(row, start, count, storage.ranks, scratch, counters, team, p)) return;
         const u32 per_chunk = 1 << p.log2_chunk, chunks = (count + per_chunk - 1) >> p.log2_chunk;
         if (team.lane < 3) storage.ranks[chunks + team.lane] = 0;  // so that they can be read four at a time
-        synchronize(team);
+        if constexpr (ACROSS) __syncthreads();
+        else synchronize(team);
 
         const auto delegates = [&](auto visit) {
             NO_UNROLL

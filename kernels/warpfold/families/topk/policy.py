@@ -42,6 +42,7 @@ ROUND_MARGIN = 9  # times the root of the keys that a round starts with: six dev
 
 # Select.
 SELECT_COSTS = 11_000, 450, 2  # for a row, for each result, and for each value
+ACROSS_COSTS = 14, 230  # down columns: for each value, and for each that is read again
 STRIDED_VECTOR_VALUES = 4  # each that is read again may cost a sector
 MOST_SELECTED = 4096  # beyond this, one block's sort takes longer than a grid's
 SLACK_SHARE, LEAST_SLACK = 2, 16  # room for half as many again as k: then a floor need not be exact

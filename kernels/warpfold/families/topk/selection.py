@@ -11,6 +11,7 @@ from warpfold.families.topk.stage import Stage, cut_into_pieces, writing_cost
 from warpfold.policy import (
     BLOCKS_PER_SM,
     BYTES_IN_FLIGHT,
+    LINE_BYTES,
     MAX_THREADS,
     SECTOR_BYTES,
     THREADS,
@@ -34,6 +35,7 @@ class Teams(NamedTuple):
     pieces: int  # of a row
     per_piece: int  # vectors, or keys
     chunk: int = 0  # vectors; 0 for no delegates
+    is_across: bool = False
     together: int = 1  # blocks that rank one piece's chunks
     pooled: int = 0  # where in scratch they leave them
 
@@ -62,10 +64,16 @@ def cost(layout: Layout, spec: DeviceSpec) -> float:
         return inf
     least, per_result, per_value = policy.SELECT_COSTS
     work = (least + per_result * layout.k) * (1 + layout.key_bytes // 8 / 2) + per_value * layout.length
-    if not layout.is_contiguous:
-        passes = 3 if layout.length < 2 * room_for(layout.k) * policy.STRIDED_VECTOR_VALUES else 1  # with no delegates
+    has_delegates = layout.length >= 2 * room_for(layout.k) * policy.STRIDED_VECTOR_VALUES
+    if has_delegates and (columns := _columns(layout, spec)) > 1:
+        reading, resident = layout.reading(1), filling_blocks(spec) * THREADS // WARP
+        results = layout.k * ceil_div(layout.length, cut_into_pieces(layout, reading, resident, columns, None))
+        per_value, per_value_read_again = policy.ACROSS_COSTS
+        work = per_result * results + per_value * layout.length + per_value_read_again * isqrt(layout.length * results)
+        work += policy.TILE_LINE_COST * layout.length * (layout.lines(layout.rows, columns, LINE_BYTES) - 2)
+    elif not layout.is_contiguous:
         sectors = min(abs(layout.step) * layout.itemsize / SECTOR_BYTES, 1)
-        work += passes * layout.length * (policy.KEY_COST + policy.SECTOR_COST * sectors)
+        work += (1 if has_delegates else 3) * layout.length * (policy.KEY_COST + policy.SECTOR_COST * sectors)
     return hypot(work, layout.k * writing_cost(layout.rows.with_axes([Axis(layout.k, layout.steps)])))
 
 
@@ -77,11 +85,12 @@ def plan_select(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], aren
     widest = VECTOR_BYTES // layout.itemsize if layout.is_contiguous else policy.STRIDED_VECTOR_VALUES
     reading = layout.reading(knobs.get("v", min(widest, max(floor_power_of_two(layout.length // (2 * room)), 4))))
     delegates = bool(knobs.get("d", reading.vectors >= 2 * room))
+    columns = _columns(layout, spec) if delegates and knobs.get("l", WARP) == WARP else 1
 
-    resident = filling_blocks(spec) * THREADS // MAX_THREADS
-    per_piece = cut_into_pieces(layout, reading, resident, 1, knobs.get("s"))
+    resident = filling_blocks(spec) * THREADS // (WARP if columns > 1 else MAX_THREADS)
+    per_piece = cut_into_pieces(layout, reading, resident, columns, knobs.get("s"))
     together = 1
-    if delegates:
+    if delegates and columns == 1:
         # Blocks that rank one piece together leave fewer pieces to merge, and for most rows only one.
         longest_chunk = clamp(policy.MOST_READ_AGAIN // (k * reading.width), 1, WARP)
         fewest = knobs.get("s", ceil_div(reading.vectors, longest_chunk * _most_ranks(layout, spec, THREADS, 1)))
@@ -95,8 +104,8 @@ def plan_select(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], aren
     lanes = _lanes(layout, spec, per_piece * reading.width, ceil_div(reading.vectors, per_piece))
     if together > 1:  # no more than a share fills, or than the last block can use: its barriers wait for them all
         lanes = min(lanes, max(ceil_power_of_two(max(per_piece // together // 4, 2 * k)), THREADS))
-    lanes = knobs.get("l", lanes)
-    per_block = 1 if together > 1 else _per_block(layout, lanes)
+    lanes = WARP if columns > 1 else knobs.get("l", lanes)
+    per_block = columns if columns > 1 or together > 1 else _per_block(layout, lanes)
 
     chunk = 0
     if delegates:
@@ -106,7 +115,7 @@ def plan_select(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], aren
         chunk = knobs.get("c", min(max(balanced, ceil_power_of_two(ceil_div(per_piece, most))), WARP))
         per_piece = round_up(ceil_div(reading.vectors, ceil_div(reading.vectors, min(per_piece, most * chunk))), chunk)
     pieces = ceil_div(reading.vectors, per_piece)
-    teams = Teams(lanes, per_block, room, pieces, per_piece, chunk)
+    teams = Teams(lanes, per_block, room, pieces, per_piece, chunk, columns > 1)
     if together > 1 and rows * pieces <= COUNTER_WORDS:
         teams = teams._replace(together=together, pooled=arena.take(rows * pieces * teams.ranks, layout.rank_bytes))
 
@@ -114,6 +123,8 @@ def plan_select(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], aren
     reasons = [f"{lanes} lanes a row select up to {room} keys into shared memory, and sort them"]
     if delegates:
         reasons.append(f"each chunk of {chunk * reading.width} counts as its best value, and the best are read again")
+    if columns > 1:
+        reasons.append(f"a block reads {columns} columns side by side")
     if teams.together > 1:
         reasons.append(f"{together} blocks read each row, and the last to finish selects")
     variant = Variant.of("select", v=reading.width, l=lanes, d=int(delegates), c=chunk or 1, b=teams.together, s=pieces)
@@ -157,7 +168,7 @@ def select_launch(layout: Layout, source: Reading | Keys, teams: Teams, to: int 
         fields |= {"from": source.start, "length": source.length, "is_counted": source.counts is not None}
         fields["counts"] = source.counts or 0
     loads = clamp(BYTES_IN_FLIGHT // (reading.width * layout.itemsize), 2, 4) if reading and teams.chunk else 1
-    modes = {"FROM_KEYS": not reading, "DELEGATES": teams.chunk > 0}
+    modes = {"FROM_KEYS": not reading, "DELEGATES": teams.chunk > 0, "ACROSS": teams.is_across}
     return layout.launch(
         "select",
         reading,
@@ -170,6 +181,14 @@ def select_launch(layout: Layout, source: Reading | Keys, teams: Teams, to: int 
         per_sm=BLOCKS_PER_SM,
         shared_bytes=teams.per_block * team_bytes,
     )
+
+
+def _columns(layout: Layout, spec: DeviceSpec) -> int:
+    """That a block reads side by side, with a warp for each. Very narrow arrays gain nothing by it."""
+    columns = min(floor_power_of_two(layout.neighbours), policy.COLUMN_TEAMS)
+    while columns > 1 and _most_ranks(layout, spec, WARP, columns) < 4 * layout.k:
+        columns //= 2
+    return columns if layout.neighbours * layout.itemsize >= VECTOR_BYTES else 1
 
 
 def _lanes(layout: Layout, spec: DeviceSpec, values: int, pieces: int) -> int:
