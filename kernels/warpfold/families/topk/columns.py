@@ -32,7 +32,7 @@ class Shape(NamedTuple):
 
 def cost(layout: Layout, spec: DeviceSpec) -> float:
     """Of a row, roughly."""
-    if min(layout.neighbours, _most_teams(layout, spec)) < 2:
+    if layout.k <= policy.MOST_READ_ACROSS_AGAIN or min(layout.neighbours, _most_teams(layout, spec)) < 2:
         return inf
     for_round, for_result, for_value = policy.COLUMN_COSTS
     reading, teams, _, per_piece = _shape(layout, spec, {})

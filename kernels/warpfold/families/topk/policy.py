@@ -35,6 +35,7 @@ LONE_COST, TRIP_COST = 200, 50_000  # what an SM could do while a lone warp runs
 BLOCK_COST = 30_000  # or while a block starts
 
 # Columns.
+MOST_READ_ACROSS_AGAIN = 64  # up to this k, `select` reads its best chunks again sooner than a floor rises
 COLUMN_COSTS = 6000, 220, 20  # for a round, for each result in a round, and for each value
 COLUMN_TEAMS = 16  # columns that a block reads side by side: whole sectors, even of halves
 COLUMN_VECTOR_VALUES = 4, 8  # neighbours are often alike, so more would make a round's count vary more
@@ -42,7 +43,7 @@ ROUND_MARGIN = 9  # times the root of the keys that a round starts with: six dev
 
 # Select.
 SELECT_COSTS = 11_000, 450, 2  # for a row, for each result, and for each value
-ACROSS_COSTS = 14, 230  # down columns: for each value, and for each that is read again
+ACROSS_COSTS = 14, 215  # down columns: for each value, and for each that is read again
 STRIDED_VECTOR_VALUES = 4  # each that is read again may cost a sector
 MOST_SELECTED = 4096  # beyond this, one block's sort takes longer than a grid's
 SLACK_SHARE, LEAST_SLACK = 2, 16  # room for half as many again as k: then a floor need not be exact
