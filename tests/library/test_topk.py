@@ -164,7 +164,8 @@ def test_a_round_that_overflows_is_read_again(kernel_device, monkeypatch):
     ],
 )
 def test_each_kernel_takes_the_calls_that_it_is_for(shape, axis, k, kernel):
-    assert wf.plan_of(wf.topk, unread(shape, "f4"), k, axis).on("h100").variant.startswith(kernel)
+    variant = wf.plan_of(wf.topk, unread(shape, "f4"), k, axis).on("h100").variant  # a failure must not print x
+    assert variant.startswith(kernel)
 
 
 @pytest.mark.parametrize("number", [3, 8, 12, 15, len(FORCED) - 1])
