@@ -131,6 +131,18 @@ def test_settings_that_contradict_the_struct_are_refused(compiler, settings, wor
         compile_with(compiler, dataclasses.replace(last_positive, **settings))
 
 
+def named(struct):
+    """With an overload of `max`, beside which the struct needs the usual ones."""
+    source = f"struct Of{struct} {{}}; inline void max(Of{struct}) {{}}" + LAST_POSITIVE.replace("LastPositive", struct)
+    return dataclasses.replace(last_positive, struct=f"{struct}<T>", source=source)
+
+
+def test_a_struct_may_have_a_name_that_the_kernels_use(kernel_device):
+    x, offsets = kernel_device.put(np.array([1, 2, -3, 4, -5, -1], "f4")), kernel_device.put([0, 3, 6])
+    results = wf.segment_reduce(x, offsets, (named("Tile"), named("Mean"), "mean"))
+    assert [kernel_device.get(one).tolist() for one in results] == [[1, 3], [1, 3], [0, np.float32(-2 / 3)]]
+
+
 values_read = wf.Instruction(
     "values_read",
     struct="ValuesRead<T>",

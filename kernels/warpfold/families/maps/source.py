@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from warpfold.dtypes import BOOL, CUDA_NAMES, DType
 from warpfold.families.maps.geometry import Geometry
 from warpfold.families.maps.stage import Arrays, Formula, Output, Stage
-from warpfold.families.reductions.instruction import for_dtype
+from warpfold.families.reductions.instruction import declarations
 from warpfold.map import operand_dtype
 
 
@@ -25,17 +25,14 @@ def definitions(arrays: Arrays, geometry: Geometry) -> str:
     for i, (one, dtype) in enumerate(zip(stage.statistics, terms, strict=True)):
         statistics.append(f"X({i}, Of{i}::Type, {CUDA_NAMES[dtype]}, {str(one.only_marked).lower()})")
         named = [f"v.{name}_ = result{f'.of[{j}]' * (len(one.names) > 1)};" for j, name in enumerate(one.names)]
-        struct = for_dtype(one.instruction.struct, dtype)
+        struct = one.instruction.struct_name(dtype)
         functions += [
             f"struct Of{i} {{ using T = {CUDA_NAMES[dtype]}; using Type = {struct}; }};",
             f"template <class R> INLINE void name_statistic{i}(Values& v, R result) {{ {' '.join(named)} }}",
             *_function(f"term{i}", one.of, dtype, stage, dtypes),
         ]
     functions += _function("refusal", stage.refusal, BOOL, stage, dtypes) if stage.refusal else []
-    sources = {
-        for_dtype(one.instruction.source, dtype): one.instruction.located_source(dtype)
-        for one, dtype in zip(stage.statistics, terms, strict=True)
-    }
+    sources = declarations((one.instruction, dtype) for one, dtype in zip(stage.statistics, terms, strict=True))
     for derived in stage.derived:
         functions += _function(f"derived_{derived.name}", derived, dtypes[derived.name], stage, dtypes)
     derivations = " ".join(f"v.{one.name}_ = derived_{one.name}(v);" for one in stage.derived)
@@ -48,7 +45,7 @@ def definitions(arrays: Arrays, geometry: Geometry) -> str:
     return "\n".join(
         [
             '#include "instructions/protocol.cuh"',
-            *sources.values(),
+            *sources,
             f"struct Values {{ {members} Index position; }};",
             "template <class P> INLINE void name_numbers(Values& v, const P& p) { "
             + " ".join(f"v.{name}_ = {value};" for name, value in numbers.items())

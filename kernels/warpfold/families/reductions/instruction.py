@@ -1,7 +1,7 @@
 """An op's algebra, apart from any scheduling. Built-in ops and users' own are both Instructions."""
 
 import zlib
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
@@ -13,6 +13,8 @@ from warpfold.user_source import Origin, check_name, located, new_token, origin_
 
 Value = TypeVar("Value")
 PerDtype: TypeAlias = Value | Callable[[DType], Value]
+# A user's overload of one of these must not hide ours.
+_OVERLOADABLE = " ".join(f"using warpfold::{name};" for name in ("max", "min", "widen", "convert"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,8 +93,31 @@ class Instruction:
             raise ValueError(f"{self.name}'s reference gave shape {results.shape}, not ({len(rows)},)")
         return results
 
-    def located_source(self, dtype: DType) -> str:
-        return located(for_dtype(self.source, dtype), self._origin, self.name)
+    def struct_name(self, dtype: DType) -> str:
+        """Its type, in terms of T, for code that follows `declarations`."""
+        struct = for_dtype(self.struct, dtype)
+        return f"user::{_alias(struct)}<T>" if self._stands_apart(dtype) else struct
+
+    def _stands_apart(self, dtype: DType) -> bool:
+        """Whether it can have a namespace apart from the kernels'. Our headers, and so the built-in ops, cannot."""
+        return "#include" not in for_dtype(self.source, dtype)
+
+
+def declarations(uses: Iterable[tuple[Instruction, DType]]) -> list[str]:
+    """Each source once. Users' are in a namespace of their own, so that their names can be those of the kernels'."""
+    found: dict[str, str] = {}
+    for one, dtype in uses:
+        source, struct = for_dtype(one.source, dtype), for_dtype(one.struct, dtype)
+        own = {source: located(source, one._origin, one.name)}
+        if one._stands_apart(dtype):
+            own[struct] = f"template <class T> using {_alias(struct)} = {struct};"
+            own = {key: f"namespace user {{ {_OVERLOADABLE}\n{text}\n}}" for key, text in own.items()}
+        found |= own
+    return list(found.values())
+
+
+def _alias(struct: str) -> str:
+    return f"Struct{zlib.crc32(struct.encode()):08x}"
 
 
 def for_dtype(setting: PerDtype[Value], dtype: DType) -> Value:

@@ -6,7 +6,7 @@ from typing import Any
 from warpfold.dtypes import CUDA_NAMES, DType
 from warpfold.families.reductions import catalog
 from warpfold.families.reductions.adapters import dropping, or_else, result_of_nothing
-from warpfold.families.reductions.instruction import Instruction, for_dtype, hashed_op_code
+from warpfold.families.reductions.instruction import Instruction, declarations, hashed_op_code
 from warpfold.ops import ReduceKind, ReduceToOp, ReductionOp
 from warpfold.space import round_up
 
@@ -95,7 +95,7 @@ class Operation:
 
     def _adapted(self, i: int) -> str:
         one = self.instructions[i]
-        struct = for_dtype(one.struct, self.dtype)
+        struct = one.struct_name(self.dtype)
         struct = or_else(dropping(struct, one, self.dtype) if self._skips else struct, self.results_of_nothing[i])
         is_rounded = self.output_dtypes[i] != one.output_type(self.dtype)
         return f"StoredAs<{struct}, {CUDA_NAMES[self.output_dtypes[i]]}>" if is_rounded else struct
@@ -107,7 +107,7 @@ class Operation:
     @cached_property
     def definitions(self) -> str:
         """CUDA that defines T and Op, and lists the output pointers in call order and in Op's."""
-        own = [for_dtype(one.struct, self.dtype) for one in self.instructions]
+        own = [one.struct_name(self.dtype) for one in self.instructions]
         outputs = [one.output_type(self.dtype) for one in self.instructions]
         structs = [f"Numbered<{self._adapted(i)}, {i}>" for i in range(len(own))]
         composed = ""
@@ -122,9 +122,7 @@ class Operation:
                 '#include "instructions/adapters.cuh"',
                 '#include "instructions/compose.cuh"',
                 f"using T = {CUDA_NAMES[self.dtype]};",
-                *{
-                    for_dtype(one.source, self.dtype): one.located_source(self.dtype) for one in self.instructions
-                }.values(),
+                *declarations((one, self.dtype) for one in self.instructions),
                 f"using Op = Counted<{composed}>;" if self.drops else f"using Op = {composed};",
                 *(
                     f"static_assert(is_same<{struct}::Output, {CUDA_NAMES[output]}>, "
