@@ -255,6 +255,41 @@ def test_a_users_instruction(device):
     assert device.get(by_segment).tolist() == device.get(by_group).tolist() == [1, -1, -1, 4]
 
 
+@pytest.mark.parametrize("bins", [4, 128])
+def test_a_large_or_aligned_accumulator_is_fused_across_many_cuts(kernel_device, bins):
+    source = """
+    struct Histogram {
+        struct alignas(16) Accumulator { u32 of[BINS]; };
+        using Output = u32;
+        static Accumulator null_accumulator() { return {}; }
+        static Accumulator fuse_accumulators(Accumulator a, Accumulator b) {
+            for (int i = 0; i < BINS; ++i) a.of[i] += b.of[i];
+            return a;
+        }
+        template <int N, class At> static void reduce(Accumulator& a, const u32 (&batch)[N], At) {
+            for (int k = 0; k < N; ++k) ++a.of[batch[k] % BINS];
+        }
+        static u32 to_output(Accumulator a, Context) { return a.of[1]; }
+    };""".replace("BINS", str(bins))
+    ones = wf.Instruction("ones", struct="Histogram", source=source, reference=len, accumulator_size=bins)
+    x, offsets = kernel_device.put(np.ones(3000, "u4")), kernel_device.put([0, 3, 2900, 3000])
+    plan = wf.plan_of(wf.segment_reduce, x, offsets, ones).pinned("ragged-s70")
+    assert kernel_device.get(plan.run(x, offsets)).tolist() == [3, 2897, 100]
+    assert plan.launches[1].shared_bytes >= plan.launches[1].threads * (4 * bins + 16)
+
+
+def test_a_lone_lane_takes_no_more_columns_than_a_row_has():
+    plan = wf.plan_of(wf.segment_reduce, np.ones(9000, "f4"), np.array([0, 9000]), "sum").on("h100")
+    with pytest.raises(ValueError, match="rows of 1 columns, 2 at a time"):
+        plan.pinned("ragged-v2-x1")
+
+
+def test_three_aligned_bytes_a_lane_are_copied_whole(kernel_device):
+    x = values(np.random.default_rng(0), (130, 96), "i1")
+    call = Call(x, np.array([0, 100, 130]), "sum", index=np.arange(130))
+    call.check(call.run(kernel_device, "ragged-v3-x32-r56"))
+
+
 def test_scratch_does_not_follow_the_values(cpu, peak_memory):
     x, offsets, index = np.ones((1 << 10, 64), "f4"), np.array([0, 5, 1 << 18]), np.zeros(1 << 18, "i4")
     assert peak_memory(lambda: wf.segment_reduce(x, offsets, "sum", index=index)) < 8 << 20

@@ -10,9 +10,9 @@ from warpfold.dtypes import CUDA_NAMES, FLOAT64, FLOATS
 from warpfold.families.indexing.problem import MODES
 from warpfold.families.segments import policy
 from warpfold.families.segments.problem import Problem
-from warpfold.policy import resident_blocks
+from warpfold.policy import VECTOR_BYTES, resident_blocks
 from warpfold.program import WARP, Field, Launch, make_launch, needs_wide_indices
-from warpfold.space import Axis, Space, ceil_div, clamp, round_up
+from warpfold.space import Axis, Space, ceil_div, clamp, floor_power_of_two, round_up
 from warpfold.view import View
 
 INPUT, OUTPUT = range(2)  # the operands of every space, as in sets.cuh
@@ -72,6 +72,8 @@ class Layout:
     def set_bytes(self) -> int:
         """At least the size of `Sets<1>`."""
         grain = 8 if self.wide or self.accumulator_bytes % 8 == 0 else 4
+        if any(one.blockwise is None for one in self.problem.operation.instructions):
+            grain = floor_power_of_two(min(max(self.accumulator_bytes, grain), VECTOR_BYTES))  # a user's may be aligned
         return round_up(self.accumulator_bytes, grain) + grain
 
     def launch(

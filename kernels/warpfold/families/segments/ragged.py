@@ -125,7 +125,8 @@ def _tile(layout: Layout, strips: Strips, spec: DeviceSpec, knobs: Mapping[str, 
     pitch, most_pitch = _pitches(layout, strips)
     listed = layout.index_bytes * bool(problem.picks) + problem.operation.dtype.itemsize * bool(problem.weights)
     passing = WARP * strips.width * _passing_itemsize(layout, strips)
-    values = (rows * most_pitch + batch * strips.width) * itemsize + 2 * VECTOR_BYTES
+    spare = batch * (most_pitch if strips.across == 1 else strips.width)
+    values = (rows * most_pitch + spare) * itemsize + 2 * VECTOR_BYTES
     lists = rows * listed + (window + WARP) * layout.index_bytes + 2 * policy.MOST_PUT_OFF
     room = round_up(values + passing + lists, VECTOR_BYTES) + _ROOM_PADDING
     if room > shared_room(spec):
@@ -148,7 +149,8 @@ def _pitches(layout: Layout, strips: Strips) -> tuple[int, int]:
 def _finish(
     layout: Layout, strips: Strips, chunks: int, lanes: Mapping[str, int], fields: Mapping[str, Field]
 ) -> Launch:
-    threads = clamp(floor_power_of_two(policy.FINISH_BYTES // layout.set_bytes), WARP, policy.FINISH_THREADS)
+    # The kernel tells a block from a warp by its size.
+    threads = clamp(floor_power_of_two(policy.FINISH_BYTES // layout.set_bytes), 2 * WARP, policy.FINISH_THREADS)
     slots = ceil_power_of_two(strips.columns)
     slices = clamp(slots // WARP, 1, policy.FINISH_SLICES)
     return layout.launch(

@@ -8,6 +8,7 @@ from warpfold.families.segments.layout import INPUT, OUTPUT, Layout
 from warpfold.policy import SECTOR_BYTES, VECTOR_BYTES
 from warpfold.program import WARP
 from warpfold.space import Space, ceil_div, ceil_power_of_two, clamp, common_width, floor_power_of_two, round_up
+from warpfold.variant import DoesNotFit
 from warpfold.view import View
 
 FLAT, WHOLE_WORDS, BY_ROWS, BY_COLUMNS = range(4)  # Copying, in copying.cuh
@@ -61,6 +62,8 @@ def strips_of(layout: Layout, knobs: Mapping[str, int]) -> Strips:
 
     goes_down = bool(row.axes) and not inner and not problem.picks and layout.item_stride != 0
     across, width, is_interleaved = _lanes(layout, row, copy, goes_down, knobs)
+    if across == 1 and row.size % width:  # a lone lane never asks which of its columns exist
+        raise DoesNotFit(f"variant: one lane across cannot take rows of {row.size} columns, {width} at a time")
 
     is_packed = len(row.axes) <= 1 and (row.size == 1 or row.inner.strides[INPUT] == 1) and not problem.picks
     is_dense = is_packed and all(
@@ -73,6 +76,8 @@ def strips_of(layout: Layout, knobs: Mapping[str, int]) -> Strips:
         return Strips(lines, row, across, width, is_interleaved, 1, BY_COLUMNS)
     covers = is_packed and is_interleaved and copy < per_vector <= across * width // policy.COVERED_ROW_VECTORS
     copy = 1 if covers else common_width(copy, across * width)
+    if is_interleaved:  # its batches are short, yet must give each lane whole pieces to copy
+        copy = common_width(copy, 2 * policy.FEW * width)
     return Strips(lines, row, across, width, is_interleaved, copy, WHOLE_WORDS if covers else BY_ROWS)
 
 
