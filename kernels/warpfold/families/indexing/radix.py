@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from warpfold.architectures import KIB, DeviceSpec
 from warpfold.families.indexing.layout import CELL, INDICES, TABLE, Cells, Layout
-from warpfold.policy import MAX_THREADS, RESERVED_SHARED_BYTES, THREADS, VECTOR_BYTES
+from warpfold.policy import MAX_THREADS, RESERVED_SHARED_BYTES, THREADS, VECTOR_BYTES, shared_room
 from warpfold.program import WARP, Arena, Divisor, Field, Launch, Offsets
 from warpfold.space import ceil_div, ceil_power_of_two, clamp, floor_power_of_two, round_up
+from warpfold.variant import DoesNotFit
 
 # These follow from an H100's limits and from estimates; no GPU has timed them.
 DEAL_THREADS = 512
@@ -182,6 +183,9 @@ class Dealer:
             columns = Offsets(record.columns or (0,))
             fields |= {"items": self.items, "slot_cell_step": cells.slot_step, "columns": columns}
         rooms = DEAL_THREADS // WARP * record.room_bytes(self.loads) * (not is_first)
+        shared_bytes = max(DEAL_THREADS * self.loads * record.stored_bytes, rooms)
+        if shared_bytes + DEAL_THREADS // WARP * (2 << constants["DIGIT_BITS"]) > shared_room(self.spec):
+            raise DoesNotFit(f"variant: records of {record.size} bytes leave no shared memory for a tile's tallies")
         self.launches.append(
             self.layout.launch(
                 "sort_deal",
@@ -189,7 +193,7 @@ class Dealer:
                 fields,
                 blocks=tiles,
                 threads=DEAL_THREADS,
-                shared_bytes=max(DEAL_THREADS * self.loads * record.stored_bytes, rooms),
+                shared_bytes=shared_bytes,
                 uses_values=False,
             )
         )
