@@ -278,6 +278,25 @@ def test_a_large_or_aligned_accumulator_is_fused_across_many_cuts(kernel_device,
     assert plan.launches[1].shared_bytes >= plan.launches[1].threads * (4 * bins + 16)
 
 
+@pytest.mark.parametrize(("columns", "size"), [(7, None), (6, None), (1, 900)])
+def test_a_users_instruction_gets_no_value_that_x_lacks(kernel_device, columns, size):
+    source = """
+    struct Sevens {
+        using Accumulator = i32;
+        using Output = i32;
+        static i32 null_accumulator() { return 0; }
+        static i32 fuse_accumulators(i32 a, i32 b) { return a + b; }
+        template <int N, class At> static void reduce(i32& count, const i32 (&batch)[N], At) {
+            for (int k = 0; k < N; ++k, ++count) if (batch[k] != 7) __trap();
+        }
+        static i32 to_output(i32 count, Context) { return count; }
+    };"""
+    sevens = wf.Instruction("sevens", struct="Sevens", source=source, reference=len)
+    cuts = np.repeat([0, 1], [3, 47]) if size else np.array([0, 3, 50])
+    counts = Call(np.full((50, columns), 7, "i4"), cuts, sevens, size=size).run(kernel_device)
+    assert counts[:2].tolist() == [[3] * columns, [47] * columns]
+
+
 def test_a_lone_lane_takes_no_more_columns_than_a_row_has():
     plan = wf.plan_of(wf.segment_reduce, np.ones(9000, "f4"), np.array([0, 9000]), "sum").on("h100")
     with pytest.raises(ValueError, match="rows of 1 columns, 2 at a time"):

@@ -81,7 +81,7 @@ struct Intake {
 
         Set set = Set::null_accumulator();
         if (updates) set = shelf.get(slot);
-        take_in(set, record);
+        if (!USERS_OP || key != NO_KEY) take_in(set, record);  // a user's instruction may trust its values
         if (__popc(extras) <= MOST_PUT_BACK) {
             __syncwarp();
             if (is_extra) stack[waiting + __popc(extras & lanes_below())] = record;

@@ -56,15 +56,18 @@ struct Tile {
     INLINE bool has(int e) const { return ACROSS == 1 || own_column(INTERLEAVED ? e : 0) < task.columns; }
     INLINE Element* own(u32 row) const { return values + (row * pitch() + own_column(0)); }
 
+    // From `own`. A user's instruction may trust its values, so past the strip's end it gets the first lane's.
+    INLINE int distance(int e) const { return USERS_OP && !has(e) ? -int(own_column(0)) : e * ACROSS; }
+
     template <int Run> INLINE Columns<Run> columns_at(const Element* own) const {
         Columns<Run> columns = {};
         // What lies past the strip's end is another lane's to write, in a softmax.
         if constexpr (INTERLEAVED) {
             UNROLL
             for (int e = 0; e < WIDTH; ++e)
-                if (!NORMALISES || has(e)) columns.set(e, own[e * ACROSS]);
+                if (!NORMALISES || has(e)) columns.set(e, own[distance(e)]);
         } else {
-            if (!NORMALISES || has(0)) columns = load<WIDTH * Run>(own);
+            if (!NORMALISES || has(0)) columns = load<WIDTH * Run>(own + distance(0));
         }
         return columns;
     }

@@ -67,12 +67,13 @@ class Layout:
         )
         self.index_bytes = 8 if self.wide else 4
         self.accumulator_bytes = problem.operation.accumulator_bytes(self.wide)
+        self.has_users_op = any(one.blockwise is None for one in problem.operation.instructions)
 
     @property
     def set_bytes(self) -> int:
         """At least the size of `Sets<1>`."""
         grain = 8 if self.wide or self.accumulator_bytes % 8 == 0 else 4
-        if any(one.blockwise is None for one in self.problem.operation.instructions):
+        if self.has_users_op:
             grain = floor_power_of_two(min(max(self.accumulator_bytes, grain), VECTOR_BYTES))  # a user's may be aligned
         return round_up(self.accumulator_bytes, grain) + grain
 
@@ -100,6 +101,7 @@ class Layout:
                 "MIN_BLOCKS": warps_per_sm * WARP // threads,
                 "ACCUMULATOR_BYTES": self.accumulator_bytes,
                 "PACKED_OFFSETS": self.bound_stride == 1,
+                "USERS_OP": self.has_users_op,
                 **constants,
             },
             {
