@@ -80,6 +80,8 @@ INLINE float quick_inverse(float count) {
 #endif
 }
 
+INLINE double quick_inverse(double count) { return 1 / count; }
+
 // A quotient that is to be rounded to Out. For a half there is no branch, yet ties, zeros and infinities are exact.
 template <class Out, class F> INLINE F over_count(F total, F count) {
     if constexpr (is_half<Out>) {

@@ -1,5 +1,6 @@
 // Reduces a chunk of the path. The warp stages as many whole segments as fit in its tile, and shares them among its
 // teams. A segment that is longer than a tile goes through tile after tile, with all teams on it.
+#include "segments/reducing.cuh"
 #include "segments/whole.cuh"
 #include "segments/window.cuh"
 #if NORMALISES
@@ -43,13 +44,16 @@ SEGMENT_KERNEL {
         }
         if (whole) {
             tile.stage(item, end);
-            Whole{tile, window.from(segment), whole}.reduce([&](u32 number, auto own, const Sets<WIDTH>& sets) {
-                using Own = decltype(own);
+            Whole{tile, window.from(segment), whole}.reduce([&](u32 number, auto own) {
+                constexpr bool IS_SHARED = is_same<decltype(own), Shared>, IS_EMPTY = is_same<decltype(own), Empty>;
 #if NORMALISES
-                if constexpr (!is_same<Own, Empty>) normalise(tile, own, own.of_leader(sets));
+                if constexpr (IS_SHARED) normalise(tile, own, own.of_leader(sets_of(tile, own)));
+                else if constexpr (!IS_EMPTY) normalise(tile, own);
 #else
-                if constexpr (is_same<Own, Shared>) writer.write(segment + number, own.length && own.member == 0, sets);
-                else writer.write_neighbours<is_same<Own, Empty> >(segment + number, whole - number, sets);
+                Sets<WIDTH> sets = Sets<WIDTH>::null_accumulator();
+                if constexpr (!IS_EMPTY) sets = sets_of(tile, own);
+                if constexpr (IS_SHARED) writer.write(segment + number, own.length && own.member == 0, sets);
+                else writer.write_neighbours<IS_EMPTY>(segment + number, whole - number, sets);
 #endif
             });
 #if NORMALISES

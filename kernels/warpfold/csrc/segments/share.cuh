@@ -70,7 +70,6 @@ struct Short {
     INLINE u32 skip() const { return start % SHORT_RUN; }
     INLINE u32 places() const { return length > FEW ? skip() + length : length; }
     INLINE void agree() { most_places = DOWN == 1 ? places() : warp_max(places()); }
-    INLINE Sets<WIDTH> of_leader(Sets<WIDTH> sets) const { return sets; }
 
     // Calls visit(batch) with the smallest kind of batch that suits all teams.
     template <int N = 2 * FEW, class Visit> INLINE void cover(Visit visit) const {

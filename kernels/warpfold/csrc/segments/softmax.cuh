@@ -1,43 +1,76 @@
-// Turns staged values into their share of a set, given its logsumexp accumulator.
+// Turns staged values into their shares of a set.
 #pragma once
 #include "segments/share.cuh"
 
-// quick_exp would flush a subnormal result. Halves have digits to spare for a larger power, and others take its root.
-template <class F> INLINE Element scaled_exp(F value, F scale) {
-    if constexpr (is_half<Element>) return convert<Element>(quick_exp2(fma(value, LOG2_E, 16.f)) * (scale * 0x1p-16f));
-    const F root = quick_exp(value * F(0.5));
-    return convert<Element>(root * scale * root);
+// e to a power of at most about 0, in a form that keeps what quick_exp would flush. Halves have digits to spare for
+// a larger power, and other types take the root.
+struct Exponential {
+    using F = Wide<Element>;
+    F held;
+
+    static INLINE Exponential of(F power) {
+        if constexpr (is_half<Element>) return {quick_exp2(fma(power, LOG2_E, 16.f))};
+        else return {quick_exp(power * F(0.5))};
+    }
+    INLINE F times(F factor) const { return is_half<Element> ? held * (factor * F(0x1p-16)) : held * factor * held; }
+    INLINE F plus(F total) const { return fma(held, is_half<Element> ? F(0x1p-16) : held, total); }
+};
+
+// Writes share(row of the batch, column) over the batch's values.
+template <class B, class Share> INLINE void write_over(const Tile& tile, B batch, Share share) {
+    if (B::IS_RAGGED) __syncwarp();  // it may have loaded a neighbour's rows
+    UNROLL
+    for (int run = 0; run < B::RUNS; ++run) {
+        const auto in_run = [&](int i) { return convert<Element>(share(run * B::RUN_ROWS + i / WIDTH, i % WIDTH)); };
+        if constexpr (B::IS_RAGGED) {
+            UNROLL
+            for (int k = 0; k < B::RUN_ROWS; ++k)
+                tile.put_columns<1>(batch.place(tile, run) + k * WIDTH, batch.holds(run * B::RUN_ROWS + k), [&](int e) { return in_run(k * WIDTH + e); });
+        } else {
+            tile.put_columns<B::RUN_ROWS>(batch.place(tile, run), true, in_run);
+        }
+    }
 }
 
-template <class Own> INLINE void normalise(const Tile& tile, Own own, const Sets<WIDTH>& sets) {
-    using F = Wide<Element>;
-    F scales[WIDTH];
+// One batch holds the segment, so each exponential is worked out once, and stays in a register.
+template <class Own> INLINE void normalise(const Tile& tile, Own own) {
+    using F = Exponential::F;
+    own.cover([&](auto batch) {
+        constexpr int N = batch.RUNS * batch.RUN_ROWS;
+        typename decltype(batch)::Values runs[batch.RUNS];
+        batch.fetch(tile, runs);
+        Exponential terms[WIDTH][N];
+        F scales[WIDTH];
+        UNROLL
+        for (int e = 0; e < WIDTH; ++e) {
+            const auto value = [&](int k) { return where(batch.holds(k), widen(batch.value(tile, runs, k, e)), -Format<F>::infinity()); };
+            const F peak = tree<N>(value, [](F a, F b) { return fmax(a, b); });
+            F total = 0;
+            UNROLL
+            for (int k = 0; k < N; ++k) terms[e][k] = Exponential::of(value(k) - peak), total = terms[e][k].plus(total);
+            scales[e] = quick_inverse(total);
+        }
+        write_over(tile, batch, [&](int k, int e) { return terms[e][k].times(scales[e]); });
+    });
+    __syncwarp();
+}
+
+// Given the set's logsumexp accumulator.
+INLINE void normalise(const Tile& tile, Shared own, const Sets<WIDTH>& sets) {
+    Exponential::F scales[WIDTH];
     UNROLL
     for (int e = 0; e < WIDTH; ++e) {
-        const F sum = sets.of[e].sum.value();
-        scales[e] = quick_divide(F(1), sum) + (sum - sum);  // NaN if a value is +inf
+        const auto sum = sets.of[e].sum.value();
+        scales[e] = quick_inverse(sum) + (sum - sum);  // NaN if a value is +inf
     }
     __syncwarp();  // all have read what is now written over
     own.cover([&](auto batch) {
-        using B = decltype(batch);
-        typename B::Values runs[B::RUNS];
-        if (B::IS_RAGGED) __syncwarp();  // it may load a neighbour's rows
+        typename decltype(batch)::Values runs[batch.RUNS];
+        if (batch.IS_RAGGED) __syncwarp();
         batch.fetch(tile, runs);
-        if (B::IS_RAGGED) __syncwarp();
-        UNROLL
-        for (int run = 0; run < B::RUNS; ++run) {
-            const auto share = [&](int i) {
-                return scaled_exp(widen(runs[run][i]) - sets.of[i % WIDTH].shift, scales[i % WIDTH]);
-            };
-            if constexpr (B::IS_RAGGED) {
-                UNROLL
-                for (int k = 0; k < B::RUN_ROWS; ++k)
-                    tile.put_columns<1>(batch.place(tile, run) + k * WIDTH, batch.holds(run * B::RUN_ROWS + k),
-                                        [&](int e) { return share(k * WIDTH + e); });
-            } else {
-                tile.put_columns<B::RUN_ROWS>(batch.place(tile, run), true, share);
-            }
-        }
+        write_over(tile, batch, [&](int k, int e) {
+            return Exponential::of(widen(batch.value(tile, runs, k, e)) - sets.of[e].shift).times(scales[e]);
+        });
     });
     __syncwarp();
 }

@@ -2,7 +2,7 @@
 // others are put off, and then get crews of teams in proportion to their lengths, so that all finish together.
 #pragma once
 #include "index/lanes.cuh"
-#include "segments/reducing.cuh"
+#include "segments/share.cuh"
 
 struct Empty {};  // the rows of segments that have none
 
@@ -16,7 +16,7 @@ struct Whole {
         return {u32(own[0] - tile.origin), u32(own[1] - own[0])};
     }
 
-    // Calls done(a segment's number among these, a team's rows, its sets) in all lanes. Unless the rows are Shared,
+    // Calls done(a segment's number among these, a team's rows) in all lanes. Unless the rows are Shared,
     // the number is the first team's, the others have the segments that follow, and one that was put off seems empty.
     template <class Done> INLINE void reduce(Done done) {
         NO_UNROLL
@@ -31,7 +31,7 @@ struct Whole {
                 const u32 number = tile.room.put_off[crew.listed];
                 const Short rows = crew.exists ? piece(number) : Short{};
                 const Shared own = {rows.start, rows.length, crew.member, crew.members};
-                done(number, own, sets_of(tile, own));
+                done(number, own);
             }
             __syncwarp();
         }
@@ -64,7 +64,7 @@ struct Whole {
             for (u32 first = 0; first < (STEPS * DOWN < AT_ONCE ? left : 1); first += STEPS * DOWN) {
                 UNROLL
                 for (u32 i = 0; i < STEPS; ++i)
-                    done(passed + first + i * DOWN, Empty{}, Sets<WIDTH>::null_accumulator());
+                    done(passed + first + i * DOWN, Empty{});
             }
         }
     }
@@ -86,11 +86,11 @@ struct Whole {
                     own.agree();
                 }
                 if (BATCH > FEW && own.most_places > FEW) {
-                    done(passed, own, sets_of(tile, own));
+                    done(passed, own);
                     continue;
                 }
             }
-            done(passed, Few{own}, sets_of(tile, Few{own}));
+            done(passed, Few{own});
         }
     }
 
