@@ -73,7 +73,7 @@ struct Short {
 
     // Calls visit(batch) with the smallest kind of batch that suits all teams.
     template <int N = 2 * FEW, class Visit> INLINE void cover(Visit visit) const {
-        if constexpr (N < BATCH) {
+        if constexpr (N < MOST_SHORT) {
             if (most_places > N) return cover<2 * N>(visit);
         }
         visit(Batch<N, SHORT_RUN, true, true>{start - skip(), SHORT_RUN, skip(), length ? int(skip() + length) : 0});

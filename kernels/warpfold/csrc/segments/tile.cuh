@@ -5,7 +5,7 @@
 #include "segments/copying.cuh"
 
 // A batch of narrow rows may be read past the tile's end, which saves a test for each load.
-constexpr int SPARE_ROWS = ACROSS == 1 ? BATCH : 0;
+constexpr int SPARE_ROWS = ACROSS == 1 ? MOST_SHORT : 0;
 
 struct alignas(16) Room {
     Element values[(ROWS + SPARE_ROWS) * MOST_PITCH + 2 * PER_VECTOR];

@@ -24,6 +24,7 @@ MAX_LISTED_ROWS = 256  # with an index or weights, of which a lane then holds ei
 WINDOW, NARROW_WINDOW = 128, 384  # offsets in shared memory; narrow rows put far more segments in a tile
 NARROW_FROM_ROWS = 256  # in a tile
 FEW, MAX_BATCH, BATCH_BYTES = 4, 16, 96  # the least and the most rows that a lane takes at once; and their bytes
+LONE_SHORT = 32  # one column leaves registers for so many, if enough segments need them
 MAX_TILE_BATCHES = 12  # for a lane; a draft adds them up plainly, and more could pass a sum's bound of error
 MOST_PUT_OFF = 128  # segments that wait for crews
 

@@ -24,6 +24,7 @@ class Tile(NamedTuple):
     most_pitch: int  # of any problem that shares its kernel
     run: int  # rows that a lane loads at once
     batch: int  # rows that the instruction takes at once
+    most_short: int  # the same, for a segment that one team takes whole
     window: int  # offsets
     room: int  # bytes of shared memory
 
@@ -81,6 +82,7 @@ def plan_ragged(
         "PASSING_ITEM_BYTES": _passing_itemsize(layout, strips),
         "MOST_PUT_OFF": policy.MOST_PUT_OFF,
         "BATCH": tile.batch,
+        "MOST_SHORT": tile.most_short,
         "WINDOW": tile.window,
         "ROOM_BYTES": tile.room,
         "PACKED_RESULTS": _packs_results(layout, strips),
@@ -116,6 +118,7 @@ def _tile(layout: Layout, strips: Strips, spec: DeviceSpec, knobs: Mapping[str, 
     batch = clamp(floor_power_of_two(policy.BATCH_BYTES // lane_bytes), policy.FEW, policy.MAX_BATCH)
     batch = min(batch, 2 * policy.FEW) if strips.is_interleaved else batch  # each element then takes a register
     batch = max(min(batch, policy.MAX_LISTED_ROWS // teams) if is_listed else batch, run)
+    most_short = policy.LONE_SHORT if strips.columns == 1 and itemsize <= 4 else batch
     tile_bytes = policy.TILE_BYTES if strips.columns > 1 else policy.LONE_TILE_BYTES[itemsize >= 4]
     tile_bytes = min(tile_bytes, spec.shared_bytes // policy.LEAST_TILES)
     rows = knobs.get("r", tile_bytes // (strips.columns * itemsize))
@@ -125,13 +128,13 @@ def _tile(layout: Layout, strips: Strips, spec: DeviceSpec, knobs: Mapping[str, 
     pitch, most_pitch = _pitches(layout, strips)
     listed = layout.index_bytes * bool(problem.picks) + problem.operation.dtype.itemsize * bool(problem.weights)
     passing = WARP * strips.width * _passing_itemsize(layout, strips)
-    spare = batch * (most_pitch if strips.across == 1 else strips.width)
+    spare = most_short * (most_pitch if strips.across == 1 else strips.width)
     values = (rows * most_pitch + spare) * itemsize + 2 * VECTOR_BYTES
     lists = rows * listed + (window + WARP) * layout.index_bytes + 2 * policy.MOST_PUT_OFF
     room = round_up(values + passing + lists, VECTOR_BYTES) + _ROOM_PADDING
     if room > shared_room(spec):
         raise DoesNotFit(f"variant: tiles of {rows} rows do not fit in shared memory")
-    return Tile(rows, pitch, most_pitch, run, batch, window, room)
+    return Tile(rows, pitch, most_pitch, run, batch, most_short, window, room)
 
 
 def _pitches(layout: Layout, strips: Strips) -> tuple[int, int]:
