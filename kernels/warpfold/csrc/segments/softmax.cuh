@@ -25,7 +25,8 @@ template <class B, class Share> INLINE void write_over(const Tile& tile, B batch
         if constexpr (B::IS_RAGGED) {
             UNROLL
             for (int k = 0; k < B::RUN_ROWS; ++k)
-                tile.put_columns<1>(batch.place(tile, run) + k * WIDTH, batch.holds(run * B::RUN_ROWS + k), [&](int e) { return in_run(k * WIDTH + e); });
+                tile.put_columns<1>(batch.place(tile, run) + k * WIDTH, batch.holds(run * B::RUN_ROWS + k),
+                                    [&](int e) { return in_run(k * WIDTH + e); });
         } else {
             tile.put_columns<B::RUN_ROWS>(batch.place(tile, run), true, in_run);
         }
@@ -43,7 +44,9 @@ template <class Own> INLINE void normalise(const Tile& tile, Own own) {
         F scales[WIDTH];
         UNROLL
         for (int e = 0; e < WIDTH; ++e) {
-            const auto value = [&](int k) { return where(batch.holds(k), widen(batch.value(tile, runs, k, e)), -Format<F>::infinity()); };
+            const auto value = [&](int k) {
+                return where(batch.holds(k), widen(batch.value(tile, runs, k, e)), -Format<F>::infinity());
+            };
             const F peak = tree<N>(value, [](F a, F b) { return fmax(a, b); });
             F total = 0;
             UNROLL

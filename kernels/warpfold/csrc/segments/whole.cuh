@@ -63,8 +63,7 @@ struct Whole {
             NO_UNROLL
             for (u32 first = 0; first < (STEPS * DOWN < AT_ONCE ? left : 1); first += STEPS * DOWN) {
                 UNROLL
-                for (u32 i = 0; i < STEPS; ++i)
-                    done(passed + first + i * DOWN, Empty{});
+                for (u32 i = 0; i < STEPS; ++i) done(passed + first + i * DOWN, Empty{});
             }
         }
     }
@@ -80,7 +79,9 @@ struct Whole {
             if (own.most_places > FEW) {
                 if (own.most_places > BATCH) {
                     // A larger batch costs all teams as much as crews would cost a few.
-                    const bool stretches = MOST_SHORT > BATCH && 4 * __popc(ballot(own.places() > BATCH && own.places() <= MOST_SHORT)) > WARP;
+                    const bool stretches =
+                        MOST_SHORT > BATCH &&
+                        4 * __popc(ballot(own.places() > BATCH && own.places() <= MOST_SHORT)) > WARP;
                     const bool is_long = own.places() > (stretches ? MOST_SHORT : BATCH);
                     put_off(DOWN == 1 ? 1 : ballot(is_long && lane_in_warp() % ACROSS == 0), number);
                     if (is_long) own.length = 0, exists = false;

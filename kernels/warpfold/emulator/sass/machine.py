@@ -28,7 +28,7 @@ _SECTOR, _BURST, _DRAWN_BYTES, _L1_AND_SHARED_BYTES, _LOCAL_WINDOW = 32, 64, 204
 _FIRST_READS, _FIRST_WRITES, _PER_BLOCK, _SHARED_WITH_LAST, _SPAN, _LONE_SHARE, _BLOCKS, _REREADS = range(8)
 _FIGURES = _REREADS + 32
 # Effort is warp instructions plus sectors; a million take about 0.1 s. A launch within the first figure runs whole.
-_WHOLE_EFFORT, _SAMPLE_EFFORT = 1_500_000, 800_000
+_WHOLE_EFFORT, _SAMPLE_EFFORT = 6_000_000, 800_000
 # Neighbouring blocks are sampled together, to see what they share.
 _NEIGHBOURS, _MOST_SAMPLES = 4, 256
 # If a small sample's runs differ this much in instructions, it grows to so many pairs, or so many times the effort.
