@@ -60,8 +60,5 @@ template <class T> struct LogSumExp {
         return {upper.shift, upper.sum + sum_at(lower, upper.shift)};
     }
 
-    static INLINE Output to_output(Accumulator a, Context) {
-        if constexpr (is_half<T>) return convert<Output>(a.shift + __logf(a.sum.value()));  // it has digits to spare
-        else return convert<Output>(a.shift + log(a.sum.value()));
-    }
+    static INLINE Output to_output(Accumulator a, Context) { return convert<Output>(a.shift + log(a.sum.value())); }
 };
