@@ -58,6 +58,16 @@ def test_the_usual_kernels_do_not_spill(op, shape, dtype):
         assert not any(kernel.spill_bytes for kernel in plan.on(gpu).compile())
 
 
+@pytest.mark.parametrize(
+    ("op", "dtype", "columns"), [("softmax", "f8", 5), ("var", "c8", 1), ("argmin", "?", 3), ("mean", "float8_e5m2", 2)]
+)
+def test_unusual_dtypes_compile(op, dtype, columns):
+    """NVRTC resolves fewer mixed overloads than the host's compiler does."""
+    function, settings = (wf.segment_softmax, ()) if op == "softmax" else (wf.segment_reduce, (op,))
+    plan = wf.plan_of(function, np.empty((1 << 16, columns), dtype), np.empty(99, "i4"), *settings)
+    assert all(kernel.registers for kernel in plan.on("t4").compile())
+
+
 @pytest.mark.parametrize(("gpu", "op", "shape"), [("t4", "argmax", (1 << 24, 3)), ("rtx5090", "sum", (1 << 26,))])
 def test_groups_compile_for_other_gpus_and_fit_them(gpu, op, shape):
     plan = wf.plan_of(wf.group_reduce, np.empty(shape, "f4"), np.empty(shape[0], "i8"), 1 << 19, op).on(gpu)

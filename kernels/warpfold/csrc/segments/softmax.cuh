@@ -9,7 +9,7 @@ struct Exponential {
     F held;
 
     static INLINE Exponential of(F power) {
-        if constexpr (is_half<Element>) return {quick_exp2(fma(power, LOG2_E, 16.f))};
+        if constexpr (is_half<Element>) return {quick_exp2(fma(float(power), LOG2_E, 16.f))};
         else return {quick_exp(power * F(0.5))};
     }
     INLINE F times(F factor) const { return is_half<Element> ? held * (factor * F(0x1p-16)) : held * factor * held; }
