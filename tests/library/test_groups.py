@@ -105,7 +105,7 @@ def test_a_lone_launch_writes_nothing_after_a_bad_group(kernel_device):
         ((1 << 26,), 1 << 24, "var", {}, "dealt", 6),
         ((1 << 26,), 1 << 20, "max", {}, "scattered", None),
         ((1 << 26,), 1 << 20, "sum", {"deterministic": False}, "scattered", None),
-        ((1 << 24, 3), 1 << 16, "max", {}, "dealt", 4),
+        ((1 << 24, 2), 1 << 16, "max", {}, "dealt", 4),
         ((1 << 10, 64), 10, "max", {}, "private", 2),
         ((1 << 20, 64), 10, "max", {}, "sorted", None),
     ],
@@ -116,3 +116,9 @@ def test_the_choice_of_traversal(shape, size, op, options, traversal, launches):
     assert (plan.sku.traversal, plan.precision.deterministic) == (traversal, not options)
     assert launches in (None, len(plan.launches))
     assert plan.workspace_size < 20 * shape[0] + 16 * size + (32 << 20)
+
+
+def test_scratch_is_no_copy_of_rows_wider_than_an_id():
+    groups = np.empty(1 << 24, "i8")
+    narrow, wide = (wf.plan_of(wf.group_reduce, np.empty((1 << 24, n), "f4"), groups, 1 << 22, "sum") for n in (4, 8))
+    assert narrow.on("h100").workspace_size < 1.05 * wide.on("h100").workspace_size < 20 << 24

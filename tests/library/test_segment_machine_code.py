@@ -70,12 +70,14 @@ def test_unusual_dtypes_compile(op, dtype, columns):
 
 @pytest.mark.parametrize(("gpu", "op", "shape"), [("t4", "argmax", (1 << 24, 3)), ("rtx5090", "sum", (1 << 26,))])
 def test_groups_compile_for_other_gpus_and_fit_them(gpu, op, shape):
-    plan = wf.plan_of(wf.group_reduce, np.empty(shape, "f4"), np.empty(shape[0], "i8"), 1 << 19, op).on(gpu)
-    assert plan.sku.traversal == "dealt"
+    plan = wf.plan_of(wf.group_reduce, np.empty(shape, "f4"), np.empty(shape[0], "i8"), 1 << 19, op)
+    plan = plan.on(gpu).pinned("dealt")
     assert max(kernel.shared_bytes for kernel in plan.compile()) <= ARCHITECTURES[gpu].shared_bytes
 
 
 def test_the_largest_records_are_not_dealt_where_they_do_not_fit():
     x, groups = lazy_array((1 << 29, 4), "f4"), lazy_array((1 << 29,), "i4")
     plan = wf.plan_of(wf.group_reduce, x, groups, 1 << 27, "argmax")
-    assert [plan.on(gpu).sku.traversal for gpu in ("h100", "t4")] == ["dealt", "sorted"]
+    assert plan.on("h100").pinned("dealt").sku.traversal == "dealt"
+    with pytest.raises(ValueError, match="variant"):
+        plan.on("t4").pinned("dealt")

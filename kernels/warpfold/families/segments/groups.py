@@ -32,10 +32,11 @@ def candidates(layout: Layout, spec: DeviceSpec) -> list[str]:
     if columns * problem.x.dtype.itemsize >= policy.SCATTER_ROW_BYTES:
         return ["private"] if not has_rows(layout) or problem.x.size <= policy.PRIVATE_ROWS_UP_TO else []
     scatter = as_scatter(problem, in_order=False)
-    if scatter and columns > 1 and problem.items >= policy.DEALT_FROM_ITEMS and lane_holds_row(layout):
+    deals = columns * problem.x.dtype.itemsize <= policy.DEALT_ROW_BYTES and lane_holds_row(layout)
+    if scatter and columns > 1 and problem.items >= policy.DEALT_FROM_ITEMS and deals:
         # Global atomics are paid for by the value, and dealing by the row.
         scatter = scatter if indexing_planner.choose(scatter, spec).variant.traversal == "private" else None
-    return ["scattered"] * bool(scatter) + ["private", "dealt"]
+    return ["scattered"] * bool(scatter) + ["private"] + ["dealt"] * deals
 
 
 def plan_scattered(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
