@@ -47,6 +47,18 @@ def test_narrow_values_are_compared_in_pairs(checked, dtype, axis):
         check(checked, ("max", "argmin", "max_abs"), x, (axis,), "parallel" if axis else "perpendicular")
 
 
+@pytest.mark.parametrize(
+    ("dtype", "variant"), [("i1", "parallel-l1"), ("u1", "perpendicular-v4-y1"), ("u1", "staged-v1")]
+)
+def test_logsumexp_of_bytes_at_every_distance(checked, dtype, variant):
+    """One value stands once in a set, and the other fifteen times, so an error in its term adds up."""
+    every = np.arange(256, dtype="u1").view(dtype)
+    x = np.empty((52, 256, 16), dtype, "F" if variant.startswith("perpendicular") else "C")
+    x[...] = every[:, None]
+    x[np.arange(52), :, np.arange(52) % 16] = every[::5, None]
+    check(checked, ("logsumexp",), x, (2,), variant)
+
+
 @pytest.mark.parametrize("number", [1, 7, 10])
 def test_a_mask_beside_the_input(checked, number):
     (variant, shape, axes, view), rng, ops = REDUCTIONS[number], np.random.default_rng(1), ("var", "argmax")

@@ -16,6 +16,11 @@ constexpr bool MAPS = false, DROPS = false;
 INLINE Item<T> map_inputs(T value) { return {value}; }
 #endif
 
+// An instruction may keep a table in shared memory, if launch.py says that the whole block calls this first.
+#ifndef FILLS_TABLES
+INLINE void fill_tables() {}
+#endif
+
 // The operands of a Space: kept axes place an output, reduced axes give a position. The other inputs follow,
 // and then any operand that a traversal adds.
 constexpr int INPUT = 0, OUTPUT = 1, POSITION = 1, ADDED = INPUTS + 1;

@@ -42,6 +42,7 @@ INLINE void fuse_layers(Accumulator* slots, u32 layers, u32 block_columns) {
 }
 
 REDUCTION_KERNEL {
+    fill_tables();
     const u32 across = p.across.value, block_vectors = across * SPREAD;
     // A realigned block may need its last vector only to complete the one before.
     const u32 owned_vectors = REALIGNS ? p.owned_vectors : block_vectors;

@@ -35,6 +35,7 @@ INLINE void reduce_together(const Narrow* tile, u32 rows, Destination<Op::Output
 }
 
 REDUCTION_KERNEL {
+    fill_tables();
     constexpr int FIRST_SLAB = ADDED;
     const auto origin = p.tiles(blockIdx.x);
     const u32 slabs = min(p.slabs - Index(origin[FIRST_SLAB]), p.slabs_per_tile);

@@ -10,6 +10,7 @@ INLINE Op::Output& result_slot(u32 number) {
 }
 
 REDUCTION_KERNEL {
+    fill_tables();
     constexpr int SLOT = OUTPUT;
     // Places within a tile are worked out once for all of the block's. Those past the end repeat the last one.
     Offsets<ADDED> vectors[SPREAD];

@@ -201,7 +201,9 @@ def arithmetic(name: str, requested: DType | None = None) -> Instruction:
     return _by_parts(instruction, "COMPLEX") if name == "sum" and requested is None else instruction
 
 
-def _statistic(name: str, header: str, struct: str, blockwise: Callable[[Tile], Any], **settings: Any) -> Instruction:
+def _statistic(
+    name: str, header: PerDtype[str], struct: PerDtype[str], blockwise: Callable[[Tile], Any], **settings: Any
+) -> Instruction:
     def output(dtype: DType) -> DType:
         return dtype if is_float(dtype) else FLOAT64
 
@@ -278,8 +280,8 @@ _ROWS = (
     _by_parts(_statistic("norm2", "sums", "Norm2<T>", numpy_ops.norm2, accumulator_size=3, null_input=0), "HYPOT"),
     _statistic(
         "logsumexp",
-        "logsumexp",
-        "LogSumExp<T>",
+        lambda dtype: "byte_logsumexp" if dtype.itemsize == 1 else "logsumexp",
+        lambda dtype: "ByteLogSumExp<T>" if dtype.itemsize == 1 else "LogSumExp<T>",
         numpy_ops.logsumexp,
         accumulator_size=3,
         null_input=lambda dtype: -np.inf if is_float(dtype) else None,
@@ -341,9 +343,21 @@ READS_FROM = {"mean": ("var", "std"), "var": ("std",), "max": ("argmax",), "min"
 # With 32-bit counts these keep exact sums of integers: the widest such integer, and the accumulator, in bytes.
 # Squares of 16 bits are exact too, but their 64-bit terms take the registers that the accumulator would save.
 _EXACT_SUMS = {"mean": (4, 8), "norm2": (1, 8), "var": (1, 16), "std": (1, 16)}
+_BYTE_DECAYS_BYTES = 42 * 16 * 8  # BatchDecays, in byte_logsumexp.cuh
+
+
+def _looks_up_bytes(instruction: Instruction, dtype: DType) -> bool:
+    return instruction is INSTRUCTIONS["logsumexp"] and dtype.itemsize == 1
+
+
+def table_bytes(instruction: Instruction, dtype: DType) -> int:
+    """The shared memory that it takes in a kernel that calls `fill_tables`."""
+    return _BYTE_DECAYS_BYTES if _looks_up_bytes(instruction, dtype) and dtype != BOOL else 0
 
 
 def accumulator_bytes(instruction: Instruction, dtype: DType, index_bytes: int) -> int:
+    if _looks_up_bytes(instruction, dtype):
+        return index_bytes if dtype == BOOL else 16
     widest, size = _EXACT_SUMS.get(instruction.name, (0, 0))
     is_exact = instruction.blockwise is not None and dtype.kind in "iub" and dtype.itemsize <= widest
     return size if is_exact and index_bytes == 4 else instruction.accumulator_bytes(dtype, index_bytes)

@@ -9,6 +9,7 @@ from warpfold.program import Field, Launch, Offsets, make_launch
 from warpfold.space import Space, ceil_div, clamp, common_width, floor_power_of_two
 
 BANK_BYTES = 4
+_FILLING_TABLES = ("perpendicular", "staged", "tiled")  # these kernels start with `fill_tables`
 
 
 class Vectors(NamedTuple):
@@ -69,10 +70,12 @@ def reduction_launch(
     vectors = vectors or Vectors(1, layout.reduced, layout.kept)
     pieces = (VECTOR_BYTES, *(vectors.piece(layout, other) for other in layout.others))
     label = f"{source.label}_{source.dtypes[0]}" if source else f"_{operation.dtype}"
+    definitions = ["#define FILLS_TABLES"] if layout.table_bytes and traversal in _FILLING_TABLES else []
+    definitions += [operation.definitions, *([source.definitions(layout.order, pieces)] if source else [])]
     return make_launch(
         f"warpfold_{traversal}_{operation.name.replace('+', '_')}{label}",
         f"reduce/{traversal}.cuh",
-        f"{operation.definitions}\n{source.definitions(layout.order, pieces)}" if source else operation.definitions,
+        "\n".join(definitions),
         {
             **launch_bounds(threads, per_sm),
             "ACCUMULATOR_BYTES": layout.accumulator_bytes,

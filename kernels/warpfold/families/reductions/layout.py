@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from warpfold.families.reductions import policy
+from warpfold.families.reductions import catalog, policy
 from warpfold.families.reductions.operation import Operation
 from warpfold.families.reductions.problem import Problem
 from warpfold.families.reductions.source import Source
@@ -60,6 +60,10 @@ class Layout(NamedTuple):
     @property
     def accumulator_bytes(self) -> int:
         return self.operation.accumulator_bytes(self.wide)
+
+    @property
+    def table_bytes(self) -> int:
+        return max(catalog.table_bytes(one, self.operation.dtype) for one in self.operation.instructions)
 
     @property
     def first_element(self) -> int:

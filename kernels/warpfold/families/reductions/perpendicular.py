@@ -118,7 +118,7 @@ def _plan(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], folding: F
     if (folding or shape.splits > 1) and shape.splits * reading.part_bytes(layout) > layout.scratch_limit:
         raise DoesNotFit(f"variant: the parts of {reading.columns.size} columns would pass the limit on scratch memory")
     choice = _build(layout, spec, folding, reading, shape)
-    if (shared_bytes := choice.program.launches[0].shared_bytes) > shared_room(spec):
+    if (shared_bytes := choice.program.launches[0].shared_bytes) > shared_room(spec) - layout.table_bytes:
         raise DoesNotFit(f"variant: a block's accumulators would take {shared_bytes} bytes of shared memory")
     return choice
 

@@ -58,7 +58,7 @@ def _build(
     slot_bytes = len(layout.operation.output_dtypes) * layout.output_itemsize
     per_row, per_gap = floor_power_of_two(WARP * BANK_BYTES // min(slot_bytes, 4)), ceil_div(BANK_BYTES, slot_bytes)
     shared_bytes = (places.size + places.size // per_row * per_gap) * slot_bytes
-    if shared_bytes > shared_room(spec):
+    if shared_bytes > shared_room(spec) - layout.table_bytes:
         raise DoesNotFit(f"variant: a tile's results would take {shared_bytes} bytes of shared memory")
     per_block = knobs.get("r", clamp(tiles.size // (policy.TILED_WAVES * filling_blocks(spec)), 1, policy.MOST_TILES))
     launch = reduction_launch(

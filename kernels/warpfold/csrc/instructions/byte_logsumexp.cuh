@@ -1,0 +1,91 @@
+// logsumexp of bytes. A float64 holds the exponential of any byte, so sums need no shift, and terms are looked up.
+#pragma once
+#include "instructions/truth.cuh"
+
+// e^x for every signed and unsigned byte.
+struct alignas(128) BytePowers {
+    static constexpr int LOWEST = -128, SIZE = 384;
+    double of[SIZE];
+
+    constexpr BytePowers() : of{} {
+        constexpr double OF_BITS[] = {2.718281828459045,     7.38905609893065,     54.598150033144236,
+                                      2980.9579870417283,    8886110.520507872,    78962960182680.69,
+                                      6.235149080811617e+27, 3.887708405994595e+55};
+        for (int x = LOWEST; x < LOWEST + SIZE; ++x) {
+            double power = 1;
+            for (int bit = 0; bit < 8; ++bit) power *= (x < 0 ? -x : x) >> bit & 1 ? OF_BITS[bit] : 1;
+            of[x - LOWEST] = x < 0 ? 1 / power : power;
+        }
+    }
+};
+__device__ constexpr BytePowers BYTE_POWERS;
+
+INLINE double byte_power(int x) { return BYTE_POWERS.of[x - BytePowers::LOWEST]; }
+
+// e^−k, for a value that is k under its batch's greatest. A batch of terms from LAST on would not change a sum of 1.
+struct BatchDecays {
+    static constexpr u32 LAST = 41;
+    static INLINE double of(u32 k) { return k < LAST ? byte_power(-int(k)) : 0; }
+
+#ifdef FILLS_TABLES
+    // Each lane of a half-warp has its own copy in shared memory, in its own banks.
+    static constexpr u32 COPIES = 16, STEP = COPIES * sizeof(double);
+    static INLINE double* copies() {
+        __shared__ double table[(LAST + 1) * COPIES];
+        return table;
+    }
+    static INLINE u32 own_copy() { return threadIdx.x % COPIES * sizeof(double); }
+    static INLINE double at(u32 byte) {
+        return *reinterpret_cast<const double*>(reinterpret_cast<u8*>(copies()) + byte);
+    }
+#else
+    static constexpr u32 STEP = 1;
+    static INLINE u32 own_copy() { return 0; }
+    static INLINE double at(u32 k) { return of(k); }
+#endif
+};
+
+#ifdef FILLS_TABLES
+INLINE void fill_tables() {
+    using D = BatchDecays;
+    for (u32 i = threadIdx.x; i < (D::LAST + 1) * D::COPIES; i += blockDim.x) D::copies()[i] = D::of(i / D::COPIES);
+    __syncthreads();
+}
+#endif
+
+template <class T> struct ByteLogSumExp {
+    using Accumulator = Compensated<double>;
+    using Output = double;
+
+    static INLINE Accumulator null_accumulator() { return {0, 0}; }
+    static INLINE Accumulator fuse_accumulators(Accumulator a, Accumulator b) { return a + b; }
+    static INLINE Output to_output(Accumulator sum, Context) { return log(sum.high + sum.low); }
+
+    template <int N, class At> static INLINE void reduce(Accumulator& sum, const T (&batch)[N], At at) {
+        using D = BatchDecays;
+        const int peak = batch_extreme<true>(batch, at);
+        const auto term = [&](int k) {
+            if constexpr (is_in_words<At> && compares_in_pairs<T>) {
+                constexpr u32 BIAS = is_signed_integer<T> ? Packed<T>::TOP : 0;
+                const u32 gaps = (u8(peak) * 0x01010101u ^ BIAS) - (Packed<T>::word(batch, k / 4) ^ BIAS);
+                // A byte is compared as the upper one of a half. The product then picks it, and makes it an address.
+                const u32 capped = extreme_pair<u8, false, false>(k % 2 ? gaps : gaps << 8, D::LAST * 0x01000100);
+                return D::at(__dp4a(capped, D::STEP << (k % 4 / 2 * 16 + 8), D::own_copy()));
+            } else {
+                const u32 gap = at.keeps(k) ? min(u32(peak - int(batch[k])), D::LAST) : D::LAST;
+                return D::at(gap * D::STEP + D::own_copy());
+            }
+        };
+        const double part = (N > 1 ? tree_sum<N>(term) : at.keeps(0)) * byte_power(peak);
+        sum = At::ONLY_BATCH ? Accumulator{part, 0} : sum + part;
+    }
+};
+
+// There are only two terms, so it is enough to count.
+template <> struct ByteLogSumExp<boolean> : CountNonzero<boolean> {
+    using Output = double;
+
+    static INLINE Output to_output(Index ones, Context context) {
+        return log(fma(double(ones), byte_power(1), double(context.count - ones)));
+    }
+};
