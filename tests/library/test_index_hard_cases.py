@@ -315,3 +315,18 @@ def test_signed_zeros_meet_across_blocks(cpu, reduction, winner):
             (out if place is None else source)[place or 0] = lone
             wf.scatter(out, np.zeros(source.size, "i8"), source, 0, reduction=reduction)
             assert np.signbit(out[0]) == np.signbit(winner)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(("reduction", "ufunc", "small"), [("add", np.add, 0.4), ("prod", np.multiply, None)])
+def test_a_few_busy_cells_among_lone_updates(cpu, dtype, reduction, ufunc, small):
+    """One at a time, the busy cells' updates would be lost in a sum, and would overflow in a product."""
+    rng, limits = np.random.default_rng(0), np.finfo(dtype)
+    out, index = rng.uniform(1, 2, 100_000).astype(dtype), rng.permutation(100_000)[:1000]
+    src = rng.uniform(1, 2, 1000).astype(dtype)
+    wanted, busy, huge = out.copy(), index[:3].copy(), 2.0 ** (limits.maxexp - 2)
+    wanted[index[30:]] = ufunc(out[index[30:]], src[30:])
+    index[:30] = np.repeat(busy, 10)
+    src[:30] = small * limits.eps if small else np.tile(np.repeat([huge, 1 / huge], 5), 3)
+    wanted[busy] += 4 * limits.eps if small else 0
+    np.testing.assert_array_equal(wf.scatter(out, index, src, 0, reduction=reduction), wanted, strict=True)

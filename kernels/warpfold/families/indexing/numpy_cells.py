@@ -13,6 +13,8 @@ from warpfold.space import Axis, Space
 
 # Fewer than a reduction's: each item has a few temporaries of eight bytes, which must leave cache for the table.
 BLOCK_ITEMS = 1 << 16
+# A plain slice of updates costs so little Python that it can be smaller still, which keeps more busy cells in L2.
+SLICE_ITEMS = 1 << 14
 
 Updates: TypeAlias = tuple[np.ndarray, np.ndarray]  # cell numbers, and their rows of values
 
@@ -128,7 +130,7 @@ class Cells:
         if not (has_numpys_rules and are_cells and values.ndim == 1) or self.is_one_block:
             return self.updates(indices, values)
         index = restrided(index, self.shape, self._index_strides[0])
-        blocks = (slice(first, first + BLOCK_ITEMS) for first in range(0, len(index), BLOCK_ITEMS))
+        blocks = (slice(first, first + SLICE_ITEMS) for first in range(0, len(index), SLICE_ITEMS))
         return ((index[block], values[block]) for block in blocks)
 
     def _resolve(

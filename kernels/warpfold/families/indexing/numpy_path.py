@@ -7,14 +7,15 @@ from typing import TypeAlias
 
 import numpy as np
 
-from warpfold.dtypes import FLOAT64, UINT64, converted, is_float, saturated, unsigned
+from warpfold.dtypes import FLOAT32, FLOAT64, UINT64, converted, is_float, saturated, unsigned
 from warpfold.families.indexing.numpy_cells import Cells, Updates, check_indices, is_in_range, is_plain
 from warpfold.families.indexing.problem import Problem
 from warpfold.ops import ReductionOp
 
 __all__ = ["check_indices", "prepare"]
 
-# Beyond this, and a few pages, sorting the updates costs less than an accumulator for every cell.
+# Beyond this, and a few pages, sorting the updates costs less than an accumulator for every cell. Values of eight
+# bytes cannot ride in the keys, so they are given twice as many.
 MAX_CELLS_PER_INDEX, SMALL_STORE = 2, 1 << 12
 _IDENTITIES = {ReductionOp.SUM: np.array(-0.0), ReductionOp.PRODUCT: np.array(1.0)}
 
@@ -47,7 +48,8 @@ def _strategy(problem: Problem, cells: Cells) -> tuple[Callable[..., None], bool
     """It, and whether it writes before it has seen every index."""
     if problem.op is None:
         return _read if problem.request.reads else _overwrite, True
-    most = max(problem.index_count * (MAX_CELLS_PER_INDEX if cells.width == 1 else 1), SMALL_STORE // cells.width)
+    per_index = MAX_CELLS_PER_INDEX * (2 if problem.values.dtype.itemsize == 8 else 1) if cells.width == 1 else 1
+    most = max(problem.index_count * per_index, SMALL_STORE // cells.width)
     if problem.request.averages:
         return _average_densely if cells.count <= most else _average_sorted, False
     if not problem.rounds:
@@ -192,9 +194,11 @@ def _combine_densely(op: ReductionOp, cells: Cells, memory: np.ndarray, indices:
     for first in range(0, cells.count, cells.per_block):
         some = slice(first, first + cells.per_block)
         if exponents is None and memory.size == cells.problem.table.size:  # it has no gaps
-            new = op.ufunc(memory[some], totals[some], dtype=FLOAT64)
-            if not np.isnan(new.max()):  # the identity changes no other value, so all may be written
-                memory[some] = converted(new, memory.dtype)
+            old = memory[some] if memory.itemsize > 2 else memory[some].astype(FLOAT64)
+            if not np.isnan(old.max()):  # the identity changes no other value, so all may be written
+                op.ufunc(old, totals[some], out=old, dtype=FLOAT64)
+                if memory.itemsize <= 2:
+                    memory[some] = converted(old, memory.dtype)
                 continue
         changed = totals[some].view(UINT64) != _IDENTITIES[op].view(UINT64)
         if exponents is not None:
@@ -205,9 +209,26 @@ def _combine_densely(op: ReductionOp, cells: Cells, memory: np.ndarray, indices:
 
 
 def _combine_sorted(op: ReductionOp, cells: Cells, memory: np.ndarray, indices: Indices, values: np.ndarray) -> None:
+    rounds_once = values.dtype == memory.dtype and memory.dtype in (FLOAT32, FLOAT64) and not cells.row_shape
     for numbers, rows in _by_cell(cells, indices, values):
-        named, entries = _distinct(numbers)
-        _apply(op, memory, named, *_totals(op, (len(named), *cells.row_shape), partial(iter, [(entries, rows)])))
+        if rounds_once:
+            numbers, rows = _after_lone_updates(op, memory, numbers, rows)
+        if len(numbers):
+            named, entries = _distinct(numbers)
+            _apply(op, memory, named, *_totals(op, (len(named), *cells.row_shape), partial(iter, [(entries, rows)])))
+
+
+def _after_lone_updates(op: ReductionOp, memory: np.ndarray, numbers: np.ndarray, amounts: np.ndarray) -> Updates:
+    """Where most cells are named once, applies those updates as they are, and gives the rest. It changes `amounts`."""
+    is_shared = np.append(numbers[1:] == numbers[:-1], False)
+    if np.count_nonzero(is_shared) > len(numbers) // 4:
+        return numbers, amounts
+    is_shared[1:] |= is_shared[:-1].copy()
+    (shared,) = is_shared.nonzero()
+    rest = numbers.take(shared), amounts.take(shared)
+    amounts[shared] = _IDENTITIES[op]
+    op.ufunc.at(memory, numbers, amounts)
+    return rest
 
 
 def _distinct(numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -259,12 +280,13 @@ def _by_cell(cells: Cells, indices: Indices, values: np.ndarray) -> Iterator[Upd
         if len(order):
             yield numbers[order], rows[order]
         return
-    keys, held = np.empty(count, np.int64), np.empty((0 if carries else count, *cells.row_shape), values.dtype)
+    copies = not carries and (len(cells.shape) > 1 or cells.problem.request.mode == "drop")
+    keys, held = np.empty(count, np.int64), np.empty((count, *cells.row_shape), values.dtype) if copies else values
     end = 0
     for numbers, rows in cells.updates(indices, values):
         first, end = end, end + len(numbers)
         np.bitwise_or(numbers << bits, rows.view(raw) if carries else np.arange(first, end), out=keys[first:end])
-        if not carries:
+        if copies:
             held[first:end] = rows
     keys, first, mask = keys[:end], 0, (1 << bits) - 1
     keys.sort()
