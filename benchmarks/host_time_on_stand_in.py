@@ -50,6 +50,8 @@ from warpfold.backends import tensors  # noqa: E402
 torch.set_num_threads(1)
 stream = cupy.cuda.Stream()
 torch._C._cuda_getCurrentRawStream = lambda ordinal: stream.ptr
+torch._C._cuda_getDevice = int
+torch._C._dynamo.guards._empty_strided_cuda = torch._C._dynamo.guards._empty_strided_cpu
 torch.Tensor.is_cuda, torch.Tensor.get_device = True, int
 tensors.gpu_backend(0).device = torch.device("cpu")
 

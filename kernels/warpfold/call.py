@@ -15,7 +15,7 @@ import numpy as np
 
 from warpfold.backends.base import FOLLOWED, Array, Backend, KernelBackend, Runner, Workspace, runner
 from warpfold.backends.faults import reporting_faults
-from warpfold.backends.guests import guest_route
+from warpfold.backends.guests import are_cpu_tensors, cpu_tensor_route, guest_route
 from warpfold.backends.lists import list_guest_route, through_table, views_of_list
 from warpfold.backends.locate import LOCATORS, backend_for, common_backend, is_a
 from warpfold.family import Access, Op, Operand, Views, result_views
@@ -149,6 +149,8 @@ def _prepare(
         own = (*signatures[0][1], *signatures[1:]) if operands[0].is_list else signatures
         if (reasons := FOLLOWED.intersection(own)) and not op.admit:
             return pytorch.followed_route(op, settings, operands[:count], reasons)  # type: ignore[no-any-return]
+        if not operands[0].is_list and are_cpu_tensors(signatures):
+            return cpu_tensor_route(lambda own: _prepare(op, own, count, out_type, settings), operands, signatures)
         route = list_guest_route if operands[0].is_list else guest_route
         return route(partial(run, op), operands, signatures, partial(op.family.from_literal, request))
     views: Views = tuple(
@@ -230,8 +232,13 @@ class Call:
             compute(pointers + (pointer_of(out),), workspace, inputs, (out,))  # noqa: RUF005
             return out
 
+        def on_the_cpu(settings: Any, inputs: Any, out: Any, pointers: tuple[int, ...], workspace: Workspace) -> Any:
+            out = allocate()
+            compute(pointers, workspace, inputs, (out,))
+            return out
+
         if not self.written:
-            return allocating
+            return allocating if isinstance(self.backend, KernelBackend) else on_the_cpu
         if len(self.overlap_ranges) != 1:
             return run
         ((_, _, low, high),) = self.overlap_ranges

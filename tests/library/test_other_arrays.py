@@ -154,3 +154,15 @@ def test_jax_arrays(cpu):
         wf.sum(x, 0, out=result)
     with pytest.raises(TypeError, match="traced"):
         sys.modules["jax"].jit(wf.sum)(x)
+
+
+def test_cpu_tensors_that_differ_only_in_layout_or_overlap(torch, cpu):
+    square = torch.arange(16.0).reshape(4, 4)
+    for x in (square, square.T, square[:1].expand(4, 4), square[:0], square[:, :0], square.int(), square):
+        assert wf.sum(x, 0).tolist() == x.sum(0).tolist()
+    with torch.no_grad():
+        assert wf.sum(torch.nn.Parameter(square), 0).tolist() == square.sum(0).tolist()
+    for shift in (8, 1):
+        memory = torch.arange(16.0)
+        wf.index_select(memory[:8], torch.arange(8), out=memory[shift : shift + 8])
+        assert memory[shift : shift + 8].tolist() == list(range(8))

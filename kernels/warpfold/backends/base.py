@@ -21,7 +21,7 @@ Array: TypeAlias = Any
 Signature: TypeAlias = tuple[Any, ...]
 # The signatures of guests: arrays that have no backend, and must first be viewed as those of one.
 GUEST: Signature = (None, "guest")
-CPU_TENSOR: Signature = (None, "tensor")
+CPU_TENSOR = "tensor"  # follows None in a signature that goes on as a GPU tensor's does
 # Those of tensors that PyTorch follows: to cast them, to see each op that they meet, or to record their gradients.
 AUTOCAST, DISPATCHED, RECORDED = ((None, reason) for reason in ("autocast", "dispatched", "recorded"))
 FOLLOWED: frozenset[Signature] = frozenset((AUTOCAST, DISPATCHED, RECORDED))
@@ -188,6 +188,7 @@ def runner(backend: KernelBackend, program: Program) -> Runner:
         program.counter_words,
         backend.stream_argument,
     )
+    allocate_scratch = backend.result_allocator(View.dense((scratch_bytes,), UINT8))
 
     def run(pointers: tuple[int, ...], workspace: Workspace, inputs: Any = None, results: Any = None) -> None:
         scratch = counters = None  # a null pointer, and the argument that CuPy converts soonest
@@ -196,7 +197,7 @@ def runner(backend: KernelBackend, program: Program) -> Runner:
             if workspace and workspace[1] >= scratch_bytes:
                 scratch = workspace[0]
             else:
-                scratch_array = backend.temporary((scratch_bytes,), UINT8)
+                scratch_array = backend.keep_if_captured(allocate_scratch())
                 scratch = backend.pointer_of(scratch_array)
         if counter_words:
             counter_array = backend.counters(counter_words)

@@ -8,6 +8,7 @@ import numpy as np
 
 from warpfold.backends.adoption import adopt_all, check_literal, export, is_cupy, is_literal, is_tensor
 from warpfold.backends.base import CPU_TENSOR, Array, Workspace
+from warpfold.backends.host import NUMPY
 from warpfold.backends.locate import LOCATORS, common_backend
 from warpfold.dtypes import DType, checked_dtype
 from warpfold.family import Access, Operand
@@ -19,9 +20,9 @@ def guest_route(
     run: Callable[..., Any], operands: Sequence[Operand], signatures: Sequence[Any], from_literal: FromLiteral
 ) -> Callable[..., Any]:
     """Stands in for a prepared call whose arrays are not all native to one backend. It calls `run` on ones that are."""
-    written = [i for i, operand in enumerate(operands) if operand.access is not Access.READ and signatures[i]]
-    if set(signatures) <= {CPU_TENSOR, ()}:
-        return _cpu_tensor_route(run, [operand.name for operand in operands], written)
+    if are_cpu_tensors(signatures):
+        return cpu_tensor_route(lambda _: lambda *call: run(*call[:3]), operands, signatures)
+    written = _written(operands, signatures)
 
     def call(settings: tuple[Any, ...], inputs: tuple[Array, ...], out: Any, _: object, workspace: Workspace) -> Any:
         def on_natives(natives: Sequence[Array]) -> Any:
@@ -36,24 +37,47 @@ def guest_route(
     return call
 
 
-def _cpu_tensor_route(run: Callable[..., Any], names: Sequence[str], written: list[int]) -> Callable[..., Any]:
-    """The usual guests, which need none of the care below."""
-    from warpfold.backends.torch_arrays import as_ndarray, as_tensor, mark_written
+def are_cpu_tensors(signatures: Sequence[Any]) -> bool:
+    return all(signature[1] is CPU_TENSOR for signature in signatures if signature)
 
-    def reading(settings: tuple[Any, ...], inputs: tuple[Array, ...], out: None, _: object, __: object) -> Any:
-        result = run(settings, tuple(map(as_ndarray, inputs, names)), None)
+
+def cpu_tensor_route(
+    prepare: Callable[[tuple[Any, ...]], Callable[..., Any]], operands: Sequence[Operand], signatures: Sequence[Any]
+) -> Callable[..., Any]:
+    """The usual guests, which need none of the care below. `prepare` gets the signatures of their NumPy views."""
+    from warpfold.backends.torch_arrays import as_ndarray, as_tensor, mark_written, viewer
+
+    def of_view(name: str, signature: Any) -> Any:
+        _, _, shape, strides, torch_dtype, offset = signature
+        dtype = checked_dtype(torch_dtype, name)
+        return NUMPY, shape, tuple(stride * dtype.itemsize for stride in strides), dtype, offset, True
+
+    names, written = [operand.name for operand in operands], _written(operands, signatures)
+    call = prepare(tuple(one and of_view(name, one) for name, one in zip(names, signatures, strict=True)))
+    view = viewer(signatures[0][4])
+
+    def reading_one(settings: Any, inputs: Any, out: None, pointers: Any, _: object) -> Any:
+        result = call(settings, (view(inputs[0]),), None, pointers, None)
         return tuple(map(as_tensor, result)) if type(result) is tuple else as_tensor(result)
 
-    def writing(settings: tuple[Any, ...], inputs: tuple[Array, ...], out: Any, _: object, __: object) -> Any:
+    def in_general(settings: Any, inputs: tuple[Array, ...], out: Any, pointers: Any, _: object) -> Any:
         tensors = inputs if out is None else inputs + out if type(out) is tuple else (*inputs, out)
         arrays = tuple(map(as_ndarray, tensors, names))
         outs = arrays[len(inputs) :]
-        run(settings, arrays[: len(inputs)], outs if type(out) is tuple else outs[0] if outs else None)
+        result = call(
+            settings, arrays[: len(inputs)], outs if type(out) is tuple else outs[0] if outs else None, pointers, None
+        )
+        if not written:
+            return tuple(map(as_tensor, result)) if type(result) is tuple else as_tensor(result)
         for i in written:
             mark_written(tensors[i])
         return tensors[written[0]] if out is None else out
 
-    return writing if written else reading
+    return in_general if written or len(names) > 1 else reading_one
+
+
+def _written(operands: Sequence[Operand], signatures: Sequence[Any]) -> list[int]:
+    return [i for i, operand in enumerate(operands) if operand.access is not Access.READ and signatures[i]]
 
 
 def _with_guests(

@@ -8,6 +8,8 @@ import torch
 from torch.autograd import forward_ad
 
 from warpfold.backends.base import AUTOCAST, CPU_TENSOR, DISPATCHED, GUEST, RECORDED, Array, Signature
+from warpfold.backends.emulated import host_backend
+from warpfold.backends.host import NUMPY
 
 HALVES = (torch.float16, torch.bfloat16)
 # PyTorch marks whatever a tensor is besides dense memory (sparse, wrapped, batched, negated, …) with a dispatch key.
@@ -90,9 +92,12 @@ def locate_tensor(tensor: Array) -> tuple[int, Signature]:
     pointer = tensor.data_ptr()
     if not pointer and tensor.numel():
         return 0, GUEST
-    if not tensor.is_cuda:
-        return 0, CPU_TENSOR
-    return pointer, (gpu_backend(tensor.get_device()), tensor.shape, tensor.stride(), tensor.dtype, pointer & 15, True)
+    if tensor.is_cuda:
+        backend = gpu_backend(tensor.get_device())
+        return pointer, (backend, tensor.shape, tensor.stride(), tensor.dtype, pointer & 15, True)
+    if host_backend() is NUMPY:
+        return pointer, (None, CPU_TENSOR, tensor.shape, tensor.stride(), tensor.dtype, pointer & 15)
+    return 0, GUEST  # the emulator must be shown the array itself, to learn its bounds
 
 
 def _unusual(tensor: Array, marks: frozenset[str]) -> Signature | None:

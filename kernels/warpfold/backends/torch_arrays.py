@@ -1,6 +1,7 @@
 """Between tensors and NumPy arrays. This is imported only once a tensor has been seen, so PyTorch is already loaded."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,12 @@ def as_ndarray(tensor: Array, argument: str) -> Any:
         return (tensor.detach() if tensor.requires_grad else tensor).numpy()
     dtype = checked_dtype(tensor.dtype, argument)
     return as_bits(tensor).numpy().view(dtype)
+
+
+def viewer(dtype: Any) -> Callable[[Array], Any]:
+    """`as_ndarray` for plain tensors of one known dtype, where no gradient is being recorded for them."""
+    view: Callable[[Array], Any] = torch.Tensor.numpy  # which refuses one that requires grad only in grad mode
+    return view if dtype in _EXCHANGED_BY_TORCH else partial(as_ndarray, argument="x")
 
 
 def as_tensor(array: np.ndarray) -> Array:

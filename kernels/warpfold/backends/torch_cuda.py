@@ -44,8 +44,13 @@ class TorchBackend(CupyBackend):
         return partial(torch.empty, shape, dtype=torch_dtype(dtype), device=self.device)
 
     def result_allocator(self, view: View) -> Callable[[], Array]:
-        strides = tuple(stride // view.dtype.itemsize for stride in view.strides)
-        return partial(torch.empty_strided, view.shape, strides, dtype=torch_dtype(view.dtype), device=self.device)
+        """Inductor's allocator takes a third of the time, but only on the device that PyTorch holds to be current.
+        That need not be CUDA's: PyTorch puts off going back to a device that has no context."""
+        shape, dtype = tuple(map(int, view.shape)), torch_dtype(view.dtype)
+        strides = tuple(int(stride) // view.dtype.itemsize for stride in view.strides)
+        here, current = torch._C._dynamo.guards._empty_strided_cuda, torch._C._cuda_getDevice
+        anywhere, ordinal = partial(torch.empty_strided, dtype=dtype, device=self.device), self.ordinal
+        return lambda: here(shape, strides, dtype) if current() == ordinal else anywhere(shape, strides)
 
     def zeros(self, words: int) -> Array:
         return torch.zeros(words, dtype=torch.int32, device=self.device)

@@ -15,13 +15,18 @@ class OnGpu(torch.Tensor):
         return 0
 
 
-def test_work_goes_on_pytorchs_stream(monkeypatch):
+@pytest.mark.parametrize("pytorchs_device", [0, 1])
+def test_work_goes_on_pytorchs_stream(monkeypatch, pytorchs_device):
     from warpfold.backends import tensors
 
     stream = cupy.cuda.Stream()
     stream.put = lambda work: (launches.append(work), work())  # CPU tensors do not wait for any queue
     launches = []
     monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda ordinal: stream.ptr, raising=False)
+    monkeypatch.setattr(torch._C, "_cuda_getDevice", lambda: pytorchs_device, raising=False)
+    guards = torch._C._dynamo.guards
+    monkeypatch.setattr(guards, "_empty_strided_cuda", None if pytorchs_device else guards._empty_strided_cpu)
+    tensors.gpu_backend.cache_clear()
     backend = tensors.gpu_backend(0)
     backend.device = torch.device("cpu")
     backend.temporary = lambda *what: backend.allocator(*what)().as_subclass(OnGpu)
