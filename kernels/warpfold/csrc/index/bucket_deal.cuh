@@ -27,7 +27,7 @@ INDEXING_KERNEL {
 
     Index cells[LOADS];
     Accumulator amounts[LOADS];
-    updates_at(batch_at(Index(blockIdx.x) * blockDim.x * LOADS), cells, INDEXER, values, p).amounts(amounts);
+    Items(Index(blockIdx.x) * blockDim.x * LOADS, INDEXER, values, p).resolve(cells, amounts);
     const bool has_merged = merge_if_runs(cells, amounts);
     // A sum of several values would be rounded on its way, so it is never dealt.
     const auto is_sent = [&](int i) { return i < BY_ATOMICS || (BY_ATOMICS && has_merged); };

@@ -37,7 +37,7 @@ INDEXING_KERNEL {
     for (Index first = Index(blockIdx.x) * blockDim.x * LOADS; first < p.items.count; first += step) {
         Index cells[LOADS];
         Accumulator amounts[LOADS];
-        updates_at(batch_at(first), cells, indexer, values, p).amounts(amounts);
+        Items(first, indexer, values, p).resolve(cells, amounts);
         merge_if_runs(cells, amounts);
         UNROLL
         for (int i = 0; i < LOADS; ++i) {

@@ -39,8 +39,15 @@ struct Indexer {
         return { FOR_EACH_INDEX(INDEX_FETCH) };
     }
 
-    // Gives NOWHERE for items that are to be left out. One test serves a whole batch of ordinary indices.
-    INLINE void resolve(const Fetched (&fetched)[LOADS], Index (&slots)[LOADS]) const {
+    // Of arrays that are contiguous, what lies `further` on. A constant becomes part of the load.
+    template <class At> INLINE Fetched fetch(const At& at, int further) const {
+#define INDEX_FETCH_FURTHER(k, I) (index##k + at[INDICES + k])[further],
+        return { FOR_EACH_INDEX(INDEX_FETCH_FURTHER) };
+    }
+
+    // Gives NOWHERE for items that are to be left out, and says whether there are none. One test serves a whole
+    // batch of ordinary indices.
+    INLINE bool resolve(const Fetched (&fetched)[LOADS], Index (&slots)[LOADS]) const {
         bool ordinary = true;
         UNROLL
         for (int i = 0; i < LOADS; ++i) {
@@ -50,7 +57,7 @@ struct Indexer {
     slots[i] = slots[i] * p.bound##k + Index(fetched[i].index##k);
             FOR_EACH_INDEX(INDEX_AS_GIVEN)
         }
-        if (ordinary) return;
+        if (ordinary) return true;
         bool all_found = true;
         UNROLL
         for (int i = 0; i < LOADS; ++i) {
@@ -62,6 +69,7 @@ struct Indexer {
             all_found &= found;
         }
         if (!all_found) faults.report();
+        return all_found;
     }
 
     template <class I> INLINE Index adjust(I given, Index bound, bool& found) const {

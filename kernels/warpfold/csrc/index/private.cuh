@@ -5,19 +5,34 @@
 #include "index/store.cuh"
 #include "index/tile.cuh"
 
+// A thread fuses up to 16 copies at a time. Where in them it starts, and leaves a cell's total, turns from cell to
+// cell, so that neighbours are in different banks.
+constexpr u32 LOG2_FUSED = 4;
+
+INLINE u32 total_of(u32 cell, u32 log2_copies) {
+    return (cell << log2_copies) + cell % (1u << min(log2_copies, LOG2_FUSED));
+}
+
 INLINE void fuse_copies(Accumulator* cells, u32 count, u32 log2_copies) {
     NO_UNROLL
-    for (int level = int(log2_copies) - 1; level >= 0; --level) {
-        for (u32 i = threadIdx.x; i < count << level; i += blockDim.x) {
-            Accumulator* copy = cells + (i >> level << log2_copies) + i % (1u << level);
-            *copy = Op::fuse_accumulators(*copy, copy[1u << level]);
+    for (u32 left = log2_copies; left;) {
+        const u32 fused = 1u << ((left - 1) % LOG2_FUSED + 1);
+        left = (left - 1) / LOG2_FUSED * LOG2_FUSED;
+        NO_UNROLL
+        for (u32 i = threadIdx.x; i < count << left; i += blockDim.x) {
+            Accumulator* copies = cells + (i >> left << log2_copies) + i % (1u << left);
+            const u32 start = left ? 0 : i % fused;
+            Accumulator total = copies[start];
+            _Pragma("unroll 4")
+            for (u32 k = 1; k < fused; ++k) total = Op::fuse_accumulators(total, copies[(k ^ start) << left]);
+            copies[start] = total;
         }
         __syncthreads();
     }
 }
 
 INLINE void commit(const Store& cells, const Tile& tile, T* table, const Value* values, const Params& p) {
-    const auto total = [&](u32 entry) { return cells.totals[entry << p.log2_copies]; };
+    const auto total = [&](u32 entry) { return cells.totals[total_of(entry, p.log2_copies)]; };
     const auto locate = [&](u32 entry) {
         const auto [line, slot] = tile.place_of(cells.cell_of(entry));
         auto at = p.lines(tile.first_line + line);
@@ -32,7 +47,7 @@ INLINE void flush(const Accumulator* cells, const Tile& tile, Accumulator* total
     for (u32 cell = threadIdx.x; cell < tile.cell_count(); cell += blockDim.x) {
         const auto [line, slot] = tile.place_of(cell);
         if (line >= tile.lines || tile.first_slot + slot >= p.slots.count) continue;
-        const Accumulator total = cells[cell << p.log2_copies];
+        const Accumulator total = cells[total_of(cell, p.log2_copies)];
         Accumulator* to =
             totals + (p.lines(tile.first_line + line)[CELL] + (tile.first_slot + slot) * p.slot_cell_step);
         if (p.splits.value == 1) *to = total;
@@ -44,31 +59,35 @@ INDEXING_KERNEL {
     const Indexer indexer = INDEXER;
     const Tile tile(p);
     const Store cells(shared_memory<u8>(), p);
-    for (u32 entry = threadIdx.x; entry < cells.size; entry += blockDim.x) cells.clear(entry);
+    cells.clear_in_block();
     const Value* winners = values;
     if (STAGES)
         winners = start_staging(values + p.lines(tile.first_line)[VALUES], tile.lines * p.updates.count, p.staged_at);
-    const u32 own_copy = threadIdx.x % (1u << p.log2_copies);
+    const u32 copies = OWNED ? 1 : 1u << p.log2_copies;
+    Accumulator* own_copy = cells.totals + threadIdx.x % copies;
 
     tile.for_each_batch([&](Tile::Batch batch, bool is_first) {
-        Updates updates;
-        UNROLL
-        for (int i = 0; i < LOADS; ++i) updates.fetch(i, indexer, values, batch.at(i));
+        const Updates updates(p.updates, batch.line_at, batch.updates, batch.end, indexer, values);
         if (is_first) __syncthreads();  // the copies are cleared while the first updates are on their way
         Index targets[LOADS];
-        indexer.resolve(updates.fetched, targets);
-        UNROLL
-        for (int i = 0; i < LOADS; ++i) {
-            const Index slot = targets[i] - tile.first_slot;  // NOWHERE stays outside every window
-            targets[i] = batch.exists(i) && slot < p.window ? tile.cell(batch.line, slot) : NOWHERE;
-        }
+        bool has_all = updates.resolve(targets, indexer, [&](int, Index slot) -> Index {
+            if (!WINDOWED) return tile.cell(batch.line, slot);
+            return slot - tile.first_slot < p.window ? tile.cell(batch.line, slot - tile.first_slot) : NOWHERE;
+        });
         Accumulator amounts[LOADS];
         updates.amounts(amounts);
-        if (!OWNED) merge_if_runs(targets, amounts);
-        UNROLL
-        for (int i = 0; i < LOADS; ++i) {
-            const u32 entry = OWNED ? targets[i] : (targets[i] << p.log2_copies) + own_copy;
-            if (targets[i] != NOWHERE) fuse_into<!OWNED>(cells.claim(entry, p.hash_bits), amounts[i]);
+        if (MEETS && merge_if_runs(targets, amounts)) has_all = false;
+        const auto take = [&](int i) {
+            fuse_into<MEETS>(HASHED ? cells.claim(targets[i], p.hash_bits) : own_copy + targets[i] * copies,
+                             amounts[i]);
+        };
+        if (has_all && !WINDOWED && !HASHED) {
+            UNROLL
+            for (int i = 0; i < LOADS; ++i) take(i);
+        } else {
+            UNROLL
+            for (int i = 0; i < LOADS; ++i)
+                if (targets[i] != NOWHERE) take(i);
         }
     });
     if (STAGES) finish_copies();

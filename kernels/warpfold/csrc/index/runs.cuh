@@ -8,11 +8,53 @@ struct Updates {
     Indexer::Fetched fetched[LOADS];
     Value given[LOADS];
     Index numbers[LOADS];
+    Index lines[LOADS];  // the cell of each one's slot 0
+    BatchNumbers items;
+    Index end;
+    bool is_whole;
 
-    template <class At> INLINE void fetch(int i, const Indexer& indexer, const Value* values, const At& at) {
-        fetched[i] = indexer.fetch(at);
-        if (OVERWRITES) numbers[i] = at[UPDATE] + 1;
-        if (!OVERWRITES || CARRIES_WINNER) given[i] = values[at[VALUES]];
+    // Fetches the `items` of `space` that lie below `end`. With LONG_RUNS they mostly all do, and lie side by side in
+    // one run of the inner axis, so that only the first need be located. The whole warp must call this.
+    template <class S, class At> INLINE Updates(const S& space, At origin, BatchNumbers items, Index end,
+                                                const Indexer& indexer, const Value* values)
+        : items(items), end(end) {
+        constexpr bool READS_VALUES = !OVERWRITES || CARRIES_WINNER;
+        constexpr u32 SPAN = (LOADS - 1) * WARP;
+        const bool in_one_run = S::RANK == 1 || space.sizes[0].remainder(items.first) + SPAN < space.sizes[0].value;
+        is_whole = LONG_RUNS && !ballot(items.first + SPAN >= end || !in_one_run);
+        if (is_whole) {
+            const At at = origin + space(items.first);
+            UNROLL
+            for (int i = 0; i < LOADS; ++i) {
+                fetched[i] = indexer.fetch(at, i * WARP);
+                if (READS_VALUES) given[i] = (values + at[VALUES])[ONE_VALUE ? 0 : i * WARP];
+                numbers[i] = at[UPDATE] + 1 + i * WARP * space.strides[0][UPDATE];
+                lines[i] = at[CELL] + i * WARP * space.strides[0][CELL];
+            }
+            return;
+        }
+        UNROLL
+        for (int i = 0; i < LOADS; ++i) {
+            const At at = origin + space(LONG_RUNS ? items[i] : within(items[i], space.count));
+            const bool loads = !LONG_RUNS || items[i] < end;
+            fetched[i] = loads ? indexer.fetch(at) : Indexer::Fetched{};
+            if (READS_VALUES) given[i] = loads ? values[at[VALUES]] : Value{};
+            numbers[i] = at[UPDATE] + 1;
+            lines[i] = at[CELL];
+        }
+    }
+
+    // Gives each update cell_of(i, its slot), or NOWHERE if it is left out. True means that none is.
+    template <class CellOf> INLINE bool resolve(Index (&cells)[LOADS], const Indexer& indexer, CellOf cell_of) const {
+        Index slots[LOADS];
+        const bool has_all = indexer.resolve(fetched, slots) && (is_whole || items[LOADS - 1] < end);
+        UNROLL
+        for (int i = 0; i < LOADS; ++i) cells[i] = cell_of(i, slots[i]);
+        if (has_all) return true;
+        UNROLL
+        for (int i = 0; i < LOADS; ++i)
+            if (items[i] >= end || slots[i] == NOWHERE) cells[i] = NOWHERE;
+        return false;
     }
 
     template <class A = Accumulator> INLINE A amount(int i) const {
@@ -27,20 +69,21 @@ struct Updates {
     }
 };
 
-// Fetches a batch of `p.items`, and finds their cells. Those that are left out get NOWHERE.
-template <class P> INLINE Updates updates_at(BatchNumbers numbers, Index (&cells)[LOADS], const Indexer& indexer,
-                                             const Value* values, const P& p) {
-    const auto at = [&](int i) { return p.items(within(numbers[i], p.items.count)); };
-    Updates updates;
-    UNROLL
-    for (int i = 0; i < LOADS; ++i) updates.fetch(i, indexer, values, at(i));
-    indexer.resolve(updates.fetched, cells);
-    UNROLL
-    for (int i = 0; i < LOADS; ++i)
-        cells[i] =
-            numbers[i] < p.items.count && cells[i] != NOWHERE ? at(i)[CELL] + cells[i] * p.slot_cell_step : NOWHERE;
-    return updates;
-}
+// A batch of `p.items`, for kernels that take them in one sequence.
+template <class P> struct Items : Updates {
+    const Indexer& indexer;
+    const P& p;
+
+    INLINE Items(Index block_first, const Indexer& indexer, const Value* values, const P& p)
+        : Updates(p.items, decltype(p.items.origin){}, batch_at(block_first), p.items.count, indexer, values),
+          indexer(indexer),
+          p(p) {}
+
+    INLINE void resolve(Index (&cells)[LOADS], Accumulator (&all)[LOADS]) const {
+        Updates::resolve(cells, indexer, [&](int i, Index slot) { return lines[i] + slot * p.slot_cell_step; });
+        amounts(all);
+    }
+};
 
 // Bit k says that lane k + 1 has the same cell as lane k.
 INLINE u32 links_of(Index cell) { return ballot(shuffle_down(cell, 1) == cell && cell != NOWHERE) & WHOLE_WARP >> 1; }
@@ -58,6 +101,7 @@ INLINE void merge_own_runs(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS])
 INLINE void merge_runs_of_lanes(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS]) {
     UNROLL
     for (int i = 0; i < LOADS; ++i) {
+        if (i > 0 && !ballot(cells[i] != NOWHERE)) continue;
         const u32 links = links_of(cells[i]), run = __ffs(~(links >> lane_in_warp()));
         // Each round doubles the length that has been summed, until no run is longer.
         NO_UNROLL
@@ -69,10 +113,38 @@ INLINE void merge_runs_of_lanes(Index (&cells)[LOADS], Accumulator (&amounts)[LO
     }
 }
 
+// Where runs are longer than a warp's batch, it names two cells at most. Each half of the warp then totals one.
+INLINE bool merge_if_two(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS]) {
+    const Index first = shuffle_from(cells[0], 0), at_end = shuffle_from(cells[LOADS - 1], WARP - 1);
+    const Index last = at_end == first ? NOWHERE : at_end;
+    const bool is_upper = lane_in_warp() >= WARP / 2;
+    const Index own = is_upper ? last : first, other = is_upper ? first : last;
+    bool has_third = false;
+    UNROLL
+    for (int i = 0; i < LOADS; ++i) has_third |= cells[i] != own && cells[i] != other;
+    if (ballot(has_third)) return false;
+    Accumulator kept = Op::null_accumulator(), passed = kept;
+    UNROLL
+    for (int i = 0; i < LOADS; ++i) {
+        if (cells[i] == own) kept = Op::fuse_accumulators(kept, amounts[i]);
+        else passed = Op::fuse_accumulators(passed, amounts[i]);
+        cells[i] = NOWHERE;
+    }
+    kept = Op::fuse_accumulators(kept, shuffle_from(passed, lane_in_warp() ^ WARP / 2));
+    UNROLL
+    for (u32 distance = WARP / 4; distance; distance /= 2)
+        kept = Op::fuse_accumulators(kept, shuffle_down(kept, distance));
+    if (lane_in_warp() % (WARP / 2) == 0) cells[0] = own;
+    amounts[0] = kept;
+    return true;
+}
+
 // One look decides for the batch, since scattered indices would only pay for the merging. Says whether it merged.
 // The whole warp must call this.
 INLINE bool merge_if_runs(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS]) {
-    const bool has_runs = __popc(links_of(cells[0])) >= WARP / 4;
+    const u32 links = __popc(links_of(cells[0]));
+    if (links >= WARP - 2 && merge_if_two(cells, amounts)) return true;
+    const bool has_runs = links >= WARP / 4;
     // Where lanes take a row's elements, only a thread's own updates can meet.
     const bool repeats = has_runs || (LOADS > 1 && __popc(ballot(cells[0] == cells[1 % LOADS])) >= 3 * WARP / 4);
     if (repeats) merge_own_runs(cells, amounts);

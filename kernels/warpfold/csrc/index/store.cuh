@@ -26,6 +26,16 @@ struct Store {
         if (HASHED) keys[entry] = NOWHERE;
     }
 
+    // Of shared memory that is rounded up to 16 bytes.
+    INLINE void clear_in_block() const {
+        constexpr int WIDTH = HASHED || sizeof(Accumulator) > 8 ? 1 : 16 / sizeof(Accumulator);
+        NO_UNROLL
+        for (u32 entry = threadIdx.x * WIDTH; entry < size; entry += blockDim.x * WIDTH) {
+            if constexpr (WIDTH == 1) clear(entry);
+            else store(totals + entry, Vector<Accumulator, WIDTH>::of([](int) { return Op::null_accumulator(); }));
+        }
+    }
+
     INLINE Index cell_of(Index entry) const { return HASHED ? keys[entry] : entry; }
 
     // While at most half of the entries are taken, the search is short. Its steps grow, so that it comes to every

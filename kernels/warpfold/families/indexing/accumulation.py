@@ -92,6 +92,14 @@ def most_loads(layout: Layout, items: Space) -> int:
     return policy.WIDE_LOADS if len(problem.indices) > 2 or has_wide_values else policy.LOADS
 
 
+def run_constants(items: Space, longest: int) -> dict[str, bool]:
+    """Whether a warp's batch of `items`, which are taken `longest` at a time, mostly lies side by side in memory."""
+    inner = items.inner
+    is_long = min(inner.size, longest) >= policy.LONG_RUN * (1 if len(items.axes) == 1 else policy.RUNS_PER_BREAK)
+    long_runs = is_long and inner.strides[VALUES] in (0, 1) and set(inner.strides[INDICES:]) == {1}
+    return {"LONG_RUNS": long_runs, "ONE_VALUE": long_runs and not inner.strides[VALUES]}
+
+
 def _plan_atomics(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], strategy: str) -> Choice:
     refuse_unless_atomics_serve(layout)
     cells, overwrites = layout.cells(accumulated_lines(layout)), layout.problem.overwrites
@@ -113,7 +121,7 @@ def _plan_atomics(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], st
     cache = clamp(ceil_power_of_two(max(sharing // blocks, min(items.size, THREADS * loads))), 2, largest_cache)
     accumulate = layout.launch(
         "cached",
-        {"LOADS": loads, "HASHED": hashed, "IN_PLACE": strategy == "inplace"},
+        {"LOADS": loads, "HASHED": hashed, "IN_PLACE": strategy == "inplace", **run_constants(items, items.size)},
         {
             "items": items,
             "cells": cells.space,

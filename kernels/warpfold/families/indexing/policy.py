@@ -9,6 +9,8 @@ LOADS = 8  # about 96 bytes of indices and values
 WIDE_LOADS = 4  # of vectors, or with several index arrays, which take more registers
 NARROW_ITEM_BYTES = 4  # up to here, a read needs LOADS to have enough in flight
 
+LONG_RUN, RUNS_PER_BREAK = 32 * LOADS, 4  # a warp's batch; and so many of them to one that spans two runs
+
 # Choosing a strategy.
 STAGE_FROM_ITEMS = 1 << 18  # with fewer, a read is over before staging could help
 STAGE_FROM_SLOTS_PER_PICK = 4  # with more slots to a pick, most of a staged line would go unused

@@ -8,13 +8,14 @@ from warpfold.families.indexing import policy, tiling
 from warpfold.families.indexing.accumulation import (
     accumulated_lines,
     refuse_unless_atomics_serve,
+    run_constants,
     store_beats_check,
     through_store,
 )
 from warpfold.families.indexing.checks import checks_before
 from warpfold.families.indexing.layout import VALUES, Cells, Layout
 from warpfold.family import Choice
-from warpfold.policy import VECTOR_BYTES, shared_room
+from warpfold.policy import LINE_BYTES, VECTOR_BYTES, shared_room
 from warpfold.program import Launch, Program
 from warpfold.space import ceil_power_of_two, floor_power_of_two, round_up
 from warpfold.variant import DoesNotFit, Variant
@@ -38,6 +39,10 @@ def plan_private(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> 
     copies = floor_power_of_two(
         min(policy.TILE_BYTES // (tiles.cells * size), tiles.threads, per_cell // policy.UPDATES_PER_COPY)
     )
+    # With a copy for each bank, no two lanes meet in one. That repays a copy for each update.
+    for_banks = LINE_BYTES // size
+    if size > 4 and not tiles.lines_inner and min(policy.TILE_BYTES // (tiles.cells * size), per_cell) >= for_banks:
+        copies = max(copies, for_banks)
     choice = _plan_dense(tiles, spec, knobs, cells, copies)
     return choice._replace(deterministic=not layout.problem.rounds)
 
@@ -95,17 +100,25 @@ def _private_launch(
     tiles: tiling.Tiling, cells: Cells, entries: int, copies: int, commits: bool, hashed: bool
 ) -> Launch:
     layout = tiles.layout
-    held = entries * (layout.accumulator_bytes + hashed * layout.index_bytes)
+    held = round_up(entries * (layout.accumulator_bytes + hashed * layout.index_bytes), VECTOR_BYTES)
     staged = _staged_bytes(tiles) if commits and not hashed and not tiles.owned else 0
     return tiles.launch(
         "private",
-        {"STAGES": staged > 0, "COMMITS": commits, "HASHED": hashed, "OWNED": tiles.owned},
+        {
+            "STAGES": staged > 0,
+            "COMMITS": commits,
+            "HASHED": hashed,
+            "OWNED": tiles.owned,
+            "MEETS": not tiles.owned and copies < tiles.threads,
+            "WINDOWED": tiles.windows > 1,
+            **run_constants(tiles.updates, 0 if tiles.lines_inner else tiles.updates_per_tile),
+        },
         {
             "entries": entries,
             "hash_bits": entries.bit_length() - 1,
             "log2_copies": copies.bit_length() - 1,
             "slot_cell_step": cells.slot_step,
-            "staged_at": round_up(held, VECTOR_BYTES),
+            "staged_at": held,
         },
         held + staged,
     )
