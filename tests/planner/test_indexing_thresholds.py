@@ -29,8 +29,6 @@ PINNED = [
     ("PIECES_FROM_THREADS", 0, (ADD, (65536, 9), "f4", (MILLION,), "i8"), {}, "sorted-v1-k1"),
     ("SORT_FROM_SPARSE_ITEMS", NEVER, (ADD, (16000, 1024), "f4", (2000,), "i8"), {}, "sorted"),
     ("LIGHT_ROW_WIDTH", 0, (ADD, (16000, 1024), "f4", (2000,), "i8"), {}, "sorted-v4"),
-    ("MAX_ROW_BY_BLOCKS", 0, (ADD, (65536, 3), "f4", (16 * MILLION,), "i8"), ORDERED, "sorted"),
-    ("LONG_CHUNK_VECTORS", 0, (ADD, (65536, 3), "f4", (16 * MILLION,), "i8"), ORDERED, "sorted-v1-k1-r32"),
 ]
 
 

@@ -3,8 +3,6 @@
 #include "index/indices.cuh"
 #include "index/lanes.cuh"
 
-constexpr int SORT_THREADS = 256, SORT_WARPS = SORT_THREADS / WARP;
-
 // `payload` says where the update's values lie, or is the value itself. Dropped updates get the cell after the last.
 struct alignas(2 * sizeof(Index)) Entry {
     Index cell, payload;

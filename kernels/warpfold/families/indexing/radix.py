@@ -208,10 +208,17 @@ class Sort(NamedTuple):
     last_shift: int
 
 
-def sort_by_cell(layout: Layout, spec: DeviceSpec, cells: Cells, carries: bool, arena: Arena) -> Sort:
-    """A stable sort of the updates. An entry is a cell, then the value if it `carries`, and else the value's offset."""
+def entry_record(layout: Layout, carries: bool = False) -> Record:
+    """An entry is a cell, then the value if it `carries`, and else the value's offset."""
     word = layout.index_bytes
-    record = Record(word, word, (0,) * carries, not carries, word)
+    return Record(word, word, (0,) * carries, not carries, word)
+
+
+def sort_by_cell(
+    layout: Layout, spec: DeviceSpec, cells: Cells, carries: bool, arena: Arena, gathers: bool = True
+) -> Sort:
+    """A stable sort of the updates' entries. Unless it `gathers` them, they stay in the runs of its last pass."""
+    record = entry_record(layout, carries)
     dealer = Dealer(layout, spec, cells, record, arena)
     count, key_bits = dealer.items.size, max((cells.space.size - 1).bit_length(), 1)
     passes = ceil_div(key_bits, MAX_DIGIT_BITS)
@@ -233,6 +240,8 @@ def sort_by_cell(layout: Layout, spec: DeviceSpec, cells: Cells, carries: bool, 
         dealt = dealer.deal(None, 0, 1 << bits).as_one_bucket()
         for number in range(1, passes):
             dealt = dealer.deal(dealt, number * bits, 1 << bits).as_one_bucket()
+        if not gathers:
+            return Sort(dealer.launches, count, 0, passes, dealt, (passes - 1) * bits)
         sorted_at, _ = dealer.take_records(count)
         fields = {**dealt.fields(count), "count": count, "sorted_at": sorted_at, "dropped": cells.space.size}
         constants, blocks = {**record.constants, "LOADS": LOADS}, ceil_div(count, THREADS * LOADS)
