@@ -293,7 +293,8 @@ class Call:
         (first, one), (second, other) = ((self.operands[k], self.views[k]) for k in (i, j))
         if Access.READ in (first.access, second.access):
             is_same = distance == 0 and (one.shape, one.strides, one.dtype) == (other.shape, other.strides, other.dtype)
-            return is_same and second.access is Access.WRITE and self.op.family.works_in_place(self.problem)
+            result = sum(operand.access is Access.WRITE for operand in self.operands[:j])
+            return is_same and second.access is Access.WRITE and self.op.family.works_in_place(self.problem, result)
         if one.shares_memory(other, distance):
             raise ValueError(f"{first.name} and {second.name} share memory, and both are written")
         return True

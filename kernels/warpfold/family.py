@@ -115,8 +115,8 @@ class Family(ABC, Generic[Request, Problem]):
         """A smaller problem whose results broadcast to this one's, if there is one; else `problem` itself."""
         return problem
 
-    def works_in_place(self, problem: Problem) -> bool:
-        """Whether a result may be the very elements of an input, with no temporary."""
+    def works_in_place(self, problem: Problem, result: int) -> bool:
+        """Whether the result of this number may be the very elements of an input, with no temporary."""
         return False
 
     def from_literal(self, request: Request, name: str, literal: Any, first_dtype: DType) -> np.ndarray:

@@ -162,3 +162,12 @@ X = np.zeros((3, 4), "f4")
 def test_bad_arguments_are_named(cpu, call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def test_a_result_for_each_set_may_replace_an_array_that_the_map_reads(device):
+    shifted = wf.Map("shifted", "x - max + previous", lambda x, max, previous: x - max + previous)
+    x = np.arange(400_000, dtype="f4").reshape(2, -1)
+    y, peaks = device.put(np.zeros_like(x)), device.put(np.full((2, 1), 7, "f4"))
+    wf.reduce_map(device.put(x), "max", shifted, out=(y, peaks), previous=peaks)
+    np.testing.assert_array_equal(device.get(y), x - x[:, -1:] + 7)
+    np.testing.assert_array_equal(device.get(peaks), x[:, -1:])

@@ -37,10 +37,13 @@ class Maps(Family[Request, Problem]):
     def writing_to(self, problem: Problem, outs: tuple[View, ...], spec: DeviceSpec | None) -> Problem | None:
         return problem._replace(results=dict(zip(problem.results, outs, strict=True)))
 
-    def works_in_place(self, problem: Problem) -> bool:
-        """Each element is read before it is written, by the one thread. A result for each set gives no such order."""
+    def works_in_place(self, problem: Problem, result: int) -> bool:
+        """Each element is read before it is written, by the one thread. A result for each set gives no such order.
+        Nor does a second map: a compiler that is told of no overlap may put off its loads."""
         stage, *later = problem.stages
-        return not later and stage.shape != stage.set_shape and not any(one.summed for one in stage.outputs)
+        if later or stage.shape == stage.set_shape or any(one.summed for one in stage.outputs):
+            return False
+        return [one.array for one in stage.outputs if not one.per_set] == [list(problem.results)[result]]
 
     def plan(self, problem: Problem, spec: DeviceSpec, pinned: Variant | None) -> Choice:
         from warpfold.families.maps.planner import choose  # the NumPy path never needs it

@@ -37,7 +37,7 @@ class Segments(Family[Request, Problem]):
             return None
         return problem._replace(results=outs, writes_callers_array=True)
 
-    def works_in_place(self, problem: Problem) -> bool:
+    def works_in_place(self, problem: Problem, result: int) -> bool:
         return problem.normalises
 
     def from_literal(self, request: Request, name: str, literal: Any, first_dtype: DType) -> np.ndarray:
