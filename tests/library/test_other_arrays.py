@@ -112,6 +112,8 @@ def test_under_torch_compile_a_call_gives_the_eager_result(torch, kernel_device)
         return wf.sum(wf.index_add(torch.zeros(50, 16, device=src.device), index, src * 2), 0) + 1
 
     place = "cuda" if kernel_device.name == "cuda" else "cpu"
+    if place == "cuda" and not torch.cuda.is_available():
+        pytest.skip("PyTorch has no GPU")
     arguments = torch.arange(400, device=place) % 50, torch.ones(400, 16, device=place)
     torch.testing.assert_close(step(*arguments), torch.compile(step, backend="eager")(*arguments))
 

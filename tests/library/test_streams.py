@@ -98,6 +98,25 @@ def test_a_graph_keeps_its_table_of_arrays():
             assert out.get().tolist() == [array.get().sum() for array in own[::-1]]
 
 
+def test_a_stream_that_was_chosen_by_use_stays_current():
+    before, stream = cupy.cuda.get_current_stream(), cupy.cuda.Stream(non_blocking=True).use()
+    try:
+        x = cupy.asarray(X)
+        for call in (lambda: wf.reduce_many([x], "sum", combine=True), lambda: wf.sum(x)):
+            total = call()
+            assert cupy.cuda.get_current_stream() is stream
+            assert total.get() == X.sum()
+    finally:
+        before.use()
+
+
+def test_fp8_results_although_cupy_cannot_allocate_them():
+    x = np.array([[1, -448], [3, -2]], "float8_e4m3fn")
+    given = cupy.asarray(x.view("u1")).view(x.dtype)
+    assert wf.max(given, 0).get().tolist() == [3, -2]
+    assert wf.index_put(given, [0], [0.5]).get().tolist() == [[0.5, -448], [3, -2]]
+
+
 def test_a_graphs_scratch_lives_as_long_as_the_graph():
     with cupy.cuda.Stream(non_blocking=True) as stream:
         own = arrays(1)

@@ -151,6 +151,9 @@ class KernelBackend(Backend):
     def counters(self, words: int) -> Array:
         """Zeroed words that nothing else uses while the current stream's next launch runs."""
 
+    def pointer_of_counters(self, counters: Array) -> int:
+        return self.pointer_of(counters)
+
     @abstractmethod
     def new_fault_words(self) -> FaultWords: ...
 
@@ -201,7 +204,7 @@ def runner(backend: KernelBackend, program: Program) -> Runner:
                 scratch = backend.pointer_of(scratch_array)
         if counter_words:
             counter_array = backend.counters(counter_words)
-            counters = backend.pointer_of(counter_array)
+            counters = backend.pointer_of_counters(counter_array)
         stream = stream_argument()
         for function, grid, block, parameters, shared_bytes, chosen in steps:
             own = (

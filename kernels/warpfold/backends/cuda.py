@@ -1,8 +1,8 @@
 """CuPy arrays, and launching through CuPy for any array on a GPU."""
 
 import threading
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property, partial
 from operator import attrgetter
 from pathlib import Path
@@ -16,7 +16,7 @@ from warpfold import nvrtc
 from warpfold.architectures import DeviceSpec
 from warpfold.backends.base import Array, FaultWords, KernelBackend, Shape, Signature, Target
 from warpfold.backends.lifetimes import outlast_graph, outside_capture
-from warpfold.dtypes import DType, unsigned
+from warpfold.dtypes import UINT8, DType, is_fp8, unsigned
 from warpfold.program import COUNTER_WORDS, Kernel
 
 # Handles up to this one name default streams, which are never destroyed but may differ from thread to thread.
@@ -36,6 +36,17 @@ class StreamHandle:
 
 def external_stream(handle: int) -> Any:
     return cupy.cuda.Stream.from_external(StreamHandle(handle))
+
+
+@contextmanager
+def using(stream: Any) -> Iterator[None]:
+    """`with stream` would not go back to a stream that the caller chose by `use()`."""
+    before = cupy.cuda.get_current_stream()
+    stream.use()
+    try:
+        yield
+    finally:
+        before.use()
 
 
 def device_spec(ordinal: int) -> DeviceSpec:
@@ -89,6 +100,8 @@ class CupyBackend(KernelBackend):
         self.stream().synchronize()
 
     def allocator(self, shape: Shape, dtype: DType) -> Callable[[], Array]:
+        if is_fp8(dtype):  # CuPy can view memory as these, but refuses to allocate them
+            return lambda: cupy.ndarray(shape, UINT8).view(dtype)
         return partial(cupy.ndarray, shape, dtype)
 
     def zeros(self, words: int) -> Array:
@@ -113,7 +126,9 @@ class CupyBackend(KernelBackend):
                 stream.ptr, SimpleNamespace()
             )
         if not hasattr(state, "counters"):
-            state.counters = self.zeros(COUNTER_WORDS)
+            # They outlast the call, so they must not be PyTorch's: while it warms a graph up, that is the graph's pool.
+            with using(stream):
+                state.counters = cupy.zeros(COUNTER_WORDS, np.uint32)
         return state.counters
 
     def state_of(self, stream: Any) -> SimpleNamespace:
@@ -139,12 +154,12 @@ class CupyBackend(KernelBackend):
     def upload(self, table: np.ndarray) -> Array:
         stream = self.stream()
         if not stream.is_capturing():
-            with stream:
+            with using(stream):
                 return self.keep_if_captured(cupy.asarray(table))
         # A captured copy would read the host's memory at each replay. So it is made now, once, beside the capture.
-        with outside_capture(), self._side_stream as side:
+        with outside_capture(), using(self._side_stream):
             uploaded = cupy.asarray(table)
-            side.synchronize()
+            self._side_stream.synchronize()
         outlast_graph(stream.ptr, uploaded)
         return uploaded
 

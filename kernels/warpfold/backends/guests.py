@@ -127,8 +127,10 @@ def _stream_of(leader: Array) -> Iterator[None]:
     if is_tensor(leader) and leader.is_cuda:
         from warpfold.backends.tensors import gpu_backend
 
-        backend = gpu_backend(leader.get_device())
-        with backend.activate(), backend.stream():
+        backend = gpu_backend(leader.get_device())  # first, since it explains a missing CuPy
+        from warpfold.backends.cuda import using
+
+        with backend.activate(), using(backend.stream()):
             yield
     else:
         yield

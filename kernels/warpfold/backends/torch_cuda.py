@@ -55,6 +55,10 @@ class TorchBackend(CupyBackend):
     def zeros(self, words: int) -> Array:
         return torch.zeros(words, dtype=torch.int32, device=self.device)
 
+    def pointer_of_counters(self, counters: Array) -> int:
+        """A graph's are a tensor, and a stream's a CuPy array."""
+        return int(counters.data_ptr() if isinstance(counters, torch.Tensor) else counters.data.ptr)
+
     def keep_if_captured(self, array: Array) -> Array:
         return array  # PyTorch gives a graph a pool of its own
 

@@ -61,10 +61,15 @@ class Stream(AbstractContextManager):
 
     def __enter__(self):
         _local.__dict__.setdefault("stack", []).append(self)
-        return self
+        return self.use()
 
     def __exit__(self, *_):
         _local.stack.pop()
+        (_local.stack or [NULL_STREAM])[-1].use()  # as in CuPy, whichever was current before
+
+    def use(self):
+        _local.stream = self
+        return self
 
     @staticmethod
     def from_external(other):
@@ -103,7 +108,7 @@ NULL_STREAM = Stream(ptr=0)
 
 
 def get_current_stream(device_id=0):
-    return (getattr(_local, "stack", None) or [NULL_STREAM])[-1]
+    return getattr(_local, "stream", NULL_STREAM)
 
 
 class Device(AbstractContextManager):
@@ -161,6 +166,8 @@ class ndarray:
     device = property(lambda self: Device(self.data.device_id))
 
     def __init__(self, shape, dtype, memptr=None, strides=None):
+        if memptr is None and "float8" in np.dtype(dtype).name:
+            raise ValueError(f"Unsupported dtype {dtype}")
         self.data = memptr or Pointer(prod(np.atleast_1d(shape).astype(int)) * np.dtype(dtype).itemsize)
         self.host = np.ndarray(shape, dtype, self.data.memory, self.data.start, strides)
         self.shape, self.strides, self.dtype = self.host.shape, self.host.strides, self.host.dtype

@@ -34,6 +34,7 @@ def test_work_goes_on_pytorchs_stream(monkeypatch, pytorchs_device):
     x = torch.arange(200_000).reshape(-1, 4).to(torch.bfloat16).T[1:]
     torch.testing.assert_close(wf.max(x.as_subclass(OnGpu), 1), x.amax(1))
     torch.testing.assert_close(wf.max(x.as_subclass(OnGpu)), x.max())
+    assert not isinstance(backend.counters(1), torch.Tensor)  # it could lie in the pool of a graph that is warming up
     assert wf.reduce_many([row.as_subclass(OnGpu) for row in x], "max").tolist() == x.amax(1).tolist()
     z = torch.tensor([1 + 2j, 3j], dtype=torch.complex128)
     assert wf.vecdot(z.as_subclass(OnGpu), 2j).item() == 10 + 2j
