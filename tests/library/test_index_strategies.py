@@ -114,6 +114,8 @@ FORCED = [
     ("hashed", "index_put", (3000, 12), (900,), 0, "i2", "none", {}),
     ("inplace-u8", "scatter", (9000,), (30000,), 0, "i8", "add", {}),
     ("bucketed-b32-a3", "scatter", (3, 9000), (3, 5000), 1, BF16, "add", {}),
+    ("queued-b4-s2", "scatter", (3, 9000), (3, 5000), 1, BF16, "add", {}),
+    ("queued-b8-s3", "scatter", (70_001,), (20_000,), 0, "i2", "none", {}),
     ("bucketed-h1", "index_put", (30000, 3), (5000,), 0, "i2", "none", {}),
     ("sorted-r8", "index_add", (700, 24), (5000,), 0, BF16, "add", {}),
     ("sorted", "scatter", (300, 1100), (300, 40), 1, "f4", "add", {"deterministic": True}),
@@ -224,6 +226,20 @@ def test_buckets_in_windows_and_crowded_ones(kernel_device, monkeypatch, hashed,
     calls._calls.clear()
 
 
+@pytest.mark.parametrize(
+    ("dtype", "reduction", "variant"),
+    [("f4", "add", "queued-b32-s2-d2"), ("f8", "add", "queued-b4-s5-d1"), ("i1", "min", "queued-b8-s1-d3")],
+)
+def test_queues_over_stretches_of_every_kind(kernel_device, dtype, reduction, variant):
+    """Turns that overflow, that have busy cells, and that leave sheets empty; and runs of every length."""
+    rng, cells, count = np.random.default_rng(0), 40_000, 30_011
+    call = make_call("scatter", (cells,), (6 * count,), 0, dtype, reduction, seed=1)
+    even, skewed = rng.integers(0, cells, count), (cells ** rng.random(count)).astype("i8") - 1
+    runs = [np.repeat(even, rng.integers(1, longest, count))[:count] for longest in (9, 700)]
+    call.indices = [np.concatenate([even, skewed, *runs, even // 4096 * 4096, even[::-1]])]
+    call.check(call.run(kernel_device, call.plan(variant=variant)))
+
+
 def test_a_sort_of_full_tiles(kernel_device):
     call = make_call("scatter", (3000,), (1_200_000,), 0, "f4", "add", seed=1, deterministic=True)
     call.check(call.run(kernel_device))
@@ -276,8 +292,8 @@ ADD, MANY = wf.Scatter(0, "add"), (1 << 25,)
         (ADD, (9, 1_000_001), (13,), {}, "sorted-v1-k4"),
         (ADD, (4096,), MANY, {}, "private"),
         (ADD, (1 << 16,), MANY, {}, "cached"),
-        (ADD, (1 << 20,), MANY, {}, "bucketed-b128-a4-h0"),
-        (wf.Scatter(0), (1 << 30,), MANY, {}, "bucketed-b2048-a0-h1"),
+        (ADD, (1 << 20,), MANY, {}, "queued-b128-s132-d2"),
+        (wf.Scatter(0), (1 << 30,), MANY, {}, "bucketed-b2048-h1"),
         (ADD, (1 << 20,), MANY, {"deterministic": True}, "sorted"),
         (ADD, (1 << 26,), MANY, {"unique_indices": True}, "direct"),
         (ADD, (1 << 30,), (50_000,), {}, "hashed"),

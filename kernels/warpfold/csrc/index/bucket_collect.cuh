@@ -59,10 +59,7 @@ INDEXING_KERNEL {
     NO_UNROLL
     for (u32 first = end - p.pieces, pieces = p.pieces; first < end;) {
         const auto cell_of = [&](u32 entry) { return buckets.cell_at(bucket, first, cells.cell_of(entry)); };
-        for (u32 entry = threadIdx.x; entry < cells.size; entry += blockDim.x) {
-            if (BY_ATOMICS && cell_of(entry) < p.cells.count) cells.totals[entry] = buckets.store()[cell_of(entry)];
-            else cells.clear(entry);
-        }
+        cells.clear_in_block();
         __syncthreads();
         bool is_crowded = false;
         for_each_update(buckets, bucket, p.tiles, [&](u32 place, Accumulator amount) {

@@ -1,6 +1,4 @@
 // Writes a tile's updates to scratch in the order of their buckets, and checks the indices on the way.
-// Where a store fits in L2, the first BY_ATOMICS of a thread's updates go there instead: the unit that does atomics
-// works beside DRAM, and each takes a share.
 #include "index/buckets.cuh"
 #include "index/runs.cuh"
 
@@ -27,10 +25,11 @@ INDEXING_KERNEL {
 
     Index cells[LOADS];
     Accumulator amounts[LOADS];
-    Items(Index(blockIdx.x) * blockDim.x * LOADS, INDEXER, values, p).resolve(cells, amounts);
-    const bool has_merged = merge_if_runs(cells, amounts);
-    // A sum of several values would be rounded on its way, so it is never dealt.
-    const auto is_sent = [&](int i) { return i < BY_ATOMICS || (BY_ATOMICS && has_merged); };
+    const Indexer indexer = INDEXER;
+    const Items updates(Index(blockIdx.x) * blockDim.x * LOADS, p.items.count, indexer, values, p);
+    updates.resolve(cells);
+    updates.amounts(amounts);
+    Runs(cells).merge(cells, amounts);
     __syncthreads();
 
     // Each thread's first update offers to host the others of its cell. A busy cell is sure to be among them, so it
@@ -50,13 +49,10 @@ INDEXING_KERNEL {
     }
     UNROLL
     for (int i = 0; i < LOADS; ++i)
-        if (cells[i] != NOWHERE && !is_sent(i)) ranks[i] = ::atomicAdd(tallies + buckets.bucket_of(cells[i]), 1u);
+        if (cells[i] != NOWHERE) ranks[i] = ::atomicAdd(tallies + buckets.bucket_of(cells[i]), 1u);
     __syncthreads();
 
     if (is_host) amounts[0] = hosted[own];
-    UNROLL
-    for (int i = 0; i < LOADS; ++i)
-        if (cells[i] != NOWHERE && is_sent(i)) Op::fuse_atomically(buckets.store() + cells[i], amounts[i]);
     NO_UNROLL
     for (u32 bucket = threadIdx.x; bucket < buckets.count(); bucket += blockDim.x) {
         const u32 length = tallies[bucket], from_here = sum_from_here(length);
@@ -67,7 +63,7 @@ INDEXING_KERNEL {
     __syncthreads();
     UNROLL
     for (int i = 0; i < LOADS; ++i) {
-        if (cells[i] == NOWHERE || is_sent(i)) continue;
+        if (cells[i] == NOWHERE) continue;
         const u32 at = tallies[buckets.bucket_of(cells[i])] + ranks[i];
         places[at] = buckets.place_of(cells[i]);
         dealt[at] = convert<Dealt>(amounts[i]);

@@ -5,12 +5,8 @@
 // Buckets take turns at pieces of the table, in an order that changes each round, so that neither a busy region
 // nor a regular stride falls to one of them.
 #pragma once
+#include "index/dealt.cuh"
 #include "index/lanes.cuh"
-#include "index/store.cuh"
-
-// An update travels as its cell's place in the bucket, and an amount in the narrowest type that loses nothing.
-using Place = Unsigned<PLACE_BYTES>;
-using Dealt = If<DEALT_BYTES == sizeof(Accumulator), Accumulator, If<is_same<Accumulator, double>, float, T>>;
 
 struct Buckets {
     const Params& p;
@@ -26,8 +22,6 @@ struct Buckets {
         return reinterpret_cast<Dealt*>(scratch) + p.amounts + tile * p.dealt;
     }
     INLINE Place* places_of(Index tile) const { return reinterpret_cast<Place*>(scratch) + p.places + tile * p.dealt; }
-    // What came by atomics: an accumulator for each cell.
-    INLINE Accumulator* store() const { return reinterpret_cast<Accumulator*>(scratch); }
 
     INLINE u32 count() const { return 1u << p.bucket_bits; }
     INLINE u32 turn(u32 number, u32 round) const { return (number ^ hash(round, p.bucket_bits)) & (count() - 1); }

@@ -37,8 +37,10 @@ INDEXING_KERNEL {
     for (Index first = Index(blockIdx.x) * blockDim.x * LOADS; first < p.items.count; first += step) {
         Index cells[LOADS];
         Accumulator amounts[LOADS];
-        Items(first, indexer, values, p).resolve(cells, amounts);
-        merge_if_runs(cells, amounts);
+        const Items updates(first, p.items.count, indexer, values, p);
+        updates.resolve(cells);
+        updates.amounts(amounts);
+        Runs(cells).merge(cells, amounts);
         UNROLL
         for (int i = 0; i < LOADS; ++i) {
             if (cells[i] == NOWHERE) continue;

@@ -76,7 +76,11 @@ INDEXING_KERNEL {
         });
         Accumulator amounts[LOADS];
         updates.amounts(amounts);
-        if (MEETS && merge_if_runs(targets, amounts)) has_all = false;
+        if constexpr (MEETS) {
+            const Runs runs(targets);
+            runs.merge(targets, amounts);
+            has_all &= !runs.exist;
+        }
         const auto take = [&](int i) {
             fuse_into<MEETS>(HASHED ? cells.claim(targets[i], p.hash_bits) : own_copy + targets[i] * copies,
                              amounts[i]);

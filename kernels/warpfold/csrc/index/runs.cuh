@@ -74,14 +74,16 @@ template <class P> struct Items : Updates {
     const Indexer& indexer;
     const P& p;
 
-    INLINE Items(Index block_first, const Indexer& indexer, const Value* values, const P& p)
-        : Updates(p.items, decltype(p.items.origin){}, batch_at(block_first), p.items.count, indexer, values),
+    INLINE Items(Index block_first, Index end, const Indexer& indexer, const Value* values, const P& p)
+        : Updates(p.items, decltype(p.items.origin){}, batch_at(block_first), end, indexer, values),
           indexer(indexer),
           p(p) {}
 
-    INLINE void resolve(Index (&cells)[LOADS], Accumulator (&all)[LOADS]) const {
-        Updates::resolve(cells, indexer, [&](int i, Index slot) { return lines[i] + slot * p.slot_cell_step; });
-        amounts(all);
+    INLINE bool resolve(Index (&cells)[LOADS]) const {
+        return Updates::resolve(cells, indexer, [&](int i, Index slot) {
+            // Without a division, finding a line again is better than a register for it.
+            return (p.items.RANK == 1 ? p.items(items[i])[CELL] : lines[i]) + slot * p.slot_cell_step;
+        });
     }
 };
 
@@ -99,17 +101,23 @@ INLINE void merge_own_runs(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS])
 }
 
 INLINE void merge_runs_of_lanes(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS]) {
+    u32 ahead[LOADS], most = 0;  // lanes that the run has from here on
     UNROLL
     for (int i = 0; i < LOADS; ++i) {
-        if (i > 0 && !ballot(cells[i] != NOWHERE)) continue;
-        const u32 links = links_of(cells[i]), run = __ffs(~(links >> lane_in_warp()));
-        // Each round doubles the length that has been summed, until no run is longer.
-        NO_UNROLL
-        for (u32 distance = 1, longer = links; longer; longer &= longer >> distance, distance *= 2) {
-            const Accumulator further = shuffle_down(amounts[i], distance);
-            if (distance < run) amounts[i] = Op::fuse_accumulators(amounts[i], further);
-        }
+        const u32 links = links_of(cells[i]);
+        ahead[i] = __popc(links >> lane_in_warp() ^ (links >> lane_in_warp()) + 1);
+        most = max(most, ahead[i]);
         if (links << 1 >> lane_in_warp() & 1) cells[i] = NOWHERE;
+    }
+    // Each round doubles the length that has been summed, until no run is longer.
+    most = warp_max(most);
+    NO_UNROLL
+    for (u32 distance = 1; distance < most; distance *= 2) {
+        UNROLL
+        for (int i = 0; i < LOADS; ++i) {
+            const Accumulator further = shuffle_down(amounts[i], distance);
+            if (distance < ahead[i]) amounts[i] = Op::fuse_accumulators(amounts[i], further);
+        }
     }
 }
 
@@ -139,15 +147,19 @@ INLINE bool merge_if_two(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS]) {
     return true;
 }
 
-// One look decides for the batch, since scattered indices would only pay for the merging. Says whether it merged.
-// The whole warp must call this.
-INLINE bool merge_if_runs(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS]) {
-    const u32 links = __popc(links_of(cells[0]));
-    if (links >= WARP - 2 && merge_if_two(cells, amounts)) return true;
-    const bool has_runs = links >= WARP / 4;
-    // Where lanes take a row's elements, only a thread's own updates can meet.
-    const bool repeats = has_runs || (LOADS > 1 && __popc(ballot(cells[0] == cells[1 % LOADS])) >= 3 * WARP / 4);
-    if (repeats) merge_own_runs(cells, amounts);
-    if (has_runs) merge_runs_of_lanes(cells, amounts);
-    return repeats;
-}
+// One look decides for the batch, since scattered indices would only pay for the merging. The whole warp must take it.
+struct Runs {
+    u32 links;
+    bool exist;
+
+    INLINE Runs(const Index (&cells)[LOADS]) : links(__popc(links_of(cells[0]))) {
+        // Where lanes take a row's elements, only a thread's own updates can meet.
+        exist = links >= WARP / 4 || (LOADS > 1 && __popc(ballot(cells[0] == cells[1 % LOADS])) >= 3 * WARP / 4);
+    }
+
+    INLINE void merge(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS]) const {
+        if (!exist || (links >= WARP - 2 && merge_if_two(cells, amounts))) return;
+        merge_own_runs(cells, amounts);
+        if (links >= WARP / 4) merge_runs_of_lanes(cells, amounts);
+    }
+};

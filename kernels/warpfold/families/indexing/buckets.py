@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from warpfold.architectures import DeviceSpec
-from warpfold.dtypes import widened
 from warpfold.families.indexing import accumulation, policy
 from warpfold.families.indexing.layout import CELL, TABLE, VALUES, Layout
 from warpfold.family import Choice
@@ -15,7 +14,6 @@ from warpfold.space import ceil_div, ceil_power_of_two, clamp, floor_power_of_tw
 from warpfold.variant import DoesNotFit, Variant
 
 _WORD = 4  # bytes of a tally and of a run
-_QUAD = 4  # updates that a lane collects at once
 
 
 class _Buckets(NamedTuple):
@@ -49,25 +47,16 @@ def plan_bucketed(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) ->
         layout = Layout(layout.problem, carries_winner=True)
     cells, size = layout.cells((*layout.batch, *layout.row)), layout.accumulator_bytes
     items = layout.space([*cells.lines, *layout.updates], ignoring=[TABLE], order_by=VALUES)
-    loads, is_dense = accumulation.most_loads(layout, items), accumulation.is_dense_enough(layout)
-    # A store costs a launch, which pays where it also takes the merged sums, so that the rest can travel narrow.
-    shares = (
-        is_dense and _stays_in_l2(cells.space.size, layout, spec) and _dealt_bytes(layout, 1) < _dealt_bytes(layout, 0)
-    )
-    shares = shares and items.size >= policy.SHARE_FROM_ITEMS
-    by_atomics = knobs.get("a", round(loads * policy.ATOMICS_SHARE) * shares)
-    if by_atomics >= loads or (by_atomics and not is_dense):
-        raise DoesNotFit("variant: atomics need a dense store, and must leave some updates to the buckets")
-    dealt_bytes = _dealt_bytes(layout, by_atomics)
+    loads = accumulation.most_loads(layout, items)
+    dealt_bytes = dealt_bytes_of(layout)
 
     threads = clamp(floor_power_of_two(items.size // (loads * spec.sm_count)), THREADS, MAX_THREADS)
     threads = min(threads, floor_power_of_two(shared_room(spec) // (loads * (dealt_bytes + 2 * _WORD))))
-    tiles, dealt = ceil_div(items.size, threads * loads), threads * (loads - by_atomics)
-    buckets = _buckets_for(layout, spec, knobs, cells.space.size, dealt, may_hash=not by_atomics)
+    tiles, dealt = ceil_div(items.size, threads * loads), threads * loads
+    buckets = _buckets_for(layout, spec, knobs, cells.space.size, dealt)
     place_bytes = 2 if buckets.windows * buckets.pieces * policy.BUCKET_PIECE <= 1 << 16 else 4
 
     arena = Arena()
-    arena.take(cells.space.size if by_atomics else 0, size)
     shared: dict[str, Field] = {
         "amounts": arena.take(tiles * dealt, dealt_bytes),
         "places": arena.take(tiles * dealt, place_bytes),
@@ -77,8 +66,7 @@ def plan_bucketed(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) ->
     }
     constants = {
         "PIECE": policy.BUCKET_PIECE,
-        "QUAD": _QUAD,
-        "BY_ATOMICS": by_atomics,
+        "QUAD": policy.QUAD,
         "PLACE_BYTES": place_bytes,
         "DEALT_BYTES": dealt_bytes,
     }
@@ -98,7 +86,7 @@ def plan_bucketed(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) ->
         resident_blocks(spec, THREADS, register_budget(BLOCKS_PER_SM), held_bytes),
         ceil_div(buckets.number * buckets.windows, spec.sm_count),
     )
-    quads = floor_power_of_two(policy.COLLECTED_BYTES // (_QUAD * (dealt_bytes + place_bytes)))
+    quads = floor_power_of_two(policy.COLLECTED_BYTES // (policy.QUAD * (dealt_bytes + place_bytes)))
     collect = layout.launch(
         "bucket_collect",
         {"LOADS": min(quads, policy.WIDE_LOADS), "HASHED": buckets.hashed, **constants},
@@ -116,34 +104,26 @@ def plan_bucketed(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) ->
         threads=MAX_THREADS // floor_power_of_two(per_sm),
         shared_bytes=held_bytes,
     )
-    fills = [accumulation.fill_launch(layout, cells.space.size, hashed=False)] if by_atomics else []
     reasons = [
         f"each tile of {threads * loads} updates is dealt into {buckets.number} buckets, and its busy cells merge",
         f"a block then accumulates {buckets.pieces * policy.BUCKET_PIECE} cells of a bucket in "
         + ("a hash table in shared memory" if buckets.hashed else "shared memory"),
     ]
-    if by_atomics:
-        reasons.append(f"{by_atomics} updates in {loads} go by atomics instead, which L2 does while DRAM is busy")
-    variant = Variant.of("bucketed", b=buckets.number, a=by_atomics, h=int(buckets.hashed))
-    program = Program((*fills, deal, collect), arena.size)
+    variant = Variant.of("bucketed", b=buckets.number, h=int(buckets.hashed))
+    program = Program((deal, collect), arena.size)
     return Choice(variant, program, tuple(reasons), deterministic=not layout.problem.rounds)
 
 
-def _dealt_bytes(layout: Layout, by_atomics: int) -> int:
-    """A total of an op that does not round fits the table's type. One that does is dealt whole, or not at all."""
+def dealt_bytes_of(layout: Layout) -> int:
+    """A total of an op that neither rounds nor counts fits the table's type."""
     problem = layout.problem
-    if problem.overwrites or problem.counts:
-        return layout.accumulator_bytes
-    if not problem.rounds:
-        return layout.table_dtype.itemsize
-    return 4 if by_atomics and widened(problem.values.dtype) == "float32" else layout.accumulator_bytes
+    is_wider = problem.overwrites or problem.counts or problem.rounds
+    return layout.accumulator_bytes if is_wider else layout.table_dtype.itemsize
 
 
-def _buckets_for(
-    layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], cells: int, dealt: int, may_hash: bool
-) -> _Buckets:
+def _buckets_for(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], cells: int, dealt: int) -> _Buckets:
     """As few as fill the device and fit in shared memory, since long runs are read best. Past that come windows."""
-    hashed = may_hash and bool(knobs.get("h", cells > policy.MAX_CELLS_PER_ITEM * layout.item_count))
+    hashed = bool(knobs.get("h", cells > policy.MAX_CELLS_PER_ITEM * layout.item_count))
     room = shared_room(spec) // (layout.accumulator_bytes + hashed * layout.index_bytes)
     room = floor_power_of_two(room) if hashed else room // policy.BUCKET_PIECE * policy.BUCKET_PIECE
     needed = 2 * layout.item_count if hashed else cells

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 from warpfold.architectures import DeviceSpec
-from warpfold.families.indexing import accumulation, buckets, checks, direct, policy, private, sorting
+from warpfold.families.indexing import accumulation, buckets, checks, direct, policy, private, queues, sorting
 from warpfold.families.indexing.layout import TABLE, VALUES, Layout
 from warpfold.families.indexing.problem import Problem
 from warpfold.families.indexing.tiling import lines_are_inner
@@ -25,7 +25,8 @@ GRAMMAR: Grammar = {
     "cached": {"u": _LOADS},
     "hashed": {"u": _LOADS},
     "inplace": {"u": _LOADS},
-    "bucketed": {"b": powers_of_two(32, 8192), "a": range(8), "h": (0, 1)},
+    "bucketed": {"b": powers_of_two(32, 8192), "h": (0, 1), "a": range(8)},  # `a` has no effect
+    "queued": {"b": powers_of_two(4, 256), "s": _COUNTS, "d": range(1, 5)},
     "sorted": {"v": _WIDTHS, "k": powers_of_two(1, 4), "r": powers_of_two(8, 1024)},
     "check": {},
     "numpy": {},
@@ -43,6 +44,7 @@ WRITES: _Strategies = {
     "hashed": accumulation.plan_hashed,
     "inplace": accumulation.plan_in_place,
     "bucketed": buckets.plan_bucketed,
+    "queued": queues.plan_queued,
     "sorted": sorting.plan_sorted,
 }
 
@@ -119,6 +121,8 @@ def _writing_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
     if is_dense:
         yield "private"
     buckets_pay = buckets.buckets_pay(layout, spec)
+    if buckets_pay and queues.queues_pay(layout):
+        yield "queued"
     # With nothing to check, native atomics are one launch, and take runs of equal indices as fast as they are read.
     if is_dense and buckets_pay and (problem.raises or not accumulation.has_native_atomic(layout)):
         yield "bucketed"

@@ -52,12 +52,18 @@ BUCKETS_FROM_ITEMS = 1 << 16  # fewer make too few tiles to fill the device
 # Against atomics that stay in L2 they gain a quarter. With fewer cells, indices often come sorted, in long runs,
 # which the cache takes as fast as they can be read.
 BUCKETS_IN_L2_FROM_ITEMS, BUCKETS_FROM_CELLS = 1 << 18, 1 << 17
-ATOMICS_SHARE, SHARE_FROM_ITEMS = 1 / 2, 1 << 22  # of the updates, which L2 takes in about the time that DRAM needs
 MIN_RUN = 4  # a bucket's updates in a tile, on average; for shorter runs, a second window is better
 MAX_BUCKET_WINDOWS = 5  # each reads the bucket again; past this, a hash table in global memory is quicker
 HOSTS_PER_THREAD = 2  # entries, so that most of a tile's first updates find one free
-COLLECTED_BYTES = 96  # in flight for each thread
+QUAD, COLLECTED_BYTES = 4, 96  # updates that a lane collects at once, and what it has in flight
 BUCKET_PIECE = 128  # neighbouring cells that share a bucket: what a warp writes at a time
+
+# Queues.
+QUEUES_FROM_ITEMS, QUEUED_PER_CELL = 1 << 22, 4  # fewer do not fill them once, or repay the store
+QUEUE_BYTES, MAX_SHEETS = 48, 2  # a queue of two quads of 4-byte amounts, with their places and its tally
+ATOMICS_SHARE = 1 / 3  # of the updates, which L2 takes in about the time that DRAM needs for the rest
+LONGEST_TURN = 4  # times the shortest; the busy cells may have changed by then
+HOST_COPIES = 4
 
 # Tiles in shared memory.
 TILE_BYTES = 32 * KIB  # lets several blocks share an SM
@@ -72,13 +78,8 @@ STRIPS_IN_L2 = 8  # the few that are in flight, with room for indices and result
 
 # Sorting.
 TOTALS_BYTES = 32  # a thread; more costs more in occupancy than wider loads gain
-MIN_CHUNK, MAX_CHUNK = 16, 256  # entries a thread: fewer leave too many parts, and more too few threads
-PARTS_CHUNK = 32  # each further launch has a sixteenth of the entries
-MAX_ROW_BY_BLOCKS = 8  # elements; the parts of longer rows are read far better side by side
-FEW_PARTS = 1 << 18  # elements; a block for each column then ends sooner than two more launches would
-LONG_CHUNK_VECTORS = 4  # threads of shorter rows read their own entries, which long chunks would scatter
 PIECES_FROM_THREADS = 16  # that share a row; with fewer, their loads would not fill sectors
-LIGHT_ROW_WIDTH = 4  # up to here the values, the table's rows and the wide totals leave room for three blocks
+LIGHT_ROW_WIDTH = 4  # up to here the values, the table's rows and the wide totals leave room for four blocks
 
 
 def batch_size(count: int, spec: DeviceSpec, most: int) -> int:

@@ -1,0 +1,49 @@
+// Adds a warp's width of queues, from every sheet, to what the store holds of their cells. It then writes those cells,
+// unless a bad index was seen.
+#include "core/warp.cuh"
+#include "index/queues.cuh"
+
+INDEXING_KERNEL {
+    if (FAULTS.seen_before_launch()) return;
+    const Sheets sheets{p, scratch};
+    const u32 queue = blockIdx.x * WARP + lane_in_warp(), warps = blockDim.x / WARP;
+    const auto cell_of = [&](u32 entry) { return cell_at(queue, entry / WARP); };
+    Accumulator* totals = shared_memory<Accumulator>();
+    _Pragma("unroll 8")
+    for (u32 entry = threadIdx.x; entry < p.entries; entry += blockDim.x)
+        totals[entry] = cell_of(entry) < p.cells.count ? sheets.store()[cell_of(entry)] : Op::null_accumulator();
+    u32 most = 0;
+    for (u32 dealer = lane_in_warp(); dealer < p.dealers.value; dealer += WARP)
+        most = max(most, sheets.written_by(dealer));
+    const Index end = sheets.number(0, warp_max(most));
+    __syncthreads();
+
+    // The latest sheets come first, as they may still be in L2.
+    NO_UNROLL
+    for (Index first = threadIdx.x / WARP; first < end; first += warps * LOADS) {
+        Vector<Place, QUAD> places[LOADS];
+        Vector<Dealt, QUAD> amounts[LOADS];
+        bool exists[LOADS];
+        const auto sheet = [&](int i) { return end - 1 - within(first + i * warps, end); };
+        UNROLL
+        for (int i = 0; i < LOADS; ++i)
+            exists[i] = first + i * warps < end &&
+                        p.dealers.quotient(sheet(i)) < sheets.written_by(p.dealers.remainder(sheet(i)));
+        UNROLL
+        for (int i = 0; i < LOADS; ++i) {
+            if (!exists[i]) continue;
+            places[i] = load<QUAD>(sheets.places(sheet(i), queue));
+            amounts[i] = load<QUAD>(sheets.amounts(sheet(i), queue));
+        }
+        UNROLL
+        for (int i = 0; i < LOADS; ++i) {
+            if (!exists[i]) continue;
+            UNROLL
+            for (int k = 0; k < QUAD; ++k)
+                Op::fuse_atomically(totals + places[i][k] * WARP + lane_in_warp(), convert<Accumulator>(amounts[i][k]));
+        }
+    }
+    __syncthreads();
+    const auto locate = [&](u32 entry) { return p.cells(cell_of(entry)); };
+    commit_own(p.entries, [&](u32 entry) { return totals[entry]; }, locate, table, values, p);
+}
