@@ -55,6 +55,18 @@ def test_it_sees_every_copy_of_a_broadcast_value(device):
     assert device.get(wf.reduce(device.put(x), last_positive)) == 8
 
 
+def test_a_struct_that_extends_a_built_in_one_fuses_its_own_way(kernel_device):
+    source = """#include "instructions/truth.cuh"
+    template <class T> struct Parity : CountNonzero<T> {
+        static Index fuse_accumulators(Index a, Index b) { return (a ^ b) & 1; }
+    };"""
+    parity = dataclasses.replace(
+        last_positive, struct="Parity<T>", source=source, reference=lambda rows: np.count_nonzero(rows, 1) % 2
+    )
+    plan = wf.ReducePlan(parity, (1001,), "f4", variant="parallel-l32-s1")
+    assert kernel_device.get(plan.run(kernel_device.put(np.ones(1001, "f4")))) == 1
+
+
 def test_a_reference_cannot_change_the_input(cpu):
     x = np.array([[3.0, 1.0]])
     with pytest.raises(ValueError, match="read-only"):

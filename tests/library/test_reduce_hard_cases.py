@@ -157,6 +157,31 @@ def test_the_variance_of_nearly_constant_values(device):
     assert_close(device.get(wf.var(device.put(x))), x.astype("f8").var(ddof=1), ulps=16)
 
 
+@pytest.mark.parametrize("variant", ["parallel-l1-s1", "parallel-l32-s1", "parallel-l64-s3"])
+def test_bfloat16_statistics_are_as_good_as_float32s(kernel_device, variant):
+    """Most batches are neither scaled nor centred, so the rows have each kind of batch beside each other kind."""
+    rng = np.random.default_rng(0)
+    close = 200 + rng.integers(0, 2, 4096)
+    dipped = np.where(np.arange(4096) % 8, close, 2.0 ** -rng.integers(0, 12, 4096))
+    kinds = [rng.standard_normal(4096) * scale for scale in (0, 1e-30, 1e-9, 1, 1e9, 1e30)] + [close, dipped]
+    x = np.array([np.r_[first, second] for first in kinds for second in kinds]).astype(BF16)
+    ops = ("std", "mean", "norm2")
+    plan = wf.plan_of(wf.reduce, x, ops, 1, dtype="f4").pinned(variant)
+    for op, result in zip(ops, plan.run(kernel_device.put(x)), strict=True):
+        assert_reduced(op, x.astype("f4"), 1, kernel_device.get(result).ravel())
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i4", "u4"])
+def test_extremes_that_meet_between_lanes(kernel_device, dtype):
+    values = [-inf, -1, -0.0, 0.0, 1e-45, inf, nan, -nan] if dtype == "f4" else [-(2**31), -1, 0, 1, 2**31 - 1]
+    pairs = [(a, b) for a in values for b in values]
+    x = np.array([np.where(np.arange(512) // 4 == 37, b, a) for a, b in pairs]).astype(dtype)
+    ops = ("max", "min", "argmax", "argmin")
+    plan = wf.plan_of(wf.reduce, x, ops, 1).pinned("parallel-l32-s1")
+    for op, result in zip(ops, plan.run(kernel_device.put(x)), strict=True):
+        assert_reduced(op, x, 1, kernel_device.get(result).ravel())
+
+
 def test_lanes_that_see_only_large_or_small_factors(device):
     x = np.tile(np.array([4, 0.25], "f4"), 40_000)
     assert device.get(wf.prod(device.put(np.repeat(x, 2)[::2]))) == 1

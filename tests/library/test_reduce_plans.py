@@ -107,7 +107,7 @@ def test_memory_order_decides_and_not_axis_order():
 
 
 def test_sizes_are_not_compiled_in():
-    for a, b, axis in [((512, 4096), (777, 1000 * 4), 1), ((9000, 512), (20000, 2048), 0), ((1 << 20,), (1 << 28,), 0)]:
+    for a, b, axis in [((512, 4096), (777, 1000 * 4), 1), ((9000, 512), (20000, 2048), 0), ((1 << 18,), (1 << 28,), 0)]:
         assert planned("var", a, axis).source == planned("var", b, axis).source
     assert planned("var", (9, 99), 1, correction=0).source == planned("var", (9, 99), 1).source
 

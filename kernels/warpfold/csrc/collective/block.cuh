@@ -8,23 +8,34 @@ struct Group {
     u32 lanes, lane, number, per_block;
 
     INLINE Group(u32 log2_lanes)
-        : lanes(1 << log2_lanes),
-          lane(threadIdx.x & (lanes - 1)),
-          number(threadIdx.x >> log2_lanes),
-          per_block(blockDim.x >> log2_lanes) {}
+        : Group(1 << log2_lanes, threadIdx.x & ((1 << log2_lanes) - 1), threadIdx.x >> log2_lanes,
+                blockDim.x >> log2_lanes) {}
+    INLINE Group(u32 lanes, u32 lane, u32 number, u32 per_block)
+        : lanes(lanes), lane(lane), number(number), per_block(per_block) {}
+    static INLINE Group whole_block() { return {blockDim.x, threadIdx.x, 0, 1}; }
 };
+
+// Hands the results of `warps` neighbouring warps to the lanes of their first. Its other lanes get null accumulators.
+template <class Op> INLINE typename Op::Accumulator gather_warps(typename Op::Accumulator of_warp, u32 warps) {
+    using Accumulator = typename Op::Accumulator;
+    __shared__ __align__(16) u8 storage[MAX_THREADS / WARP * sizeof(Accumulator)];
+    Accumulator* own = reinterpret_cast<Accumulator*>(storage) + threadIdx.x / WARP;
+    const u32 place = threadIdx.x & (warps * WARP - 1);
+    if (lane_in_warp() == 0) *own = of_warp;
+    __syncthreads();
+    if (place < warps) return own[place];
+    return Op::null_accumulator();
+}
 
 // Lane 0 gets the group's result. There must be a barrier between calls.
 template <class Op> INLINE typename Op::Accumulator group_reduce(typename Op::Accumulator accumulator, Group group) {
-    using Accumulator = typename Op::Accumulator;
     accumulator = warp_reduce<Op>(accumulator, min(group.lanes, u32(WARP)));
     if (group.lanes <= WARP) return accumulator;
-    __shared__ __align__(16) u8 storage[MAX_THREADS / WARP * sizeof(Accumulator)];
-    Accumulator* of_warps = reinterpret_cast<Accumulator*>(storage) + threadIdx.x / WARP;
-    if (lane_in_warp() == 0) *of_warps = accumulator;
-    __syncthreads();
     const u32 warps = group.lanes / WARP;
-    return group.lane < WARP ? warp_reduce<Op>(of_warps[group.lane & (warps - 1)], warps) : accumulator;
+    accumulator = gather_warps<Op>(accumulator, warps);
+    // By a vote, so that the compiler knows the warp to be together.
+    if (!ballot(group.lane == 0)) return accumulator;
+    return warp_reduce<Op>(accumulator, WholeWarp::CAN_FUSE<Op> && warps > 4 ? WARP : warps);
 }
 
 // Every lane gets the group's result.

@@ -138,6 +138,11 @@ template <class F> struct Compensated {
         return {sum, low + ((high - (sum - absorbed)) + (value - absorbed))};
     }
     INLINE Compensated operator+(Compensated other) const { return Compensated{high, low + other.low} + other.high; }
+    // In half the instructions, for a value that has been rounded itself: this loses no more than that did.
+    INLINE Compensated plus_rounded(F value) const {
+        const F sum = high + value;
+        return {sum, low + (value - (sum - high))};
+    }
     INLINE Compensated operator*(F factor) const { return {high * factor, low * factor}; }
 
     // An infinite `high` leaves a NaN in `low`, and adding a zero would lose the sign of −0.

@@ -26,17 +26,18 @@ template <class Value> INLINE Value shuffle_from(Value value, u32 lane) {
     return by_words(value, [=](u32 word) { return __shfl_sync(WHOLE_WARP, word, lane); });
 }
 
+template <class Value, class Combine> INLINE Value butterfly(Value value, Combine combine) {
+    UNROLL
+    for (u32 distance = 1; distance < WARP; distance *= 2)
+        value = combine(value, by_words(value, [=](u32 word) { return __shfl_xor_sync(WHOLE_WARP, word, distance); }));
+    return value;
+}
+
 // All lanes get the result. From sm_80 on, each is one instruction.
 #if __CUDA_ARCH__ >= 800
 INLINE u32 warp_sum(u32 value) { return __reduce_add_sync(WHOLE_WARP, value); }
 INLINE u32 warp_max(u32 value) { return __reduce_max_sync(WHOLE_WARP, value); }
 #else
-template <class Combine> INLINE u32 butterfly(u32 value, Combine combine) {
-    UNROLL
-    for (u32 distance = 1; distance < WARP; distance *= 2)
-        value = combine(value, shuffle_from(value, lane_in_warp() ^ distance));
-    return value;
-}
 INLINE u32 warp_sum(u32 value) {
     return butterfly(value, [](u32 a, u32 b) { return a + b; });
 }

@@ -56,6 +56,13 @@ template <class Op> struct Counted {
         return {Op::fuse_accumulators(a.inner, b.inner), a.count + b.count};
     }
 
+    using FusesAll = Counted;
+    template <class All> static INLINE bool fuse_all(Accumulator& a, All all) {
+        a.count = all.sum(a.count);
+        if constexpr (All::template CAN_FUSE<Op>) return Op::fuse_all(a.inner, all);
+        else return false;
+    }
+
     static INLINE Output to_output(Accumulator a, Index, const double* settings) {
         return Op::to_output(a.inner, a.count, settings);
     }

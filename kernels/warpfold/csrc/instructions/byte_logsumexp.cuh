@@ -59,6 +59,11 @@ template <class T> struct ByteLogSumExp {
 
     static INLINE Accumulator null_accumulator() { return {0, 0}; }
     static INLINE Accumulator fuse_accumulators(Accumulator a, Accumulator b) { return a + b; }
+    using FusesAll = ByteLogSumExp;
+    template <class All> static INLINE bool fuse_all(Accumulator& a, All all) {
+        a = {all.sum(a.high + a.low), 0};
+        return true;
+    }
     static INLINE Output to_output(Accumulator sum, Context) { return log(sum.high + sum.low); }
 
     template <int N, class At> static INLINE void reduce(Accumulator& sum, const T (&batch)[N], At at) {

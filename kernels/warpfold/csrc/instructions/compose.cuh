@@ -32,6 +32,12 @@ template <class A, class B> struct Both {
         return {A::fuse_accumulators(a.first, b.first), B::fuse_accumulators(a.second, b.second)};
     }
 
+    using FusesAll = Both;
+    template <class All> static INLINE bool fuse_all(Accumulator& a, All all) {
+        if constexpr (All::template CAN_FUSE<A, B>) return A::fuse_all(a.first, all) & B::fuse_all(a.second, all);
+        else return false;
+    }
+
     static INLINE Output to_output(Accumulator both, Index count, const double* settings) {
         return {A::to_output(both.first, count, settings), B::to_output(both.second, count, settings)};
     }

@@ -12,6 +12,14 @@ template <class Operator, class Out> struct Combining {
     static INLINE void fuse_atomically(Accumulator* cell, Accumulator b) { Operator::apply_atomically(cell, b); }
     static INLINE Output to_output(Accumulator value, Context) { return convert<Output>(value); }
 
+    using FusesAll = Combining;
+    template <class All> static INLINE bool fuse_all(Accumulator& a, All all) {
+        constexpr char SIGN = Operator::SIGN;
+        if constexpr (SIGN == '>' || SIGN == '<') a = all.template extreme<SIGN == '>'>(a);
+        else a = all.combined(a, [](Accumulator own, Accumulator other) { return Operator::apply(own, other); });
+        return true;
+    }
+
     template <class T, int N, class At> static INLINE Accumulator combine(const T (&batch)[N], At at) {
         constexpr char SIGN = Operator::SIGN;
         const auto apply = [](Accumulator a, Accumulator b) { return Operator::apply(a, b); };
@@ -85,6 +93,13 @@ template <class T, class Operator> struct ArgExtreme {
     static INLINE Accumulator fuse_accumulators(Accumulator a, Accumulator b) {
         const Value best = Operator::apply(a.value, b.value);
         return {best, min(tied(a.value, best) ? a.position : NOWHERE, tied(b.value, best) ? b.position : NOWHERE)};
+    }
+
+    using FusesAll = ArgExtreme;
+    template <class All> static INLINE bool fuse_all(Accumulator& a, All all) {
+        const Value best = all.template extreme<Operator::SIGN == '>'>(a.value);
+        a = {best, all.template extreme<false>(tied(a.value, best) ? a.position : NOWHERE)};
+        return true;
     }
 
     // The batch is searched only when its extreme can win. Dropped values come as the identity.

@@ -23,10 +23,6 @@ template <class T> struct LogSumExp {
     };  // sum: of exp(value − shift)
     using Output = Statistic<T>;
 
-    // The shift stays finite, so that infinities never meet in a subtraction. It moves only by more than 1:
-    // each rescale then shrinks the old sum, and its rounding errors cannot pile up on rising input.
-    static INLINE F shift_for(F shift, F peak) { return peak - shift > 1 ? fmin(peak, Format<F>::largest()) : shift; }
-
     static INLINE F decay(F from, F shift) {
         if constexpr (is_float<T>) return quick_exp(from - shift);
         else return DECAYS.of[int(fmin(shift - from + 1, F(Decays::SIZE - 1)))];
@@ -41,23 +37,31 @@ template <class T> struct LogSumExp {
     static INLINE Accumulator null_accumulator() { return {-Format<F>::largest(), {0, 0}}; }
 
     template <int N, class At> static INLINE void reduce(Accumulator& a, const T (&batch)[N], At at) {
-        if constexpr (is_same<T, boolean>) {  // there are only two terms, so it is enough to count
-            const u32 ones = count_nonzero(batch);
-            a = {0, a.sum + fma(F(ones), DECAYS.of[0], F(count_kept<N>(at) - ones))};
-        } else {
-            const F shift = shift_for(a.shift, batch_extreme<true>(batch, at));
-            if (!At::ONLY_BATCH && shift != a.shift && a.sum.high != 0) a.sum = sum_at(a, shift);
-            // A dropped float comes as −inf, and a dropped integer as the lowest, whose term is not 0.
-            const auto kept_term = [&](int k) { return is_float<T> || at.keeps(k) ? term(batch[k], shift) : F(0); };
-            const F part = tree_sum<N>(kept_term);
-            if constexpr (At::ONLY_BATCH) a = {shift, {part, 0}};
-            else a = {shift, a.sum + part};
+        const F peak = batch_extreme<true>(batch, at);
+        F shift = a.shift;
+        // The shift stays finite, so that infinities never meet in a subtraction. It moves only by more than 1:
+        // each rescale then shrinks the old sum, and its rounding errors cannot pile up on rising input.
+        if (peak - shift > 1) {
+            shift = fmin(peak, Format<F>::largest());
+            if (!At::ONLY_BATCH && (sizeof(F) == 4 || a.sum.high != 0)) a.sum = sum_at(a, shift);
         }
+        // A dropped float comes as −inf, and a dropped integer as the lowest, whose term is not 0.
+        const auto kept_term = [&](int k) { return is_float<T> || at.keeps(k) ? term(batch[k], shift) : F(0); };
+        const F part = tree_sum<N>(kept_term);
+        if constexpr (At::ONLY_BATCH) a = {shift, {part, 0}};
+        else a = {shift, a.sum.plus_rounded(part)};
     }
 
     static INLINE Accumulator fuse_accumulators(Accumulator a, Accumulator b) {
         const Accumulator upper = b.shift > a.shift ? b : a, lower = b.shift > a.shift ? a : b;
         return {upper.shift, upper.sum + sum_at(lower, upper.shift)};
+    }
+
+    using FusesAll = LogSumExp;
+    template <class All> static INLINE bool fuse_all(Accumulator& a, All all) {
+        const F shift = all.template extreme<true>(a.shift);
+        a = {shift, {all.sum(a.sum.value() * decay(a.shift, shift)), 0}};
+        return true;
     }
 
     static INLINE Output to_output(Accumulator a, Context) { return convert<Output>(a.shift + log(a.sum.value())); }

@@ -3,14 +3,7 @@
 #include "core/complex.cuh"
 #include "instructions/compose.cuh"
 
-template <class Instruction> struct Twice {
-    using Accumulator = typename Both<Instruction, Instruction>::Accumulator;
-
-    static INLINE Accumulator null_accumulator() { return Both<Instruction, Instruction>::null_accumulator(); }
-    static INLINE Accumulator fuse_accumulators(Accumulator a, Accumulator b) {
-        return Both<Instruction, Instruction>::fuse_accumulators(a, b);
-    }
-
+template <class Instruction> struct Twice : Both<Instruction, Instruction> {
     template <int N, class Value, class At>
     static INLINE void take(typename Instruction::Accumulator& accumulator, Value value, At at) {
         decltype(value(0)) batch[N];

@@ -7,8 +7,8 @@
 //   to_output(accumulator, context)
 //   fuse_atomically(cell, b)            only for scatters: fuses into memory that other threads fuse into too
 //   decided(accumulator)                only if it stops early: no further value can change the output
-//   fuse_unguarded(a, b)                optional: fuses without a test for a rare case, which is left to one
-//   needs_guard(accumulator)            call of this after many; if it holds, they are done again in full
+//   fuse_all(accumulator, all)          optional, with `FusesAll` naming the struct: fuses many at once, by all.sum(x)
+//                                       and all.extreme(x) over them. If it gives false, they are fused in pairs.
 //
 // It knows nothing of threads, strides or how the values were divided.
 #pragma once

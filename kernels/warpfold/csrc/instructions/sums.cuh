@@ -39,7 +39,7 @@ template <class T, class F, class Out> struct FloatSum {
     template <int N, class At> static INLINE void reduce(Accumulator& sum, const T (&batch)[N], At) {
         const F part = batch_sum<F>(batch);
         const Accumulator plain = At::ONLY_BATCH ? Accumulator{part, part - part} : sum + part;
-        if (CAN_OVERFLOW && Over::marks(plain)) {
+        if (has_overflowed(plain)) {
             const auto in_units = [&](int k) { return Over::value_in_units(batch[k]); };
             sum = Over::marked(Over::in_units(sum) + tree_sum<N>(in_units));
         } else {
@@ -49,18 +49,23 @@ template <class T, class F, class Out> struct FloatSum {
 
     static INLINE Accumulator fuse_accumulators(Accumulator a, Accumulator b) {
         const Accumulator plain = a + b;
-        if (CAN_OVERFLOW && Over::marks(plain)) return Over::marked(Over::in_units(a) + Over::in_units(b));
+        if (has_overflowed(plain)) return Over::marked(Over::in_units(a) + Over::in_units(b));
         return plain;
     }
 
-    static INLINE Accumulator fuse_unguarded(Accumulator a, Accumulator b) { return a + b; }
-    static INLINE bool needs_guard(Accumulator sum) { return CAN_OVERFLOW && Over::marks(sum); }
+    using FusesAll = FloatSum;
+    template <class All> static INLINE bool fuse_all(Accumulator& a, All all) {
+        a = all.sum(a);
+        return !has_overflowed(a);
+    }
+
+    static INLINE bool has_overflowed(Accumulator sum) { return CAN_OVERFLOW && Over::marks(sum); }
 
     static INLINE F total(Accumulator sum) { return sum.value(); }
-    static INLINE F unit_size(Accumulator sum) { return needs_guard(sum) ? Over::UNIT : F(1); }
+    static INLINE F unit_size(Accumulator sum) { return has_overflowed(sum) ? Over::UNIT : F(1); }
 
     static INLINE Output to_output(Accumulator sum, Context context) {
-        const F total = needs_guard(sum) ? sum.high * Over::UNIT : sum.value();
+        const F total = has_overflowed(sum) ? sum.high * Over::UNIT : sum.value();
         return convert<Output>(context.count ? total : F(0));
     }
 };
@@ -80,6 +85,20 @@ template <class T> struct Unit {
     INLINE F inverse() const { return SCALES ? Format<F>::inverse_power(power) : F(1); }
     INLINE F in(Unit larger) const { return size() * larger.inverse(); }
     INLINE Unit covering(Unit other) const { return {SCALES ? fmax(power, other.power) : F(1)}; }
+
+    // Whether values whose squares come to about `size` can join unscaled. Usually they can, which spares finding their
+    // peak. Beside earlier ones that could, whatever underflows is nothing.
+    INLINE bool can_be_one(F size, bool has_only_zeros) const {
+        return (size < F(0x1p60)) & ((power == 1) | (has_only_zeros & (size > F(0x1p-60))));
+    }
+
+    // Powers of two differ only in their upper words.
+    template <class All> INLINE Unit covering_all(All all) const {
+        using Bits = typename Format<F>::Bits;
+        constexpr int LOWER = 8 * sizeof(F) - 32;
+        if constexpr (!SCALES) return *this;
+        else return {bit_cast<F>(Bits(all.template extreme<true>(u32(bit_cast<Bits>(power) >> LOWER))) << LOWER)};
+    }
 
     template <int N> INLINE Unit covering(const T (&batch)[N]) const {
         if constexpr (!SCALES) return *this;
@@ -115,18 +134,33 @@ template <class T> struct SumOfSquares {
     static INLINE Accumulator null_accumulator() { return {{0, 0}, U::least()}; }
 
     template <int N, class At> static INLINE void reduce(Accumulator& a, const T (&batch)[N], At) {
-        const U unit = a.unit.covering(batch);
         F part;
-        if constexpr (is_small_integer<T>) part = F(batch_sum_of_squares(batch));
-        else part = tree_sum_of_squares<N>([&](int k) { return convert<F>(batch[k]) * unit.inverse(); });
+        bool is_done = false;
+        if constexpr (is_same<T, bf16> && N >= 8) {
+            part = tree_sum_of_squares<N>([&](int k) { return widen(batch[k]); });
+            is_done = a.unit.can_be_one(part, At::ONLY_BATCH || a.sum.high == 0);
+        }
+        const U unit = is_done ? U{1} : a.unit.covering(batch);
+        if (!is_done) {
+            if constexpr (is_small_integer<T>) part = F(batch_sum_of_squares(batch));
+            else part = tree_sum_of_squares<N>([&](int k) { return convert<F>(batch[k]) * unit.inverse(); });
+            a.sum = sum_in(a, unit);
+        }
         // Not a ?: expression, on which NVRTC 12.9 crashes.
         if constexpr (At::ONLY_BATCH) a = {{part, -F(0)}, unit};
-        else a = {sum_in(a, unit) + part, unit};
+        else a = {a.sum.plus_rounded(part), unit};
     }
 
     static INLINE Accumulator fuse_accumulators(Accumulator a, Accumulator b) {
         const U unit = a.unit.covering(b.unit);
         return {sum_in(a, unit) + sum_in(b, unit), unit};
+    }
+
+    using FusesAll = SumOfSquares;
+    template <class All> static INLINE bool fuse_all(Accumulator& a, All all) {
+        const U unit = a.unit.covering_all(all);
+        a = {{all.sum(sum_in(a, unit).value()), -F(0)}, unit};
+        return true;
     }
 
     static INLINE F total(Accumulator a) { return a.sum.value(); }
@@ -144,6 +178,12 @@ template <class T, int Degree> struct ExactSum {
         else sum += batch_sum_of_squares(batch);
     }
     static INLINE i64 fuse_accumulators(i64 a, i64 b) { return a + b; }
+    using FusesAll = ExactSum;
+    template <class All> static INLINE bool fuse_all(Accumulator& a, All all) {
+        a = all.sum(a);
+        return true;
+    }
+
     static INLINE double total(i64 sum) { return double(sum); }
     static INLINE double unit_size(i64) { return 1; }
 };

@@ -12,6 +12,13 @@ template <class T> struct CountNonzero {
         count += count_nonzero(batch);
     }
     static INLINE Accumulator fuse_accumulators(Index a, Index b) { return a + b; }
+
+    using FusesAll = CountNonzero;
+    template <class All> static INLINE bool fuse_all(Accumulator& a, All all) {
+        a = all.sum(a);
+        return true;
+    }
+
     static INLINE Output to_output(Index count, Context) { return count; }
 };
 
@@ -40,5 +47,12 @@ template <class T, bool Sought> struct Seek {
 
     static INLINE bool decided(u32 found) { return found != 0; }
     static INLINE Accumulator fuse_accumulators(u32 a, u32 b) { return a | b; }
+
+    using FusesAll = Seek;
+    template <class All> static INLINE bool fuse_all(Accumulator& a, All all) {
+        a = all.template extreme<true>(a);
+        return true;
+    }
+
     static INLINE Output to_output(u32 found, Context) { return {(found != 0) == Sought}; }
 };

@@ -24,25 +24,37 @@ template <class T> struct FloatMoments {
     }
 
     // Both are in the same unit. Moving the heavier side's mean keeps a light outlier's rounding error light.
-    static INLINE FloatMoments merge(FloatMoments heavy, FloatMoments light, F share_of_light) {
+    static INLINE FloatMoments merge(FloatMoments heavy, FloatMoments light, F total) {
         // Written so that it is −0 between two means of −0, which then stay so, and +0 from −0 to +0.
         const F gap = -((heavy.mean.high - light.mean.high) - (light.mean.low - heavy.mean.low));
-        const F shift = gap * share_of_light;
-        Compensated<F> mean = heavy.mean + shift;
+        const F shift = gap * (light.count * quick_inverse(total));
+        Compensated<F> mean = heavy.mean.plus_rounded(shift);
         if (!is_finite(gap)) mean.high = heavy.mean.high + light.mean.high;
-        const Compensated<F> added = {fma(gap * shift, heavy.count, light.squares.high), light.squares.low};
-        return {heavy.count + light.count, mean, heavy.squares + added, heavy.unit};
+        const F added = fma(gap * shift, heavy.count, light.squares.high + light.squares.low);
+        return {heavy.count + light.count, mean, heavy.squares.plus_rounded(added), heavy.unit};
+    }
+
+    // Eight bfloat16 need no centring: where much would cancel, they are so close that both sums are exact.
+    template <int N, int First = 0, int Size> static INLINE FloatMoments uncentred(const T (&batch)[Size]) {
+        if constexpr (N == 8) {
+            const auto value = [&](int k) { return widen(batch[First + k]); };
+            const F sum = tree_sum<N>(value), mean = sum * (F(1) / N);
+            return {N, {mean, 0}, {fma(-sum, mean, tree_sum_of_squares<N>(value)), -F(0)}, {1}};
+        } else {
+            const FloatMoments a = uncentred<N / 2, First>(batch), b = uncentred<N / 2, First + N / 2>(batch);
+            const F gap = a.mean.high - b.mean.high, squares = fma(gap * (N / 4), gap, a.squares.high + b.squares.high);
+            return {N, {(a.mean.high + b.mean.high) * F(0.5), 0}, {squares, -F(0)}, {1}};
+        }
     }
 
     // Dropped values come as zeros, which add nothing to the sum; their deviations are cleared. Nothing
     // branches, not even for a batch with no value, or the tests of the values would have to be kept past it.
-    template <int N, class At> INLINE void take(const T (&batch)[N], At at) {
+    template <int N, class At> static INLINE FloatMoments centred(const T (&batch)[N], At at, Unit<T> larger) {
         const F kept = F(count_kept<N>(at));
         const F share = At::DROPS ? quick_divide(F(1), fmax(kept, F(1))) : F(1) / N;
         T origin = batch[N - 1];
         UNROLL
         for (int k = N - 2; k >= 0; --k) origin = at.keeps(k) ? batch[k] : origin;
-        const Unit<T> larger = unit.covering(batch);
         const F scale = larger.inverse();
         const auto value = [&](int k) {
             if constexpr (IS_LONG)
@@ -64,19 +76,51 @@ template <class T> struct FloatMoments {
         const F spread = IS_CENTRED ? squares : max(fma(-residue, offset, squares), F(0));
         FloatMoments part = {kept, {centre, offset}, {spread, -F(0)}, larger};
         if constexpr (IS_LONG) part.mean = part.mean + F(u32(origin)) + upper(origin);
+        return part;
+    }
+
+    template <int N, class At> INLINE void take(const T (&batch)[N], At at) {
+        FloatMoments part;
+        bool is_done = false;
+        if constexpr (is_same<T, bf16> && !At::DROPS && N >= 8 && (N & (N - 1)) == 0) {
+            part = uncentred<N>(batch);
+            const F size = fma(part.mean.high, part.mean.high, part.squares.high);
+            is_done = unit.can_be_one(size, At::ONLY_BATCH || fabs(mean.high) + squares.high == 0);
+        }
+        if (!is_done) {
+            part = centred(batch, at, unit.covering(batch));
+            *this = in(part.unit);
+        }
         if constexpr (At::ONLY_BATCH) {
             *this = part;
         } else {
-            FloatMoments before = in(larger);
-            if (count == 0) before.mean.high = part.mean.high;  // so that the first mean is taken over exactly
-            *this = merge(before, part, quick_divide(kept, At::DROPS ? fmax(count + kept, F(1)) : count + kept));
+            unit = part.unit;
+            if (count == 0) mean.high = part.mean.high;  // so that the first mean is taken over exactly
+            *this = merge(*this, part, At::DROPS ? fmax(count + part.count, F(1)) : count + part.count);
         }
     }
 
     INLINE FloatMoments operator+(FloatMoments other) const {
         const Unit<T> larger = unit.covering(other.unit);
         const FloatMoments heavy = other.count > count ? other : *this, light = other.count > count ? *this : other;
-        return merge(heavy.in(larger), light.in(larger), quick_divide(light.count, fmax(count + other.count, F(1))));
+        return merge(heavy.in(larger), light.in(larger), fmax(count + other.count, F(1)));
+    }
+
+    // As for a batch: about a rough mean, with a correction for its error, which must not cancel much.
+    template <class All> INLINE bool fuse_all(All all) {
+        struct Sums {
+            F first, second;
+            INLINE Sums operator+(Sums other) const { return {first + other.first, second + other.second}; }
+        };
+        const FloatMoments own = in(unit.covering_all(all));
+        const auto [total, weighted] = all.sum(Sums{count, count * own.mean.high});
+        const F share = quick_inverse(fmax(total, F(1))), centre = weighted * share;
+        const F gap = (own.mean.high - centre) + own.mean.low, moment = count * gap;
+        const auto [residue, about_centre] =
+            all.sum(Sums{moment, fma(moment, gap, own.squares.high + own.squares.low)});
+        const F offset = residue * share, excess = residue * offset;
+        *this = {total, {centre, offset}, {about_centre - excess, -F(0)}, own.unit};
+        return 2 * excess <= about_centre;
     }
 
     INLINE F average(Context context) const {
@@ -96,6 +140,10 @@ template <class T> struct IntegerMoments {
         *this = *this + IntegerMoments{batch_sum<i64>(batch), batch_sum_of_squares(batch)};
     }
     INLINE IntegerMoments operator+(IntegerMoments other) const { return {sum + other.sum, squares + other.squares}; }
+    template <class All> INLINE bool fuse_all(All all) {
+        *this = all.sum(*this);
+        return true;
+    }
 
     INLINE double average(Context context) const { return double(sum) / double(context.count); }
     INLINE double unit_size() const { return 1; }
@@ -118,6 +166,9 @@ template <class T, bool TakesRoot> struct Variance {
         moments.take(batch, at);
     }
     static INLINE Accumulator fuse_accumulators(Accumulator a, Accumulator b) { return a + b; }
+
+    using FusesAll = Variance;
+    template <class All> static INLINE bool fuse_all(Accumulator& a, All all) { return a.fuse_all(all); }
 
     static INLINE Output to_output(Accumulator moments, Context context) {
         const double freedom = double(context.count) - context.parameter;

@@ -65,13 +65,8 @@ INLINE void write_output(Destination<Op::Output> outputs, Offset at, Accumulator
 
 // A lane's share of `count` stored accumulators.
 template <int MostInFlight = 4, class Part> INLINE Accumulator fuse_parts(Group group, Index count, Part part) {
-    constexpr int IN_FLIGHT = sizeof(Accumulator) <= 8 ? MostInFlight : sizeof(Accumulator) <= 16 ? 4 : 2;
-    Accumulator fused = Op::null_accumulator();
-    walk<IN_FLIGHT>({group.lane, group.lanes, IN_FLIGHT * group.lanes, count}, part, [&](const auto& batch) {
-        UNROLL
-        for (const Accumulator& item : batch.items) fused = Op::fuse_accumulators(fused, item);
-    });
-    return fused;
+    constexpr int IN_FLIGHT = sizeof(Accumulator) <= 24 ? MostInFlight : 2;
+    return fuse_stored<Op, IN_FLIGHT>(group.lane, group.lanes, count, part);
 }
 
 // Where a vector lies, and the position of its first element.

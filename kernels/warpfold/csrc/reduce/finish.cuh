@@ -7,7 +7,7 @@ REDUCTION_KERNEL {
     const Index output = Index(blockIdx.x) * group.per_block + group.number;
     const bool live = output < p.kept.count;
     const auto origin = p.kept(output);
-    Accumulator accumulator = fuse_parts<8>(group, live ? p.parts.count : 0,
+    Accumulator accumulator = fuse_parts<4>(group, live ? p.parts.count : 0,
                                             [&](Index number) { return parts[origin[PART] + p.parts(number)[0]]; });
 
     // Folding takes whole, aligned groups of rows. The few before and after them are read here.

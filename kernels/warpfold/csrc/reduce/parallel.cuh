@@ -1,5 +1,5 @@
 // The parallel traversal: the contiguous axis is reduced, so neighbouring lanes share one output.
-// With few outputs, gridDim.y blocks split each one, and the last to finish fuses their parts.
+// If SPLITS, gridDim.y blocks split each one, and the last to finish fuses their parts.
 #include "core/atomics.cuh"
 #include "reduce/runs.cuh"
 
@@ -16,45 +16,62 @@ struct StopWhenDecided {
     INLINE bool stop_after_batch(bool told) {
         if (!is_decided(accumulator)) return told;
         // On dense data every thread decides at once, and a store from each warp would queue on the one word.
-        if (flag && (gridDim.y == 1 || atomicExch(block_has_told, 1u) == 0)) *flag = 1;
+        if (flag && (!SPLITS || atomicExch(block_has_told, 1u) == 0)) *flag = 1;
         return true;
     }
 };
 
+constexpr int CLOSING_LOADS = 5;  // so that one warp can take a part from each SM at once
+
+// Fuses a block's warps, and then the blocks of an output. Only the last to arrive gets true, in its first warp. The
+// device waits for that, so the rounds are one loop, whose code has been fetched by then.
+template <bool OneWarpCloses> INLINE bool fuse_blocks(Accumulator& accumulator, Accumulator* parts, u32* arrivals) {
+    NO_UNROLL
+    for (int round = 0;; ++round) {
+        accumulator = warp_reduce<Op>(accumulator, WARP);
+        if (round == (OneWarpCloses ? 2 : 3)) return true;
+        if (round != 1) {
+            accumulator = gather_warps<Op>(accumulator, blockDim.x / WARP);
+            if (OneWarpCloses && !ballot(threadIdx.x == 0)) return false;
+        } else {
+            if (threadIdx.x == 0) parts[blockIdx.y] = accumulator;
+            const bool is_last = threadIdx.x == 0 && arrive(arrivals, gridDim.y);
+            if (!(OneWarpCloses ? ballot(is_last) : __syncthreads_or(is_last))) return false;
+            __syncwarp();  // orders the other lanes' loads after the arrival
+            const auto part = [&](Index split) { return parts[split]; };
+            accumulator = fuse_parts<CLOSING_LOADS>(OneWarpCloses ? Group(5) : Group::whole_block(), gridDim.y, part);
+        }
+    }
+}
+
 REDUCTION_KERNEL {
-    const Group group(p.log2_lanes);
+    fill_tables();
+    const Group group = SPLITS ? Group::whole_block() : Group(p.log2_lanes);
     const Index output = Index(blockIdx.x) * group.per_block + group.number;
-    const bool live = output < p.kept.count;
+    const bool live = SPLITS || output < p.kept.count, shares_decisions = STOPS_EARLY && p.shares_decisions;
     const auto origin = p.kept(output);
     const Cursor<> set = Cursor<>::of(p.strides, INPUT_POINTERS) + origin;
-    u32* flag = STOPS_EARLY && p.shares_decisions && live ? counters + p.kept.count + output : nullptr;
+    u32* arrivals = counters + 2 * output * p.counter_step;
+    u32* flag = shares_decisions && live ? arrivals + p.counter_step : nullptr;
 
     Accumulator accumulator = Op::null_accumulator();
     __shared__ u32 block_has_told;
-    if (STOPS_EARLY && p.shares_decisions && gridDim.y > 1) {
+    if (SPLITS && shares_decisions) {
         if (threadIdx.x == 0) block_has_told = 0;
         __syncthreads();
     }
-    const StopWhenDecided stop = {accumulator, flag, &block_has_told, gridDim.y > 1 ? 7u : 0u, threadIdx.x / WARP};
-    reduce_runs(accumulator, set, 0, {group.lane, group.lanes, blockIdx.y, gridDim.y, live}, p, stop);
-    accumulator = group_reduce<Op>(accumulator, group);
+    const StopWhenDecided stop = {accumulator, flag, &block_has_told, SPLITS ? 7u : 0u, threadIdx.x / WARP};
+    const Reader reader = {group.lane, group.lanes, SPLITS ? blockIdx.y : 0, SPLITS ? gridDim.y : 1, live};
+    reduce_runs(accumulator, set, 0, reader, p, stop);
 
-    if (gridDim.y > 1) {  // the group is the whole block
-        __shared__ bool arrived_last;
+    if constexpr (SPLITS) {
         Accumulator* own_parts = parts + output * gridDim.y;
-        if (threadIdx.x == 0) {
-            own_parts[blockIdx.y] = accumulator;
-            arrived_last = arrive(counters + output, gridDim.y);
-        }
-        __syncthreads();
-        if (!arrived_last) return;
-        // The device waits for this, so no more lanes take part than have something to fuse.
-        const Group closing(p.log2_closing_lanes);
-        if (closing.lanes <= WARP && threadIdx.x >= WARP) return;
-        const auto part = [&](Index split) { return own_parts[split]; };
-        accumulator = group_reduce<Op>(fuse_parts(closing, closing.number ? 0 : gridDim.y, part), closing);
-    } else if (STOPS_EARLY && p.shares_decisions) {
-        __syncthreads();  // every store to the flag comes before its reset
+        const bool is_last = gridDim.y <= CLOSING_LOADS * WARP ? fuse_blocks<true>(accumulator, own_parts, arrivals)
+                                                               : fuse_blocks<false>(accumulator, own_parts, arrivals);
+        if (!is_last) return;
+    } else {
+        accumulator = group_reduce<Op>(accumulator, group);
+        if (shares_decisions) __syncthreads();  // every store to the flag comes before its reset
     }
     if (!live || group.lane != 0) return;
     if (flag) *flag = 0;

@@ -112,11 +112,13 @@ def _choose_sharing(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], 
     batches = ceil_div(reading.vectors.size, lanes * reading.loads)
     can_widen = "l" not in knobs and _blocks_per_sm(layout) == BLOCKS_PER_SM
     splits = knobs.get("s", 1)
-    if "s" not in knobs and lanes == THREADS and not (can_widen and batches <= policy.MAX_UNSPLIT_BATCHES):
-        splits = _splits(layout, spec, reading, batches)
+    if "s" not in knobs and lanes == THREADS:
         traffic = layout.kept.size * reading.vectors.size * fetched_bytes(layout, reading.vectors, reading.width)
-        if splits >= WARP and traffic <= policy.SHORT_LAUNCH_BYTES and "l" not in knobs:
-            lanes, splits = _fewer_blocks(layout, spec, batches, splits)
+        blocks = min(spec.sm_count // layout.kept.size, _most_splits(layout))
+        if traffic <= policy.SHORT_LAUNCH_BYTES and blocks >= policy.LEAST_SHORT_SPLITS and "l" not in knobs:
+            return _short_launch(layout, batches, blocks)
+        if not (can_widen and batches <= policy.MAX_UNSPLIT_BATCHES):
+            splits = _splits(layout, spec, reading, batches)
     if splits > 1:
         return max(lanes, WARP), splits
     if can_widen and lanes == THREADS:
@@ -163,12 +165,12 @@ def _splits(layout: Layout, spec: DeviceSpec, reading: Reading, batches: int) ->
     return machine.best_splits(layout.kept.size, batches, _most_splits(layout))
 
 
-def _fewer_blocks(layout: Layout, spec: DeviceSpec, batches: int, splits: int) -> tuple[int, int]:
-    """Arrivals queue at the end of a short launch, so it takes larger blocks, and at most one for each SM."""
-    splits = clamp(spec.sm_count // layout.kept.size, 1, splits)
-    lane_batches = 1 if layout.accumulator_bytes <= policy.SMALL_ACCUMULATOR_BYTES else 2  # to outweigh fusing
-    wider = clamp(ceil_power_of_two(ceil_div(batches, splits * lane_batches)), 1, _blocks_per_sm(layout))
-    return THREADS * wider, min(splits, ceil_div(batches, wider * lane_batches))
+def _short_launch(layout: Layout, batches: int, blocks: int) -> tuple[int, int]:
+    """Latency bounds it, so a lane reads one batch if it can. Arrivals queue at its end, so an SM has one block."""
+    widest = _blocks_per_sm(layout)
+    blocks = 1 if batches <= widest else blocks
+    wider = min(ceil_power_of_two(ceil_div(batches, blocks)), widest)
+    return THREADS * wider, min(blocks, ceil_div(batches, wider))
 
 
 def _widen_block(layout: Layout, lane_batches: int, spec: DeviceSpec) -> int:
@@ -179,7 +181,7 @@ def _widen_block(layout: Layout, lane_batches: int, spec: DeviceSpec) -> int:
         and layout.accumulator_bytes <= policy.MEDIUM_ACCUMULATOR_BYTES
     ):
         wanted = max(wanted, 2 * THREADS)
-    return clamp(floor_power_of_two(min(wanted, lane_batches)), THREADS, MAX_THREADS)
+    return clamp(min(floor_power_of_two(wanted), ceil_power_of_two(lane_batches)), THREADS, MAX_THREADS)
 
 
 def _build(layout: Layout, reading: Reading, lanes: int, splits: int) -> Choice:
@@ -187,10 +189,13 @@ def _build(layout: Layout, reading: Reading, lanes: int, splits: int) -> Choice:
     threads = lanes if splits > 1 else max(lanes, min(THREADS, max(WARP, ceil_power_of_two(kept.size) * lanes)))
     is_long = vectors.size >= policy.SHARED_DECISION_BATCHES * lanes * loads * splits
     shares = layout.operation.stops_early and is_long and lanes > 1 and _has_counters(layout)
+    # Atomics queue at a cache line, so where there is room, each counter has its own.
+    counter_step = clamp(COUNTER_WORDS // (2 * kept.size), 1, LINE_BYTES // 4) if splits > 1 else 1
     launch = reduction_launch(
         "parallel",
         layout,
         {"WIDTH": width, "LOADS": loads, "PEELS": edges is not None, "ASCENDING": positions_ascend(layout.reduced)}
+        | {"SPLITS": splits > 1}
         | ({"MAX_THREADS": threads} if THREADS < threads == THREADS * _blocks_per_sm(layout) else {}),
         {
             "kept": kept,
@@ -198,8 +203,8 @@ def _build(layout: Layout, reading: Reading, lanes: int, splits: int) -> Choice:
             "edges": edges or Space.of((), layout.operands + 1),
             "position_step": layout.reduced.inner.strides[POSITION],
             "log2_lanes": lanes.bit_length() - 1,
-            "log2_closing_lanes": min(lanes, ceil_power_of_two(splits)).bit_length() - 1,
             "shares_decisions": shares,
+            "counter_step": counter_step,
         },
         grid=(ceil_div(kept.size, threads // lanes), splits),
         threads=threads,
@@ -214,5 +219,5 @@ def _build(layout: Layout, reading: Reading, lanes: int, splits: int) -> Choice:
     if splits > 1:
         reasons.append(f"too few outputs fill the device: {splits} blocks share each, and the last fuses their parts")
     scratch = kept.size * splits * layout.accumulator_bytes if splits > 1 else 0
-    program = Program((launch,), scratch, 2 * kept.size if splits > 1 or shares else 0)
+    program = Program((launch,), scratch, 2 * kept.size * counter_step if splits > 1 or shares else 0)
     return Choice(Variant.of("parallel", v=width, u=loads, l=lanes, s=splits), program, tuple(reasons))

@@ -29,6 +29,7 @@ EDGE_STEPS, PEELED_STEPS_SHARE = 2, 0.75  # an element at a run's end is a batch
 MAX_REVISITED_SET_BYTES = 16 * KIB  # a lane reads few batches of it, so L2 holds what all resident lanes have read
 MAX_UNSPLIT_BATCHES = 8  # the largest block reads this much in two batches: sooner than parts could be fused
 SHORT_LAUNCH_BYTES = 42 * MIB  # with more to read, the time that blocks take to arrive is lost in the whole
+LEAST_SHORT_SPLITS = 4  # with fewer to an output, a block for each SM leaves too many idle
 LANE_BATCHES = 4  # outweigh fusing a large accumulator, and leave an early exit something to skip
 SHARED_DECISION_BATCHES = 3  # with fewer, all are under way before a decision could arrive
 SCATTERING_WIDTH = 2  # a warp's scalar loads, this far apart, still fall in one or two cache lines
