@@ -107,6 +107,15 @@ def test_a_later_launch_reads_what_unsampled_blocks_would_have_written():
     assert max(launch.work.dram_read_bytes for launch in estimate_case(case).launches) > 0.7 * 2**21 * 256
 
 
+def test_atomics_that_keep_to_a_part_of_an_array_stay_in_l2():
+    source = """extern "C" __global__ void part(unsigned* x) {
+        for (unsigned i = 1; i <= 64; ++i) atomicAdd(x + ((blockIdx.x * 256 + threadIdx.x) * 2654435761u * i >> 12), 1);
+    }"""
+    x = lazy_array((2**28,), "u4", np.ones(1))
+    (launch,) = estimate_call(lambda: RawKernel(source, "part")((4096,), (256,), (x,))).launches
+    assert launch.work.dram_read_bytes == pytest.approx(4 * MIB, rel=0.05)
+
+
 def test_many_arrays_are_not_lost_between_samples():
     arrays = [lazy_array((2**22,), "f4", np.ones(1)) for _ in range(50)]
     launches = estimate_call(lambda: wf.reduce_many(arrays, "norm2")).launches

@@ -12,13 +12,16 @@ constexpr int DISTANCES = 32;
 
 // What a launch did to one array, in bursts. machine.py names these in the same order.
 struct Footprint {
-    double first_reads, first_writes;  // of those that no block had yet read or written
     double per_block;                  // touched, each block counting its own
     double shared_with_last;           // of those, also touched by the block before
     double span;                       // from each block's lowest address to its highest
     double lone_share;                 // of all that were touched, those alone in their line
     double blocks;                     // that touched it
-    double rereads[DISTANCES];         // by log2 of the sectors that the block has moved since
+    double atomics_span;               // from the lowest that any atomic touched to the highest
+    struct {
+        double first_reads, first_writes;  // of those that no block had yet read or written
+        double rereads[DISTANCES];         // by log2 of the sectors that the block has moved since
+    } plain, by_atomics;
 };
 
 struct Array {
@@ -33,7 +36,7 @@ struct Array {
     std::map<u32, std::vector<u64>> stores;  // of this launch, if it is blank: by instruction and word, where they went
     std::vector<Streams> guesses;            // for each launch that was sampled
     Footprint footprint = {};
-    u64 lowest = -1, highest = 0;
+    u64 lowest = -1, highest = 0, lowest_atomic = -1, highest_atomic = 0;
 };
 
 struct Line {

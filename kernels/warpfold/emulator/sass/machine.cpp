@@ -340,7 +340,7 @@ void begin_launch(Machine* machine, const Launch* launch) {
     memory.local_bytes = launch->local_bytes, memory.local.resize(u64(threads) * launch->local_bytes);
     memory.l1_sectors = launch->l1_sectors;
     ++memory.arrays.launch;
-    for (Array& array : memory.arrays.all) array.footprint = {}, array.stores.clear();
+    for (Array& array : memory.arrays.all) array.footprint = {}, array.stores.clear(), array.lowest_atomic = -1, array.highest_atomic = 0;
 }
 
 // Returns null, or "instruction other-instruction block thread message".

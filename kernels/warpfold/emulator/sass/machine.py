@@ -5,6 +5,7 @@ import math
 import random
 import struct
 import weakref
+from collections.abc import Iterator
 from ctypes import c_bool, c_char_p, c_double, c_uint32, c_uint64, c_void_p
 from dataclasses import dataclass
 from functools import cache
@@ -25,10 +26,10 @@ from warpfold.program import KernelResources
 
 GPU = ARCHITECTURES[ARCHITECTURE]
 _SECTOR, _BURST, _DRAWN_BYTES, _L1_AND_SHARED_BYTES, _LOCAL_WINDOW = 32, 64, 2048, 256 << 10, 0xFFFF0002
-_FIRST_READS, _FIRST_WRITES, _PER_BLOCK, _SHARED_WITH_LAST, _SPAN, _LONE_SHARE, _BLOCKS, _REREADS = range(8)
-_FIGURES = _REREADS + 32
+_PER_BLOCK, _SHARED_WITH_LAST, _SPAN, _LONE_SHARE, _BLOCKS, _ATOMICS_SPAN, _MOVED = range(7)
+_FIGURES = _MOVED + 2 * 34  # first reads, first writes and rereads: of loads and stores, and then of atomics
 # Effort is warp instructions plus sectors; a million take about 0.1 s. A launch within the first figure runs whole.
-_WHOLE_EFFORT, _SAMPLE_EFFORT = 6_000_000, 800_000
+_WHOLE_EFFORT, _SAMPLE_EFFORT = 20_000_000, 800_000
 # Neighbouring blocks are sampled together, to see what they share.
 _NEIGHBOURS, _MOST_SAMPLES = 4, 256
 # If a small sample's runs differ this much in instructions, it grows to so many pairs, or so many times the effort.
@@ -191,9 +192,12 @@ class Machine:
             _library().spread_writes(self._handle)
         pairs = sum(count - 1 for _, count in runs)
         used = [
-            _footprint(known, footprints[known.number] * _BURST, seen[known.number] * _BURST, sampled, pairs)
+            use
             for known in self._watched.values()
             if seen[known.number, _PER_BLOCK]
+            for use in _footprints(
+                known, footprints[known.number] * _BURST, seen[known.number] * _BURST, sampled, pairs
+            )
         ]
         paths = Path(*path / blocks), Path(*totals[3:6]), Path(*totals[6:9])
         code = kernel.source, kernel.instructions, scaled.view(COUNTS)
@@ -232,16 +236,23 @@ def _spread(inner: int, count: int, length: int) -> list[_Run]:
     return [(1 + i * inner // count + places.randint(0, inner // count - length), length) for i in range(count)]
 
 
-def _footprint(known: _Watched, scaled: np.ndarray, seen: np.ndarray, sampled: int, pairs: int) -> Footprint:
+def _footprints(known: _Watched, scaled: np.ndarray, seen: np.ndarray, sampled: int, pairs: int) -> Iterator[Footprint]:
     # Two blocks that each pick n bursts from a pool of p have n² / p in common, beside one where their own parts meet.
     own, shared = seen[_PER_BLOCK] / sampled, seen[_SHARED_WITH_LAST] / max(pairs, 1) - _BURST
     reach = min(seen[_SPAN] / sampled, own * own / shared if shared > 0 else math.inf)
     size = -(-(known.end - known.begin) // _BURST) * _BURST
-    read, written = scaled[_FIRST_READS], scaled[_FIRST_WRITES]
+    (plain, by_atomics), lone_share = scaled[_MOVED:].reshape(2, -1), seen[_LONE_SHARE] / _BURST
+    # Atomics that keep to a small part of an array, such as the totals in scratch, meet there as if it were the whole.
+    part = round(seen[_ATOMICS_SPAN])
+    are_apart = 0 < part < size / 2
+    read, written, *rereads = plain if are_apart else plain + by_atomics
     if 2 * seen[_BLOCKS] / _BURST < sampled:
         # One of many arrays that share out the grid. Some get too many samples and some too few, so none is capped.
         size = round(max(read, written))
-    return Footprint(known.number, size, read, written, reach, seen[_LONE_SHARE] / _BURST, tuple(scaled[_REREADS:]))
+    yield Footprint(known.number, size, read, written, reach, lone_share, tuple(rereads))
+    if are_apart:
+        read, written, *rereads = by_atomics
+        yield Footprint(~known.number, part, read, written, min(reach, part), lone_share, tuple(rereads))
 
 
 def _check_shape(kernel: KernelResources, grid: Dim3, block: Dim3) -> None:

@@ -127,6 +127,11 @@ struct Memory {
                 current_start = address - offset;
                 Array& owner = arrays.all[last_array];
                 owner.lowest = std::min(owner.lowest, address), owner.highest = std::max(owner.highest, address);
+                if (access.kind == Touch::ATOMIC) {
+                    owner.lowest_atomic = std::min(owner.lowest_atomic, address);
+                    owner.highest_atomic = std::max(owner.highest_atomic, address);
+                    owner.footprint.atomics_span = (owner.highest_atomic - owner.lowest_atomic) / BURST + 1;
+                }
                 Line* line = &arrays.line(last_array, address);
                 for (current = 0; current < count && wanted[current].line != line;) ++current;
                 if (current == count) wanted[count++] = {line, last_array, 0, 0};
@@ -152,6 +157,7 @@ struct Memory {
     void charge(const Wanted& wanted, const Access& access, Path now, Path& done) {
         auto& use = wanted.line->use;
         Footprint& footprint = arrays.all[wanted.array].footprint;
+        auto& moved = access.kind == Touch::ATOMIC ? footprint.by_atomics : footprint.plain;
         const bool reads = access.kind != Touch::WRITE, writes = access.kind != Touch::READ;
         if (use.burst_blocks[0] != block && use.burst_blocks[1] != block) use.arrives = {};
         LANES_OF(wanted.sectors) {
@@ -161,13 +167,13 @@ struct Memory {
             ++counts->sectors;
             if (again && sector.in_l1 && !writes && !access.skips_l1 && distance < l1_sectors) continue;
             ++counts->l2_sectors, ++sectors_moved;
-            if (again && reads) footprint.rereads[31 - __builtin_clz(distance | 1)] += double(SECTOR) / BURST;
+            if (again && reads) moved.rereads[31 - __builtin_clz(distance | 1)] += double(SECTOR) / BURST;
             if (use.burst_blocks[burst] != block) {
                 ++footprint.per_block, footprint.shared_with_last += use.burst_blocks[burst] == block - 1;
                 use.burst_blocks[burst] = block;
             }
             const bool cold = reads && !((use.read | use.written) >> burst & 1);
-            footprint.first_reads += cold, footprint.first_writes += writes && !(use.written >> burst & 1);
+            moved.first_reads += cold, moved.first_writes += writes && !(use.written >> burst & 1);
             use.read |= reads << burst, use.written |= writes << burst;
             if (reads) use.arrives.wait_for(now + (cold ? Path{0, 1, 0} : Path{0, 0, 1}));
             if (access.kind == Touch::ATOMIC) {

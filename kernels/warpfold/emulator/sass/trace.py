@@ -32,7 +32,7 @@ class Path(NamedTuple):
 class Footprint(NamedTuple):
     """A launch's use of one array, in bytes of whole 64-byte bursts."""
 
-    array: int  # the same number in every launch of a trace
+    array: int  # the same number in every launch of a trace; negative for the small part of one that atomics keep to
     size: int
     read: float  # leaving out what the sample saw another block read, so it may still be over `size`
     written: float
