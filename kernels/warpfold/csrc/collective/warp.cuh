@@ -61,7 +61,7 @@ INLINE typename Op::Accumulator warp_all_reduce(typename Op::Accumulator accumul
 
 // Every `step`-th of `count` stored accumulators, from `first` on. A lane makes this call on its own.
 template <class Op, int InFlight, class Part>
-INLINE typename Op::Accumulator fuse_stored(Index first, Index step, Index count, Part part) {
+INLINE typename Op::Accumulator fuse_stored(Offset first, Offset step, Offset count, Part part) {
     using Accumulator = typename Op::Accumulator;
     Accumulator fused = Op::null_accumulator();
     if (count <= step) {

@@ -9,11 +9,15 @@ struct StopWhenDecided {
     const Accumulator& accumulator;
     volatile u32* flag;
     u32* block_has_told;  // in shared memory, for a split output
-    u32 turn_mask, turn;
+    u32 turn_mask, turn, told;
 
-    INLINE bool before_batch() { return flag && (turn++ & turn_mask) == 0 && *flag; }
+    // The word is not tested here, which would wait for it.
+    INLINE bool before_batch() {
+        if (flag && (turn++ & turn_mask) == 0) told = *flag;
+        return false;
+    }
 
-    INLINE bool stop_after_batch(bool told) {
+    INLINE bool stop_after_batch(bool) {
         if (!is_decided(accumulator)) return told;
         // On dense data every thread decides at once, and a store from each warp would queue on the one word.
         if (flag && (!SPLITS || atomicExch(block_has_told, 1u) == 0)) *flag = 1;
@@ -38,7 +42,7 @@ template <bool OneWarpCloses> INLINE bool fuse_blocks(Accumulator& accumulator, 
             const bool is_last = threadIdx.x == 0 && arrive(arrivals, gridDim.y);
             if (!(OneWarpCloses ? ballot(is_last) : __syncthreads_or(is_last))) return false;
             __syncwarp();  // orders the other lanes' loads after the arrival
-            const auto part = [&](Index split) { return parts[split]; };
+            const auto part = [&](Offset split) { return parts[split]; };
             accumulator = fuse_parts<CLOSING_LOADS>(OneWarpCloses ? Group(5) : Group::whole_block(), gridDim.y, part);
         }
     }
