@@ -48,7 +48,9 @@ def test_random_calls_under_every_strategy(kernel_device):
     """Left to the planner, small calls would seldom reach most. So each goes to the least tried one that fits."""
     rng, each = np.random.default_rng(1), 6
     tried = Counter(dict.fromkeys(planner.READS | planner.WRITES, 0) | {"direct write": 0})
-    for number in range(400):
+    for number in range(900):
+        if min(tried.values()) == each:
+            break
         unique = number % 10 == 0
         call = random_call(rng, rng.choice(["scatter", "index_add"]) if unique else None, unique=unique)
         if call.flat_positions().size < 64 or call.table.size == 0:
@@ -88,6 +90,8 @@ FORCED = [
     ("staged-c8-s2", "gather", (70, 36), (300, 36), 0, "f4", "none", {}),
     ("staged-c5", "index_select", (33, 70, 3), (45,), 1, "f8", "none", {}),
     ("strips-c16-s3", "gather", (70, 36), (300, 35), 0, "f4", "none", {}),
+    ("repeated-m1-r2", "index_select", (1001, 7), (13,), 1, "u1", "none", {}),
+    ("repeated-m0-r3", "index_select", (7, 40, 3), (1501,), 1, "f4", "none", {}),
     ("serial", "scatter", (300, 9), (300, 13), 1, BF16, "add", {}),
     ("serial", "scatter", (9, 70), (40, 70), 0, "f4", "none", {}),
     ("serial", "index_add", (4, 30), (7,), 0, "f4", "add", {}),
@@ -199,6 +203,13 @@ def test_a_check_leaves_the_slots_for_the_next_kernel(kernel_device, monkeypatch
     calls._calls.clear()
 
 
+@pytest.mark.parametrize("variant", ["repeated-m0-r2", "repeated-m1-r2"])
+def test_repeated_lines_that_descend_and_end_within_a_period(kernel_device, variant):
+    call = make_call("index_select", (3, 701, 9), (12,), 2, "u1", mode="drop")
+    call.table = call.table[:, :0:-1, ::-1]
+    call.check(call.run(kernel_device, call.plan(variant=variant, strides=call.table.strides)))
+
+
 @pytest.mark.parametrize("order", "CF")
 def test_the_cache_across_lines_and_rows(kernel_device, order):
     """A block passes from one line to the next; or lanes take the table's short rows, against the values' order."""
@@ -276,7 +287,9 @@ ADD, MANY = wf.Scatter(0, "add"), (1 << 25,)
     ("descriptor", "shape", "index_shape", "options", "strategy"),
     [
         (wf.IndexSelect(0), (1 << 17, 512), (1 << 16,), {}, "direct-v4"),
-        (wf.IndexSelect(1), (8192, 8192), (4096,), {}, "staged"),
+        (wf.IndexSelect(1), (8192, 8192), (4096,), {}, "repeated-m1"),
+        (wf.IndexSelect(1), (1 << 20, 24), (40,), {}, "repeated-m0"),
+        (wf.IndexSelect(1), (4, 8192), (1 << 20,), {}, "staged"),
         (wf.Gather(0), (4096, 8192), (4096, 8192), {}, "staged-c8"),
         (wf.Gather(0), (1 << 16, 2048), (1 << 16, 2048), {}, "strips"),
         (wf.Gather(1), (16384, 32000), (16384, 8), {}, "direct"),

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 from warpfold.architectures import DeviceSpec
-from warpfold.families.indexing import accumulation, buckets, checks, direct, policy, private, queues, sorting
+from warpfold.families.indexing import accumulation, buckets, checks, direct, policy, private, queues, repeated, sorting
 from warpfold.families.indexing.layout import TABLE, VALUES, Layout
 from warpfold.families.indexing.problem import Problem
 from warpfold.families.indexing.tiling import lines_are_inner
@@ -18,6 +18,7 @@ GRAMMAR: Grammar = {
     "direct": {"v": _WIDTHS, "u": _LOADS},
     "staged": {"c": _COUNTS, "s": _COUNTS},
     "strips": {"c": _COUNTS, "s": _COUNTS},
+    "repeated": {"m": (0, 1), "r": _COUNTS},
     "serial": {},
     "private": {"c": _COUNTS, "s": _COUNTS, "p": range(1, policy.MAX_WINDOWS + 1), "w": (0, 1)},
     "owned": {"w": (0, 1)},
@@ -33,7 +34,12 @@ GRAMMAR: Grammar = {
     "none": {},
 }
 _Strategies = dict[str, Callable[[Layout, DeviceSpec, Mapping[str, int]], Choice]]
-READS: _Strategies = {"direct": direct.plan_direct, "staged": direct.plan_staged, "strips": direct.plan_strips}
+READS: _Strategies = {
+    "direct": direct.plan_direct,
+    "staged": direct.plan_staged,
+    "strips": direct.plan_strips,
+    "repeated": repeated.plan_repeated,
+}
 WRITES: _Strategies = {
     "direct": direct.plan_direct,
     "serial": direct.plan_serial,
@@ -84,6 +90,8 @@ def _reading_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
     slots, itemsize = layout.slots.size, layout.table_dtype.itemsize
     lines = layout.space([*layout.batch, *layout.row], order_by=VALUES)
     updates = layout.item_count // lines.size
+    if repeated.pays(layout):
+        yield "repeated"
     # Rows of a sector waste nothing in place; nor do lines so short that a warp's picks share cache lines.
     interleaved = lines_are_inner(layout, lines)
     is_scattered = layout.contiguous_row_bytes < SECTOR_BYTES and (
