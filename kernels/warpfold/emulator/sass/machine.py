@@ -29,7 +29,9 @@ _SECTOR, _BURST, _DRAWN_BYTES, _L1_AND_SHARED_BYTES, _LOCAL_WINDOW = 32, 64, 204
 _PER_BLOCK, _SHARED_WITH_LAST, _SPAN, _LONE_SHARE, _BLOCKS, _ATOMICS_SPAN, _MOVED = range(7)
 _FIGURES = _MOVED + 2 * 34  # first reads, first writes and rereads: of loads and stores, and then of atomics
 # Effort is warp instructions plus sectors; a million take about 0.1 s. A launch within the first figure runs whole.
-_WHOLE_EFFORT, _SAMPLE_EFFORT = 20_000_000, 800_000
+_WHOLE_EFFORT, _SAMPLE_EFFORT = 6_000_000, 800_000
+# So does a longer one that writes much scratch, of which the next launch would otherwise get guesses.
+_WRITERS_WHOLE_EFFORT, _MUCH_WRITTEN = 20_000_000, 4 << 20
 # Neighbouring blocks are sampled together, to see what they share.
 _NEIGHBOURS, _MOST_SAMPLES = 4, 256
 # If a small sample's runs differ this much in instructions, it grows to so many pairs, or so many times the effort.
@@ -128,7 +130,10 @@ class Machine:
 
         return _DRAW(draw)
 
-    def launch(self, kernel: Compiled, grid: Dim3, block: Dim3, arguments: list[bytes], shared_bytes: int) -> None:
+    def launch(
+        self, kernel: Compiled, grid: Dim3, block: Dim3, arguments: list[bytes], shared_bytes: int, scratch: int = 0
+    ) -> None:
+        """`scratch` is an address in the array, if any, through which launches hand work on."""
         blocks, threads, shared = math.prod(grid), math.prod(block), kernel.static_shared_bytes + shared_bytes
         resources = KernelResources(kernel.name, kernel.registers, shared, kernel.spill_bytes, threads, blocks)
         _check_shape(resources, grid, block)
@@ -154,11 +159,13 @@ class Machine:
                 raise EmulatorFault(_described(fault.decode(), kernel, grid, block))
 
         if self.samples:
-            self.traces.append(self._sample(kernel, resources, resident, counts, run))
+            self.traces.append(self._sample(kernel, resources, resident, counts, run, scratch))
         else:
             run(0, blocks)
 
-    def _sample(self, kernel: Compiled, resources: KernelResources, resident: int, counts: Any, run: Any) -> Trace:
+    def _sample(
+        self, kernel: Compiled, resources: KernelResources, resident: int, counts: Any, run: Any, scratch: int
+    ) -> Trace:
         """The first and the last block stand for themselves, and runs of neighbours between them for the rest."""
         blocks, figures = resources.blocks, counts.view("f8")
 
@@ -168,7 +175,11 @@ class Machine:
 
         run(0, 1)
         first, effort = tallies(), counts["executions"].sum() + counts["sectors"].sum()
-        runs, further = _runs_between(blocks, effort)
+        in_scratch = [known.number for known in self._watched.values() if known.begin <= scratch < known.end]
+        written = first[2][in_scratch, _MOVED + 1].sum() * _BURST * blocks
+        runs, further = _runs_between(
+            blocks, effort, _WRITERS_WHOLE_EFFORT if written > _MUCH_WRITTEN else _WHOLE_EFFORT
+        )
         executed = [counts["executions"].sum()]
         for start, count in runs:
             run(start, count)
@@ -216,11 +227,11 @@ def _owner(array: np.ndarray) -> np.ndarray:
     return array
 
 
-def _runs_between(blocks: int, effort: float) -> tuple[list[_Run], list[_Run]]:
+def _runs_between(blocks: int, effort: float, whole_effort: float) -> tuple[list[_Run], list[_Run]]:
     """The runs to sample, and those to add if they turn out uneven."""
     inner = max(0, blocks - 2)
     wanted = min(max(int(_SAMPLE_EFFORT / effort), 2), _MOST_SAMPLES)
-    if blocks * effort <= _WHOLE_EFFORT or wanted + _NEIGHBOURS > inner:
+    if blocks * effort <= whole_effort or wanted + _NEIGHBOURS > inner:
         return [(1, inner)] if inner else [], []
     pairs = min(_MOST_PAIRS, int(_MOST_GROWTH * _SAMPLE_EFFORT / effort) // 2, inner // 2)
     if wanted >= 2 * pairs:

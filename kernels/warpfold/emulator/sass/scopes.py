@@ -65,7 +65,7 @@ class _MachineBackend(EmulatorBackend):
             machine, code = _machine.get(), compiled(kernel.source, kernel.name, nvrtc.OPTIONS)
             for words in self.fault_words:
                 machine.watch(words)
-            machine.launch(code, (*grid, 1), (*block, 1, 1), values, shared_bytes)
+            machine.launch(code, (*grid, 1), (*block, 1, 1), values, shared_bytes, scratch=arguments[-3] or 0)
 
         return run
 
