@@ -8,6 +8,13 @@ template <class X> INLINE void copy_out(X* to, const X* from, u32 count) {
     for (u32 at = threadIdx.x * CHUNK; at < count; at += blockDim.x * CHUNK) store(to + at, load<CHUNK>(from + at));
 }
 
+// Lanes of one bucket take their ranks by one atomic, where ordered indices would have them all queue at its tally.
+INLINE u32 rank_together(u32* tallies, u32 bucket, bool is_wanted) {
+    const u32 peers = __match_any_sync(WHOLE_WARP, is_wanted ? bucket : ~0u), before = __popc(peers & lanes_below());
+    const u32 first = is_wanted && !before ? ::atomicAdd(tallies + bucket, u32(__popc(peers))) : 0;
+    return shuffle_from(first, __ffs(peers) - 1) + before;
+}
+
 INDEXING_KERNEL {
     const Buckets buckets{p, scratch};
     __shared__ u32 in_all;
@@ -29,6 +36,7 @@ INDEXING_KERNEL {
     const Items updates(Index(blockIdx.x) * blockDim.x * LOADS, p.items.count, indexer, values, p);
     updates.resolve(cells);
     updates.amounts(amounts);
+    const bool share_buckets = __popc(links_of(cells[0] / PIECE)) >= WARP / 2;
     Runs(cells).merge(cells, amounts);
     __syncthreads();
 
@@ -47,9 +55,15 @@ INDEXING_KERNEL {
             cells[i] = NOWHERE;
         }
     }
-    UNROLL
-    for (int i = 0; i < LOADS; ++i)
-        if (cells[i] != NOWHERE) ranks[i] = ::atomicAdd(tallies + buckets.bucket_of(cells[i]), 1u);
+    if (share_buckets) {
+        UNROLL
+        for (int i = 0; i < LOADS; ++i)
+            ranks[i] = rank_together(tallies, buckets.bucket_of(cells[i]), cells[i] != NOWHERE);
+    } else {
+        UNROLL
+        for (int i = 0; i < LOADS; ++i)
+            if (cells[i] != NOWHERE) ranks[i] = ::atomicAdd(tallies + buckets.bucket_of(cells[i]), 1u);
+    }
     __syncthreads();
 
     if (is_host) amounts[0] = hosted[own];

@@ -3,6 +3,13 @@
 #include "core/warp.cuh"
 #include "index/queues.cuh"
 
+// A lane's share of a few sheets.
+struct Quads {
+    Vector<Place, QUAD> places[LOADS];
+    Vector<Dealt, QUAD> amounts[LOADS];
+    u32 exist;  // a bit for each
+};
+
 INDEXING_KERNEL {
     if (FAULTS.seen_before_launch()) return;
     const Sheets sheets{p, scratch};
@@ -16,31 +23,34 @@ INDEXING_KERNEL {
     for (u32 dealer = lane_in_warp(); dealer < p.dealers.value; dealer += WARP)
         most = max(most, sheets.written_by(dealer));
     const Index end = sheets.number(0, warp_max(most));
-    __syncthreads();
 
     // The latest sheets come first, as they may still be in L2.
+    const auto fetch = [&](Index first) {
+        Quads quads;
+        const Index own = first + lane_in_warp() * warps, sheet = end - 1 - own;
+        quads.exist = ballot(lane_in_warp() < LOADS && own < end &&
+                             p.dealers.quotient(sheet) < sheets.written_by(p.dealers.remainder(sheet)));
+        UNROLL
+        for (int i = 0; i < LOADS; ++i) {
+            if (!(quads.exist >> i & 1)) continue;
+            quads.places[i] = load<QUAD>(sheets.places(end - 1 - first - i * warps, queue));
+            quads.amounts[i] = load<QUAD>(sheets.amounts(end - 1 - first - i * warps, queue));
+        }
+        return quads;
+    };
+    Quads ahead = fetch(threadIdx.x / WARP);
+    __syncthreads();
     NO_UNROLL
     for (Index first = threadIdx.x / WARP; first < end; first += warps * LOADS) {
-        Vector<Place, QUAD> places[LOADS];
-        Vector<Dealt, QUAD> amounts[LOADS];
-        bool exists[LOADS];
-        const auto sheet = [&](int i) { return end - 1 - within(first + i * warps, end); };
-        UNROLL
-        for (int i = 0; i < LOADS; ++i)
-            exists[i] = first + i * warps < end &&
-                        p.dealers.quotient(sheet(i)) < sheets.written_by(p.dealers.remainder(sheet(i)));
+        const Quads quads = ahead;
+        ahead = fetch(first + warps * LOADS);
         UNROLL
         for (int i = 0; i < LOADS; ++i) {
-            if (!exists[i]) continue;
-            places[i] = load<QUAD>(sheets.places(sheet(i), queue));
-            amounts[i] = load<QUAD>(sheets.amounts(sheet(i), queue));
-        }
-        UNROLL
-        for (int i = 0; i < LOADS; ++i) {
-            if (!exists[i]) continue;
+            if (!(quads.exist >> i & 1)) continue;
             UNROLL
             for (int k = 0; k < QUAD; ++k)
-                Op::fuse_atomically(totals + places[i][k] * WARP + lane_in_warp(), convert<Accumulator>(amounts[i][k]));
+                Op::fuse_atomically(totals + quads.places[i][k] * WARP + lane_in_warp(),
+                                    convert<Accumulator>(quads.amounts[i][k]));
         }
     }
     __syncthreads();

@@ -11,8 +11,7 @@ struct Hosts {
     u32 owners[COUNT];  // a cell, and above it how often it came in the sample
     u32 repeats[COUNT];
 
-    INLINE void clear(u32 entry) {
-        owners[entry] = repeats[entry] = 0;
+    INLINE void clear_totals(u32 entry) {
         UNROLL
         for (Accumulator& copy : totals[entry]) copy = Op::null_accumulator();
     }
@@ -46,7 +45,7 @@ struct Hosts {
         UNROLL
         for (Accumulator copy : totals[entry]) total = Op::fuse_accumulators(total, copy);
         if (!is_untouched(total)) Op::fuse_atomically(store + (owners[entry] & CELL_MASK), total);
-        clear(entry);
+        clear_totals(entry);
     }
 };
 
@@ -116,7 +115,7 @@ INDEXING_KERNEL {
     Hosts& hosts = *reinterpret_cast<Hosts*>(&queues + 1);
     NO_UNROLL
     for (u32 queue = threadIdx.x; queue < QUEUES; queue += blockDim.x) queues.clear(queue);
-    hosts.clear(threadIdx.x);
+    hosts.clear_totals(threadIdx.x);
 
     const Index step = blockDim.x * LOADS, end = min((blockIdx.x + 1) * p.stretch, p.items.count);
     u32 written = 0, turn = blockIdx.x;
@@ -125,6 +124,7 @@ INDEXING_KERNEL {
         // Overflows come late in a turn. The blocks' first turns differ in length, so that theirs do not come together.
         const u32 shortest = p.shortest_turn + (turn == blockIdx.x ? turn % 3 - 1 : 0);
         bool has_hosts = false;
+        hosts.owners[threadIdx.x] = hosts.repeats[threadIdx.x] = 0;
         NO_UNROLL
         for (u32 steps = 1, overflows = 0;; ++steps) {
             const Items updates(first, end, indexer, values, p);
@@ -162,11 +162,11 @@ INDEXING_KERNEL {
             first += step;
             if (first >= end || steps == p.longest_turn) break;
             // A last turn that is short would write sheets that are mostly gaps.
-            const bool may_end = steps >= shortest && end - first > step * (steps / 3);
+            const bool may_end = steps >= shortest && end - first > step * (steps / 2);
             if (may_end && 2 * __syncthreads_count(overflows >= steps * p.overflows_per_step) >= blockDim.x) break;
         }
         __syncthreads();
-        hosts.dismiss(threadIdx.x, sheets.store());
+        if (has_hosts) hosts.dismiss(threadIdx.x, sheets.store());
         queues.write(sheets, written);
     }
     if (threadIdx.x == 0) sheets.written_by(blockIdx.x) = written;

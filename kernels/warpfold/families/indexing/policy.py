@@ -61,7 +61,8 @@ BUCKET_PIECE = 128  # neighbouring cells that share a bucket: what a warp writes
 # Queues.
 QUEUES_FROM_ITEMS, QUEUED_PER_CELL = 1 << 22, 4  # fewer do not fill them once, or repay the store
 QUEUE_BYTES, MAX_SHEETS = 48, 2  # a queue of two quads of 4-byte amounts, with their places and its tally
-ATOMICS_SHARE = 1 / 3  # of the updates, which L2 takes in about the time that DRAM needs for the rest
+# Atomics get the share of the updates that L2 takes a little sooner than DRAM moves all of the bytes.
+BYTES_PER_ATOMIC, MAX_ATOMICS_SHARE = 46, 2 / 3
 LONGEST_TURN = 4  # times the shortest; the busy cells may have changed by then
 HOST_COPIES = 4
 

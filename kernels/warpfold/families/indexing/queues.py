@@ -52,7 +52,10 @@ def plan_queued(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
         raise DoesNotFit(f"variant: {queues} queues of {places} cells do not fit in shared memory")
     if not accumulation.is_dense_enough(layout) or cells.space.size >= _MOST_CELLS:
         raise DoesNotFit("variant: the table has too many cells for each update to give each an accumulator")
-    shortest = max(1, round(sheets * sheet / (1 - policy.ATOMICS_SHARE) / step))
+    given = sum(view.dtype.itemsize for view in (*problem.indices, *([] if problem.overwrites else [problem.values])))
+    dealt = dealt_bytes + place_bytes
+    share = min((given + dealt) / (policy.BYTES_PER_ATOMIC + dealt), policy.MAX_ATOMICS_SHARE)
+    shortest = max(1, round(sheets * sheet / (1 - share) / step))
 
     arena, most_sheets = Arena(), dealers * (stretch // (step * shortest) + 2) * sheets
     arena.take(cells.space.size, size)
@@ -86,7 +89,7 @@ def plan_queued(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
             "stretch": stretch,
             "shortest_turn": shortest,
             "longest_turn": shortest * policy.LONGEST_TURN,
-            "overflows_per_step": int(loads * policy.ATOMICS_SHARE),
+            "overflows_per_step": int(loads * share),
         },
         blocks=dealers,
         threads=threads,
