@@ -14,6 +14,7 @@ from test_reduce_masked import FP8S, assert_kept, under
 import warpfold as wf
 from warpfold import emulator
 from warpfold.emulator.sass import machine
+from warpfold.families.indexing import policy as indexing_policy
 
 pytestmark = needs_machine_code
 GROUPS = [
@@ -100,6 +101,15 @@ def test_every_indexing_strategy(checked, case):
     for seed, mode in enumerate(["raise", "wrap", "drop"]):
         call = make_call(*arguments, seed, mode=mode, **options)
         call.check(call.run(checked, call.plan(variant=variant)))
+
+
+@pytest.mark.parametrize(("row", "dtype", "index_dtype"), [(3, "u1", "i1"), (4, "f4", "i8")])
+def test_a_read_that_streams_past_its_table(checked, monkeypatch, row, dtype, index_dtype):
+    monkeypatch.setattr(indexing_policy, "CROWDED_L2_SHARES", (0, 1e-4))
+    call = make_call("index_select", (101, row), (3001,), 0, dtype)
+    call.indices = ((call.indices[0] % 101 - 101).astype(index_dtype),)
+    assert "STREAMS = true" in call.plan().source
+    call.check(call.run(checked))
 
 
 @pytest.mark.parametrize(

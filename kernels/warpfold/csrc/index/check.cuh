@@ -4,7 +4,8 @@
 
 INDEXING_KERNEL {
     const Indexer indexer = INDEXER;
-    const BatchNumbers numbers = batch_at(Index(blockIdx.x) * blockDim.x * LOADS);
+    // Backwards, so that what the next kernel reads first is what L2 still holds.
+    const BatchNumbers numbers = batch_at(Index(gridDim.x - 1 - blockIdx.x) * blockDim.x * LOADS);
     Indexer::Fetched fetched[LOADS];
     UNROLL
     for (int i = 0; i < LOADS; ++i) fetched[i] = indexer.fetch(p.items(within(numbers[i], p.items.count)));

@@ -7,6 +7,22 @@ template <class X> INLINE T written(T old, X given) {
     else return updated(old, accumulator_of(given));
 }
 
+// Where a read STREAMS, its indices and results are marked as the first to leave L2, so that the table stays.
+template <class I> INLINE I read_once(const I* from) {
+#ifdef __CUDA_ARCH__
+    if constexpr (STREAMS) return __ldcs(reinterpret_cast<const Unsigned<sizeof(I)>*>(from));
+#endif
+    return *from;
+}
+
+template <class Result> INLINE void write_once(T* to, Result result) {
+#ifdef __CUDA_ARCH__
+    using Bits = If<sizeof(Result) == 16, uint4, Unsigned<sizeof(Result)>>;
+    if constexpr (STREAMS) return __stcs(reinterpret_cast<Bits*>(to), bit_cast<Bits>(result));
+#endif
+    store(to, result);
+}
+
 INDEXING_KERNEL {
     const Indexer indexer = INDEXER;
     const bool refused = p.checked_before && indexer.faults.seen_before_launch();
@@ -20,7 +36,8 @@ INDEXING_KERNEL {
         const auto at = p.items(within(numbers[i], p.items.count));
         in_values[i] = at[VALUES];
         in_table[i] = at[TABLE];
-        fetched[i] = indexer.fetch(at);
+#define READ_ONCE(k, I) read_once(index##k + at[INDICES + k]),
+        fetched[i] = {FOR_EACH_INDEX(READ_ONCE)};
         if constexpr (!READS) given[i] = load<WIDTH>(values + at[VALUES]);
     }
     if (refused) return;
@@ -42,7 +59,9 @@ INDEXING_KERNEL {
     UNROLL
     for (int i = 0; i < LOADS; ++i) {
         if constexpr (READS) {
-            if (numbers[i] < p.items.count) store(reinterpret_cast<T*>(values) + in_values[i], held[i]);
+            T* results = reinterpret_cast<T*>(values);
+            T* to = DENSE ? results + u64(numbers[0]) * WIDTH + i * WARP * WIDTH : results + in_values[i];
+            if (numbers[i] < p.items.count) write_once(to, held[i]);
         } else if (found[i]) {
             store(table + in_table[i], Vector<T, WIDTH>::of([&](int e) { return written(held[i][e], given[i][e]); }));
         }

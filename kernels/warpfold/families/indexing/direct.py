@@ -32,13 +32,25 @@ def plan_direct(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
     most_loads = policy.LOADS if vector_bytes <= policy.NARROW_ITEM_BYTES and request.reads else policy.WIDE_LOADS
     loads = knobs.get("u", policy.batch_size(items.size, spec, most_loads))
     checks = checks_before(layout, spec, blocks_see_all=not request.reads and layout.problem.index_count == 1)
-    constants = {"WIDTH": width, "READS": request.reads}
+    constants = {
+        "WIDTH": width,
+        "READS": request.reads,
+        "DENSE": request.reads and items.only(VALUES).merged().strides_of(0) in ([], [width]),
+        "STREAMS": request.reads and _table_may_stay(layout, spec),
+    }
     launch = layout.flat_launch(
         "direct", items.size, loads, constants, items=items, slots=layout.slots, checked_before=len(checks)
     )
     reason = f"each item goes straight {'from' if request.reads else 'to'} the table, {loads} a thread"
     reasons = (reason + (f", in row pieces of {vector_bytes} bytes" if width > 1 else ""),)
     return Choice(Variant.of("direct", v=width, u=loads), Program((*checks, launch)), reasons)
+
+
+def _table_may_stay(layout: Layout, spec: DeviceSpec) -> bool:
+    """Whether picks come back to a table that L2 could keep much of, were it not for the results that pass through."""
+    table, results = layout.problem.table.distinct_bytes, layout.item_count * layout.table_dtype.itemsize
+    least, most = (share * spec.l2_bytes for share in policy.CROWDED_L2_SHARES)
+    return least <= table <= most and results >= max(table, most / 2)
 
 
 def _order_of_lines(layout: Layout) -> int:

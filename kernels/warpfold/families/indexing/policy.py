@@ -11,6 +11,9 @@ NARROW_ITEM_BYTES = 4  # up to here, a read needs LOADS to have enough in flight
 
 LONG_RUN, RUNS_PER_BREAK = 32 * LOADS, 4  # a warp's batch; and so many of them to one that spans two runs
 
+# Of L2, for a table that is read at random. A smaller one stays there anyway, and little of a larger one can.
+CROWDED_L2_SHARES = (1 / 8, 2)
+
 # Choosing a strategy.
 STAGE_FROM_ITEMS = 1 << 18  # with fewer, a read is over before staging could help
 STAGE_FROM_SLOTS_PER_PICK = 4  # with more slots to a pick, most of a staged line would go unused
