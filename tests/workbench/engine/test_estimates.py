@@ -107,6 +107,11 @@ def test_a_later_launch_reads_what_unsampled_blocks_would_have_written():
     assert max(launch.work.dram_read_bytes for launch in estimate_case(case).launches) > 0.7 * 2**21 * 256
 
 
+def test_rows_that_are_picked_again_much_later_are_read_again():
+    (case,) = make_sweep(op="index_select", dtype="bfloat16", shape="131072x1024", index_shape=2**16).cases
+    assert estimate_case(case).launches[-1].work.dram_read_bytes == pytest.approx(128 * MIB, rel=0.05)
+
+
 def test_atomics_that_keep_to_a_part_of_an_array_stay_in_l2():
     source = """extern "C" __global__ void part(unsigned* x) {
         for (unsigned i = 1; i <= 64; ++i) atomicAdd(x + ((blockIdx.x * 256 + threadIdx.x) * 2654435761u * i >> 12), 1);
