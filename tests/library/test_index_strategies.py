@@ -210,6 +210,18 @@ def test_repeated_lines_that_descend_and_end_within_a_period(kernel_device, vari
     call.check(call.run(kernel_device, call.plan(variant=variant, strides=call.table.strides)))
 
 
+@pytest.mark.parametrize(("function", "updates", "reduction"), [("gather", 3, "none"), ("scatter", 1, "add")])
+def test_a_transposed_table_goes_box_by_box(kernel_device, monkeypatch, function, updates, reduction):
+    """Both cut axes have prime sizes, so the last boxes reach past their ends."""
+    monkeypatch.setattr(policy, "BOXES_FROM_ITEMS", 0)
+    call = make_call(function, (131, 4, 307), (131, updates, 307), 1, "i2", reduction)
+    call.table = np.asfortranarray(call.table)
+    plan = call.plan(variant="direct", strides=call.table.strides)
+    assert "box by box" in plan.explain()
+    call.check(call.run(kernel_device, plan))
+    calls._calls.clear()
+
+
 @pytest.mark.parametrize("order", "CF")
 def test_the_cache_across_lines_and_rows(kernel_device, order):
     """A block passes from one line to the next; or lanes take the table's short rows, against the values' order."""

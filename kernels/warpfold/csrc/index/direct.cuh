@@ -29,11 +29,14 @@ INDEXING_KERNEL {
     const BatchNumbers numbers = batch_at(Index(blockIdx.x) * blockDim.x * LOADS);
 
     Offset in_values[LOADS], in_table[LOADS];
+    bool exists[LOADS];
     Indexer::Fetched fetched[LOADS];
     Vector<Value, WIDTH> given[LOADS];
     UNROLL
     for (int i = 0; i < LOADS; ++i) {
-        const auto at = p.items(within(numbers[i], p.items.count));
+        auto at = p.items(within(numbers[i], p.items.count));
+        exists[i] = numbers[i] < p.items.count;
+        if (IN_BOXES && max(at[CELL], at[UPDATE]) > 0) exists[i] = false, at = p.items.origin;
         in_values[i] = at[VALUES];
         in_table[i] = at[TABLE];
 #define READ_ONCE(k, I) read_once(index##k + at[INDICES + k]),
@@ -47,7 +50,7 @@ INDEXING_KERNEL {
     bool found[LOADS];
     UNROLL
     for (int i = 0; i < LOADS; ++i) {
-        found[i] = slots[i] != NOWHERE && numbers[i] < p.items.count;
+        found[i] = slots[i] != NOWHERE && exists[i];
         in_table[i] += p.slots(slots[i])[0];
     }
     Vector<T, WIDTH> held[LOADS] = {};
@@ -61,7 +64,7 @@ INDEXING_KERNEL {
         if constexpr (READS) {
             T* results = reinterpret_cast<T*>(values);
             T* to = DENSE ? results + u64(numbers[0]) * WIDTH + i * WARP * WIDTH : results + in_values[i];
-            if (numbers[i] < p.items.count) write_once(to, held[i]);
+            if (exists[i]) write_once(to, held[i]);
         } else if (found[i]) {
             store(table + in_table[i], Vector<T, WIDTH>::of([&](int e) { return written(held[i][e], given[i][e]); }));
         }

@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from warpfold.architectures import DeviceSpec
 from warpfold.families.indexing import policy
 from warpfold.families.indexing.checks import checks_before
-from warpfold.families.indexing.layout import TABLE, UPDATE, VALUES, Layout
+from warpfold.families.indexing.layout import CELL, TABLE, UPDATE, VALUES, Layout
 from warpfold.families.indexing.tiling import Tiling, tiling_for
 from warpfold.family import Choice
-from warpfold.policy import BLOCKS_PER_SM, THREADS, VECTOR_BYTES
-from warpfold.program import WARP, Program
-from warpfold.space import ceil_div, common_width, floor_power_of_two, round_up
+from warpfold.policy import BLOCKS_PER_SM, LINE_BYTES, THREADS, VECTOR_BYTES
+from warpfold.program import WARP, Program, needs_wide_indices
+from warpfold.space import Axis, Space, ceil_div, common_width, floor_power_of_two, round_up
+from warpfold.tiles import order_in, tile_extents
 from warpfold.variant import DoesNotFit, Variant
 
 
@@ -28,6 +29,8 @@ def plan_direct(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
     items = layout.space(
         [*layout.batch, *layout.updates, *row.in_vectors(width).axes], ignoring=[UPDATE], order_by=order
     )
+    boxes = _in_boxes(layout, items) if width == 1 and _orders_cross(layout, items) else None
+    items = boxes or items
     vector_bytes = width * layout.table_dtype.itemsize
     most_loads = policy.LOADS if vector_bytes <= policy.NARROW_ITEM_BYTES and request.reads else policy.WIDE_LOADS
     loads = knobs.get("u", policy.batch_size(items.size, spec, most_loads))
@@ -35,15 +38,50 @@ def plan_direct(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
     constants = {
         "WIDTH": width,
         "READS": request.reads,
-        "DENSE": request.reads and items.only(VALUES).merged().strides_of(0) in ([], [width]),
+        "IN_BOXES": bool(boxes),
+        "DENSE": request.reads and not boxes and items.only(VALUES).merged().strides_of(0) in ([], [width]),
         "STREAMS": request.reads and _table_may_stay(layout, spec),
     }
     launch = layout.flat_launch(
         "direct", items.size, loads, constants, items=items, slots=layout.slots, checked_before=len(checks)
     )
     reason = f"each item goes straight {'from' if request.reads else 'to'} the table, {loads} a thread"
-    reasons = (reason + (f", in row pieces of {vector_bytes} bytes" if width > 1 else ""),)
+    reasons: tuple[str, ...] = (reason + (f", in row pieces of {vector_bytes} bytes" if width > 1 else ""),)
+    reasons += ("the table's order is not the values', so items go box by box",) * bool(boxes)
     return Choice(Variant.of("direct", v=width, u=loads), Program((*checks, launch)), reasons)
+
+
+def _orders_cross(layout: Layout, items: Space) -> bool:
+    """Whether neighbouring lines would share the table's cache lines, but not in the values' order."""
+    lines = items.with_axes(axis for axis in items.axes if axis.strides[TABLE])
+    reads, itemsize = layout.problem.request.reads, layout.table_dtype.itemsize
+    near = min(policy.NEAR_LINES if reads else WARP, lines.size)
+    as_values, as_table = (
+        len({offset * itemsize // LINE_BYTES for offset in space.first_offsets(TABLE, near)})
+        for space in (lines, lines.in_memory_order(TABLE))
+    )
+    table_matters = not reads or layout.update_count < policy.PICKS_PER_FAR_SLOT * layout.slots.size
+    return layout.item_count >= policy.BOXES_FROM_ITEMS and table_matters and as_values >= 2 * as_table
+
+
+def _in_boxes(layout: Layout, items: Space) -> Space | None:
+    """The items box by box, with long runs in both arrays. Within a box, lanes follow the one that is written.
+
+    CELL and UPDATE are positive where a box reaches past the end of an axis.
+    """
+    slot_pace = layout.slots.inner.strides[0]
+    paced = items.with_operand([axis.strides[TABLE] or slot_pace for axis in items.axes])
+    extents = tile_extents(paced, layout.operands, policy.BOX_ITEMS, lambda values, table: values <= table)
+    axes, origin = list(items.axes), list(items.origin)
+    for i, operand in zip((i for i, axis in enumerate(axes) if axis.size % extents[i]), (CELL, UPDATE), strict=False):
+        size, strides = axes[i]
+        axes[i], origin[operand] = Axis(size, (*strides[:operand], 1, *strides[operand + 1 :])), 1 - size
+    order = range(len(axes)) if layout.problem.request.reads else order_in(paced.axes, layout.operands)
+    corners = (axis.every(extent, ceil_div(axis.size, extent)) for axis, extent in zip(axes, extents, strict=True))
+    boxes = Space((*corners, *(axes[i].every(1, extents[i]) for i in order)), tuple(origin)).merged()
+    return (
+        boxes if layout.wide or not needs_wide_indices(boxes.size, *map(boxes.reach, range(layout.operands))) else None
+    )
 
 
 def _table_may_stay(layout: Layout, spec: DeviceSpec) -> bool:

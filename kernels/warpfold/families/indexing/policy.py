@@ -18,6 +18,9 @@ CROWDED_L2_SHARES = (1 / 8, 2)
 STAGE_FROM_ITEMS = 1 << 18  # with fewer, a read is over before staging could help
 STAGE_FROM_SLOTS_PER_PICK = 4  # with more slots to a pick, most of a staged line would go unused
 SHORT_LINE_SLOTS, SHORT_LINE_BYTES = 4, 8 * SECTOR_BYTES  # interleaved or not: a warp's picks then share cache lines
+PICKS_PER_FAR_SLOT = 4  # where lines interleave, each slot is a sector of its own, which so many picks repay
+BOXES_FROM_ITEMS = 1 << 20  # fewer stay in L2 in any order
+BOX_ITEMS, NEAR_LINES = THREADS * LOADS, THREADS  # a block's batch; the lines whose sectors L1 keeps for a read
 # A sort is about ten launches. From this many items on, its wide row loads repay them: sooner where a line has
 # more slots than updates, since a store would then be mostly empty.
 SORT_FROM_ITEMS, SORT_FROM_SPARSE_ITEMS = 1 << 21, 1 << 18

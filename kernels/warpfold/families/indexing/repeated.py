@@ -18,7 +18,6 @@ FROM_ITEMS, FROM_LINES = 1 << 21, 8  # that fill the device; that repay finding 
 WIDTH = 4  # elements; with more, the lanes' loads of each would lie far apart
 HELD_BYTES, MOST_LOADS = 64, 16  # of a thread's picks
 FEW_PERIODS, MOST_PERIODS, WAVES = 4, 16, 4  # more of them spare work, while the grid must still end evenly
-PICKS_PER_FAR_SLOT = 4  # where lines interleave, each slot is a sector of its own, which so many picks repay
 
 
 def _split(layout: Layout) -> tuple[list[Axis], Space]:
@@ -36,7 +35,7 @@ def pays(layout: Layout) -> bool:
     lines_interleave = any(0 < abs(axis.strides[TABLE]) < abs(layout.slots.inner.strides[0]) for axis in outer)
     width = layout.row_width(layout.space(layout.row, order_by=VALUES))
     return width < min(WIDTH, VECTOR_BYTES // layout.table_dtype.itemsize) and (
-        not lines_interleave or layout.update_count >= PICKS_PER_FAR_SLOT * layout.slots.size
+        not lines_interleave or layout.update_count >= policy.PICKS_PER_FAR_SLOT * layout.slots.size
     )
 
 
