@@ -100,7 +100,7 @@ INLINE bool is_shared_by_other_bits(T value) {
 template <class K = Key> INLINE K key_of(Rank rank, Index position) {
     if constexpr (sizeof(K) == 4) return rank | (~u32(position) & ~RANK_BITS);
     else if constexpr (sizeof(K) == 8) return u64(rank) << 32 | ~u32(position);
-    else return K(rank, ~position);
+    else return K(rank, ~u64(position));
 }
 
 template <int N> INLINE Key key_at(Vector<Bits, N> ranks, int i, Index position) {
