@@ -25,8 +25,9 @@ class EmulatorBackend(NumpyBackend, KernelBackend):
         self._counters = np.zeros(COUNTER_WORDS, np.uint32)
 
     def allocator(self, shape: Shape, dtype: DType) -> Callable[[], Array]:
-        """Fresh memory is poisoned, so that what a kernel leaves unwritten cannot pass for a result."""
-        return lambda: np.full(prod(shape) * dtype.itemsize, 0xA5, np.uint8).view(dtype).reshape(shape)
+        """Fresh memory is poisoned, so that what a kernel leaves unwritten cannot pass for a result. As a float the
+        poison is huge, or it would be lost in a sum."""
+        return lambda: np.full(prod(shape) * dtype.itemsize, 0xF5, np.uint8).view(dtype).reshape(shape)
 
     def compile(self, kernel: Kernel) -> Path:
         from warpfold.emulator import host

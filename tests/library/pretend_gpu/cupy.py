@@ -152,7 +152,7 @@ class Pointer:
         if memory is None:
             pool = _free[self.device_id, get_current_stream().ptr, -(-size // 512)]
             with _lock:
-                memory = pool.pop() if pool else np.full(size // 512 * 512 + 512, 0xA5, "u1")
+                memory = pool.pop() if pool else np.full(size // 512 * 512 + 512, 0xF5, "u1")
             _used_bytes[0] += memory.size
             weakref.finalize(self, _give_back, pool, memory)
         self.memory, self.owner, self.start, self.ptr = memory, owner, start, memory.ctypes.data + start
