@@ -57,14 +57,15 @@ INLINE u32 put_in_order(Stored ordered, const Record (&records)[LOADS], u32 (&di
     UNROLL
     for (u32 pair = 0; pair < DIGITS / 2; pair += WARP) pairs[warp][pair + lane] = 0;
     UNROLL
-    for (u32& digit : digits) {
+    for (int i = 0; i < LOADS; ++i) {
+        u32& digit = digits[i];
         const bool exists = digit != ABSENT;
         const u32 alike = lanes_alike<DIGIT_BITS>(digit, ballot(exists));
         __syncwarp();
         const u32 rank = (exists ? tallies[digit] : 0) + __popc(alike & lanes_below());
         __syncwarp();
         if (alike >> lane == 1) tallies[digit] = rank + 1;  // the last of them
-        if (exists) digit += rank << 16;
+        digit |= rank << 16;
     }
     __syncthreads();
 
@@ -89,8 +90,10 @@ INLINE u32 put_in_order(Stored ordered, const Record (&records)[LOADS], u32 (&di
     }
     __syncthreads();
     UNROLL
+    for (int i = 0; i < LOADS; ++i) digits[i] = tallies[digits[i] % DIGITS] + (digits[i] >> 16);  // ABSENT stays large
+    UNROLL
     for (int i = 0; i < LOADS; ++i)
-        if (digits[i] != ABSENT) ordered.put(tallies[digits[i] & 0xffff] + (digits[i] >> 16), records[i]);
+        if (digits[i] < TILE) ordered.put(digits[i], records[i]);
     __syncthreads();
     return count;
 }

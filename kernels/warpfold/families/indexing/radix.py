@@ -19,7 +19,7 @@ DEAL_LOADS = (2, 4, 8, 16)
 TILE_AS_LOADS = 3  # what a tile costs however small it is
 LOADS = 8  # of the kernels that only read
 SCAN_ACROSS, LANDMARK = 4, 256  # as in the kernels
-SCAN_TILES_PER_WARP = 32
+SCAN_TILES_PER_WARP = 32  # of a large block; a small one is quicker with a step for each
 
 
 class Record(NamedTuple):
@@ -147,7 +147,8 @@ class Dealer:
             "new_landmarks_at": left.landmarks_at,
             "new_starts_at": left.starts_at,
         }
-        warps = clamp(floor_power_of_two(tiles // (buckets * SCAN_TILES_PER_WARP)), 2, MAX_THREADS // WARP)
+        least = clamp(tiles // buckets * SCAN_ACROSS // WARP, 2, THREADS // WARP if buckets == 1 else 2)
+        warps = floor_power_of_two(clamp(tiles // (buckets * SCAN_TILES_PER_WARP), least, MAX_THREADS // WARP))
         constants = {**NO_RECORD.constants, "LOADS": LOADS, "FIRST_PASS": before is None}
         self.launches.append(
             self.layout.launch(
@@ -223,9 +224,8 @@ def sort_by_cell(
     count, key_bits = dealer.items.size, max((cells.space.size - 1).bit_length(), 1)
     passes = ceil_div(key_bits, MAX_DIGIT_BITS)
     bits = ceil_div(key_bits, passes)
-    dealt: Dealt | None
+    dealt: Dealt | None = None
     if count <= DEAL_THREADS * dealer.most_loads // 2:
-        dealt = None
         dealer.loads = max(ceil_power_of_two(ceil_div(count, DEAL_THREADS)), DEAL_LOADS[0])
         sorted_at, _ = dealer.take_records(count)
         fields: dict[str, Field] = {
@@ -237,9 +237,10 @@ def sort_by_cell(
         }
         dealer.order_tiles(True, 1, bits, {**fields, "dropped": cells.space.size}, alone=True)
     else:
-        dealt = dealer.deal(None, 0, 1 << bits).as_one_bucket()
-        for number in range(1, passes):
-            dealt = dealer.deal(dealt, number * bits, 1 << bits).as_one_bucket()
+        for shift in range(0, key_bits, bits):
+            digits = clamp(ceil_div(cells.space.size, 1 << shift), 2, 1 << bits)
+            dealt = dealer.deal(dealt, shift, digits).as_one_bucket()
+        assert dealt
         if not gathers:
             return Sort(dealer.launches, count, 0, passes, dealt, (passes - 1) * bits)
         sorted_at, _ = dealer.take_records(count)
