@@ -31,23 +31,31 @@ INLINE void fuse_copies(Accumulator* cells, u32 count, u32 log2_copies) {
     }
 }
 
+INLINE u32 log2_copies(const Params& p) { return HAS_COPIES ? p.log2_copies : 0; }
+
 INLINE void commit(const Store& cells, const Tile& tile, T* table, const Value* values, const Params& p) {
-    const auto total = [&](u32 entry) { return cells.totals[total_of(entry, p.log2_copies)]; };
-    const auto locate = [&](u32 entry) {
-        const auto [line, slot] = tile.place_of(cells.cell_of(entry));
+    const auto line_at = [&](u32 line) {
         auto at = p.lines(tile.first_line + line);
-        at.of[TABLE] += p.slots(tile.first_slot + slot)[0];
         if (STAGES) at.of[VALUES] = line * p.updates.count;
         return at;
     };
-    commit_own(cells.size >> p.log2_copies, total, locate, table, values, p);
+    // With KEEPS_LINE, a thread's cells, which lie whole warps apart, are all of one line.
+    const auto own_line = line_at(SLOTS_INNER ? 0 : threadIdx.x % WARP & p.lines_per_tile - 1);
+    const auto locate = [&](u32 entry) {
+        const auto [line, slot] = tile.place_of(cells.cell_of(entry));
+        auto at = KEEPS_LINE ? own_line : line_at(line);
+        at.of[TABLE] += p.slots(tile.first_slot + (KEEPS_LINE && SLOTS_INNER ? entry : slot))[0];
+        return at;
+    };
+    const auto total = [&](u32 entry) { return cells.totals[total_of(entry, log2_copies(p))]; };
+    commit_own(cells.size >> log2_copies(p), total, locate, table, values, p);
 }
 
 INLINE void flush(const Accumulator* cells, const Tile& tile, Accumulator* totals, const Params& p) {
     for (u32 cell = threadIdx.x; cell < tile.cell_count(); cell += blockDim.x) {
         const auto [line, slot] = tile.place_of(cell);
         if (line >= tile.lines || tile.first_slot + slot >= p.slots.count) continue;
-        const Accumulator total = cells[total_of(cell, p.log2_copies)];
+        const Accumulator total = cells[total_of(cell, log2_copies(p))];
         Accumulator* to =
             totals + (p.lines(tile.first_line + line)[CELL] + (tile.first_slot + slot) * p.slot_cell_step);
         if (p.splits.value == 1) *to = total;
@@ -63,7 +71,7 @@ INDEXING_KERNEL {
     const Value* winners = values;
     if (STAGES)
         winners = start_staging(values + p.lines(tile.first_line)[VALUES], tile.lines * p.updates.count, p.staged_at);
-    const u32 copies = OWNED ? 1 : 1u << p.log2_copies;
+    const u32 copies = 1u << log2_copies(p);
     Accumulator* own_copy = cells.totals + threadIdx.x % copies;
 
     tile.for_each_batch([&](Tile::Batch batch, bool is_first) {
@@ -71,7 +79,7 @@ INDEXING_KERNEL {
         if (is_first) __syncthreads();  // the copies are cleared while the first updates are on their way
         Index targets[LOADS];
         bool has_all = updates.resolve(targets, indexer, [&](int, Index slot) -> Index {
-            if (!WINDOWED) return tile.cell(batch.line, slot);
+            if (!WINDOWED) return KEEPS_LINE && SLOTS_INNER ? slot : tile.cell(batch.line, slot);
             return slot - tile.first_slot < p.window ? tile.cell(batch.line, slot - tile.first_slot) : NOWHERE;
         });
         Accumulator amounts[LOADS];
@@ -96,7 +104,7 @@ INDEXING_KERNEL {
     });
     if (STAGES) finish_copies();
     else __syncthreads();
-    fuse_copies(cells.totals, tile.cell_count(), p.log2_copies);
+    fuse_copies(cells.totals, tile.cell_count(), log2_copies(p));
     if (!COMMITS) flush(cells.totals, tile, reinterpret_cast<Accumulator*>(scratch), p);
     else if (!indexer.faults.seen()) commit(cells, tile, table, winners, p);
 }

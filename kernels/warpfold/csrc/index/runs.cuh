@@ -100,10 +100,10 @@ INLINE void merge_own_runs(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS])
     }
 }
 
-INLINE void merge_runs_of_lanes(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS]) {
-    u32 ahead[LOADS], most = 0;  // lanes that the run has from here on
+template <int Count> INLINE void merge_runs_of_lanes(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS]) {
+    u32 ahead[Count], most = 0;  // lanes that the run has from here on
     UNROLL
-    for (int i = 0; i < LOADS; ++i) {
+    for (int i = 0; i < Count; ++i) {
         const u32 links = links_of(cells[i]);
         ahead[i] = __popc(links >> lane_in_warp() ^ (links >> lane_in_warp()) + 1);
         most = max(most, ahead[i]);
@@ -114,7 +114,7 @@ INLINE void merge_runs_of_lanes(Index (&cells)[LOADS], Accumulator (&amounts)[LO
     NO_UNROLL
     for (u32 distance = 1; distance < most; distance *= 2) {
         UNROLL
-        for (int i = 0; i < LOADS; ++i) {
+        for (int i = 0; i < Count; ++i) {
             const Accumulator further = shuffle_down(amounts[i], distance);
             if (distance < ahead[i]) amounts[i] = Op::fuse_accumulators(amounts[i], further);
         }
@@ -160,6 +160,11 @@ struct Runs {
     INLINE void merge(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS]) const {
         if (!exist || (links >= WARP - 2 && merge_if_two(cells, amounts))) return;
         merge_own_runs(cells, amounts);
-        if (links >= WARP / 4) merge_runs_of_lanes(cells, amounts);
+        if (links < WARP / 4) return;
+        Index others = NOWHERE;
+        UNROLL
+        for (int i = 1; i < LOADS; ++i) others &= cells[i];
+        if (LOADS > 1 && ballot(others != NOWHERE)) merge_runs_of_lanes<LOADS>(cells, amounts);
+        else merge_runs_of_lanes<1>(cells, amounts);
     }
 };

@@ -16,7 +16,7 @@ from warpfold.families.indexing.checks import checks_before
 from warpfold.families.indexing.layout import VALUES, Cells, Layout
 from warpfold.family import Choice
 from warpfold.policy import LINE_BYTES, VECTOR_BYTES, shared_room
-from warpfold.program import Launch, Program
+from warpfold.program import WARP, Launch, Program
 from warpfold.space import ceil_power_of_two, floor_power_of_two, round_up
 from warpfold.variant import DoesNotFit, Variant
 
@@ -110,6 +110,8 @@ def _private_launch(
             "HASHED": hashed,
             "OWNED": tiles.owned,
             "MEETS": not tiles.owned and copies < tiles.threads,
+            "HAS_COPIES": copies > 1,
+            "KEEPS_LINE": commits and not hashed and (1 if tiles.slots_inner else WARP) % tiles.lines_per_tile == 0,
             "WINDOWED": tiles.windows > 1,
             **run_constants(tiles.updates, 0 if tiles.lines_inner else tiles.updates_per_tile),
         },
