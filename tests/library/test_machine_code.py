@@ -8,7 +8,7 @@ from segment_cases import SPREADS, Call, draw_offsets
 from test_index_strategies import FORCED as INDEXING
 from test_index_strategies import make_call
 from test_reduce_layouts import FORCED as REDUCTIONS
-from test_reduce_layouts import KINDS, check
+from test_reduce_layouts import KINDS, NARROW, check
 from test_reduce_masked import FP8S, assert_kept, under
 
 import warpfold as wf
@@ -58,6 +58,21 @@ def test_logsumexp_of_bytes_at_every_distance(checked, dtype, variant):
     x[...] = every[:, None]
     x[np.arange(52), :, np.arange(52) % 16] = every[::5, None]
     check(checked, ("logsumexp",), x, (2,), variant)
+
+
+@pytest.mark.parametrize("number", range(len(NARROW)), ids=[case[0] for case in NARROW])
+def test_unaligned_bytes_are_read_within_their_array(checked, number):
+    (variant, shape, axes, view), dtype = NARROW[number], ("i1", "u1", "?")[number % 3]
+    for kind in KINDS:
+        check(checked, ("sum", "argmin"), values(np.random.default_rng(1), shape, dtype, kind)[view], axes, variant)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "?"])
+def test_ties_of_bytes_go_by_position_in_any_order(checked, dtype):
+    for kind in KINDS:
+        x = values(np.random.default_rng(1), (3, 7, 160), dtype, kind)
+        for view in (x[:, :, ::-1], x.transpose(0, 2, 1)):
+            check(checked, ("argmax", "argmin"), view, (1, 2), "parallel-l2")
 
 
 @pytest.mark.parametrize("number", [1, 7, 10])

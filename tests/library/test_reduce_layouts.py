@@ -50,7 +50,7 @@ def test_random_problems_under_any_candidate(device, problem, pick):
     check(device, ops, x, axis, variants[pick] if pick < len(variants) else None)
 
 
-@pytest.mark.parametrize("variant", ["tiled", "perpendicular-a1", "folded-a1"])
+@pytest.mark.parametrize("variant", ["tiled", "perpendicular-a1", "folded-a1", "folded-f1"])
 def test_random_problems_under_what_only_large_ones_get(kernel_device, variant):
     rng, done = np.random.default_rng(9), 0
     while done < 5:
@@ -201,6 +201,29 @@ def test_realigned_rows_at_every_offset(kernel_device, columns):
             == "a1"
         )
         check(kernel_device, ("sum", "argmax"), x, (1,), variant)
+
+
+# What large inputs of narrow items get: (variant, shape, axes, view). The views end where their arrays do.
+NARROW = [
+    ("perpendicular-y1-a2", (3, 21, 38), (1,), np.s_[:, :, 1:]),
+    ("perpendicular-v8-s3-a2", (9, 2, 70, 4), (0, 2), np.s_[::-1, :, :, 1:]),
+    ("folded-a2-f1", (3, 13, 71, 5), (1, 3), np.s_[:, ::-1]),
+    ("folded-s2-a2-f1", (40, 33, 27, 3), (0, 2), np.s_[:]),
+    ("folded-f1", (2, 1003, 3), (1,), np.s_[1:]),
+    ("tiled-v4-a2", (37, 3, 5, 43), (1,), np.s_[::-1, :, 1:]),
+    ("staged-a2", (300, 48), (1,), np.s_[:, 1:]),
+    ("staged-l2-a2", (70, 5, 20), (1, 2), np.s_[:, ::-1, 1:]),
+]
+
+
+@pytest.mark.parametrize(("variant", "shape", "axes", "view"), NARROW, ids=[case[0] for case in NARROW])
+@pytest.mark.parametrize(("dtype", "ops"), [("u1", ("prod", "argmax", "logsumexp")), ("f2", ("var", "argmin"))])
+def test_unaligned_narrow_items(kernel_device, variant, shape, axes, view, dtype, ops):
+    for kind in KINDS:
+        x = values(np.random.default_rng(1), shape, dtype, kind)[view]
+        plan = wf.plan_of(wf.reduce, kernel_device.put(x), ops, axes).pinned(variant)
+        assert variant[-2:] == plan.variant[-2:]
+        check(kernel_device, ops, x, axes, variant)
 
 
 @pytest.mark.parametrize(

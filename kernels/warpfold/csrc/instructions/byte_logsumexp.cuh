@@ -28,27 +28,41 @@ struct BatchDecays {
     static INLINE double of(u32 k) { return k < LAST ? byte_power(-int(k)) : 0; }
 
 #ifdef FILLS_TABLES
-    // Each lane of a half-warp has its own copy in shared memory, in its own banks.
-    static constexpr u32 COPIES = 16, STEP = COPIES * sizeof(double);
-    static INLINE double* copies() {
-        __shared__ double table[(LAST + 1) * COPIES];
-        return table;
+    // Each lane of a half-warp has its own copy in shared memory, in its own banks. One copy of the powers follows.
+    static constexpr u32 COPIES = 16, STEP = COPIES * sizeof(double), POWERS = (LAST + 1) * COPIES;
+    static constexpr int LOWEST = is_signed_integer<T> ? -128 : 0;
+    static INLINE double* table() {
+        __shared__ __align__(16) double entries[POWERS + 256];
+        return entries;
     }
     static INLINE u32 own_copy() { return threadIdx.x % COPIES * sizeof(double); }
-    static INLINE double at(u32 byte) {
-        return *reinterpret_cast<const double*>(reinterpret_cast<u8*>(copies()) + byte);
-    }
+    static INLINE double at(u32 byte) { return *reinterpret_cast<double*>(reinterpret_cast<u8*>(table()) + byte); }
+    static INLINE double power(int x) { return table()[POWERS - LOWEST + x]; }
 #else
     static constexpr u32 STEP = 1;
     static INLINE u32 own_copy() { return 0; }
     static INLINE double at(u32 k) { return of(k); }
+    static INLINE double power(int x) { return byte_power(x); }
 #endif
 };
 
 #ifdef FILLS_TABLES
 INLINE void fill_tables() {
     using D = BatchDecays;
-    for (u32 i = threadIdx.x; i < (D::LAST + 1) * D::COPIES; i += blockDim.x) D::copies()[i] = D::of(i / D::COPIES);
+    constexpr u32 END = D::POWERS + 256;
+    for (u32 first = 2 * threadIdx.x; first < END; first += 4 * blockDim.x) {
+        Vector<double, 2> pairs[2];  // both are in flight
+        const auto place = [&](int i) { return min(first + 2 * i * blockDim.x, END - 2); };
+        UNROLL
+        for (int i = 0; i < 2; ++i) {
+            const u32 at = place(i);
+            const bool is_power = at >= D::POWERS, is_zero = at / D::COPIES == D::LAST;
+            const int x = is_power ? at - D::POWERS + D::LOWEST : -(at / D::COPIES);
+            pairs[i] = Vector<double, 2>::of([&](int e) { return is_zero ? 0 : byte_power(x + e * is_power); });
+        }
+        UNROLL
+        for (int i = 0; i < 2; ++i) store(D::table() + place(i), pairs[i]);
+    }
     __syncthreads();
 }
 #endif
@@ -81,7 +95,7 @@ template <class T> struct ByteLogSumExp {
                 return D::at(gap * D::STEP + D::own_copy());
             }
         };
-        const double part = (N > 1 ? tree_sum<N>(term) : at.keeps(0)) * byte_power(peak);
+        const double part = (N > 1 ? tree_sum<N>(term) : at.keeps(0)) * D::power(peak);
         sum = At::ONLY_BATCH ? Accumulator{part, 0} : sum + part;
     }
 };

@@ -32,6 +32,14 @@ template <class Operator, class Out> struct Combining {
             };
             const Vector<T, P::PER_WORD> last = {{u32(tree<N / P::PER_WORD>(word, apply))}};
             return tree<P::PER_WORD>([&](int k) { return widen(last[k]); }, apply);
+        } else if constexpr (SIGN == '*' && is_small_integer<T> && sizeof(Accumulator) == 8 && !is_float<Accumulator>) {
+            constexpr int GROUP = 4 / sizeof(T);  // the product of so many fits in 32 bits
+            const auto factor = [&](int k) { return k < N ? widen(batch[k]) : Wide<T>(1); };
+            const auto times = [](Wide<T> a, Wide<T> b) { return a * b; };
+            const auto group = [&](int g) {
+                return Accumulator(tree<GROUP>([&](int k) { return factor(g * GROUP + k); }, times));
+            };
+            return tree<(N + GROUP - 1) / GROUP>(group, apply);
         } else {
             return tree<N>([&](int k) { return convert<Accumulator>(batch[k]); }, apply);
         }
@@ -102,8 +110,49 @@ template <class T, class Operator> struct ArgExtreme {
         return true;
     }
 
-    // The batch is searched only when its extreme can win. Dropped values come as the identity.
     template <int N, class At> static INLINE void reduce(Accumulator& leader, const T (&batch)[N], At at) {
+        if constexpr (sizeof(T) == 1 && is_in_words<At> && compares_in_pairs<T>) {
+            if constexpr (At::ASCENDING || At::RUN >= 4) return reduce_by_keys(leader, batch, at);
+        }
+        reduce_by_search(leader, batch, at);
+    }
+
+    // Bytes tie too often for a search to be rare. Each is compared with its place as a lower byte, two to a word.
+    // The result has a place among the Count from `first` on, and in a tie the least, or if `backwards` the greatest.
+    template <int Count, int N> static INLINE Accumulator best_key(const T (&batch)[N], int first, bool backwards) {
+        constexpr bool GREATEST = Operator::SIGN == '>', IS_BOOLEAN = is_same<T, boolean>;
+        using Key = If<is_signed_integer<T>, i16, u16>;
+        const u32 flip = GREATEST != backwards ? ~0u : 0;
+        const auto keys = [&](int i) {
+            const u32 word = Packed<T>::word(batch, first / 4 + i / 2), places = 0x03020100 + i / 2 * 0x04040404;
+            return __byte_perm(IS_BOOLEAN ? Packed<T>::mark_nonzero(word) : word, places ^ flip,
+                               i % 2 ? 0x3726 : 0x1504);
+        };
+        const Wide<Key> key = extreme_in_words<Key, GREATEST, false, Count / 2>(keys);
+        return {Value(key >> (IS_BOOLEAN ? 15 : 8)), (key ^ flip) & 0xff};
+    }
+
+    template <int N, class At> static INLINE void reduce_by_keys(Accumulator& leader, const T (&batch)[N], At at) {
+        const auto wins = [&](Value value) {
+            return Operator::apply(leader.value, value) != leader.value || leader.position == NOWHERE;
+        };
+        if constexpr (At::ASCENDING) {
+            // The extreme of booleans costs far less than their keys.
+            if (is_same<T, boolean> && !wins(Combining<Operator, T>::combine(batch, at))) return;
+            const Accumulator best = best_key<N>(batch, 0, false);
+            if (wins(best.value)) leader = {best.value, at(best.position)};
+        } else {
+            const Offset step = at(1) - at(0);
+            UNROLL
+            for (int first = 0; first < N; first += At::RUN) {
+                const Accumulator best = best_key<At::RUN>(batch, first, step < 0);
+                leader = fuse_accumulators(leader, {best.value, at(first) + best.position * step});
+            }
+        }
+    }
+
+    // The batch is searched only when its extreme can win. Dropped values come as the identity.
+    template <int N, class At> static INLINE void reduce_by_search(Accumulator& leader, const T (&batch)[N], At at) {
         const auto item = [&](int k) { return widen(batch[k]); };
         const Value extreme = Combining<Operator, T>::combine(batch, at);
         const Value best = Operator::apply(leader.value, extreme);

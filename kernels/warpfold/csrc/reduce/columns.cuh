@@ -1,10 +1,11 @@
 // A thread's walk down the rows of the columns that it owns.
 #pragma once
 #include "reduce/engine.cuh"
+#include "reduce/unaligned.cuh"
 
 // A thread owns SPREAD vectors of WIDTH columns: several vectors where only narrow loads are aligned.
-struct Row {
-    Fetched<WIDTH> vectors[SPREAD];
+template <class Loaded> struct Row {
+    Loaded vectors[SPREAD];
 };
 using Columns = Accumulator[SPREAD][WIDTH];
 
@@ -21,8 +22,8 @@ struct StopWhenAllDecided {
 };
 
 // Vector s starts at top_of(s). Its column e adds position_of(s, e) to the positions of the rows.
-template <class Top, class Position>
-INLINE void reduce_rows(Columns& columns, Top top_of, Position position_of, Share share, const Params& p) {
+template <bool Shifts = SHIFTS, class Top, class Position, class P>
+INLINE void reduce_rows(Columns& columns, Cursor<> inputs, Top top_of, Position position_of, Share share, const P& p) {
     Cursor<> tops[SPREAD];
     Index fold_positions[SPREAD][WIDTH];
     UNROLL
@@ -36,13 +37,28 @@ INLINE void reduce_rows(Columns& columns, Top top_of, Position position_of, Shar
     }
     const auto fetch = [&](Index number) {
         const auto down = p.rows(number);
-        Row row;
+        Row<If<Shifts, Unaligned<WIDTH>, Fetched<WIDTH>>> row;
         UNROLL
-        for (int s = 0; s < SPREAD; ++s) row.vectors[s] = fetch_vector<WIDTH>(tops[s] + down);
+        for (int s = 0; s < SPREAD; ++s) {
+            if constexpr (Shifts) {
+                const auto first = inputs.address + Offset(p.first_aligned);
+                row.vectors[s].fill(first, Offset(tops[s].address - first) + down[INPUT], p);
+            } else {
+                row.vectors[s].fill(tops[s] + down);
+            }
+        }
         return row;
     };
     const auto consume = [&](const auto& batch) {
-        constexpr int N = sizeof(batch.items) / sizeof(Row);
+        constexpr int N = sizeof(batch.items) / sizeof(batch.items[0]);
+        Fetched<WIDTH> vectors[N * SPREAD];
+        const auto loaded = [&](int i) { return batch.items[i / SPREAD].vectors[i % SPREAD]; };
+        if constexpr (Shifts) {
+            shift_all(vectors, loaded, inputs.address + Offset(p.first_aligned), p);
+        } else {
+            UNROLL
+            for (int i = 0; i < N * SPREAD; ++i) vectors[i] = loaded(i);
+        }
         UNROLL
         for (int i = 0; i < SPREAD * WIDTH; ++i) {
             const int s = i / WIDTH, e = i % WIDTH;
@@ -50,15 +66,15 @@ INLINE void reduce_rows(Columns& columns, Top top_of, Position position_of, Shar
                 // Instructions take bytes best in words.
                 if constexpr (!MAPS && sizeof(T) == 1 && WIDTH >= 4 && N % 4 == 0) {
                     const auto row = [&](int r) {
-                        return batch.items[k / 4 * 4 + r].vectors[s].pieces[0].words[e / 4];
+                        return vectors[(k / 4 * 4 + r) * SPREAD + s].pieces[0].words[e / 4];
                     };
                     return Item<T>{Vector<T, 4>{{byte_column(row(0), row(1), row(2), row(3), e % 4)}}[k % 4]};
                 } else {
-                    return batch.items[k].vectors[s].item(e);
+                    return vectors[k * SPREAD + s].item(e);
                 }
             };
             const auto position = [&](int k) { return p.rows(batch.number(k))[POSITION] + fold_positions[s][e]; };
-            reduce_items<Op, N, WIDTH>(columns[s][e], item, positions<ASCENDING, EXACT>(position), p);
+            reduce_items<Op, N, WIDTH, 1>(columns[s][e], item, positions<ASCENDING, EXACT>(position), p);
         }
     };
     walk<LOADS, EXACT>(share, fetch, consume, StopWhenAllDecided{columns});

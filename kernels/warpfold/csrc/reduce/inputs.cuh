@@ -106,8 +106,13 @@ template <class At, class P> INLINE auto true_positions(At at, const P& p, declt
 }
 template <class At, class P> INLINE At true_positions(At at, const P&, const void*) { return at; }
 
+// Tells that within each Run neighbours of a batch, positions rise or fall in equal steps.
+template <class At, int Run> struct InRuns : At {
+    static constexpr int RUN = Run;
+};
+
 // Hands item(0) … item(N − 1) to an instruction, as one batch. They were loaded Width at a time.
-template <class Instruction, int N, int Width, class ItemAt, class Numbers>
+template <class Instruction, int N, int Width, int Run = Width, class ItemAt, class Numbers>
 INLINE void reduce_items(typename Instruction::Accumulator& accumulator, ItemAt item, Numbers numbers,
                          const Params& p) {
     auto at = true_positions(numbers, p, nullptr);
@@ -121,6 +126,6 @@ INLINE void reduce_items(typename Instruction::Accumulator& accumulator, ItemAt 
     }
     if constexpr (MAPS) Instruction::reduce(accumulator, values, WithItems<At, T, DROPS>{at, items});
     else if constexpr (Width * sizeof(T) >= 4 && N * sizeof(T) % 4 == 0)
-        Instruction::reduce(accumulator, values, InWords<At>{at});
+        Instruction::reduce(accumulator, values, InWords<InRuns<At, is_same<At, Numbers> ? Run : 1>>{{at}});
     else Instruction::reduce(accumulator, values, at);
 }

@@ -1,17 +1,21 @@
 // The perpendicular traversal: the contiguous axis is kept, so each lane owns columns and walks down rows.
-// A block is `across` lanes wide and `down` deep. If rows are split across blocks, or a reduced axis has
-// been folded into the columns, it leaves accumulators in `parts` for finish.cuh.
+// A block is `across` lanes wide and `down` deep. If rows are split across blocks, it leaves accumulators in `parts`,
+// for the last of those blocks if it CLOSES, and else for finish.cuh. It leaves them too if a reduced axis has been
+// folded into the columns, unless it FUSES_FOLDS itself.
 //
 // If REALIGNS, rows may start at any address. A thread's rows are all misaligned alike, so it loads aligned vectors
 // and owns the columns that those happen to hold. What it takes in from beyond the ends of a run is thrown away.
 // Such loads could leave the array in its first and last rows, so those are not among `rows`.
+// If SHIFTS, rows may start anywhere too, but need not be alike: see unaligned.cuh.
+#include "core/atomics.cuh"
 #include "reduce/columns.cuh"
 
 // More operands of `columns`: the place of a vector's first column among all columns, and within its run.
 constexpr int NUMBER = ADDED, ALONG_RUN = ADDED + 1;
+constexpr bool OVERRUNS = REALIGNS || SHIFTS;  // whether vectors may reach past a run's end
 
 template <class At> INLINE Index column_number(At at, Index vector) {
-    if constexpr (REALIGNS) return at[NUMBER];
+    if constexpr (OVERRUNS) return at[NUMBER];
     else return vector * WIDTH;
 }
 
@@ -41,11 +45,33 @@ INLINE void fuse_layers(Accumulator* slots, u32 layers, u32 block_columns) {
     }
 }
 
+// A block's vectors come in groups that hold whole sets. Each set's columns are fused into its output, or its part.
+template <class Column, class Part, class P>
+INLINE void fuse_folds(Index block_first, Column column, Part part, Destination<Op::Output> outputs, const P& p) {
+    const Group lanes(p.log2_lanes);
+    const u32 inner = p.fold_inner.value, fold = p.fold.value;
+    NO_UNROLL
+    for (u32 done = 0; done < p.block_sets; done += lanes.per_block) {  // once, if a set has several lanes
+        const u32 set = done + lanes.number, group = p.group_sets.quotient(set), within = p.group_sets.remainder(set);
+        const u32 first = within + p.fold_inner.quotient(within) * (fold - 1) * inner;
+        const Index vector = block_first + group * p.group_vectors;
+        const auto at = p.columns(vector);
+        const Index output = p.fold.quotient(column_number(at, vector)) + within;
+        bool live = set < p.block_sets && vector < p.columns.count && output < p.kept.count;
+        if constexpr (OVERRUNS) live &= at[ALONG_RUN] + first < p.run;
+        const auto folded = [&](u32 f) { return column(group * p.group_vectors * WIDTH + first + f * inner); };
+        const Accumulator fused = group_reduce<Op>(fuse_parts(lanes, live ? fold : 0, folded), lanes);
+        if (!live || lanes.lane != 0) continue;
+        if (p.leaves_parts) part(output, blockIdx.y) = fused;
+        else write_output(outputs, p.kept(output)[OUTPUT], fused, p);
+    }
+}
+
 REDUCTION_KERNEL {
     fill_tables();
     const u32 across = p.across.value, block_vectors = across * SPREAD;
-    // A realigned block may need its last vector only to complete the one before.
-    const u32 owned_vectors = REALIGNS ? p.owned_vectors : block_vectors;
+    // A realigned block may need its last vector only to complete the one before. One that fuses takes whole groups.
+    const u32 owned_vectors = REALIGNS || FUSES_FOLDS ? p.owned_vectors : block_vectors;
     const u32 depth = ALONE ? 0 : p.across.quotient(threadIdx.x), lane = threadIdx.x - depth * across;
     const Index block_first = Index(blockIdx.x) * owned_vectors, first_vector = block_first + lane;
     const bool live = depth < p.down && first_vector < p.columns.count;
@@ -72,7 +98,7 @@ REDUCTION_KERNEL {
     const Index block_batch = p.down * LOADS;
     Share share = {blockIdx.y * block_batch + depth, p.down, gridDim.y * block_batch, live ? p.rows.count : 0};
     if constexpr (EXACT) share = {0, 1, 0, LOADS};
-    reduce_rows(columns, top_of, position_of, share, p);
+    reduce_rows(columns, inputs, top_of, position_of, share, p);
 
     const Destination<Op::Output> outputs = {OUTPUT_POINTERS};
     if constexpr (ALONE) {  // no other thread has a share of these columns
@@ -82,7 +108,18 @@ REDUCTION_KERNEL {
             Op::Output results[WIDTH];
             UNROLL
             for (int e = 0; e < WIDTH; ++e) results[e] = to_output(columns[s][e], p);
-            outputs.write<WIDTH>(p.columns(vector_of(s))[OUTPUT], p.output_step, [&](int e) { return results[e]; });
+            const auto at = p.columns(vector_of(s));
+            if constexpr (SHIFTS) {
+                if (at[ALONG_RUN] + WIDTH > p.run) {
+                    UNROLL
+                    for (int e = 0; e < WIDTH - 1; ++e)
+                        if (at[ALONG_RUN] + e < p.run)
+                            outputs.write<1>(at[OUTPUT] + Offset(e * p.output_step), 0,
+                                             [&](int) { return results[e]; });
+                    continue;
+                }
+            }
+            outputs.write<WIDTH>(at[OUTPUT], p.output_step, [&](int e) { return results[e]; });
         }
     } else {
         // Neighbouring lanes take neighbouring slots, to keep off each other's banks.
@@ -99,30 +136,45 @@ REDUCTION_KERNEL {
         }
         fuse_layers(slots, p.down, block_columns);
 
-        const auto part = [&](Index number) -> Accumulator& {
-            return parts[blockIdx.y * Index(p.part_steps[0]) + number * Index(p.part_steps[1])];
+        const auto part = [&](Index number, Index split) -> Accumulator& {
+            return parts[split * Index(p.part_steps[0]) + number * Index(p.part_steps[1])];
         };
-        Accumulator of_block = Op::null_accumulator();
-        NO_UNROLL
-        for (u32 column = threadIdx.x; column < owned_vectors * WIDTH; column += blockDim.x) {
-            const u32 e = column % WIDTH;
-            const Index vector = block_first + column / WIDTH;
-            if (vector >= p.columns.count) break;
-            const auto at = p.columns(vector);
-            const Index number = column_number(at, vector) + e;
-            Accumulator fused = slots[slot_of(column)];
-            if constexpr (REALIGNS) {
-                if (at[ALONG_RUN] + e >= p.run) continue;
-                if (blockIdx.y == 0)
-                    fused = with_end_rows(fused, (inputs + at).along(e), folded_position(number, p), p);
+        // Calls visit(column, number, at) for the block's columns; `at` is the place of the column's vector.
+        const auto for_each_column = [&](auto visit) {
+            NO_UNROLL
+            for (u32 column = threadIdx.x; column < owned_vectors * WIDTH; column += blockDim.x) {
+                const Index vector = block_first + column / WIDTH;
+                if (vector >= p.columns.count) break;
+                const auto at = p.columns(vector);
+                if (!OVERRUNS || at[ALONG_RUN] + column % WIDTH < p.run)
+                    visit(column, column_number(at, vector) + column % WIDTH, at);
             }
-            if (ONE_OUTPUT) of_block = Op::fuse_accumulators(of_block, fused);
-            else if (FOLDS || gridDim.y > 1) part(number) = fused;
-            else write_output(outputs, at[OUTPUT] + Offset(e * p.output_step), fused, p);
+        };
+        const auto write = [&](u32 column, auto at, Accumulator fused) {
+            write_output(outputs, at[OUTPUT] + Offset(column % WIDTH * p.output_step), fused, p);
+        };
+        if constexpr (REALIGNS || !FUSES_FOLDS) {
+            for_each_column([&](u32 column, Index number, auto at) {
+                Accumulator fused = slots[slot_of(column)];
+                if (REALIGNS && blockIdx.y == 0)
+                    fused = with_end_rows(fused, (inputs + at).along(column % WIDTH), folded_position(number, p), p);
+                if (FUSES_FOLDS) slots[slot_of(column)] = fused;
+                else if (FOLDS || gridDim.y > 1) part(number, blockIdx.y) = fused;
+                else write(column, at, fused);
+            });
         }
-        if constexpr (ONE_OUTPUT) {  // all of the block's columns were folded from the same set
-            of_block = group_reduce<Op>(of_block, Group(31 - __clz(blockDim.x)));
-            if (threadIdx.x == 0) part(blockIdx.x) = of_block;
+        if constexpr (FUSES_FOLDS) {
+            if (REALIGNS) __syncthreads();
+            fuse_folds(block_first, [&](u32 column) { return slots[slot_of(column)]; }, part, outputs, p);
+        }
+        if constexpr (CLOSES) {
+            __syncthreads();
+            if (!__syncthreads_or(threadIdx.x == 0 && arrive(counters + blockIdx.x * p.counter_step, gridDim.y)))
+                return;
+            for_each_column([&](u32 column, Index number, auto at) {
+                const auto of_split = [&](Offset split) { return part(number, split); };
+                write(column, at, fuse_stored<Op, CLOSING_LOADS>(0, 1, gridDim.y, of_split));
+            });
         }
     }
 }

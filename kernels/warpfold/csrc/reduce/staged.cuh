@@ -34,6 +34,49 @@ INLINE void reduce_together(const Narrow* tile, u32 rows, Destination<Op::Output
     }
 }
 
+// N narrow items, at any address in the tile, as words that are shifted out of aligned ones.
+template <int N, bool OnlyBatch, class Narrow>
+INLINE void reduce_shifted(Accumulator& accumulator, const Narrow* from, Index position, const Params& p) {
+    constexpr int PER_WORD = 4 / sizeof(Narrow), WORDS = (N + PER_WORD - 1) / PER_WORD;
+    const u32 byte = reinterpret_cast<const u8*>(from) - shared_memory<u8>();
+    const u32* aligned = shared_memory<u32>() + byte / 4;
+    Vector<Narrow, PER_WORD> words[WORDS];
+    UNROLL
+    for (int w = 0; w < WORDS; ++w) words[w] = {{__funnelshift_r(aligned[w], aligned[w + 1], 8 * byte)}};
+    const auto reduce = [&](auto first, auto count) {
+        constexpr int FIRST = decltype(first)::VALUE, COUNT = decltype(count)::VALUE;
+        const auto item = [&](int k) { return map_inputs(words[(FIRST + k) / PER_WORD][(FIRST + k) % PER_WORD]); };
+        const auto locate = [&](int k) { return position + (FIRST + k) * p.position_step; };
+        if constexpr (COUNT > 0)
+            reduce_items<Op, COUNT, PER_WORD>(accumulator, item, positions<ASCENDING, (OnlyBatch && !FIRST)>(locate),
+                                              p);
+    };
+    // Integers gain more from whole words than one more batch costs them.
+    constexpr int WHOLE = is_small_integer<T> ? N / PER_WORD * PER_WORD : N;
+    reduce(Constant<0>{}, Constant<WHOLE>{});
+    reduce(Constant<WHOLE>{}, Constant<N - WHOLE>{});
+}
+
+// Short runs that are not aligned. A lane takes whole ones: HEAD items, and then batches of LOADS.
+template <class Set>
+INLINE void reduce_set(Accumulator& accumulator, Set set, Index position, Group group, const Params& p) {
+    if constexpr (SHIFTS) {
+        NO_UNROLL
+        for (Index run = ONE_RUN ? 0 : group.lane; run < (ONE_RUN ? 1 : p.reduced.count);
+             run += ONE_RUN ? 1 : group.lanes) {
+            const auto at = p.reduced(run);
+            const auto* from = set.address + at[INPUT];
+            const Index first = position + at[POSITION];
+            reduce_shifted<HEAD, (ONE_RUN && !LAYERED)>(accumulator, from, first, p);
+            NO_UNROLL
+            for (u32 done = HEAD; done < p.run; done += LOADS)
+                reduce_shifted<LOADS, false>(accumulator, from + done, first + done * p.position_step, p);
+        }
+    } else {
+        reduce_runs<EXACT>(accumulator, set, position, {group.lane, group.lanes, 0, 1, true}, p);
+    }
+}
+
 REDUCTION_KERNEL {
     fill_tables();
     constexpr int FIRST_SLAB = ADDED;
@@ -47,7 +90,7 @@ REDUCTION_KERNEL {
     Cursor<> tile = LAYERED ? Cursor<>{} : stage(origin);
     const u32 outputs = slabs * p.outputs_per_slab;
     if constexpr (TOGETHER > 1) return reduce_together(tile.address, outputs, {OUTPUT_POINTERS}, origin[OUTPUT], p);
-    const Group group(EXACT ? LOG2_LANES : p.log2_lanes);
+    const Group group(EXACT || ONE_RUN ? LOG2_LANES : p.log2_lanes);
 
     // Groups past the end repeat the last output, which spares the loop a mask.
     constexpr int UNROLLED = EXACT ? 4 : 1;
@@ -66,7 +109,7 @@ REDUCTION_KERNEL {
             // An exact batch must be its accumulator's only one.
             Accumulator own = accumulator;
             if constexpr (EXACT) own = Op::null_accumulator();
-            reduce_runs<EXACT>(own, tile + at, layer[POSITION], {group.lane, group.lanes, 0, 1, true}, p);
+            reduce_set(own, tile + at, layer[POSITION], group, p);
             if constexpr (EXACT && LAYERED) accumulator = Op::fuse_accumulators(accumulator, own);
             else accumulator = own;
         }

@@ -11,9 +11,9 @@ INLINE Op::Output& result_slot(u32 number) {
 
 REDUCTION_KERNEL {
     fill_tables();
-    constexpr int SLOT = OUTPUT;
+    constexpr int SLOT = OUTPUT, ALONG_RUN = ADDED;  // shifted vectors may reach past the tile
     // Places within a tile are worked out once for all of the block's. Those past the end repeat the last one.
-    Offsets<ADDED> vectors[SPREAD];
+    Offsets<ADDED + SHIFTS> vectors[SPREAD];
     Offset places[SPREAD * WIDTH];
     UNROLL
     for (int s = 0; s < SPREAD; ++s)
@@ -24,15 +24,16 @@ REDUCTION_KERNEL {
     NO_UNROLL
     for (Index tile = blockIdx.x; tile < p.tiles.count; tile += gridDim.x) {
         const auto origin = tile_origin<ADDED>(tile, p);
-        const Cursor<> inputs = Cursor<>::of(p.strides, INPUT_POINTERS) + origin;
+        const Cursor<> inputs = Cursor<>::of(p.strides, INPUT_POINTERS), corner = inputs + origin;
         Columns columns;
         reduce_rows(
-            columns, [&](int s) { return inputs + vectors[s]; }, [](int, int) { return 0; },
+            columns, inputs, [&](int s) { return corner + vectors[s]; }, [](int, int) { return 0; },
             {0, 1, LOADS, p.rows.count}, p);
         __syncthreads();  // the last tile's results have been read
         UNROLL
         for (int i = 0; i < SPREAD * WIDTH; ++i)
-            if (threadIdx.x + i / WIDTH * blockDim.x < p.columns.count)
+            if (threadIdx.x + i / WIDTH * blockDim.x < p.columns.count &&
+                (!SHIFTS || vectors[i / WIDTH][ALONG_RUN] + i % WIDTH < p.run))
                 result_slot(vectors[i / WIDTH][SLOT] + i % WIDTH * p.slot_step) =
                     to_output(columns[i / WIDTH][i % WIDTH], p);
         __syncthreads();

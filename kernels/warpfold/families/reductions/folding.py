@@ -3,6 +3,7 @@
 from math import inf
 from typing import NamedTuple
 
+from warpfold.families.reductions import policy
 from warpfold.families.reductions.layout import INPUT, Layout
 from warpfold.space import Axis, Space, common_width
 
@@ -38,7 +39,9 @@ def _fold_rows(layout: Layout, width: int) -> Folding | None:
     before = next(starts, 0)
     groups = (row.size - before) // factor
     loose = row.size - groups * factor
-    if groups < 1 or (loose and len(layout.reduced.axes) > 1):
+    if len(layout.reduced.axes) > 1 and (loose or row.size * columns * layout.itemsize <= policy.MAX_WHOLE_FOLD_BYTES):
+        return Folding(layout.reduced.with_inner(), row, inside=1)  # (N, K, 27, 3) over (0, 2) is (N, 81 K) over 0
+    if groups < 1:
         return None
     rows = layout.reduced.with_inner(row.every(factor, groups)).moved(row, before)
     return Folding(rows, Axis(factor, row.strides), 1, before, loose)

@@ -42,10 +42,11 @@ def fetched_bytes(layout: Layout, vectors: Space, width: int) -> int:
     return layout.vector_bytes(vectors.inner, width) + gap
 
 
-def covering(space: Space, width: int) -> Space:
-    """As many aligned vectors as cover a run wherever it starts. One more operand gives the place within the run."""
+def covering(space: Space, width: int, count: int = 0) -> Space:
+    """For each run, `count` vectors, or as many aligned ones as cover it wherever it starts. One more operand gives
+    the place within the run."""
     placed = space.with_operand([0] * (len(space.axes) - 1) + [1])
-    return placed.with_inner(placed.inner.every(width, ceil_div(space.inner.size + width - 1, width)))
+    return placed.with_inner(placed.inner.every(width, count or ceil_div(space.inner.size + width - 1, width)))
 
 
 def loads_for(step_bytes: int, in_flight: int = BYTES_IN_FLIGHT) -> int:

@@ -1,104 +1,50 @@
 """Plans the perpendicular traversal, for a kept inner axis: each lane owns columns and walks down rows."""
 
 from collections.abc import Mapping
-from math import prod
 from typing import NamedTuple
 
 from warpfold.architectures import DeviceSpec
 from warpfold.families.reductions import policy
+from warpfold.families.reductions.columns import (
+    REALIGNED,
+    SHIFTED,
+    Reading,
+    choose_reading,
+    shifting_fields,
+    wanted_width,
+)
 from warpfold.families.reductions.finish import finishing_launch, part_steps
-from warpfold.families.reductions.folding import Folding, folded_columns, folding_of, folds_whole_sets
-from warpfold.families.reductions.launch import Vectors, covering, fetched_bytes, loads_for, reduction_launch
-from warpfold.families.reductions.layout import INPUT, OUTPUT, POSITION, Layout, positions_ascend
+from warpfold.families.reductions.folding import Folding, folding_of
+from warpfold.families.reductions.launch import Vectors, fetched_bytes, reduction_launch
+from warpfold.families.reductions.layout import OUTPUT, POSITION, Layout, positions_ascend
 from warpfold.family import Choice
 from warpfold.policy import (
-    BLOCKS_PER_SM,
-    BYTES_IN_FLIGHT,
     LINE_BYTES,
-    STATE_BYTES_AT_FOUR_BLOCKS,
     THREADS,
     VECTOR_BYTES,
     Machine,
     blocks_for_state,
     shared_room,
 )
-from warpfold.program import WARP, Divisor, Launch, Offsets, Program
+from warpfold.program import COUNTER_WORDS, WARP, Divisor, Field, Launch, Offsets, Program
 from warpfold.space import (
     Axis,
-    Space,
     ceil_div,
     ceil_power_of_two,
     clamp,
-    common_width,
     floor_power_of_two,
     round_up,
-    row_major_strides,
 )
 from warpfold.variant import DoesNotFit, Variant
-
-
-class Reading(NamedTuple):
-    """What one thread loads."""
-
-    rows: Space
-    columns: Space
-    width: int
-    spread: int  # vectors a row
-    loads: int  # rows in a batch
-    run: int  # lanes of a run of columns that blocks should keep whole, or 0
-
-    period: int  # if rows are realigned, the number after which they are misaligned alike again; else 0
-    one_output: bool  # whether all of a block's columns are folded from one set
-
-    @property
-    def vectors(self) -> Space:
-        return _covering(self.columns, self.width) if self.period else self.columns.in_vectors(self.width)
-
-    def state_bytes(self, layout: Layout) -> int:
-        return self.width * self.spread * layout.accumulator_bytes
-
-    def part_bytes(self, layout: Layout) -> int:
-        """What one split leaves for the finishing launch."""
-        return (layout.kept if self.one_output else self.columns).size * layout.accumulator_bytes
 
 
 class BlockShape(NamedTuple):
     across: int
     down: int
-    owned: int  # lanes from one block's first to the next one's
+    owned: int  # vectors from one block's first to the next one's
     blocks: int
     splits: int
     cost: float
-
-
-def wanted_width(layout: Layout) -> int:
-    """Columns a thread should own."""
-    itemsize, accumulator = layout.itemsize, layout.accumulator_bytes
-    # With only a few rows, wider loads are the one way to keep enough in flight. Wide outputs are the
-    # exception: their stores would no longer be neighbours.
-    is_heavy = layout.operation.drops and accumulator > policy.MEDIUM_ACCUMULATOR_BYTES
-    if 0 < layout.reduced.size <= policy.MAX_EXACT_LOADS and len(layout.operation.instructions) == 1 and not is_heavy:
-        in_flight = ceil_power_of_two(BYTES_IN_FLIGHT // (layout.reduced.size * itemsize))
-        return max(
-            policy.COLUMNS_PER_THREAD, min(in_flight, VECTOR_BYTES // itemsize, VECTOR_BYTES // layout.output_itemsize)
-        )
-    if layout.source and itemsize == 1 and accumulator <= policy.SMALL_ACCUMULATOR_BYTES:
-        return 2 * policy.COLUMNS_PER_THREAD  # bytes are mapped one by one, so loads and addresses must cost less
-    return min(policy.COLUMNS_PER_THREAD, floor_power_of_two(policy.ACCUMULATOR_BUDGET // accumulator))
-
-
-def column_width(layout: Layout, columns: Space, rows: Space, limit: int) -> int:
-    """The widest vector, up to `limit`, that every row's columns start and end on."""
-    if columns.inner.strides[INPUT] != 1:
-        return 1
-    first = layout.start + columns.origin[INPUT] + rows.origin[INPUT]
-    strides = [*columns.strides_of(INPUT)[:-1], *rows.strides_of(INPUT)]
-    return common_width(min(limit, VECTOR_BYTES // layout.itemsize), columns.inner.size, first, *strides)
-
-
-def _covering(columns: Space, width: int) -> Space:
-    """Each vector has the number of its first column too."""
-    return covering(columns.with_operand(row_major_strides([axis.size for axis in columns.axes])), width)
 
 
 def plan_perpendicular(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
@@ -113,9 +59,9 @@ def plan_folded(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
 
 
 def _plan(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], folding: Folding | None) -> Choice:
-    reading = _choose_reading(layout, knobs, folding)
+    reading = choose_reading(layout, knobs, folding)
     shape = _choose_block(layout, spec, knobs, reading)
-    if (folding or shape.splits > 1) and shape.splits * reading.part_bytes(layout) > layout.scratch_limit:
+    if _leaves_parts(folding, reading, shape) and shape.splits * reading.part_bytes(layout) > layout.scratch_limit:
         raise DoesNotFit(f"variant: the parts of {reading.columns.size} columns would pass the limit on scratch memory")
     choice = _build(layout, spec, folding, reading, shape)
     if (shared_bytes := choice.program.launches[0].shared_bytes) > shared_room(spec) - layout.table_bytes:
@@ -123,86 +69,37 @@ def _plan(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], folding: F
     return choice
 
 
-def _realigns(layout: Layout, knobs: Mapping[str, int], columns: Space, rows: Space, wanted: int) -> bool:
-    # Other inputs are misaligned otherwise, and might not reach as far.
-    has_rows = len(rows.axes) == 1 and rows.size > 2 and rows.inner.strides[INPUT] >= wanted > 1
-    if not has_rows or columns.inner.strides[INPUT] != 1 or layout.others:
-        return False
-    if "a" in knobs:
-        return knobs["a"] == knobs.get("k", 1) == 1
-    width = column_width(layout, columns, rows, wanted)
-    crawls = width < wanted and width * layout.itemsize < policy.CRAWLING_LOAD_BYTES
-    is_large = rows.size >= policy.MIN_REALIGNED_ROWS and layout.input_bytes >= policy.MIN_REALIGNED_BYTES
-    # What covers a short run is half waste, which only one-byte loads are slow enough to repay.
-    is_long = columns.inner.size >= wanted * (1 if width * layout.itemsize == 1 else 2)
-    return crawls and is_large and is_long and not knobs.keys() & set("kxy")
-
-
-def _short_run(layout: Layout, columns: Space, vectors: Space, row: Axis) -> int:
-    """Short rows that follow one another in memory are read as one piece, a row to a block: its lanes, or else 0."""
-    pitch = row.strides[INPUT]
-    inside = max(1, sum(0 < stride < pitch for stride in columns.strides_of(INPUT)))
-    if inside >= len(columns.axes) or row.size * pitch * layout.itemsize < LINE_BYTES:
-        return 0
-    span = columns.axes[-inside].size * columns.axes[-inside].strides[INPUT]
-    is_short = 0 < pitch < 2 * span and 2 * span * layout.itemsize < LINE_BYTES
-    return prod(axis.size for axis in vectors.axes[-inside:]) if is_short else 0
-
-
-def _block_can_span(knobs: Mapping[str, int], run: int, period: int) -> bool:
-    return knobs.get("k", 1) == 1 and knobs.get("x", run) == run and run * knobs.get("y", max(period, 1)) <= THREADS
-
-
-def _spread_columns(layout: Layout, owned: int, width: int) -> int:
-    """With so few rows that a batch is short of loads, more columns make up for them."""
-    is_narrow = width == 1 and layout.itemsize < policy.CRAWLING_LOAD_BYTES
-    room = floor_power_of_two(STATE_BYTES_AT_FOUR_BLOCKS // layout.accumulator_bytes)
-    short = floor_power_of_two(policy.MOST_LOADS // max(layout.reduced.size, 1))
-    return max(min(owned, policy.COLUMNS_PER_THREAD), min(short, room) if is_narrow else 0)
-
-
-def _choose_reading(layout: Layout, knobs: Mapping[str, int], folding: Folding | None) -> Reading:
-    rows = folding.rows if folding else layout.reduced
-    columns = folded_columns(layout.kept, folding) if folding else layout.kept
-    owned, period = knobs.get("v", wanted_width(layout)), 0
-    width = min(owned, VECTOR_BYTES // layout.itemsize)
-    if _realigns(layout, knobs, columns, rows, width):
-        period = width // common_width(width, rows.inner.strides[INPUT])
-        rows = rows.with_inner(rows.inner.every(1, rows.size - 2)).moved(rows.inner, 1)
-        vectors = _covering(columns, width)
-    else:
-        width = column_width(layout, columns, rows, owned)
-        # A thread's results go in one store, so that a warp's fill whole sectors, if they are most of the traffic.
-        if "v" not in knobs and rows.size * layout.itemsize < layout.output_itemsize:
-            width = min(width, VECTOR_BYTES // layout.output_itemsize)
-        vectors = columns.in_vectors(width)
-    one_output = folds_whole_sets(layout, folding) and _block_can_span(knobs, vectors.inner.size, period)
-    one_output = one_output and columns.size == layout.kept.size * columns.inner.size
-    run = vectors.inner.size if one_output else _short_run(layout, columns, vectors, rows.inner)
-    # Where only narrow loads are aligned, a thread takes several vectors a row, if there are enough.
-    is_narrow = width * layout.itemsize < VECTOR_BYTES and vectors.size >= WARP * 2 * owned and not (run or period)
-    spread = knobs.get("k", max(1, _spread_columns(layout, owned, width) // width) if is_narrow else 1)
-    # Fewer blocks an SM must each have more in flight.
-    is_light = blocks_for_state(width * spread * layout.accumulator_bytes) == BLOCKS_PER_SM
-    in_flight = BYTES_IN_FLIGHT * (1 if is_light else 2)
-    # A load takes a register however few bytes it brings.
-    loads = knobs.get(
-        "u", clamp(in_flight // (spread * max(width * layout.itemsize, 2)), policy.LEAST_LOADS, policy.MOST_LOADS)
-    )
-    if layout.others and "u" not in knobs:
-        loads = min(loads, loads_for(spread * layout.vector_bytes(columns.inner, width), in_flight))
-    return Reading(rows, columns, width, spread, loads, run, period, one_output)
+def _leaves_parts(folding: Folding | None, reading: Reading, shape: BlockShape) -> bool:
+    return shape.splits > 1 or (folding is not None and (not reading.group or folding.loose_rows > 0))
 
 
 def _build(layout: Layout, spec: DeviceSpec, folding: Folding | None, reading: Reading, shape: BlockShape) -> Choice:
-    rows, columns, width, spread, loads, _, period, one_output = reading
-    leaves_parts = folding is not None or shape.splits > 1
-    alone = shape.down == 1 and not leaves_parts and not period
+    rows, columns, vectors, width, spread, loads, _, alignment, _, group, _ = reading
+    leaves_parts, realigns = _leaves_parts(folding, reading, shape), alignment == REALIGNED
+    alone = shape.down == 1 and not (leaves_parts or folding or realigns)
     exact = alone and 0 < rows.size <= policy.MAX_EXACT_LOADS
     row = rows.inner
-    end_rows = rows.with_axes([row.every(row.size + 1, 2)]).moved(row, -1) if period else rows.with_axes([])
+    end_rows = rows.with_axes([row.every(row.size + 1, 2)]).moved(row, -1) if realigns else rows.with_axes([])
     folded = folding.folded if folding else Axis(1, (0,) * layout.operands)
     threads = round_up(shape.across * shape.down, WARP)
+    group_sets = max(1, (min(group * width, columns.inner.size) if alignment else group * width) // folded.size)
+    block_sets = shape.owned // group * group_sets if group else 1
+    lanes = min(floor_power_of_two(ceil_power_of_two(threads) // block_sets), ceil_power_of_two(folded.size))
+    fusing: dict[str, Field] = {
+        "kept": layout.kept,
+        "group_vectors": group,
+        "group_sets": Divisor(group_sets),
+        "block_sets": block_sets,
+        "log2_lanes": lanes.bit_length() - 1,
+        "leaves_parts": leaves_parts,
+    }
+    parts = (layout.kept if group else columns).size
+    closing_loads = clamp(floor_power_of_two(policy.CLOSING_BYTES // layout.accumulator_bytes), 1, policy.MOST_LOADS)
+    closes = (
+        not folding and 1 < shape.splits <= policy.MAX_CLOSING_BATCHES * closing_loads and shape.blocks <= COUNTER_WORDS
+    )
+    # Atomics queue at a cache line, so where there is room, each counter has its own.
+    counter_step = clamp(COUNTER_WORDS // shape.blocks, 1, LINE_BYTES // 4) * closes
     launch = reduction_launch(
         "perpendicular",
         layout,
@@ -213,26 +110,32 @@ def _build(layout: Layout, spec: DeviceSpec, folding: Folding | None, reading: R
             "EXACT": exact,
             "ALONE": alone,
             "FOLDS": folding is not None,
-            "REALIGNS": period > 0,
-            "ONE_OUTPUT": one_output,
+            "REALIGNS": realigns,
+            "SHIFTS": alignment == SHIFTED,
+            "FUSES_FOLDS": group > 0,
+            "CLOSES": closes,
+            "CLOSING_LOADS": closing_loads,
             "ASCENDING": positions_ascend(rows),
         },
         {
-            "columns": reading.vectors,
-            "part_steps": Offsets(part_steps((layout.kept if one_output else columns).size, shape.splits)),
+            "columns": vectors,
+            "part_steps": Offsets((parts, 1) if closes else part_steps(parts, shape.splits)),
             "run": columns.inner.size,
             "end_rows": end_rows,
             "owned_vectors": shape.owned,
             "rows": rows,
             "across": Divisor(shape.across),
             "down": shape.down,
+            "counter_step": counter_step,
             "output_step": columns.inner.strides[OUTPUT],
             "fold": Divisor(folded.size),
             "fold_inner": Divisor(layout.kept.inner.size if folding and folding.inside else 1),
             "fold_position_step": folded.strides[POSITION],
+            **(shifting_fields(layout, width) if alignment == SHIFTED else {}),
+            **(fusing if group else {}),
         },
         grid=(shape.blocks, shape.splits),
-        threads=ceil_power_of_two(threads) if one_output else threads,
+        threads=ceil_power_of_two(threads) if group and (lanes > WARP or lanes * block_sets > threads) else threads,
         per_sm=blocks_for_state(reading.state_bytes(layout)),
         shared_bytes=0 if alone else shape.across * shape.down * reading.state_bytes(layout),
         vectors=Vectors(width, columns, rows),
@@ -244,34 +147,51 @@ def _build(layout: Layout, spec: DeviceSpec, folding: Folding | None, reading: R
         f"a block is {shape.across} lanes across and {shape.down} down, with {width * spread} columns a lane "
         f"in loads of {width * layout.itemsize} bytes",
     ]
-    if period:
+    if realigns:
         reasons.append("rows are not aligned, so a lane takes rows that are misaligned alike, and shifts its columns")
+    if alignment == SHIFTED:
+        reasons.append("rows are not aligned, so each vector is shifted out of two aligned ones")
+    if group:
+        reasons.append("a block holds all the columns of its sets, and fuses them")
     if shape.splits > 1:
-        reasons.append(f"too few columns fill the device: {shape.splits} blocks share each, then a small launch fuses")
-    launches: tuple[Launch, ...] = (launch,)
-    if leaves_parts:
-        launches += (finishing_launch(layout, spec, None if one_output else folding, shape.splits),)
+        ending = "and the last fuses their parts" if closes else "then a small launch fuses"
+        reasons.append(f"too few columns fill the device: {shape.splits} blocks share each, {ending}")
     traversal = "folded" if folding else "perpendicular"
+    launches: tuple[Launch, ...] = (launch,)
+    if leaves_parts and not closes:
+        if folding and group:  # only its loose rows are left
+            folding = folding._replace(folded=folded.every(1, 1)) if folding.loose_rows else None
+        launches += (finishing_launch(layout, spec, folding, shape.splits),)
     knobs = {"v": width, "k": spread, "u": loads, "x": shape.across, "y": shape.down, "s": shape.splits}
-    variant = Variant.of(traversal, **knobs, **({"a": 1} if period else {}))
-    return Choice(variant, Program(launches, reading.part_bytes(layout) * shape.splits * leaves_parts), tuple(reasons))
+    options = {"a": alignment, "f": int(group > 0 and not reading.one_output)}
+    variant = Variant.of(traversal, **knobs, **{name: value for name, value in options.items() if value})
+    return Choice(
+        variant,
+        Program(launches, reading.part_bytes(layout) * shape.splits * leaves_parts, shape.blocks * counter_step),
+        tuple(reasons),
+    )
 
 
 def _choose_block(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], reading: Reading) -> BlockShape:
     lanes, rows, loads = ceil_div(reading.vectors.size, reading.spread), reading.rows.size, reading.loads
-    period = max(reading.period, 1)  # the depth is a multiple of it
+    period, group = reading.period, reading.group
     row_bytes = reading.spread * fetched_bytes(layout, reading.vectors, reading.width)
     machine = Machine.of(spec, blocks_for_state(reading.state_bytes(layout)), loads * row_bytes)
 
     def shape(across: int, down: int, penalty: float = 1.0) -> BlockShape:
+        if group:
+            owned = max(1, across * reading.spread // group) * group
+            across = ceil_div(owned, reading.spread)
+            down = min(down, THREADS // across) if "y" not in knobs else down
+        else:
+            overlaps = reading.alignment == REALIGNED and across < lanes and across % reading.vectors.inner.size
+            owned = across * reading.spread - bool(overlaps)
         down = max(down // period, 1) * period
-        overlaps = reading.period and across < lanes and across % reading.vectors.inner.size
-        owned = across - bool(overlaps)
         if across * down > THREADS:
             raise DoesNotFit(f"variant: a block of {across} × {down} has more than {THREADS} threads")
         if not owned:
             raise DoesNotFit("variant: a1 needs two lanes across or more")
-        blocks, batches = ceil_div(lanes, owned), ceil_div(max(rows, 1), down * loads)
+        blocks, batches = ceil_div(reading.vectors.size, owned), ceil_div(max(rows, 1), down * loads)
         splits = knobs.get("s") or machine.best_splits(
             blocks, batches, layout.scratch_limit // reading.part_bytes(layout)
         )

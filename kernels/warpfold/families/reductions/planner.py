@@ -5,10 +5,11 @@ from contextlib import suppress
 
 from warpfold.architectures import DeviceSpec
 from warpfold.families.reductions import policy
+from warpfold.families.reductions.columns import ALIGNED, choose_reading, column_width, wanted_width
 from warpfold.families.reductions.folding import folding_of
 from warpfold.families.reductions.layout import INPUT, OUTPUT, Layout
 from warpfold.families.reductions.parallel import aligned_width, plan_parallel
-from warpfold.families.reductions.perpendicular import column_width, plan_folded, plan_perpendicular, wanted_width
+from warpfold.families.reductions.perpendicular import plan_folded, plan_perpendicular
 from warpfold.families.reductions.repeat import repeating_launch, without_repeated_outputs
 from warpfold.families.reductions.staged import plan_staged, slabs_of
 from warpfold.families.reductions.tiled import plan_tiled
@@ -26,14 +27,14 @@ _COLUMN_KNOBS = {
     "x": range(1, THREADS + 1),
     "y": range(1, THREADS + 1),
     "s": _SPLITS,
-    "a": range(2),
+    "a": range(3),
 }
 GRAMMAR: Grammar = {
     "parallel": {"v": _WIDTHS, "u": _LOADS, "l": powers_of_two(1, MAX_THREADS), "s": _SPLITS},
     "perpendicular": _COLUMN_KNOBS,
-    "folded": _COLUMN_KNOBS,
-    "staged": {"v": _WIDTHS, "l": powers_of_two(1, 32), "r": range(1, 1 << 16)},
-    "tiled": {"v": _WIDTHS, "k": powers_of_two(1, 8), "u": _LOADS, "r": range(1, 1 << 16)},
+    "folded": _COLUMN_KNOBS | {"f": range(2)},
+    "staged": {"v": _WIDTHS, "l": powers_of_two(1, 32), "r": range(1, 1 << 16), "a": (0, 2)},
+    "tiled": {"v": _WIDTHS, "k": powers_of_two(1, 8), "u": _LOADS, "r": range(1, 1 << 16), "a": (0, 2)},
     "numpy": {},
     "none": {},
 }
@@ -64,9 +65,14 @@ def _choose_traversal(layout: Layout, spec: DeviceSpec, pinned: Variant | None) 
     if _scatters_stores(layout, spec):
         with suppress(DoesNotFit):
             return plan_tiled(layout, spec, {})
-    if _suits_staging(layout):
-        return plan_staged(layout, spec, {})
     reduces_inner = _inner_axis_is_reduced(layout)
+    if _suits_staging(layout) and (reduces_inner or not _has_long_rows_of_bytes(layout)):
+        return plan_staged(layout, spec, {})
+    if _gains_from_folding_whole(layout, reduces_inner):
+        with suppress(DoesNotFit):
+            return plan_folded(layout, spec, {})
+    if reduces_inner and _has_tiny_sets(layout):
+        return plan_perpendicular(layout, spec, {})
     plain = (plan_parallel if reduces_inner else plan_perpendicular)(layout, spec, {})
     if reduces_inner and _gains_from_folding_runs(layout, plain):
         with suppress(DoesNotFit):
@@ -125,6 +131,34 @@ def _suits_staging(layout: Layout) -> bool:
     return not is_aligned or (run_bytes < policy.RAGGED_ROW_BYTES and (loose != 0 or 1 < batches < policy.SECTOR_LANES))
 
 
+def _has_long_rows_of_bytes(layout: Layout) -> bool:
+    """Staged, such columns are read a byte at a time. In place, they are shifted into words."""
+    is_long = layout.kept.inner.size >= WARP and layout.itemsize == 1
+    return is_long and choose_reading(layout, {}, None).alignment != ALIGNED
+
+
+def _has_tiny_sets(layout: Layout) -> bool:
+    """A lane takes several whole sets, which share the offsets of their values."""
+    is_narrow = aligned_width(layout, VECTOR_BYTES) * layout.itemsize < policy.CRAWLING_LOAD_BYTES
+    is_large = layout.input_bytes >= policy.CRAWLING_INPUT_BYTES
+    return is_large and is_narrow and layout.reduced.size <= policy.MAX_EXACT_LOADS
+
+
+def _gains_from_folding_whole(layout: Layout, reduces_inner: bool) -> bool:
+    """A short reduced axis among kept ones leaves each set in small pieces. As columns, those are read together."""
+    folding = folding_of(layout, 1)
+    if folding is None or len(layout.reduced.axes) < 2 or layout.input_bytes < policy.CRAWLING_INPUT_BYTES:
+        return False
+    if len(folding.rows.axes) == len(layout.reduced.axes) or folding.rows.size < policy.MIN_FUSED_ROWS:
+        return False
+    if reduces_inner:
+        run_bytes = folding.folded.size * folding.folded.strides[INPUT] * layout.itemsize
+        is_aligned = aligned_width(layout, VECTOR_BYTES) * layout.itemsize >= VECTOR_BYTES
+        is_next = 0 < layout.kept.inner.strides[INPUT] * layout.itemsize <= run_bytes + SECTOR_BYTES
+        return is_next and not is_aligned and run_bytes < policy.PEEL_FROM_VECTORS * VECTOR_BYTES
+    return layout.kept.inner.size * layout.itemsize < SECTOR_BYTES
+
+
 def _touched_bytes(layout: Layout, span: int) -> int:
     """A slab's span if no gap within it can skip a sector, else 0."""
     strides = [*layout.reduced.strides_of(INPUT)]
@@ -173,11 +207,13 @@ def _gains_from_folding_rows(layout: Layout, unfolded: Choice) -> bool:
         return False
     outer_strides = [*layout.kept.strides_of(INPUT)[:-1], *folding.rows.strides_of(INPUT)]
     first = layout.start + layout.kept.origin[INPUT] + folding.rows.origin[INPUT]
-    if width == wanted or any(offset % (2 * width) for offset in (first, *outer_strides)):
+    is_large = layout.input_bytes >= policy.CRAWLING_INPUT_BYTES
+    can_widen = not any(offset % (2 * width) for offset in (first, *outer_strides))
+    if width == wanted or not (can_widen or (is_large and layout.kept.inner.size < wanted)):
         return False
     # Folding needs the second launch: take it if that is paid already, or if a large input would crawl otherwise.
     part_bytes = layout.kept.size * folding.folded.size * layout.accumulator_bytes
-    is_slow = width * layout.itemsize < policy.CRAWLING_LOAD_BYTES and layout.input_bytes >= policy.CRAWLING_INPUT_BYTES
+    is_slow = width * layout.itemsize < policy.CRAWLING_LOAD_BYTES and is_large
     return policy.FOLDED_PARTS_SHARE * part_bytes <= layout.input_bytes and (
         len(unfolded.program.launches) > 1 or is_slow
     )

@@ -13,7 +13,9 @@ RAGGED_ROW_BYTES = KIB  # in a longer row, a last batch that is not whole is los
 LEAST_LAYER_TILE_BYTES = 2 * KIB  # a tile's layers share that start
 LEAST_LAYER_BYTES_PER_SM = 8 * KIB  # layers are staged in turn, so one must be enough to have in flight
 MIN_FOLDED_ROWS = 32  # with fewer, the parts would be a large share of the traffic
+MIN_FUSED_ROWS = 12  # with fewer, a block spends more on fusing its folded columns than on reading them
 FOLDED_PARTS_SHARE = 32  # folded rows leave at most one byte of parts for this many of input
+MAX_WHOLE_FOLD_BYTES = KIB  # rows that lie together in less are too few for a block to go down
 CRAWLING_LOAD_BYTES, CRAWLING_INPUT_BYTES = 4, 16 * MIB  # narrower loads of more input lose more than a launch costs
 STORED_LINE_BYTES = 128  # traffic that hides a store to one more line; L2 takes about half as long over that
 MAX_TILED_RUN_BYTES = 48  # a lane reads its run an element at a time, so a warp's loads touch ever more lines
@@ -40,10 +42,12 @@ LONG_ROW_BATCHES = 8  # from here on a block is doubled, or a last wave would ru
 COLUMNS_PER_THREAD = 4  # more accumulators than this cost occupancy
 ACCUMULATOR_BUDGET = 192  # bytes a thread: its registers, and 48 KiB of shared memory a block
 MIN_REALIGNED_ROWS, MIN_REALIGNED_BYTES = 96, 4 * MIB  # they repay fusing layers, and waiting for the two end rows
+SHIFTED_ROWS_PER_BYTE = 2  # of a result: they hide the stores of a lane whose results are not aligned
 BATCHES_PER_THREAD = 4  # read before a block fuses its layers, unless the device would be left idle
 EVEN_BLOCKS_UP_TO = 4  # with more blocks to a row, a last sliver does not show
 LEAST_LANES_ACROSS = 8  # narrower blocks are mostly layers to fuse
 NARROW_BLOCK_PENALTY = 1.03  # row pieces of 128 bytes cost this much over 512
+CLOSING_BYTES, MAX_CLOSING_BATCHES = 128, 2  # the last block's batches of parts; more take longer than a launch
 FINISH_BLOCKS_PER_SM = 2  # the finishing launch is bound by latency, which more lanes than these no longer shorten
 
 # Staged.
@@ -53,6 +57,7 @@ LANE_BYTES = 128  # enough work to outweigh fusing across lanes
 HEAVY_ACCUMULATOR_BYTES, HEAVY_LANE_BYTES = 32, 384  # a larger one is several, or float64's, and is dear to fuse
 MAX_PASSES_PER_LINE = 8  # through the banks; an H100 hid this many behind memory
 MAX_STAGED_EXACT_LOADS = 16  # as MAX_EXACT_LOADS: shared memory is quick, so what a loop costs shows
+MAX_SHIFTED_RUN_BYTES = 160  # a lane takes a run alone, and a tile must hold one for each
 BATCH_VALUES = 16  # shared memory is quick, so a batch need only outweigh an instruction's work for each batch
 
 # Tiled.

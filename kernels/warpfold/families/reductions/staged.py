@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from warpfold.architectures import DeviceSpec
 from warpfold.families.reductions import policy
+from warpfold.families.reductions.columns import SHIFTED
 from warpfold.families.reductions.launch import BANK_BYTES, Vectors, reduction_launch
 from warpfold.families.reductions.layout import INPUT, OUTPUT, POSITION, Layout, positions_ascend
 from warpfold.families.reductions.parallel import Reading, aligned_width, peel, peeled_width
@@ -77,6 +78,11 @@ def plan_staged(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
     slabs = slabs_of(layout) or slabs_of(layout, layered=True)
     if slabs is None:
         raise DoesNotFit(f"variant: staged needs a kept outer axis with slabs of at most {policy.MAX_SLAB_BYTES} bytes")
+    if _shifts(layout, slabs, knobs):
+        runs = slabs.reduced.with_inner()
+        lanes = min(knobs.get("l") or _lanes(layout, slabs, runs, 1), ceil_power_of_two(runs.size))
+        reading = Reading(BANK_BYTES // layout.itemsize, policy.BATCH_VALUES, runs, None)
+        return _build(layout, slabs, reading, lanes, _choose_slabs_per_tile(layout, spec, knobs, slabs, lanes), True)
     limit = min(VECTOR_BYTES // layout.itemsize, knobs.get("v", VECTOR_BYTES))
     peeled = peeled_width(layout, limit) if slabs.reduced.size > policy.MAX_STAGED_EXACT_LOADS else 0
     width = peeled or aligned_width(layout, limit)
@@ -84,6 +90,29 @@ def plan_staged(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
     lanes = knobs.get("l") or _lanes(layout, slabs, vectors, width)
     per_tile = _choose_slabs_per_tile(layout, spec, knobs, slabs, lanes)
     return _build(layout, slabs, Reading(width, max(policy.BATCH_VALUES // width, 2), vectors, edges), lanes, per_tile)
+
+
+def _shifts(layout: Layout, slabs: Slabs, knobs: Mapping[str, int]) -> bool:
+    """Whether a lane takes short unaligned runs whole, in words that it shifts. Much of them would be peeled."""
+    run, itemsize = slabs.reduced.inner, layout.itemsize
+    if run.strides[INPUT] != 1 or itemsize >= BANK_BYTES or layout.others:
+        return False
+    if knobs:
+        return knobs.get("a") == SHIFTED
+    is_unaligned = aligned_width(layout, VECTOR_BYTES) * itemsize < BANK_BYTES
+    is_short = BANK_BYTES <= run.size * itemsize <= policy.MAX_SHIFTED_RUN_BYTES
+    is_worth = slabs.reduced.size > policy.MAX_STAGED_EXACT_LOADS and layout.input_bytes >= policy.MIN_REALIGNED_BYTES
+    starts = slabs.inner.with_axes((slabs.axis, *slabs.inner.axes)).first_offsets(INPUT, WARP)
+    queues = (
+        len(slabs.reduced.axes) == 1
+        and _passes({at * itemsize // BANK_BYTES for at in starts}) > policy.MAX_PASSES_PER_LINE // 2
+    )
+    return is_unaligned and is_short and is_worth and not queues
+
+
+def _passes(words: set[int]) -> int:
+    """Through the banks, for one request."""
+    return max(Counter(word % WARP for word in words).values())
 
 
 def _lanes(layout: Layout, slabs: Slabs, vectors: Space, width: int) -> int:
@@ -102,8 +131,7 @@ def _lanes(layout: Layout, slabs: Slabs, vectors: Space, width: int) -> int:
     def passes_per_line(lanes: int) -> float:
         starts = product(sets.first_offsets(INPUT, WARP // lanes), vectors.first_offsets(INPUT, lanes))
         words = {(a + b) * layout.itemsize // BANK_BYTES + i for a, b in starts for i in range(load_words)}
-        passes = max(Counter(word % WARP for word in words).values())
-        return passes * used_share * LINE_BYTES / (WARP * layout.itemsize)
+        return _passes(words) * used_share * LINE_BYTES / (WARP * layout.itemsize)
 
     while lanes < most and policy.MAX_PASSES_PER_LINE < passes_per_line(lanes) > passes_per_line(2 * lanes):
         lanes *= 2
@@ -132,12 +160,13 @@ def _together(layout: Layout, slabs: Slabs, per_tile: int) -> int:
     return rows if rows * layout.itemsize >= BANK_BYTES and slabs.pitch % 2 else 1
 
 
-def _build(layout: Layout, slabs: Slabs, reading: Reading, lanes: int, per_tile: int) -> Choice:
+def _build(layout: Layout, slabs: Slabs, reading: Reading, lanes: int, per_tile: int, shifts: bool = False) -> Choice:
     itemsize, outputs_per_slab, layered = layout.itemsize, slabs.inner.size, bool(slabs.layers.axes)
     width, loads, vectors, edges = reading
     per_lane = ceil_div(vectors.size, lanes)
     is_short = per_lane <= policy.MAX_STAGED_EXACT_LOADS and per_lane * width <= 2 * policy.BATCH_VALUES
-    exact = is_short and vectors.size % lanes == 0 and not edges
+    exact = is_short and vectors.size % lanes == 0 and not edges and not shifts
+    run = slabs.reduced.inner.size
     origin = (0, layout.reduced.origin[POSITION], *[0] * len(layout.others))
     together = _together(layout, slabs, per_tile) if exact and width == lanes == 1 else 1
     threads = min(THREADS, round_up(per_tile * outputs_per_slab * lanes, WARP))
@@ -153,9 +182,12 @@ def _build(layout: Layout, slabs: Slabs, reading: Reading, lanes: int, per_tile:
         layout,
         {
             "WIDTH": width,
-            "LOADS": per_lane if exact else min(loads, ceil_power_of_two(per_lane)),
+            "LOADS": loads if shifts else per_lane if exact else min(loads, ceil_power_of_two(per_lane)),
             "LOG2_LANES": lanes.bit_length() - 1 if exact else 0,
             "PEELS": edges is not None,
+            "SHIFTS": shifts,
+            "ONE_RUN": shifts and vectors.size == 1,
+            "HEAD": (run - 1) % loads + 1 if shifts else 0,
             "EXACT": exact,
             "TOGETHER": together,
             "LAYERED": layered,
@@ -167,6 +199,7 @@ def _build(layout: Layout, slabs: Slabs, reading: Reading, lanes: int, per_tile:
             "kept": slabs.inner.with_axes((slabs.axis, *slabs.inner.axes)),
             "reduced": vectors._replace(origin=origin),
             "edges": Space(edges.axes if edges else (), (*origin, 0)),
+            "run": run,
             "layers": slabs.layers,
             "slabs": slabs.axis.size,
             "slabs_per_tile": per_tile,
@@ -182,11 +215,12 @@ def _build(layout: Layout, slabs: Slabs, reading: Reading, lanes: int, per_tile:
         threads=threads,
         # Fusing holds two accumulators, and a batch of wide values takes as much room again.
         per_sm=blocks_for_state(layout.accumulator_bytes * (1 if exact and not layered and itemsize <= 2 else 2)),
-        shared_bytes=starts[-1] + copies[-1].tile_bytes(per_tile),
+        shared_bytes=starts[-1] + copies[-1].tile_bytes(per_tile) + 2 * BANK_BYTES * shifts,
         vectors=Vectors(width, layout.reduced, layout.kept, peeled=edges is not None),
     )
     reasons = (
         f"slabs of {slabs.pitch * itemsize} bytes would need narrow loads or idle lanes if read in place",
         f"a block copies {per_tile} of them to shared memory in 16-byte pieces, and reduces there in groups of {lanes}",
     )
-    return Choice(Variant.of("staged", v=width, l=lanes, r=per_tile), Program((launch,)), reasons)
+    variant = Variant.of("staged", v=width, l=lanes, r=per_tile, **({"a": SHIFTED} if shifts else {}))
+    return Choice(variant, Program((launch,)), reasons)

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from warpfold.architectures import DeviceSpec
 from warpfold.families.reductions import policy
-from warpfold.families.reductions.launch import BANK_BYTES, Vectors, loads_for, reduction_launch
+from warpfold.families.reductions.columns import SHIFTED, column_width, shifted_width, shifting_fields
+from warpfold.families.reductions.launch import BANK_BYTES, Vectors, covering, loads_for, reduction_launch
 from warpfold.families.reductions.layout import INPUT, OUTPUT, Layout, positions_ascend
-from warpfold.families.reductions.perpendicular import column_width
 from warpfold.family import Choice
 from warpfold.policy import BYTES_IN_FLIGHT, THREADS, blocks_for_state, filling_blocks, shared_room
 from warpfold.program import WARP, Program
@@ -21,13 +21,18 @@ def plan_tiled(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Ch
         raise DoesNotFit(f"variant: tiled needs two kept axes, and sets of at most {policy.MAX_TILED_ROWS} values")
     owned = _owned_columns(layout, spec)
     width = column_width(layout, kept, rows, knobs.get("v", owned))
+    shifted = shifted_width(layout, kept, knobs.get("v", owned))
+    crawls = width * layout.itemsize == 1 and layout.input_bytes >= policy.MIN_REALIGNED_BYTES and "k" not in knobs
+    crawls = crawls and kept.inner.size > 2
+    shifts = shifted > 0 and knobs.get("a", SHIFTED * crawls) == SHIFTED
+    width = shifted if shifts else width
     spread = knobs.get("k", max(1, owned // width))
-    vectors = kept.in_vectors(width)
+    vectors = kept.with_inner(kept.inner.every(width, ceil_div(kept.inner.size, width)))
     most_vectors = clamp(vectors.size // filling_blocks(spec), 2 * WARP * spread, THREADS * spread)
     # A run of the input wastes part of a sector in each row, and a run of the output part of a line.
     weight = ceil_div(rows.size, policy.ROWS_PER_STORE)
     extents = tile_extents(vectors, OUTPUT, most_vectors, lambda read, written: read <= written * weight, width)
-    return _build(layout, spec, knobs, width, spread, extents)
+    return _build(layout, spec, knobs, width, spread, extents, shifts)
 
 
 def _owned_columns(layout: Layout, spec: DeviceSpec) -> int:
@@ -38,20 +43,29 @@ def _owned_columns(layout: Layout, spec: DeviceSpec) -> int:
 
 
 def _build(
-    layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], width: int, spread: int, extents: Sequence[int]
+    layout: Layout,
+    spec: DeviceSpec,
+    knobs: Mapping[str, int],
+    width: int,
+    spread: int,
+    extents: Sequence[int],
+    shifts: bool,
 ) -> Choice:
     kept, rows = layout.kept, layout.reduced
-    tiles = Tiles.of(kept.in_vectors(width), extents)
-    box = [axis.every(1, size) for axis, size in zip(kept.axes, [*extents[:-1], extents[-1] * width], strict=True)]
+    extents = [*extents[:-1], min(extents[-1] * width, kept.inner.size)]
+    tiles, box = Tiles.of(kept, extents), [axis.every(1, size) for axis, size in zip(kept.axes, extents, strict=True)]
     order = order_in(box, OUTPUT)
     places = Space.of((box[i] for i in order), layout.operands).only(OUTPUT).merged()
     slot_strides = dict(zip(order, row_major_strides([box[i].size for i in order]), strict=True))
     to_slots = [
         Axis(axis.size, (axis.strides[INPUT], slot_strides[i], *axis.strides[2:])) for i, axis in enumerate(box)
     ]
-    columns = Space(tuple(to_slots), (0,) * layout.operands).in_vectors(width).merged()
+    columns = Space(tuple(to_slots), (0,) * layout.operands)
+    columns = (covering(columns, width, ceil_div(extents[-1], width)) if shifts else columns.in_vectors(width)).merged()
 
-    row_bytes = spread * max(layout.vector_bytes(kept.inner, width), 4)  # a load takes a register, however narrow
+    row_bytes = spread * max(
+        layout.vector_bytes(kept.inner, width) * (1 + shifts), 4
+    )  # a load takes a register, however narrow
     loads = knobs.get("u", min(loads_for(row_bytes), policy.MOST_LOADS))
     exact = 0 < rows.size <= min(policy.MAX_EXACT_LOADS, 2 * loads)
     # Each output takes a multiple of the widest one's size, at most.
@@ -69,6 +83,7 @@ def _build(
             "SPREAD": spread,
             "LOADS": rows.size if exact else loads,
             "EXACT": exact,
+            "SHIFTS": shifts,
             "ASCENDING": positions_ascend(rows),
             "SLOTS_PER_ROW": per_row,
             "SLOTS_PER_GAP": per_gap,
@@ -79,6 +94,8 @@ def _build(
             "rows": rows,
             "places": places,
             "slot_step": slot_strides[len(box) - 1],
+            "run": extents[-1],
+            **(shifting_fields(layout, width) if shifts else {}),
         },
         grid=(ceil_div(tiles.size, per_block), 1),
         threads=round_up(ceil_div(columns.size, spread), WARP),
@@ -91,4 +108,5 @@ def _build(
         f"a block reduces tiles of {' × '.join(str(axis.size) for axis in box)} outputs, "
         "and writes each through shared memory",
     )
-    return Choice(Variant.of("tiled", v=width, k=spread, u=loads, r=per_block), Program((launch,)), reasons)
+    variant = Variant.of("tiled", v=width, k=spread, u=loads, r=per_block, **({"a": SHIFTED} if shifts else {}))
+    return Choice(variant, Program((launch,)), reasons)

@@ -1,0 +1,227 @@
+"""How the lanes of a perpendicular or tiled traversal read the columns that they own."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from math import lcm, prod
+from typing import NamedTuple
+
+from warpfold.families.reductions import policy
+from warpfold.families.reductions.folding import Folding, folded_columns, folds_whole_sets
+from warpfold.families.reductions.launch import BANK_BYTES, covering, loads_for
+from warpfold.families.reductions.layout import INPUT, POSITION, Layout
+from warpfold.policy import (
+    BLOCKS_PER_SM,
+    BYTES_IN_FLIGHT,
+    LINE_BYTES,
+    STATE_BYTES_AT_FOUR_BLOCKS,
+    THREADS,
+    VECTOR_BYTES,
+    blocks_for_state,
+)
+from warpfold.program import WARP, needs_wide_indices
+from warpfold.space import (
+    Axis,
+    Space,
+    ceil_div,
+    ceil_power_of_two,
+    clamp,
+    common_width,
+    floor_power_of_two,
+    round_up,
+    row_major_strides,
+)
+from warpfold.variant import DoesNotFit
+
+# The values of the knob `a`.
+ALIGNED, REALIGNED, SHIFTED = range(3)
+
+
+class Reading(NamedTuple):
+    """What one thread loads."""
+
+    rows: Space
+    columns: Space
+    vectors: Space
+    width: int
+    spread: int  # vectors a row
+    loads: int  # rows in a batch
+    run: int  # lanes of a run of columns that blocks should keep whole, or 0
+    alignment: int
+    period: int  # if rows are realigned, the number after which they are misaligned alike again; else 1
+    group: int  # if blocks fuse their folded columns, the fewest vectors that hold whole sets; else 0
+    one_output: bool  # whether a block takes one such group, which is one set
+
+    def state_bytes(self, layout: Layout) -> int:
+        return self.width * self.spread * layout.accumulator_bytes
+
+    def part_bytes(self, layout: Layout) -> int:
+        """What one split leaves for the finishing launch."""
+        return (layout.kept if self.group else self.columns).size * layout.accumulator_bytes
+
+
+def wanted_width(layout: Layout) -> int:
+    """Columns a thread should own."""
+    itemsize, accumulator = layout.itemsize, layout.accumulator_bytes
+    # With only a few rows, wider loads are the one way to keep enough in flight. Wide outputs are the
+    # exception: their stores would no longer be neighbours.
+    is_heavy = layout.operation.drops and accumulator > policy.MEDIUM_ACCUMULATOR_BYTES
+    if 0 < layout.reduced.size <= policy.MAX_EXACT_LOADS and len(layout.operation.instructions) == 1 and not is_heavy:
+        in_flight = ceil_power_of_two(BYTES_IN_FLIGHT // (layout.reduced.size * itemsize))
+        return max(
+            policy.COLUMNS_PER_THREAD, min(in_flight, VECTOR_BYTES // itemsize, VECTOR_BYTES // layout.output_itemsize)
+        )
+    if layout.source and itemsize == 1 and accumulator <= policy.SMALL_ACCUMULATOR_BYTES:
+        return 2 * policy.COLUMNS_PER_THREAD  # bytes are mapped one by one, so loads and addresses must cost less
+    return min(policy.COLUMNS_PER_THREAD, floor_power_of_two(policy.ACCUMULATOR_BUDGET // accumulator))
+
+
+def column_width(layout: Layout, columns: Space, rows: Space, limit: int) -> int:
+    """The widest vector, up to `limit`, that every row's columns start and end on."""
+    if columns.inner.strides[INPUT] != 1:
+        return 1
+    first = layout.start + columns.origin[INPUT] + rows.origin[INPUT]
+    strides = [*columns.strides_of(INPUT)[:-1], *rows.strides_of(INPUT)]
+    return common_width(min(limit, VECTOR_BYTES // layout.itemsize), columns.inner.size, first, *strides)
+
+
+def shifted_width(layout: Layout, columns: Space, wanted: int) -> int:
+    """The vector, up to `wanted`, that could be shifted out of aligned ones; 0 if none could."""
+    width = min(wanted, 2 * BANK_BYTES // layout.itemsize)
+    # Other inputs are misaligned otherwise.
+    can_shift = columns.inner.strides[INPUT] == 1 and not layout.others and layout.itemsize < BANK_BYTES
+    return width if can_shift and width * layout.itemsize >= BANK_BYTES and _bounds(layout)[1] >= 3 * width else 0
+
+
+def _is_bytewise(layout: Layout, columns: Space, width: int) -> bool:
+    return width * layout.itemsize == 1 and columns.inner.size > 2
+
+
+def _bounds(layout: Layout) -> tuple[int, int]:
+    """The input's lowest offset, and the elements from there to its last."""
+    spaces = (layout.kept, layout.reduced)
+    span = sum(axis.strides[INPUT] * (axis.size - 1) for space in spaces for axis in space.axes)
+    return sum(space.origin[INPUT] for space in spaces), span
+
+
+def shifting_fields(layout: Layout, width: int) -> dict[str, int]:
+    """What reduce/unaligned.cuh must know of the input's ends."""
+    (lowest, span), head = _bounds(layout), -layout.first_element % width
+    last_offset = (span + 1 - head) // width * width - width - 1
+    return {"first_aligned": lowest + head, "last_offset": last_offset, "last_item": span - head}
+
+
+def _alignment(layout: Layout, knobs: Mapping[str, int], columns: Space, rows: Space, wanted: int, fuses: bool) -> int:
+    # Other inputs are misaligned otherwise, and might not reach as far.
+    has_rows = len(rows.axes) == 1 and rows.size > 2 and abs(rows.inner.strides[INPUT]) >= wanted > 1
+    can_realign = has_rows and columns.inner.strides[INPUT] == 1 and not layout.others
+    can_shift = shifted_width(layout, columns, wanted) > 0
+    if "a" in knobs:
+        return knobs["a"] if (True, can_realign and knobs.get("k", 1) == 1, can_shift)[knobs["a"]] else ALIGNED
+    width = column_width(layout, columns, rows, wanted)
+    crawls = width < wanted and width * layout.itemsize < policy.CRAWLING_LOAD_BYTES
+    if not crawls or layout.input_bytes < policy.MIN_REALIGNED_BYTES or knobs.keys() & set("kxy"):
+        return ALIGNED
+    # What covers a short run is half waste, which only one-byte loads are slow enough to repay.
+    is_long = columns.inner.size >= wanted * (1 if width * layout.itemsize == 1 else 2)
+    if can_realign and is_long and rows.size >= policy.MIN_REALIGNED_ROWS and not fuses:
+        return REALIGNED
+    # A lane's results are neighbours, so unless they are aligned, each of a warp's stores touches the same sectors.
+    least_rows = (
+        layout.output_itemsize
+        if len(columns.axes) == 1
+        else policy.SHIFTED_ROWS_PER_BYTE * max(layout.output_itemsize, 4)
+    )
+    return (
+        SHIFTED
+        if can_shift and _is_bytewise(layout, columns, width) and (fuses or rows.size >= least_rows)
+        else ALIGNED
+    )
+
+
+def _short_run(layout: Layout, columns: Space, vectors: Space, row: Axis) -> int:
+    """Short rows that follow one another in memory are read as one piece, a row to a block: its lanes, or else 0."""
+    pitch = abs(row.strides[INPUT])
+    inside = max(1, sum(0 < stride < pitch for stride in columns.strides_of(INPUT)))
+    if inside >= len(columns.axes) or row.size * pitch * layout.itemsize < LINE_BYTES:
+        return 0
+    span = columns.axes[-inside].size * columns.axes[-inside].strides[INPUT]
+    is_short = 0 < pitch < 2 * span and 2 * span * layout.itemsize < LINE_BYTES
+    return prod(axis.size for axis in vectors.axes[-inside:]) if is_short else 0
+
+
+def _block_can_span(knobs: Mapping[str, int], run: int, period: int) -> bool:
+    return knobs.get("k", 1) == 1 and knobs.get("x", run) == run and run * knobs.get("y", period) <= THREADS
+
+
+def _spread_columns(layout: Layout, owned: int, width: int) -> int:
+    """With so few rows that a batch is short of loads, more columns make up for them."""
+    is_narrow = width == 1 and layout.itemsize < policy.CRAWLING_LOAD_BYTES
+    room = floor_power_of_two(STATE_BYTES_AT_FOUR_BLOCKS // layout.accumulator_bytes)
+    short = floor_power_of_two(policy.MOST_LOADS // max(layout.reduced.size, 1))
+    return max(min(owned, policy.COLUMNS_PER_THREAD), min(short, room) if is_narrow else 0)
+
+
+def _in_order_of_positions(layout: Layout, rows: Space, columns: Space) -> Space:
+    """Bytes tie so often that `argmax` should meet rows in this order, if that leaves whole sectors to be read."""
+    if layout.itemsize > 1 or not layout.operation.needs_coordinates or not rows.axes:
+        return rows
+    ordered, pitch = rows.in_memory_order(POSITION), rows.inner.strides[INPUT]
+    between = prod(axis.size for axis in ordered.axes if axis.strides[POSITION] < abs(rows.inner.strides[POSITION]))
+    return ordered if between <= policy.MOST_LOADS or min(pitch, columns.inner.size) >= LINE_BYTES // 2 else rows
+
+
+def choose_reading(layout: Layout, knobs: Mapping[str, int], folding: Folding | None) -> Reading:
+    """Blocks fuse their folded columns where those would be much traffic as parts, or where a block has them all."""
+    reading = _reading(layout, knobs, folding)
+    if not folding or reading.group or knobs.keys() & set("fkxy") or layout.input_bytes < policy.CRAWLING_INPUT_BYTES:
+        return reading
+    is_heavy = reading.part_bytes(layout) > min(layout.input_bytes // policy.FOLDED_PARTS_SHARE, layout.scratch_limit)
+    if is_heavy or (reading.alignment != REALIGNED and reading.vectors.size <= WARP):
+        with suppress(DoesNotFit):
+            return _reading(layout, {**knobs, "f": 1}, folding)
+    return reading
+
+
+def _reading(layout: Layout, knobs: Mapping[str, int], folding: Folding | None) -> Reading:
+    columns = folded_columns(layout.kept, folding) if folding else layout.kept
+    rows = _in_order_of_positions(layout, folding.rows if folding else layout.reduced, columns)
+    owned, period, fuses = knobs.get("v", wanted_width(layout)), 1, bool(folding and knobs.get("f"))
+    width = min(owned, VECTOR_BYTES // layout.itemsize)
+    alignment = _alignment(layout, knobs, columns, rows, width, fuses)
+    numbered = columns.with_operand(row_major_strides([axis.size for axis in columns.axes]))
+    # The columns that hold whole sets.
+    closed = folding.folded.size * (layout.kept.inner.size if folding.inside else 1) if folding else 1
+    if alignment == REALIGNED:
+        period = width // common_width(width, rows.inner.strides[INPUT])
+        rows = rows.with_inner(rows.inner.every(1, rows.size - 2)).moved(rows.inner, 1)
+        vectors = covering(numbered, width)
+        group = vectors.inner.size
+    elif alignment == SHIFTED:
+        width = shifted_width(layout, columns, width)
+        count = ceil_div(columns.inner.size, width)
+        group = min(lcm(closed, width) // width, count) if fuses else count
+        vectors = covering(numbered, width, round_up(count, group))
+    else:
+        width = column_width(layout, columns, rows, owned)
+        # A thread's results go in one store, so that a warp's fill whole sectors, if they are most of the traffic.
+        if "v" not in knobs and rows.size * layout.itemsize < layout.output_itemsize:
+            width = min(width, VECTOR_BYTES // layout.output_itemsize)
+        vectors, group = columns.in_vectors(width), lcm(closed, width) // width
+    one_output = folds_whole_sets(layout, folding) and _block_can_span(knobs, vectors.inner.size, period)
+    one_output = one_output and columns.size == layout.kept.size * columns.inner.size
+    run = vectors.inner.size if one_output else _short_run(layout, columns, vectors, rows.inner)
+    # Where only narrow loads are aligned, a thread takes several vectors a row, if there are enough.
+    is_narrow = width * layout.itemsize < VECTOR_BYTES and vectors.size >= WARP * 2 * owned and not (run or alignment)
+    spread = knobs.get("k", max(1, _spread_columns(layout, owned, width) // width) if is_narrow else 1)
+    if fuses and (group * period > THREADS * spread or needs_wide_indices(columns.size) > layout.wide):
+        raise DoesNotFit("variant: f1 needs a block to hold all the columns of a set")
+    # Fewer blocks an SM must each have more in flight.
+    is_light = blocks_for_state(width * spread * layout.accumulator_bytes) == BLOCKS_PER_SM
+    in_flight = BYTES_IN_FLIGHT * (1 if is_light else 2)
+    # A load takes a register however few bytes it brings, and a shifted vector is two loads.
+    row_bytes = spread * max(width * layout.itemsize, 2) * (2 if alignment == SHIFTED else 1)
+    loads = knobs.get("u", clamp(in_flight // row_bytes, policy.LEAST_LOADS, policy.MOST_LOADS))
+    if layout.others and "u" not in knobs:
+        loads = min(loads, loads_for(spread * layout.vector_bytes(columns.inner, width), in_flight))
+    group = group if fuses or one_output else 0
+    return Reading(rows, columns, vectors, width, spread, loads, run, alignment, period, group, one_output)
