@@ -15,7 +15,7 @@ namespace {
 
 constexpr unsigned MAX_THREADS = 1024, WARP = 32;
 constexpr size_t STACK_BYTES = 128 * 1024, MAX_SHARED_BYTES = 256 * 1024, GUARD_BYTES = 4096;
-constexpr unsigned char POISON = 0xa5;
+constexpr unsigned char POISON = 0xf5;
 
 enum State { READY, AT_EXCHANGE, AT_BARRIER, DONE };
 

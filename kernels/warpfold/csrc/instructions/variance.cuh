@@ -172,8 +172,10 @@ template <class T, bool TakesRoot> struct Variance {
 
     static INLINE Output to_output(Accumulator moments, Context context) {
         const double freedom = double(context.count) - context.parameter;
-        const F divisor = freedom > 0 && context.count ? F(freedom) : Format<F>::infinity() * 0;
-        const F variance = over_count<T>(F(moments.sum_of_squares(context)), divisor), unit = moments.unit_size();
+        const bool is_defined = freedom > 0 && context.count;
+        const F nan = Format<F>::infinity() * 0, unit = moments.unit_size();
+        if (sizeof(F) == 8 && !is_defined) return convert<Output>(nan);  // a float64 division by NaN takes long
+        const F variance = over_count<T>(F(moments.sum_of_squares(context)), is_defined ? F(freedom) : nan);
         return convert<Output>(TakesRoot ? sqrt(variance) * unit : variance * unit * unit);
     }
 };

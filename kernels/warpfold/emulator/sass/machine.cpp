@@ -255,7 +255,7 @@ struct Machine {
     void start_block(u64 number) {
         for (int axis = 0; axis < 3; ++axis)
             block_index[axis] = number % launch.grid[axis], number /= launch.grid[axis];
-        std::fill(memory.shared.begin(), memory.shared.end(), 0xa5);
+        std::fill(memory.shared.begin(), memory.shared.end(), 0xf5);
         ++memory.block, ++memory.barriers, memory.arrived_last = false, votes = voters = 0, executed = 0;
         const u32 threads = launch.block[0] * launch.block[1] * launch.block[2];
         for (Warp& w : warps) {
@@ -340,7 +340,8 @@ void begin_launch(Machine* machine, const Launch* launch) {
     memory.local_bytes = launch->local_bytes, memory.local.resize(u64(threads) * launch->local_bytes);
     memory.l1_sectors = launch->l1_sectors;
     ++memory.arrays.launch;
-    for (Array& array : memory.arrays.all) array.footprint = {}, array.stores.clear(), array.lowest_atomic = -1, array.highest_atomic = 0;
+    for (Array& array : memory.arrays.all)
+        array.footprint = {}, array.stores.clear(), array.lowest_atomic = -1, array.highest_atomic = 0;
 }
 
 // Returns null, or "instruction other-instruction block thread message".
