@@ -39,10 +39,13 @@ struct Indexer {
         return { FOR_EACH_INDEX(INDEX_FETCH) };
     }
 
-    // Of arrays that are contiguous, what lies `further` on. A constant becomes part of the load.
-    template <class At> INLINE Fetched fetch(const At& at, int further) const {
-#define INDEX_FETCH_FURTHER(k, I) (index##k + at[INDICES + k])[further],
-        return { FOR_EACH_INDEX(INDEX_FETCH_FURTHER) };
+    // Width neighbours of arrays that are contiguous, from `further` on. A constant there becomes part of the load.
+    template <int Width, class At> INLINE void fetch(Fetched* fetched, const At& at, int further) const {
+#define INDEX_FETCH_SOME(k, I)                                                          \
+    const Vector<I, Width> some##k = load<Width>(index##k + at[INDICES + k] + further); \
+    UNROLL                                                                              \
+    for (int i = 0; i < Width; ++i) fetched[i].index##k = some##k[i];
+        FOR_EACH_INDEX(INDEX_FETCH_SOME)
     }
 
     // Gives NOWHERE for items that are to be left out, and says whether there are none. One test serves a whole

@@ -19,17 +19,24 @@ struct Updates {
                                                 const Indexer& indexer, const Value* values)
         : items(items), end(end) {
         constexpr bool READS_VALUES = !OVERWRITES || CARRIES_WINNER;
+        constexpr int RUN_WIDTH = WIDEST_RUN < LOADS ? WIDEST_RUN : LOADS;
         constexpr u32 SPAN = (LOADS - 1) * WARP;
         const bool in_one_run = S::RANK == 1 || space.sizes[0].remainder(items.first) + SPAN < space.sizes[0].value;
         is_whole = LONG_RUNS && !ballot(items.first + SPAN >= end || !in_one_run);
         if (is_whole) {
-            const At at = origin + space(items.first);
+            // The warp has the same items, but each lane takes RUN_WIDTH neighbours at a time.
+            const At at = origin + space(items.first + lane_in_warp() * (RUN_WIDTH - 1));
             UNROLL
-            for (int i = 0; i < LOADS; ++i) {
-                fetched[i] = indexer.fetch(at, i * WARP);
-                if (READS_VALUES) given[i] = (values + at[VALUES])[ONE_VALUE ? 0 : i * WARP];
-                numbers[i] = at[UPDATE] + 1 + i * WARP * space.strides[0][UPDATE];
-                lines[i] = at[CELL] + i * WARP * space.strides[0][CELL];
+            for (int i = 0; i < LOADS; i += RUN_WIDTH) {
+                indexer.fetch<RUN_WIDTH>(fetched + i, at, i * WARP);
+                Vector<Value, RUN_WIDTH> some;
+                if (READS_VALUES && !ONE_VALUE) some = load<RUN_WIDTH>(values + at[VALUES] + i * WARP);
+                UNROLL
+                for (int k = 0; k < RUN_WIDTH; ++k) {
+                    if (READS_VALUES) given[i + k] = ONE_VALUE ? values[at[VALUES]] : some[k];
+                    numbers[i + k] = at[UPDATE] + 1 + (i * WARP + k) * space.strides[0][UPDATE];
+                    lines[i + k] = at[CELL] + (i * WARP + k) * space.strides[0][CELL];
+                }
             }
             return;
         }

@@ -11,10 +11,12 @@ from warpfold.families.indexing.checks import checks_before
 from warpfold.families.indexing.layout import CELL, INDICES, TABLE, VALUES, Cells, Layout
 from warpfold.family import Choice
 from warpfold.ops import ReductionOp
-from warpfold.policy import BLOCKS_PER_SM, THREADS, filling_blocks
+from warpfold.policy import BLOCKS_PER_SM, THREADS, VECTOR_BYTES, filling_blocks
 from warpfold.program import Divisor, Launch, Program
-from warpfold.space import Axis, Space, ceil_div, ceil_power_of_two, clamp, floor_power_of_two
+from warpfold.space import Axis, Space, ceil_div, ceil_power_of_two, clamp, common_width, floor_power_of_two
 from warpfold.variant import DoesNotFit, Variant
+
+NO_RUNS = {"LONG_RUNS": False, "ONE_VALUE": False, "WIDEST_RUN": 1}
 
 
 def accumulated_lines(layout: Layout) -> tuple[Axis, ...]:
@@ -92,12 +94,25 @@ def most_loads(layout: Layout, items: Space) -> int:
     return policy.WIDE_LOADS if len(problem.indices) > 2 or has_wide_values else policy.LOADS
 
 
-def run_constants(items: Space, longest: int) -> dict[str, bool]:
-    """Whether a warp's batch of `items`, which are taken `longest` at a time, mostly lies side by side in memory."""
-    inner = items.inner
-    is_long = min(inner.size, longest) >= policy.LONG_RUN * (1 if len(items.axes) == 1 else policy.RUNS_PER_BREAK)
-    long_runs = is_long and inner.strides[VALUES] in (0, 1) and set(inner.strides[INDICES:]) == {1}
-    return {"LONG_RUNS": long_runs, "ONE_VALUE": long_runs and not inner.strides[VALUES]}
+def run_constants(layout: Layout, items: Space, taken: int = 0, lines: Space | None = None) -> dict[str, int]:
+    """Whether a warp's batch of `items` mostly lies side by side in memory, and in what vectors. A block may have only
+    `taken` of them, in each of some `lines`."""
+    inner, problem, is_flat = items.inner, layout.problem, len(items.axes) == 1
+    is_long = min(inner.size, taken or inner.size) >= policy.LONG_RUN * (1 if is_flat else policy.RUNS_PER_BREAK)
+    if not is_long or inner.strides[VALUES] not in (0, 1) or set(inner.strides[INDICES:]) != {1}:
+        return NO_RUNS
+    views = dict(enumerate(problem.indices, INDICES)) | ({VALUES: problem.values} if inner.strides[VALUES] else {})
+    others = (*items.axes[:-1], *(lines.axes if lines else ()))
+    width = common_width(
+        1
+        if is_flat and inner.strides[CELL]
+        else min(policy.QUAD, *(VECTOR_BYTES // v.dtype.itemsize for v in views.values())),
+        0 if is_flat else inner.size,
+        taken if taken < items.size else 0,
+        *(view.offset // view.dtype.itemsize for view in views.values()),
+        *(axis.strides[operand] for axis in others for operand in views),
+    )
+    return {"LONG_RUNS": True, "ONE_VALUE": not inner.strides[VALUES], "WIDEST_RUN": width}
 
 
 def _plan_atomics(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], strategy: str) -> Choice:
@@ -121,7 +136,7 @@ def _plan_atomics(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], st
     cache = clamp(ceil_power_of_two(max(sharing // blocks, min(items.size, THREADS * loads))), 2, largest_cache)
     accumulate = layout.launch(
         "cached",
-        {"LOADS": loads, "HASHED": hashed, "IN_PLACE": strategy == "inplace", **run_constants(items, items.size)},
+        {"LOADS": loads, "HASHED": hashed, "IN_PLACE": strategy == "inplace", **run_constants(layout, items)},
         {
             "items": items,
             "cells": cells.space,

@@ -6,6 +6,7 @@ from contextlib import suppress
 from warpfold.architectures import DeviceSpec
 from warpfold.families.indexing import policy, tiling
 from warpfold.families.indexing.accumulation import (
+    NO_RUNS,
     accumulated_lines,
     refuse_unless_atomics_serve,
     run_constants,
@@ -113,7 +114,11 @@ def _private_launch(
             "HAS_COPIES": copies > 1,
             "KEEPS_LINE": commits and not hashed and (1 if tiles.slots_inner else WARP) % tiles.lines_per_tile == 0,
             "WINDOWED": tiles.windows > 1,
-            **run_constants(tiles.updates, 0 if tiles.lines_inner else tiles.updates_per_tile),
+            **(
+                NO_RUNS
+                if tiles.lines_inner
+                else run_constants(layout, tiles.updates, tiles.updates_per_tile, tiles.lines)
+            ),
         },
         {
             "entries": entries,

@@ -80,7 +80,7 @@ def plan_queued(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
             "HOST_BITS": hosts.bit_length() - 1,
             "HOST_COPIES": copies,
             **constants,
-            **accumulation.run_constants(items, items.size),
+            **accumulation.run_constants(layout, items),
         },
         {
             **shared,
