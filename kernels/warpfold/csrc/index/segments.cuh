@@ -130,8 +130,11 @@ INDEXING_KERNEL {
                 totals[k].add(parts[i]);
             }
             if (cells[i] == cells[i + 1]) continue;
-            if (cells[i] == cell_before) for_each_piece([&](int k) { head(k) = totals[k]; });
-            else for_each_piece([&](int k) { write(target(cells[i], k), held[i][k], totals[k]); });
+            // Beside wide vectors, registers would not hold the targets' addresses, which the compiler would keep.
+            const Index cell =
+                sizeof(held[i][0]) == 16 ? const_cast<const volatile Entry*>(own)[first + i].cell : cells[i];
+            if (cell == cell_before) for_each_piece([&](int k) { head(k) = totals[k]; });
+            else for_each_piece([&](int k) { write(target(cell, k), held[i][k], totals[k]); });
             UNROLL
             for (Totals& each : totals) each.clear();
         }

@@ -16,6 +16,7 @@ from warpfold.variant import DoesNotFit, Variant
 # These follow from an H100's limits and from estimates; no GPU has timed them.
 GATHERS = 8  # entries that a thread brings to shared memory, at most
 LEAST_STRETCH = 8  # entries: one batch of loads
+WHOLE_ROW_FILL = 3 / 4  # of the blocks that saturate memory; fewer would spare more of the launch for their parts
 WHOLE_ROW_THREADS = 2 * WARP  # a longer row is cut into strips of a warp
 SPARING_STRETCH = 32  # entries that a thread may take, if the block then has all of them and leaves no parts
 
@@ -80,7 +81,8 @@ def _block(
     """Long stretches leave few parts, but there must be threads enough."""
     row_threads = ceil_div(layout.row_size, width * pieces)
     across = row_threads if row_threads <= WHOLE_ROW_THREADS else WARP
-    filling = floor_power_of_two(count * row_threads // (filling_blocks(spec) * THREADS))
+    blocks = filling_blocks(spec) * (WHOLE_ROW_FILL if across == row_threads else 1)
+    filling = floor_power_of_two(int(count * row_threads / (blocks * THREADS)))
     length = pinned or clamp(filling, LEAST_STRETCH, GATHERS * floor_power_of_two(across))
     if not pinned and count <= GATHERS * THREADS:
         narrowest = min(max(least_across, ceil_div(row_threads, spec.sm_count)), across)
@@ -133,7 +135,11 @@ def _segment_launches(
         item_bytes = layout.accumulator_bytes if from_parts else layout.problem.values.dtype.itemsize
         held_bytes = pieces * (max(width * item_bytes, 4) + max(width * layout.table_dtype.itemsize, 4))
         is_light = held_bytes <= 16 and not layout.wide and count > policy.WIDE_LOADS
-        is_heavy = layout.wide or width * pieces > policy.LIGHT_ROW_WIDTH
+        # Each of these takes the registers of one block an SM.
+        burdens = (
+            width * pieces > policy.LIGHT_ROW_WIDTH,
+            from_parts or totals_bytes > policy.TOTALS_BYTES or (pieces > 2 and layout.problem.rounds),
+        )
         constants = {
             **record.constants,
             "LOADS": policy.LOADS if is_light else policy.WIDE_LOADS,
@@ -151,7 +157,7 @@ def _segment_launches(
             blocks=chunks * strips,
             threads=threads,
             shared_bytes=shared_bytes,
-            per_sm=2 if is_heavy else 3 if from_parts or totals_bytes > policy.TOTALS_BYTES else BLOCKS_PER_SM,
+            per_sm=2 if layout.wide else BLOCKS_PER_SM - sum(burdens),
         )
         if not left:
             return
