@@ -268,6 +268,14 @@ def test_a_sort_of_full_tiles(kernel_device):
     call.check(call.run(kernel_device))
 
 
+def test_a_busy_row_passes_through_two_launches_of_parts(kernel_device):
+    call = make_call("index_add", (900, 33), (60_000,), 0, "i4", "add", mode="drop")
+    call.indices[0][::2] = 450
+    plan = call.plan(variant="sorted-k1-r8")
+    assert sum("segments" in launch.kernel.name for launch in plan.launches) == 3
+    call.check(call.run(kernel_device, plan))
+
+
 def test_deterministic_sums_repeat_bit_for_bit(kernel_device):
     def distinct_results(deterministic):
         call = make_call("scatter", (50,), (40_000,), 0, "f8", "add", seed=1, deterministic=deterministic)
@@ -329,6 +337,7 @@ ADD, MANY = wf.Scatter(0, "add"), (1 << 25,)
 def test_the_planner_chooses_from_shapes_and_strides(descriptor, shape, index_shape, options, strategy):
     plan = wf.IndexingPlan(descriptor, shape, "f4", index_shape, "i8", device="h100", **options)
     assert plan.variant.startswith(strategy)
+    assert plan.pinned(plan.variant).launches == plan.launches
     assert plan.variant in plan.explain() and plan.variant in str(plan.sku)
 
 

@@ -84,10 +84,10 @@ def _block(
     blocks = filling_blocks(spec) * (WHOLE_ROW_FILL if across == row_threads else 1)
     filling = floor_power_of_two(int(count * row_threads / (blocks * THREADS)))
     length = pinned or clamp(filling, LEAST_STRETCH, GATHERS * floor_power_of_two(across))
-    if not pinned and count <= GATHERS * THREADS:
+    if count <= GATHERS * THREADS:  # narrower strips may let one chunk hold them all
         narrowest = min(max(least_across, ceil_div(row_threads, spec.sm_count)), across)
         needed = max(ceil_power_of_two(ceil_div(count, THREADS // narrowest)), length)
-        if needed <= max(length, SPARING_STRETCH):
+        if needed <= (pinned or max(length, SPARING_STRETCH)):
             length, across = needed, min(across, floor_power_of_two(THREADS // ceil_div(count, needed)))
             across = max(across, narrowest)
     across = max(across, length // GATHERS)
