@@ -182,6 +182,17 @@ def test_an_output_that_runs_along_another_axis(kernel_device, variant, shape, a
     check(kernel_device, ("any", "argmax"), x, (axis,), variant)
 
 
+@pytest.mark.parametrize(("dtype", "start"), [("u1", 0), ("f2", 1)])
+def test_narrow_results_of_a_tile_are_stored_in_words(kernel_device, dtype, start):
+    x = values(np.random.default_rng(6), (2, 92, 77), dtype).transpose(0, 2, 1)
+    array, out = kernel_device.put(x), kernel_device.put(np.zeros(77 * 92 + start, dtype)[start:].reshape(77, 92))
+    plan = wf.plan_of(wf.max, array, 0).pinned("tiled-k4")
+    assert "PACKED = 1;" not in plan.source
+    plan.run(array, out=out[None])
+    assert_reduced("max", x, 0, kernel_device.get(out))
+    kernel_device.check_guards()
+
+
 @pytest.mark.parametrize("variant", ["parallel", "staged"])
 @pytest.mark.parametrize("dtype", ["u1", "f2"])
 def test_short_unaligned_runs_are_read_in_words(kernel_device, variant, dtype):
@@ -211,7 +222,9 @@ NARROW = [
     ("folded-s2-a2-f1", (40, 33, 27, 3), (0, 2), np.s_[:]),
     ("folded-f1", (2, 1003, 3), (1,), np.s_[1:]),
     ("tiled-v4-a2", (37, 3, 5, 43), (1,), np.s_[::-1, :, 1:]),
+    ("tiled-k2", (70, 37, 23), (2,), np.s_[:, ::2, 1:]),
     ("staged-a2", (300, 48), (1,), np.s_[:, 1:]),
+    ("staged-r9", (3, 40, 11, 7), (0, 2), np.s_[::-1]),
     ("staged-l2-a2", (70, 5, 20), (1, 2), np.s_[:, ::-1, 1:]),
 ]
 
@@ -222,7 +235,7 @@ def test_unaligned_narrow_items(kernel_device, variant, shape, axes, view, dtype
     for kind in KINDS:
         x = values(np.random.default_rng(1), shape, dtype, kind)[view]
         plan = wf.plan_of(wf.reduce, kernel_device.put(x), ops, axes).pinned(variant)
-        assert variant[-2:] == plan.variant[-2:]
+        assert variant.split("-")[-1] in plan.variant.split("-")
         check(kernel_device, ops, x, axes, variant)
 
 

@@ -28,6 +28,16 @@ template <class T, class F, class Out> struct FloatProduct {
 
     template <int N, class At> static INLINE void reduce(Accumulator& product, const T (&batch)[N], At) {
         int exponent = 0;
+        if constexpr (N >= 4 && !is_complex<F>) {  // a product that stays normal rounds as it would if it were scaled
+            F plain = product.fraction, least = 1;
+            UNROLL
+            for (int k = 0; k < N; ++k) least = fmin(least, fabs(plain *= convert<F>(batch[k])));
+            if (is_finite(plain) && (least > Format<F>::power_of_two(1 - Format<F>::BIAS) || product.fraction == 0)) {
+                product.fraction = fraction_of(plain, exponent);
+                product.exponent += exponent;
+                return;
+            }
+        }
         UNROLL
         for (int k = 0; k < N; ++k) {
             product.fraction = product.fraction * fraction_of(convert<F>(batch[k]), exponent);

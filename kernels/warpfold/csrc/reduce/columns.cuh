@@ -24,11 +24,11 @@ struct StopWhenAllDecided {
 // Vector s starts at top_of(s). Its column e adds position_of(s, e) to the positions of the rows.
 template <bool Shifts = SHIFTS, class Top, class Position, class P>
 INLINE void reduce_rows(Columns& columns, Cursor<> inputs, Top top_of, Position position_of, Share share, const P& p) {
-    Cursor<> tops[SPREAD];
+    Offsets<ADDED> tops[SPREAD];  // as pointers, they would take twice the instructions to add a row to
     Index fold_positions[SPREAD][WIDTH];
     UNROLL
     for (int s = 0; s < SPREAD; ++s) {
-        tops[s] = top_of(s);
+        tops[s] = Offsets<ADDED>{} + top_of(s);
         UNROLL
         for (int e = 0; e < WIDTH; ++e) {
             columns[s][e] = Op::null_accumulator();
@@ -40,12 +40,9 @@ INLINE void reduce_rows(Columns& columns, Cursor<> inputs, Top top_of, Position 
         Row<If<Shifts, Unaligned<WIDTH>, Fetched<WIDTH>>> row;
         UNROLL
         for (int s = 0; s < SPREAD; ++s) {
-            if constexpr (Shifts) {
-                const auto first = inputs.address + Offset(p.first_aligned);
-                row.vectors[s].fill(first, Offset(tops[s].address - first) + down[INPUT], p);
-            } else {
-                row.vectors[s].fill(tops[s] + down);
-            }
+            const auto at = tops[s] + down;
+            if constexpr (Shifts) row.vectors[s].fill(inputs.address, at[INPUT], p);
+            else row.vectors[s].fill(inputs + at);
         }
         return row;
     };
@@ -54,7 +51,7 @@ INLINE void reduce_rows(Columns& columns, Cursor<> inputs, Top top_of, Position 
         Fetched<WIDTH> vectors[N * SPREAD];
         const auto loaded = [&](int i) { return batch.items[i / SPREAD].vectors[i % SPREAD]; };
         if constexpr (Shifts) {
-            shift_all(vectors, loaded, inputs.address + Offset(p.first_aligned), p);
+            shift_all(vectors, loaded, inputs.address, p);
         } else {
             UNROLL
             for (int i = 0; i < N * SPREAD; ++i) vectors[i] = loaded(i);

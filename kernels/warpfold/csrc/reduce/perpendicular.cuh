@@ -88,7 +88,9 @@ REDUCTION_KERNEL {
     }
     const auto top_of = [&](int s) {
         const bool is_past_run = REALIGNS && along_run >= Offset(p.run);
-        return (inputs + p.columns(vector_of(s))).along(-shift - (is_past_run ? WIDTH : 0));
+        auto top = p.columns(vector_of(s));
+        top.of[INPUT] -= shift + (is_past_run ? WIDTH : 0);
+        return top;
     };
     const auto position_of = [&](int s, int e) {
         return folded_position(column_number(p.columns(vector_of(s)), vector_of(s)) + e - shift, p);

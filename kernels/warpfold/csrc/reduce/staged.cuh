@@ -43,18 +43,9 @@ INLINE void reduce_shifted(Accumulator& accumulator, const Narrow* from, Index p
     Vector<Narrow, PER_WORD> words[WORDS];
     UNROLL
     for (int w = 0; w < WORDS; ++w) words[w] = {{__funnelshift_r(aligned[w], aligned[w + 1], 8 * byte)}};
-    const auto reduce = [&](auto first, auto count) {
-        constexpr int FIRST = decltype(first)::VALUE, COUNT = decltype(count)::VALUE;
-        const auto item = [&](int k) { return map_inputs(words[(FIRST + k) / PER_WORD][(FIRST + k) % PER_WORD]); };
-        const auto locate = [&](int k) { return position + (FIRST + k) * p.position_step; };
-        if constexpr (COUNT > 0)
-            reduce_items<Op, COUNT, PER_WORD>(accumulator, item, positions<ASCENDING, (OnlyBatch && !FIRST)>(locate),
-                                              p);
-    };
-    // Integers gain more from whole words than one more batch costs them.
-    constexpr int WHOLE = is_small_integer<T> ? N / PER_WORD * PER_WORD : N;
-    reduce(Constant<0>{}, Constant<WHOLE>{});
-    reduce(Constant<WHOLE>{}, Constant<N - WHOLE>{});
+    const auto item = [&](int k) { return map_inputs(words[k / PER_WORD][k % PER_WORD]); };
+    reduce_words<Op, N, ASCENDING, OnlyBatch>(
+        accumulator, item, [&](int k) { return position + k * p.position_step; }, p);
 }
 
 // Short runs that are not aligned. A lane takes whole ones: HEAD items, and then batches of LOADS.

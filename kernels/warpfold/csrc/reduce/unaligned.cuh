@@ -10,9 +10,10 @@ template <int Width> struct Unaligned {
     Aligned low, high;
     Offset at;
 
-    template <class P> INLINE void fill(const Element<0>* first, Offset offset, const P& p) {
-        const Element<0>* from = first + min(Index(offset), p.last_offset) / Width * Width;
-        low = load<Width>(from), high = load<Width>(from + Width), at = offset;
+    template <class P> INLINE void fill(const Element<0>* input, Offset offset, const P& p) {
+        at = offset - Offset(p.first_aligned);
+        const Element<0>* from = input + Offset(p.first_aligned) + min(Index(at), p.last_offset) / Width * Width;
+        low = load<Width>(from), high = load<Width>(from + Width);
     }
 
     INLINE Aligned shifted() const {
@@ -27,7 +28,8 @@ template <int Width> struct Unaligned {
     }
 
     // For a vector at either end of the input, which `fill` could not load. Past the end it repeats the last item.
-    template <class P> INLINE Aligned by_items(const Element<0>* first, const P& p) const {
+    template <class P> INLINE Aligned by_items(const Element<0>* input, const P& p) const {
+        const Element<0>* first = input + Offset(p.first_aligned);
         Unsigned<Aligned::BYTES> bits = 0;
         NO_UNROLL
         for (int e = Width - 1; e >= 0; --e) {
@@ -40,7 +42,7 @@ template <int Width> struct Unaligned {
 
 // One test for a whole batch finds whether any of loaded(0 … N − 1) lies at an end.
 template <int Width, int N, class Loaded, class P>
-INLINE void shift_all(Fetched<Width> (&vectors)[N], Loaded loaded, const Element<0>* first, const P& p) {
+INLINE void shift_all(Fetched<Width> (&vectors)[N], Loaded loaded, const Element<0>* input, const P& p) {
     UNROLL
     for (int i = 0; i < N; ++i) vectors[i].pieces[0] = loaded(i).shifted();
     if (tree<N>([&](int i) { return Index(loaded(i).at); }, [](Index a, Index b) { return max(a, b); }) <=
@@ -48,5 +50,5 @@ INLINE void shift_all(Fetched<Width> (&vectors)[N], Loaded loaded, const Element
         return;
     UNROLL
     for (int i = 0; i < N; ++i)
-        if (Index(loaded(i).at) > p.last_offset) vectors[i].pieces[0] = loaded(i).by_items(first, p);
+        if (Index(loaded(i).at) > p.last_offset) vectors[i].pieces[0] = loaded(i).by_items(input, p);
 }

@@ -70,6 +70,12 @@ def wanted_width(layout: Layout) -> int:
         return max(
             policy.COLUMNS_PER_THREAD, min(in_flight, VECTOR_BYTES // itemsize, VECTOR_BYTES // layout.output_itemsize)
         )
+    if (
+        layout.table_bytes
+        and len(layout.operation.instructions) == 1
+        and layout.reduced.size >= policy.MIN_REALIGNED_ROWS
+    ):
+        return 2 * policy.COLUMNS_PER_THREAD  # look-ups leave L1 little time for loads
     if layout.source and itemsize == 1 and accumulator <= policy.SMALL_ACCUMULATOR_BYTES:
         return 2 * policy.COLUMNS_PER_THREAD  # bytes are mapped one by one, so loads and addresses must cost less
     return min(policy.COLUMNS_PER_THREAD, floor_power_of_two(policy.ACCUMULATOR_BUDGET // accumulator))
@@ -84,15 +90,16 @@ def column_width(layout: Layout, columns: Space, rows: Space, limit: int) -> int
     return common_width(min(limit, VECTOR_BYTES // layout.itemsize), columns.inner.size, first, *strides)
 
 
-def shifted_width(layout: Layout, columns: Space, wanted: int) -> int:
+def shifted_width(layout: Layout, along: Space, wanted: int) -> int:
     """The vector, up to `wanted`, that could be shifted out of aligned ones; 0 if none could."""
     width = min(wanted, 2 * BANK_BYTES // layout.itemsize)
     # Other inputs are misaligned otherwise.
-    can_shift = columns.inner.strides[INPUT] == 1 and not layout.others and layout.itemsize < BANK_BYTES
+    can_shift = along.inner.strides[INPUT] == 1 and not layout.others and layout.itemsize < BANK_BYTES
     return width if can_shift and width * layout.itemsize >= BANK_BYTES and _bounds(layout)[1] >= 3 * width else 0
 
 
-def _is_bytewise(layout: Layout, columns: Space, width: int) -> bool:
+def is_bytewise(layout: Layout, columns: Space, width: int) -> bool:
+    """Whether loads would bring one byte, of a run that is most of a word or more."""
     return width * layout.itemsize == 1 and columns.inner.size > 2
 
 
@@ -132,10 +139,14 @@ def _alignment(layout: Layout, knobs: Mapping[str, int], columns: Space, rows: S
         else policy.SHIFTED_ROWS_PER_BYTE * max(layout.output_itemsize, 4)
     )
     return (
-        SHIFTED
-        if can_shift and _is_bytewise(layout, columns, width) and (fuses or rows.size >= least_rows)
-        else ALIGNED
+        SHIFTED if can_shift and is_bytewise(layout, columns, width) and (fuses or rows.size >= least_rows) else ALIGNED
     )
+
+
+def _shares_divisions(layout: Layout, columns: Space, rows: Space, fuses: bool) -> bool:
+    """Rows on several axes take divisions to find, which more columns share, unless those make a run much longer."""
+    is_light = layout.accumulator_bytes <= policy.SMALL_ACCUMULATOR_BYTES and not fuses
+    return is_light and len(rows.axes) > 1 and min(columns.inner.size, rows.size) >= 2 * WARP
 
 
 def _short_run(layout: Layout, columns: Space, vectors: Space, row: Axis) -> int:
@@ -176,7 +187,8 @@ def choose_reading(layout: Layout, knobs: Mapping[str, int], folding: Folding | 
     if not folding or reading.group or knobs.keys() & set("fkxy") or layout.input_bytes < policy.CRAWLING_INPUT_BYTES:
         return reading
     is_heavy = reading.part_bytes(layout) > min(layout.input_bytes // policy.FOLDED_PARTS_SHARE, layout.scratch_limit)
-    if is_heavy or (reading.alignment != REALIGNED and reading.vectors.size <= WARP):
+    can_peel = not folding.inside and folding.folded.size * layout.itemsize >= policy.PEEL_FROM_VECTORS * VECTOR_BYTES
+    if (is_heavy and not can_peel) or (reading.alignment != REALIGNED and reading.vectors.size <= WARP):
         with suppress(DoesNotFit):
             return _reading(layout, {**knobs, "f": 1}, folding)
     return reading
@@ -188,16 +200,27 @@ def _reading(layout: Layout, knobs: Mapping[str, int], folding: Folding | None) 
     owned, period, fuses = knobs.get("v", wanted_width(layout)), 1, bool(folding and knobs.get("f"))
     width = min(owned, VECTOR_BYTES // layout.itemsize)
     alignment = _alignment(layout, knobs, columns, rows, width, fuses)
-    numbered = columns.with_operand(row_major_strides([axis.size for axis in columns.axes]))
     # The columns that hold whole sets.
     closed = folding.folded.size * (layout.kept.inner.size if folding.inside else 1) if folding else 1
+    if fuses and alignment and columns.inner.size % closed:
+        raise DoesNotFit("variant: f1 needs aligned vectors, or each set's columns in one run")
+    if (
+        fuses and alignment == SHIFTED and WARP < closed < columns.inner.size
+    ):  # vectors start anew with each, so that a group is small
+        inner = columns.inner
+        columns = columns.with_inner(inner.every(closed, inner.size // closed), inner.every(1, closed))
+    numbered = columns.with_operand(row_major_strides([axis.size for axis in columns.axes]))
     if alignment == REALIGNED:
         period = width // common_width(width, rows.inner.strides[INPUT])
         rows = rows.with_inner(rows.inner.every(1, rows.size - 2)).moved(rows.inner, 1)
         vectors = covering(numbered, width)
         group = vectors.inner.size
     elif alignment == SHIFTED:
-        width = shifted_width(layout, columns, width)
+        width = shifted_width(
+            layout,
+            columns,
+            2 * width if "v" not in knobs and _shares_divisions(layout, columns, rows, fuses) else width,
+        )
         count = ceil_div(columns.inner.size, width)
         group = min(lcm(closed, width) // width, count) if fuses else count
         vectors = covering(numbered, width, round_up(count, group))
@@ -220,7 +243,8 @@ def _reading(layout: Layout, knobs: Mapping[str, int], folding: Folding | None) 
     in_flight = BYTES_IN_FLIGHT * (1 if is_light else 2)
     # A load takes a register however few bytes it brings, and a shifted vector is two loads.
     row_bytes = spread * max(width * layout.itemsize, 2) * (2 if alignment == SHIFTED else 1)
-    loads = knobs.get("u", clamp(in_flight // row_bytes, policy.LEAST_LOADS, policy.MOST_LOADS))
+    least_loads = policy.LEAST_LOADS * (2 if alignment == SHIFTED and layout.itemsize == 1 else 1)
+    loads = knobs.get("u", clamp(in_flight // row_bytes, least_loads, policy.MOST_LOADS))
     if layout.others and "u" not in knobs:
         loads = min(loads, loads_for(spread * layout.vector_bytes(columns.inner, width), in_flight))
     group = group if fuses or one_output else 0

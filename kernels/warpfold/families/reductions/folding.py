@@ -26,9 +26,15 @@ def folding_of(layout: Layout, width: int) -> Folding | None:
     if len(layout.reduced.axes) > 1 and 0 < row.strides[INPUT] < (column.strides[INPUT] or inf):
         # (N, C, 7, 7) over (0, 2, 3) is (N, 49 C) over 0, and then 49 to 1.
         return Folding(layout.reduced.with_inner(), row, inside=0)
-    if column.strides[INPUT] == 1 and row.strides[INPUT] == column.size:
-        return _fold_rows(layout, width)
-    return None
+    if column.strides[INPUT] != 1 or not column.size <= row.strides[INPUT] < 2 * column.size:
+        return None
+    folding = _fold_rows(layout, width) if row.strides[INPUT] == column.size else None
+    if len(layout.reduced.axes) == 1:
+        return folding
+    # (N, K, 27, 3) over (0, 2) is (N, 81 K) over 0, and then 27 to 1.
+    is_short = row.size * row.strides[INPUT] * layout.itemsize <= policy.MAX_WHOLE_FOLD_BYTES
+    is_ragged = row.strides[INPUT] == column.size and (folding is None or folding.loose_rows)
+    return Folding(layout.reduced.with_inner(), row, inside=1) if is_short or is_ragged else folding
 
 
 def _fold_rows(layout: Layout, width: int) -> Folding | None:
@@ -39,8 +45,6 @@ def _fold_rows(layout: Layout, width: int) -> Folding | None:
     before = next(starts, 0)
     groups = (row.size - before) // factor
     loose = row.size - groups * factor
-    if len(layout.reduced.axes) > 1 and (loose or row.size * columns * layout.itemsize <= policy.MAX_WHOLE_FOLD_BYTES):
-        return Folding(layout.reduced.with_inner(), row, inside=1)  # (N, K, 27, 3) over (0, 2) is (N, 81 K) over 0
     if groups < 1:
         return None
     rows = layout.reduced.with_inner(row.every(factor, groups)).moved(row, before)

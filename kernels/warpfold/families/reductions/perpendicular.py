@@ -227,4 +227,7 @@ def _choose_block(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], re
     # Blocks one cache line wide are more, and may fill the device without a second launch.
     line_lanes = max(policy.LEAST_LANES_ACROSS, LINE_BYTES // row_bytes)
     narrow = shape(line_lanes, min(deepest, THREADS // line_lanes), policy.NARROW_BLOCK_PENALTY)
+    crawls = reading.spread > 1 and reading.width * layout.itemsize < policy.CRAWLING_LOAD_BYTES
+    if crawls and layout.input_bytes >= policy.CRAWLING_INPUT_BYTES:
+        return wide  # a narrow block would spread each of a warp's loads over several lines
     return narrow if line_lanes < across and narrow.splits == 1 and narrow.cost < wide.cost else wide

@@ -5,9 +5,10 @@ from contextlib import suppress
 
 from warpfold.architectures import DeviceSpec
 from warpfold.families.reductions import policy
-from warpfold.families.reductions.columns import ALIGNED, choose_reading, column_width, wanted_width
+from warpfold.families.reductions.columns import choose_reading, column_width, wanted_width
 from warpfold.families.reductions.folding import folding_of
-from warpfold.families.reductions.layout import INPUT, OUTPUT, Layout
+from warpfold.families.reductions.launch import BANK_BYTES
+from warpfold.families.reductions.layout import INPUT, OUTPUT, Layout, positions_ascend
 from warpfold.families.reductions.parallel import aligned_width, plan_parallel
 from warpfold.families.reductions.perpendicular import plan_folded, plan_perpendicular
 from warpfold.families.reductions.repeat import repeating_launch, without_repeated_outputs
@@ -66,11 +67,13 @@ def _choose_traversal(layout: Layout, spec: DeviceSpec, pinned: Variant | None) 
         with suppress(DoesNotFit):
             return plan_tiled(layout, spec, {})
     reduces_inner = _inner_axis_is_reduced(layout)
-    if _suits_staging(layout) and (reduces_inner or not _has_long_rows_of_bytes(layout)):
+    if _suits_staging(layout) and (reduces_inner or not _has_rows_of_bytes(layout)):
         return plan_staged(layout, spec, {})
     if _gains_from_folding_whole(layout, reduces_inner):
         with suppress(DoesNotFit):
             return plan_folded(layout, spec, {})
+    if not reduces_inner and _has_layers_of_short_rows(layout, spec):
+        return plan_staged(layout, spec, {})
     if reduces_inner and _has_tiny_sets(layout):
         return plan_perpendicular(layout, spec, {})
     plain = (plan_parallel if reduces_inner else plan_perpendicular)(layout, spec, {})
@@ -78,7 +81,8 @@ def _choose_traversal(layout: Layout, spec: DeviceSpec, pinned: Variant | None) 
         with suppress(DoesNotFit):
             return plan_folded(layout, spec, {})
     if not (_inner_run_is_short(layout) if reduces_inner else _gains_from_folding_rows(layout, plain)):
-        return plain
+        has_layers = reduces_inner and _has_short_runs_close_by(layout) and _suits_layers(layout, spec)
+        return plan_staged(layout, spec, {}) if has_layers else plain
     if not reduces_inner or layout.reduced.size >= policy.MIN_FOLDED_ROWS * layout.reduced.inner.size:
         with suppress(DoesNotFit):
             return plan_folded(layout, spec, {})
@@ -131,10 +135,24 @@ def _suits_staging(layout: Layout) -> bool:
     return not is_aligned or (run_bytes < policy.RAGGED_ROW_BYTES and (loose != 0 or 1 < batches < policy.SECTOR_LANES))
 
 
-def _has_long_rows_of_bytes(layout: Layout) -> bool:
-    """Staged, such columns are read a byte at a time. In place, they are shifted into words."""
-    is_long = layout.kept.inner.size >= WARP and layout.itemsize == 1
-    return is_long and choose_reading(layout, {}, None).alignment != ALIGNED
+def _has_rows_of_bytes(layout: Layout) -> bool:
+    """Staged, columns are read an item at a time. In place, these are read in words."""
+    if layout.itemsize > 1 or layout.input_bytes < policy.MIN_REALIGNED_BYTES:
+        return False
+    reading = choose_reading(layout, {}, None)
+    return reading.width >= BANK_BYTES and layout.kept.inner.size >= (WARP if reading.alignment else WARP // 2)
+
+
+def _has_layers_of_short_rows(layout: Layout, spec: DeviceSpec) -> bool:
+    """With too few layers to fold, short unaligned rows would leave each of a warp's loads in many lines."""
+    slabs, row_bytes = slabs_of(layout, layered=True), layout.kept.inner.size * layout.itemsize
+    if slabs is None or not 1 < slabs.layers.size < policy.MIN_FUSED_ROWS or row_bytes >= SECTOR_BYTES // 2:
+        return False
+    is_narrow = (
+        column_width(layout, layout.kept, layout.reduced, VECTOR_BYTES) * layout.itemsize < policy.CRAWLING_LOAD_BYTES
+    )
+    is_dense = slabs.pitch < 2 * slabs.inner.size * slabs.reduced.size
+    return is_narrow and is_dense and layout.input_bytes >= policy.CRAWLING_INPUT_BYTES and _suits_layers(layout, spec)
 
 
 def _has_tiny_sets(layout: Layout) -> bool:
@@ -142,6 +160,16 @@ def _has_tiny_sets(layout: Layout) -> bool:
     is_narrow = aligned_width(layout, VECTOR_BYTES) * layout.itemsize < policy.CRAWLING_LOAD_BYTES
     is_large = layout.input_bytes >= policy.CRAWLING_INPUT_BYTES
     return is_large and is_narrow and layout.reduced.size <= policy.MAX_EXACT_LOADS
+
+
+def _has_short_runs_close_by(layout: Layout) -> bool:
+    """Whether a large input's runs are unaligned and too short to peel, with those of the next output beside them."""
+    run, itemsize = layout.reduced.inner, layout.itemsize
+    run_bytes = run.size * run.strides[INPUT] * itemsize
+    is_close = 0 < layout.kept.inner.strides[INPUT] * itemsize <= run_bytes + SECTOR_BYTES
+    is_aligned = aligned_width(layout, VECTOR_BYTES) * itemsize >= VECTOR_BYTES
+    is_large = layout.input_bytes >= policy.CRAWLING_INPUT_BYTES
+    return is_large and is_close and not is_aligned and run_bytes < policy.PEEL_FROM_VECTORS * VECTOR_BYTES
 
 
 def _gains_from_folding_whole(layout: Layout, reduces_inner: bool) -> bool:
@@ -152,11 +180,9 @@ def _gains_from_folding_whole(layout: Layout, reduces_inner: bool) -> bool:
     if len(folding.rows.axes) == len(layout.reduced.axes) or folding.rows.size < policy.MIN_FUSED_ROWS:
         return False
     if reduces_inner:
-        run_bytes = folding.folded.size * folding.folded.strides[INPUT] * layout.itemsize
-        is_aligned = aligned_width(layout, VECTOR_BYTES) * layout.itemsize >= VECTOR_BYTES
-        is_next = 0 < layout.kept.inner.strides[INPUT] * layout.itemsize <= run_bytes + SECTOR_BYTES
-        return is_next and not is_aligned and run_bytes < policy.PEEL_FROM_VECTORS * VECTOR_BYTES
-    return layout.kept.inner.size * layout.itemsize < SECTOR_BYTES
+        return _has_short_runs_close_by(layout)
+    is_reordered = layout.itemsize == 1 and not positions_ascend(layout.reduced)
+    return layout.kept.inner.size * layout.itemsize < (LINE_BYTES if is_reordered else SECTOR_BYTES)
 
 
 def _touched_bytes(layout: Layout, span: int) -> int:
@@ -194,7 +220,10 @@ def _suits_layers(layout: Layout, spec: DeviceSpec) -> bool:
     if layout.kept.size < spec.sm_count * THREADS and layout.reduced.inner.size >= WARP:
         return False  # SMs would be short of threads, and a warp can read such a run where it lies
     slab_bytes = slabs.pitch * layout.itemsize
-    tile_bytes, layer_bytes = min(slabs.axis.size, THREADS) * slab_bytes, layout.kept.size * slab_bytes
+    tile_bytes, layer_bytes = (
+        min(slabs.axis.size, THREADS) * slab_bytes,
+        layout.kept.size // slabs.inner.size * slab_bytes,
+    )
     return (
         tile_bytes >= policy.LEAST_LAYER_TILE_BYTES and layer_bytes >= spec.sm_count * policy.LEAST_LAYER_BYTES_PER_SM
     )
@@ -211,9 +240,9 @@ def _gains_from_folding_rows(layout: Layout, unfolded: Choice) -> bool:
     can_widen = not any(offset % (2 * width) for offset in (first, *outer_strides))
     if width == wanted or not (can_widen or (is_large and layout.kept.inner.size < wanted)):
         return False
-    # Folding needs the second launch: take it if that is paid already, or if a large input would crawl otherwise.
+    # Folding needs the second launch: take it if that is paid already, or if a large input is split or would crawl.
     part_bytes = layout.kept.size * folding.folded.size * layout.accumulator_bytes
     is_slow = width * layout.itemsize < policy.CRAWLING_LOAD_BYTES and is_large
     return policy.FOLDED_PARTS_SHARE * part_bytes <= layout.input_bytes and (
-        len(unfolded.program.launches) > 1 or is_slow
+        len(unfolded.program.launches) > 1 or is_slow or (is_large and unfolded.program.scratch_bytes > 0)
     )

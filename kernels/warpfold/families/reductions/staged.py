@@ -57,8 +57,9 @@ def _copied(layout: Layout, slabs: Slabs) -> list[Copied]:
 
 
 def slabs_of(layout: Layout, layered: bool = False) -> Slabs | None:
-    """Slabs hold all reduced axes, or if `layered`, those that lie inside the innermost kept axis."""
-    outside = sum(not 0 < stride < layout.kept.inner.strides[INPUT] for stride in layout.reduced.strides_of(INPUT))
+    """Slabs hold all reduced axes, or if `layered`, those that no kept axis parts from the innermost."""
+    pitch = min((at for at in layout.kept.strides_of(INPUT) if at > layout.reduced.inner.strides[INPUT]), default=0)
+    outside = sum(not 0 < stride < pitch for stride in layout.reduced.strides_of(INPUT))
     layers, reduced = (
         Space.of(axes, layout.operands)
         for axes in (layout.reduced.axes[: outside * layered], layout.reduced.axes[outside * layered :])

@@ -4,13 +4,23 @@ from collections.abc import Mapping, Sequence
 
 from warpfold.architectures import DeviceSpec
 from warpfold.families.reductions import policy
-from warpfold.families.reductions.columns import SHIFTED, column_width, shifted_width, shifting_fields
+from warpfold.families.reductions.columns import SHIFTED, column_width, is_bytewise, shifted_width, shifting_fields
 from warpfold.families.reductions.launch import BANK_BYTES, Vectors, covering, loads_for, reduction_launch
 from warpfold.families.reductions.layout import INPUT, OUTPUT, Layout, positions_ascend
 from warpfold.family import Choice
 from warpfold.policy import BYTES_IN_FLIGHT, THREADS, blocks_for_state, filling_blocks, shared_room
 from warpfold.program import WARP, Program
-from warpfold.space import Axis, Space, ceil_div, clamp, floor_power_of_two, round_up, row_major_strides
+from warpfold.space import (
+    Axis,
+    Space,
+    ceil_div,
+    ceil_power_of_two,
+    clamp,
+    common_width,
+    floor_power_of_two,
+    round_up,
+    row_major_strides,
+)
 from warpfold.tiles import Tiles, order_in, tile_extents
 from warpfold.variant import DoesNotFit, Variant
 
@@ -21,11 +31,14 @@ def plan_tiled(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Ch
         raise DoesNotFit(f"variant: tiled needs two kept axes, and sets of at most {policy.MAX_TILED_ROWS} values")
     owned = _owned_columns(layout, spec)
     width = column_width(layout, kept, rows, knobs.get("v", owned))
-    shifted = shifted_width(layout, kept, knobs.get("v", owned))
-    crawls = width * layout.itemsize == 1 and layout.input_bytes >= policy.MIN_REALIGNED_BYTES and "k" not in knobs
-    crawls = crawls and kept.inner.size > 2
+    shifted = shifted_width(
+        layout, kept, knobs.get("v", owned if kept.inner.size > 2 * WARP else min(owned, BANK_BYTES))
+    )
+    crawls = is_bytewise(layout, kept, width) and layout.input_bytes >= policy.MIN_REALIGNED_BYTES and "k" not in knobs
     shifts = shifted > 0 and knobs.get("a", SHIFTED * crawls) == SHIFTED
     width = shifted if shifts else width
+    if row_width := _row_width(layout) if width == 1 else 0:
+        owned = min(owned, floor_power_of_two(BYTES_IN_FLIGHT // (layout.itemsize * round_up(rows.size, row_width))))
     spread = knobs.get("k", max(1, owned // width))
     vectors = kept.with_inner(kept.inner.every(width, ceil_div(kept.inner.size, width)))
     most_vectors = clamp(vectors.size // filling_blocks(spec), 2 * WARP * spread, THREADS * spread)
@@ -35,11 +48,34 @@ def plan_tiled(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Ch
     return _build(layout, spec, knobs, width, spread, extents, shifts)
 
 
+def _row_width(layout: Layout) -> int:
+    """The vectors in which a lane reads a set that is one short run of narrow items; else 0."""
+    rows = layout.reduced
+    is_short_run = len(rows.axes) == 1 and BANK_BYTES <= rows.size * layout.itemsize <= policy.MAX_TILED_RUN_BYTES
+    return shifted_width(layout, rows, ceil_power_of_two(rows.size)) if is_short_run else 0
+
+
 def _owned_columns(layout: Layout, spec: DeviceSpec) -> int:
     fit = floor_power_of_two(policy.TILED_STATE_BYTES // max(layout.accumulator_bytes, layout.itemsize))
     few_rows = layout.reduced.size * layout.itemsize * policy.COLUMNS_PER_THREAD < BYTES_IN_FLIGHT
-    most = policy.COLUMNS_PER_THREAD * (2 if few_rows else 1)
+    # Where narrow results are much of the traffic, only a larger tile has runs of them that fill sectors.
+    is_copy = max(layout.reduced.size * layout.itemsize, layout.output_itemsize) < BANK_BYTES
+    most = policy.COLUMNS_PER_THREAD * (4 if is_copy else 2 if few_rows else 1)
     return min(most, fit, floor_power_of_two(layout.kept.size // (filling_blocks(spec) * THREADS)))
+
+
+def _packed(layout: Layout, extents: Sequence[int]) -> tuple[list[int], int]:
+    """Narrow results are stored a word at a time, if tiles can be cut so that each run of them is whole words."""
+    kept, extents = layout.kept, list(extents)
+    *others, along = order_in(kept.axes, OUTPUT)
+    most = BANK_BYTES // layout.output_itemsize
+    if most < 2 or len(layout.operation.output_dtypes) > 1 or kept.axes[along].strides[OUTPUT] != 1:
+        return extents, 1
+    offsets = (kept.origin[OUTPUT], *(kept.axes[i].strides[OUTPUT] for i in others))
+    packed = common_width(min(most, floor_power_of_two(extents[along])), kept.axes[along].size, *offsets)
+    if along < len(extents) - 1:
+        extents[along] -= extents[along] % packed
+    return extents, common_width(packed, extents[along])
 
 
 def _build(
@@ -53,6 +89,7 @@ def _build(
 ) -> Choice:
     kept, rows = layout.kept, layout.reduced
     extents = [*extents[:-1], min(extents[-1] * width, kept.inner.size)]
+    extents, packed = _packed(layout, extents)
     tiles, box = Tiles.of(kept, extents), [axis.every(1, size) for axis, size in zip(kept.axes, extents, strict=True)]
     order = order_in(box, OUTPUT)
     places = Space.of((box[i] for i in order), layout.operands).only(OUTPUT).merged()
@@ -67,7 +104,8 @@ def _build(
         layout.vector_bytes(kept.inner, width) * (1 + shifts), 4
     )  # a load takes a register, however narrow
     loads = knobs.get("u", min(loads_for(row_bytes), policy.MOST_LOADS))
-    exact = 0 < rows.size <= min(policy.MAX_EXACT_LOADS, 2 * loads)
+    row_width = _row_width(layout) if width == 1 else 0
+    exact = row_width > 0 or 0 < rows.size <= min(policy.MAX_EXACT_LOADS, 2 * loads)
     # Each output takes a multiple of the widest one's size, at most.
     slot_bytes = len(layout.operation.output_dtypes) * layout.output_itemsize
     per_row, per_gap = floor_power_of_two(WARP * BANK_BYTES // min(slot_bytes, 4)), ceil_div(BANK_BYTES, slot_bytes)
@@ -84,6 +122,8 @@ def _build(
             "LOADS": rows.size if exact else loads,
             "EXACT": exact,
             "SHIFTS": shifts,
+            "PACKED": packed,
+            "ROW_WIDTH": row_width,
             "ASCENDING": positions_ascend(rows),
             "SLOTS_PER_ROW": per_row,
             "SLOTS_PER_GAP": per_gap,
@@ -92,10 +132,10 @@ def _build(
             **tiles.fields,
             "columns": columns,
             "rows": rows,
-            "places": places,
+            "places": places.in_vectors(packed),
             "slot_step": slot_strides[len(box) - 1],
             "run": extents[-1],
-            **(shifting_fields(layout, width) if shifts else {}),
+            **(shifting_fields(layout, row_width or width) if shifts or row_width else {}),
         },
         grid=(ceil_div(tiles.size, per_block), 1),
         threads=round_up(ceil_div(columns.size, spread), WARP),
