@@ -210,6 +210,13 @@ def test_repeated_lines_that_descend_and_end_within_a_period(kernel_device, vari
     call.check(call.run(kernel_device, call.plan(variant=variant, strides=call.table.strides)))
 
 
+def test_repeated_moves_items_of_sixteen_bytes(kernel_device):
+    table, index = np.arange(450).reshape(50, 9) * (1 + 2j), np.arange(31) * 5 % 9
+    plan = wf.IndexingPlan(wf.IndexSelect(1), table.shape, table.dtype, index.shape, index.dtype, variant="repeated")
+    result = plan.run(kernel_device.put(table), kernel_device.put(index))
+    np.testing.assert_array_equal(kernel_device.get(result), table[:, index])
+
+
 @pytest.mark.parametrize(("function", "updates", "reduction"), [("gather", 3, "none"), ("scatter", 1, "add")])
 def test_a_transposed_table_goes_box_by_box(kernel_device, monkeypatch, function, updates, reduction):
     """Both cut axes have prime sizes, so the last boxes reach past their ends."""

@@ -5,17 +5,18 @@
 
 using Picked = If<sizeof(T) < 4, u32, T>;
 
-// Picks have no stray high bits, so one multiply-add puts each in its place.
-INLINE Vector<T, WIDTH> packed(const Picked* picked) {
+// Narrow picks have no stray high bits, so one multiply-add puts each in its place.
+template <class Item> INLINE Vector<T, WIDTH> packed(const Item* picked) {
     using Result = Vector<T, WIDTH>;
-    Result vector;
-    UNROLL
-    for (int e = 0; e < WIDTH; ++e) {
-        auto& word = vector.words[e / Result::PER_WORD];
-        if constexpr (Result::PER_WORD == 1) word = picked[e];
-        else word = e % Result::PER_WORD ? word + (picked[e] << e % Result::PER_WORD * 8 * sizeof(T)) : picked[e];
+    if constexpr (sizeof(T) >= 4) {
+        return Result::of([&](int e) { return picked[e]; });
+    } else {
+        Result vector = {};
+        UNROLL
+        for (int e = 0; e < WIDTH; ++e)
+            vector.words[e / Result::PER_WORD] += picked[e] << e % Result::PER_WORD * 8 * sizeof(T);
+        return vector;
     }
-    return vector;
 }
 
 INDEXING_KERNEL {
