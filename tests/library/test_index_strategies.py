@@ -270,6 +270,16 @@ def test_queues_over_stretches_of_every_kind(kernel_device, dtype, reduction, va
     call.check(call.run(kernel_device, call.plan(variant=variant)))
 
 
+@pytest.mark.parametrize("variant", ["private-c1-w0", "cached-u8"])
+def test_vectors_of_updates_keep_to_their_alignment(kernel_device, variant):
+    """Aligned lines; then the indices or the values off a boundary; then lines of an odd length."""
+    whole = make_call("scatter", (4, 30), (4, 2054), 1, "f4", "add", seed=1)
+    for index_from, source_from, length in [(0, 0, 2052), (1, 0, 2052), (0, 1, 2052), (0, 0, 2051)]:
+        index, source = whole.indices[0][:, index_from:][:, :length], whole.source[:, source_from:][:, :length]
+        call = Call("scatter", whole.table, [index], source, 1, "add", mode="raise")
+        call.check(call.run(kernel_device, call.plan(variant=variant)))
+
+
 def test_a_sort_of_full_tiles(kernel_device):
     call = make_call("scatter", (3000,), (1_200_000,), 0, "f4", "add", seed=1, deterministic=True)
     call.check(call.run(kernel_device))

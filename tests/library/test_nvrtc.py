@@ -106,7 +106,7 @@ def test_a_list_of_arrays_does_not_spill():
     assert not any(kernel.spill_bytes for kernel in wf.plan_of(wf.reduce_many, arrays, "norm2").on("h100").compile())
 
 
-@pytest.mark.parametrize("variant", ["cached", "bucketed"])
+@pytest.mark.parametrize("variant", ["cached", "bucketed", "queued"])
 def test_scatters_of_wide_values_do_not_spill(variant):
     plan = wf.IndexingPlan(wf.Scatter(0, "add"), (4096, 512), "f8", (4096, 512), "i8", device="h100", variant=variant)
     assert not any(kernel.spill_bytes for kernel in plan.compile())

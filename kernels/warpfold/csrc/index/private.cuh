@@ -7,31 +7,24 @@
 
 // A thread fuses up to 16 copies at a time. Where in them it starts, and leaves a cell's total, turns from cell to
 // cell, so that neighbours are in different banks.
-constexpr u32 LOG2_FUSED = 4;
+constexpr u32 LAST_FUSED = COPIES < 16 ? COPIES : 16;
 
-INLINE u32 total_of(u32 cell, u32 log2_copies) {
-    return (cell << log2_copies) + cell % (1u << min(log2_copies, LOG2_FUSED));
-}
+INLINE u32 total_of(u32 cell) { return cell * COPIES + cell % LAST_FUSED; }
 
-INLINE void fuse_copies(Accumulator* cells, u32 count, u32 log2_copies) {
-    NO_UNROLL
-    for (u32 left = log2_copies; left;) {
-        const u32 fused = 1u << ((left - 1) % LOG2_FUSED + 1);
-        left = (left - 1) / LOG2_FUSED * LOG2_FUSED;
+template <u32 Copies = COPIES> INLINE void fuse_copies(Accumulator* cells, u32 count) {
+    constexpr u32 LEFT = Copies > 256 ? 256 : Copies > 16 ? 16 : 1, FUSED = Copies / LEFT;
+    if constexpr (Copies > 1) {
         NO_UNROLL
-        for (u32 i = threadIdx.x; i < count << left; i += blockDim.x) {
-            Accumulator* copies = cells + (i >> left << log2_copies) + i % (1u << left);
-            const u32 start = left ? 0 : i % fused;
-            Accumulator total = copies[start];
-            _Pragma("unroll 4")
-            for (u32 k = 1; k < fused; ++k) total = Op::fuse_accumulators(total, copies[(k ^ start) << left]);
-            copies[start] = total;
+        for (u32 i = threadIdx.x; i < count * LEFT; i += blockDim.x) {
+            Accumulator* copies = cells + i / LEFT * COPIES + i % LEFT;
+            const u32 start = LEFT > 1 ? 0 : i % FUSED;
+            copies[start] = tree<FUSED>([&](u32 k) { return copies[(k ^ start) * LEFT]; },
+                                        [](Accumulator a, Accumulator b) { return Op::fuse_accumulators(a, b); });
         }
         __syncthreads();
+        fuse_copies<LEFT>(cells, count);
     }
 }
-
-INLINE u32 log2_copies(const Params& p) { return HAS_COPIES ? p.log2_copies : 0; }
 
 INLINE void commit(const Store& cells, const Tile& tile, T* table, const Value* values, const Params& p) {
     const auto line_at = [&](u32 line) {
@@ -47,19 +40,47 @@ INLINE void commit(const Store& cells, const Tile& tile, T* table, const Value* 
         at.of[TABLE] += p.slots(tile.first_slot + (KEEPS_LINE && SLOTS_INNER ? entry : slot))[0];
         return at;
     };
-    const auto total = [&](u32 entry) { return cells.totals[total_of(entry, log2_copies(p))]; };
-    commit_own(cells.size >> log2_copies(p), total, locate, table, values, p);
+    const auto total = [&](u32 entry) { return cells.totals[total_of(entry)]; };
+    commit_own(cells.size / COPIES, total, locate, table, values, p);
 }
 
 INLINE void flush(const Accumulator* cells, const Tile& tile, Accumulator* totals, const Params& p) {
     for (u32 cell = threadIdx.x; cell < tile.cell_count(); cell += blockDim.x) {
         const auto [line, slot] = tile.place_of(cell);
         if (line >= tile.lines || tile.first_slot + slot >= p.slots.count) continue;
-        const Accumulator total = cells[total_of(cell, log2_copies(p))];
+        const Accumulator total = cells[total_of(cell)];
         Accumulator* to =
             totals + (p.lines(tile.first_line + line)[CELL] + (tile.first_slot + slot) * p.slot_cell_step);
         if (p.splits.value == 1) *to = total;
         else if (!is_untouched(total)) fuse_into<!OWNED>(to, total);
+    }
+}
+
+// Where a total is wider than its cell, what the cell is to become is less to pass through scratch.
+template <class X>
+INLINE void finish(const Accumulator* cells, const Tile& tile, const X* table, X* finished, const Params& p) {
+    constexpr int IN_FLIGHT = 4;
+    NO_UNROLL
+    for (u32 first = threadIdx.x; first < tile.cell_count(); first += blockDim.x * IN_FLIGHT) {
+        Index targets[IN_FLIGHT];
+        X held[IN_FLIGHT];
+        UNROLL
+        for (int i = 0; i < IN_FLIGHT; ++i) {
+            const u32 cell = first + i * blockDim.x;
+            targets[i] = NOWHERE;
+            if (cell >= tile.cell_count()) continue;
+            const auto [line, slot] = tile.place_of(cell);
+            if (line >= tile.lines || tile.first_slot + slot >= p.slots.count) continue;
+            const auto at = p.lines(tile.first_line + line);
+            targets[i] = at[CELL] + (tile.first_slot + slot) * p.slot_cell_step;
+            held[i] = table[at[TABLE] + p.slots(tile.first_slot + slot)[0]];
+        }
+        UNROLL
+        for (int i = 0; i < IN_FLIGHT; ++i) {
+            if (targets[i] == NOWHERE) continue;
+            const Accumulator total = cells[total_of(first + i * blockDim.x)];
+            finished[targets[i]] = is_untouched(total) ? held[i] : updated(held[i], total);
+        }
     }
 }
 
@@ -71,8 +92,7 @@ INDEXING_KERNEL {
     const Value* winners = values;
     if (STAGES)
         winners = start_staging(values + p.lines(tile.first_line)[VALUES], tile.lines * p.updates.count, p.staged_at);
-    const u32 copies = 1u << log2_copies(p);
-    Accumulator* own_copy = cells.totals + threadIdx.x % copies;
+    Accumulator* own_copy = cells.totals + threadIdx.x % COPIES;
 
     tile.for_each_batch([&](Tile::Batch batch, bool is_first) {
         const Updates updates(p.updates, batch.line_at, batch.updates, batch.end, indexer, values);
@@ -90,7 +110,7 @@ INDEXING_KERNEL {
             has_all &= !runs.exist;
         }
         const auto take = [&](int i) {
-            fuse_into<MEETS>(HASHED ? cells.claim(targets[i], p.hash_bits) : own_copy + targets[i] * copies,
+            fuse_into<MEETS>(HASHED ? cells.claim(targets[i], p.hash_bits) : own_copy + targets[i] * COPIES,
                              amounts[i]);
         };
         if (has_all && !WINDOWED && !HASHED) {
@@ -104,7 +124,8 @@ INDEXING_KERNEL {
     });
     if (STAGES) finish_copies();
     else __syncthreads();
-    fuse_copies(cells.totals, tile.cell_count(), log2_copies(p));
-    if (!COMMITS) flush(cells.totals, tile, reinterpret_cast<Accumulator*>(scratch), p);
+    fuse_copies(cells.totals, tile.cell_count());
+    if constexpr (FINISHES) finish(cells.totals, tile, table, reinterpret_cast<T*>(scratch), p);
+    else if (!COMMITS) flush(cells.totals, tile, reinterpret_cast<Accumulator*>(scratch), p);
     else if (!indexer.faults.seen()) commit(cells, tile, table, winners, p);
 }

@@ -93,7 +93,7 @@ struct Queues {
                 holds_any = tallies[queue] > sheet * QUAD;
             if (!__syncthreads_or(holds_any)) break;
             const Index number = sheets.number(blockIdx.x, written++);
-            _Pragma("unroll 2")
+            NO_UNROLL
             for (u32 queue = threadIdx.x; queue < QUEUES; queue += blockDim.x) {
                 const u32 at = sheet * SHEET + queue * QUAD, tally = tallies[queue];
                 const Vector<Dealt, QUAD> held = load<QUAD>(amounts + at);

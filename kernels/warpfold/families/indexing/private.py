@@ -14,17 +14,25 @@ from warpfold.families.indexing.accumulation import (
     through_store,
 )
 from warpfold.families.indexing.checks import checks_before
-from warpfold.families.indexing.layout import VALUES, Cells, Layout
+from warpfold.families.indexing.layout import TABLE, VALUES, Cells, Layout
 from warpfold.family import Choice
 from warpfold.policy import LINE_BYTES, VECTOR_BYTES, shared_room
 from warpfold.program import WARP, Launch, Program
-from warpfold.space import ceil_power_of_two, floor_power_of_two, round_up
+from warpfold.space import Space, ceil_power_of_two, common_width, floor_power_of_two, round_up
 from warpfold.variant import DoesNotFit, Variant
+
+
+def _ordered_lines(layout: Layout, cells: Cells) -> Space:
+    """Where each line's updates fill sectors of their own, a tile may take the lines that share the table's."""
+    lines = layout.space(cells.lines, order_by=VALUES)
+    run_bytes = layout.space(layout.updates, order_by=VALUES).inner.size * layout.problem.values.dtype.itemsize
+    is_free = not tiling.lines_are_inner(layout, lines) and run_bytes >= policy.OWN_RUN_BYTES
+    return layout.space(cells.lines, order_by=TABLE) if is_free and cells.slot_step > 1 else lines
 
 
 def _dense_tiles(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], cells: Cells) -> tiling.Tiling:
     """Lines too long for shared memory are cut into windows, each of whose blocks reads all of the line's indices."""
-    lines, size = layout.space(cells.lines, order_by=VALUES), layout.accumulator_bytes
+    lines, size = _ordered_lines(layout, cells), layout.accumulator_bytes
     for windows in range(1, policy.MAX_WINDOWS):
         with suppress(DoesNotFit):
             return tiling.tiling_for(layout, spec, {"p": windows, **knobs}, lines, size)
@@ -44,6 +52,9 @@ def plan_private(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> 
     for_banks = LINE_BYTES // size
     if size > 4 and not tiles.lines_inner and min(policy.TILE_BYTES // (tiles.cells * size), per_cell) >= for_banks:
         copies = max(copies, for_banks)
+    # With a copy for each thread, there are no atomics, which repays twice as many.
+    if copies * 2 == tiles.threads and tiles.threads * tiles.cells * size <= policy.TILE_BYTES:
+        copies = tiles.threads
     choice = _plan_dense(tiles, spec, knobs, cells, copies)
     return choice._replace(deterministic=not layout.problem.rounds)
 
@@ -68,6 +79,11 @@ def _plan_dense(tiles: tiling.Tiling, spec: DeviceSpec, knobs: Mapping[str, int]
     if commits:
         reasons.append("it sees all of their updates, so it writes them to the table itself")
         program = _checked(tiles, spec, accumulate)
+    elif _finishes(tiles):
+        reasons.append("the new cells go to scratch, and to the table once every index is known to be good")
+        program = Program(
+            (accumulate, _publish_launch(layout, spec, cells)), cells.space.size * layout.table_dtype.itemsize
+        )
     else:
         reasons.append("the totals go to scratch, and to the table once every index is known to be good")
         program = through_store(layout, spec, cells, accumulate, cells.space.size, False, fills=tiles.splits > 1)
@@ -79,12 +95,34 @@ def _plan_dense(tiles: tiling.Tiling, spec: DeviceSpec, knobs: Mapping[str, int]
     return Choice(variant, program, tuple(reasons))
 
 
+def _finishes(tiles: tiling.Tiling) -> bool:
+    layout = tiles.layout
+    return (
+        tiles.splits == 1 and not layout.problem.overwrites and layout.accumulator_bytes > layout.table_dtype.itemsize
+    )
+
+
+def _publish_launch(layout: Layout, spec: DeviceSpec, cells: Cells) -> Launch:
+    itemsize, (*outer, inner) = layout.table_dtype.itemsize, cells.space.axes or (cells.space.inner,)
+    width = common_width(
+        VECTOR_BYTES // itemsize if inner.strides[TABLE] == 1 else 1,
+        inner.size,
+        layout.problem.table.offset // itemsize,
+        *(axis.strides[TABLE] for axis in outer),
+    )
+    vectors = cells.space.in_vectors(width)
+    loads = policy.batch_size(
+        vectors.size, spec, policy.LOADS if width * itemsize <= policy.NARROW_ITEM_BYTES else policy.WIDE_LOADS
+    )
+    return layout.flat_launch("publish", vectors.size, loads, {"WIDTH": width}, cells=vectors)
+
+
 def plan_keyed(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
     """Private tiles that are hash tables. A block takes all of its lines' updates, an overwritten row's included."""
     refuse_unless_atomics_serve(layout)
     cells = layout.cells((*layout.batch, *layout.row))
     lines, entry_bytes = (
-        layout.space(cells.lines, order_by=VALUES),
+        _ordered_lines(layout, cells),
         layout.accumulator_bytes + layout.index_bytes,
     )
     per_line = 2 * ceil_power_of_two(layout.item_count // lines.size)
@@ -108,10 +146,11 @@ def _private_launch(
         {
             "STAGES": staged > 0,
             "COMMITS": commits,
+            "FINISHES": not commits and _finishes(tiles),
             "HASHED": hashed,
             "OWNED": tiles.owned,
             "MEETS": not tiles.owned and copies < tiles.threads,
-            "HAS_COPIES": copies > 1,
+            "COPIES": copies,
             "KEEPS_LINE": commits and not hashed and (1 if tiles.slots_inner else WARP) % tiles.lines_per_tile == 0,
             "WINDOWED": tiles.windows > 1,
             **(
@@ -123,7 +162,6 @@ def _private_launch(
         {
             "entries": entries,
             "hash_bits": entries.bit_length() - 1,
-            "log2_copies": copies.bit_length() - 1,
             "slot_cell_step": cells.slot_step,
             "staged_at": held,
         },
