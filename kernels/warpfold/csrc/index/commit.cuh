@@ -2,7 +2,7 @@
 #include "index/store.cuh"
 
 INDEXING_KERNEL {
-    if (FAULTS.seen_before_launch()) return;
+    const bool has_fault = FAULTS.seen_before_launch();  // asked along with the totals, and not ahead of them
     const Store kept(scratch, p);
     const BatchNumbers numbers = batch_at(Index(blockIdx.x) * blockDim.x * LOADS);
     const Index count = kept.size * p.row.count;
@@ -31,7 +31,7 @@ INDEXING_KERNEL {
     }
     UNROLL
     for (int i = 0; i < LOADS; ++i) {
-        if (is_untouched(totals[i])) continue;
+        if (is_untouched(totals[i]) || has_fault) continue;
         store(table + targets[i], Vector<T, WIDTH>::of([&](int e) {
                   return OVERWRITES ? convert<T>(held[i][e]) : updated(convert<T>(held[i][e]), totals[i]);
               }));

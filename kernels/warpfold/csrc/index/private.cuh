@@ -86,6 +86,7 @@ INLINE void finish(const Accumulator* cells, const Tile& tile, const X* table, X
 
 INDEXING_KERNEL {
     const Indexer indexer = INDEXER;
+    const bool had_fault = p.checked_before && indexer.faults.seen_before_launch();
     const Tile tile(p);
     const Store cells(shared_memory<u8>(), p);
     cells.clear_in_block();
@@ -127,5 +128,5 @@ INDEXING_KERNEL {
     fuse_copies(cells.totals, tile.cell_count());
     if constexpr (FINISHES) finish(cells.totals, tile, table, reinterpret_cast<T*>(scratch), p);
     else if (!COMMITS) flush(cells.totals, tile, reinterpret_cast<Accumulator*>(scratch), p);
-    else if (!indexer.faults.seen()) commit(cells, tile, table, winners, p);
+    else if (!(p.checked_before ? had_fault : indexer.faults.seen())) commit(cells, tile, table, winners, p);
 }

@@ -2,7 +2,7 @@
 #include "index/indices.cuh"
 
 INDEXING_KERNEL {
-    if (FAULTS.seen_before_launch()) return;
+    const bool has_fault = FAULTS.seen_before_launch();
     const BatchNumbers numbers = batch_at(Index(blockIdx.x) * blockDim.x * LOADS);
     Vector<T, WIDTH> held[LOADS];
     UNROLL
@@ -10,5 +10,5 @@ INDEXING_KERNEL {
         held[i] = load<WIDTH>(reinterpret_cast<const T*>(scratch) + within(numbers[i], p.cells.count) * WIDTH);
     UNROLL
     for (int i = 0; i < LOADS; ++i)
-        if (numbers[i] < p.cells.count) store(table + p.cells(numbers[i])[TABLE], held[i]);
+        if (numbers[i] < p.cells.count && !has_fault) store(table + p.cells(numbers[i])[TABLE], held[i]);
 }

@@ -70,7 +70,7 @@ QUEUE_BYTES, MAX_SHEETS = 48, 2  # a queue of two quads of 4-byte amounts, with 
 # Atomics get the share of the updates that L2 takes a little sooner than DRAM moves all of the bytes.
 BYTES_PER_ATOMIC, MAX_ATOMICS_SHARE = 46, 2 / 3
 LONGEST_TURN = 4  # times the shortest; the busy cells may have changed by then
-HOST_COPIES = 4
+HOST_COPIES = 4  # of a busy cell, so that few lanes of a warp meet at one
 
 # Tiles in shared memory.
 TILE_BYTES = 32 * KIB  # lets several blocks share an SM

@@ -163,6 +163,7 @@ def _private_launch(
             "entries": entries,
             "hash_bits": entries.bit_length() - 1,
             "slot_cell_step": cells.slot_step,
+            "checked_before": commits and not tiles.blocks_see_all_indices,
             "staged_at": held,
         },
         held + staged,

@@ -25,6 +25,13 @@ def queues_pay(layout: Layout) -> bool:
     return layout.item_count >= least and layout.problem.op is not ReductionOp.PRODUCT
 
 
+def _atomics_share(layout: Layout, dealt_bytes: int) -> float:
+    problem = layout.problem
+    read = problem.indices if problem.overwrites else (*problem.indices, problem.values)
+    moved = sum(view.dtype.itemsize for view in read) + dealt_bytes
+    return min(moved / (policy.BYTES_PER_ATOMIC + dealt_bytes), policy.MAX_ATOMICS_SHARE)
+
+
 def plan_queued(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
     accumulation.refuse_unless_atomics_serve(layout)
     layout.refuse_unless_scratch_holds_items()
@@ -52,9 +59,7 @@ def plan_queued(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
         raise DoesNotFit(f"variant: {queues} queues of {places} cells do not fit in shared memory")
     if not accumulation.is_dense_enough(layout) or cells.space.size >= _MOST_CELLS:
         raise DoesNotFit("variant: the table has too many cells for each update to give each an accumulator")
-    given = sum(view.dtype.itemsize for view in (*problem.indices, *([] if problem.overwrites else [problem.values])))
-    dealt = dealt_bytes + place_bytes
-    share = min((given + dealt) / (policy.BYTES_PER_ATOMIC + dealt), policy.MAX_ATOMICS_SHARE)
+    share = _atomics_share(layout, dealt_bytes + place_bytes)
     shortest = max(1, round(sheets * sheet / (1 - share) / step))
 
     arena, most_sheets = Arena(), dealers * (stretch // (step * shortest) + 2) * sheets
