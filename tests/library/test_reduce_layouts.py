@@ -64,6 +64,19 @@ def test_random_problems_under_what_only_large_ones_get(kernel_device, variant):
                 done += 1
 
 
+@pytest.mark.parametrize(
+    ("shape", "axes", "order"),
+    [((3, 43, 200), (2,), "F"), ((13, 3, 37, 5), (1, 3), "F"), ((30, 2, 17, 2), (1, 3), "C")],
+)
+def test_small_problems_planned_as_large_ones(kernel_device, monkeypatch, shape, axes, order):
+    monkeypatch.setattr(policy, "CRAWLING_INPUT_BYTES", 0)
+    monkeypatch.setattr(policy, "MIN_REALIGNED_BYTES", 0)
+    for kind in KINDS:
+        x = values(np.random.default_rng(9), shape, "i1", kind).copy(order)
+        check(kernel_device, ("sum", "argmin"), x, axes)
+    call._calls.clear()
+
+
 @pytest.mark.parametrize("op", OPS)
 def test_the_numpy_path_at_real_sizes(cpu, op):
     """Past a block, or at least NumPy's own buffer, with axes of length 1 anywhere."""

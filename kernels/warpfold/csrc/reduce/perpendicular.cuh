@@ -45,9 +45,9 @@ INLINE void fuse_layers(Accumulator* slots, u32 layers, u32 block_columns) {
     }
 }
 
-// A block's vectors come in groups that hold whole sets. Each set's columns are fused into its output, or its part.
-template <class Column, class Part, class P>
-INLINE void fuse_folds(Index block_first, Column column, Part part, Destination<Op::Output> outputs, const P& p) {
+// A block's vectors come in groups that hold whole sets. Calls leave(output, accumulator) for each of those sets.
+template <class Column, class Leave, class P>
+INLINE void fuse_folds(Index block_first, Column column, Leave leave, const P& p) {
     const Group lanes(p.log2_lanes);
     const u32 inner = p.fold_inner.value, fold = p.fold.value;
     NO_UNROLL
@@ -61,9 +61,7 @@ INLINE void fuse_folds(Index block_first, Column column, Part part, Destination<
         if constexpr (OVERRUNS) live &= at[ALONG_RUN] + first < p.run;
         const auto folded = [&](u32 f) { return column(group * p.group_vectors * WIDTH + first + f * inner); };
         const Accumulator fused = group_reduce<Op>(fuse_parts(lanes, live ? fold : 0, folded), lanes);
-        if (!live || lanes.lane != 0) continue;
-        if (p.leaves_parts) part(output, blockIdx.y) = fused;
-        else write_output(outputs, p.kept(output)[OUTPUT], fused, p);
+        if (live && lanes.lane == 0) leave(output, fused);
     }
 }
 
@@ -152,8 +150,12 @@ REDUCTION_KERNEL {
                     visit(column, column_number(at, vector) + column % WIDTH, at);
             }
         };
-        const auto write = [&](u32 column, auto at, Accumulator fused) {
-            write_output(outputs, at[OUTPUT] + Offset(column % WIDTH * p.output_step), fused, p);
+        const auto write = [&](Index number, Accumulator fused) {
+            write_output(outputs, p.kept(number)[OUTPUT], fused, p);
+        };
+        const auto leave = [&](Index number, Accumulator fused) {
+            if (p.leaves_parts) part(number, blockIdx.y) = fused;
+            else write(number, fused);
         };
         if constexpr (REALIGNS || !FUSES_FOLDS) {
             for_each_column([&](u32 column, Index number, auto at) {
@@ -161,21 +163,21 @@ REDUCTION_KERNEL {
                 if (REALIGNS && blockIdx.y == 0)
                     fused = with_end_rows(fused, (inputs + at).along(column % WIDTH), folded_position(number, p), p);
                 if (FUSES_FOLDS) slots[slot_of(column)] = fused;
-                else if (FOLDS || gridDim.y > 1) part(number, blockIdx.y) = fused;
-                else write(column, at, fused);
+                else if (FOLDS || CLOSES) part(number, blockIdx.y) = fused;
+                else leave(number, fused);
             });
         }
         if constexpr (FUSES_FOLDS) {
             if (REALIGNS) __syncthreads();
-            fuse_folds(block_first, [&](u32 column) { return slots[slot_of(column)]; }, part, outputs, p);
+            fuse_folds(block_first, [&](u32 column) { return slots[slot_of(column)]; }, leave, p);
         }
         if constexpr (CLOSES) {
             __syncthreads();
             if (!__syncthreads_or(threadIdx.x == 0 && arrive(counters + blockIdx.x * p.counter_step, gridDim.y)))
                 return;
-            for_each_column([&](u32 column, Index number, auto at) {
+            for_each_column([&](u32, Index number, auto) {
                 const auto of_split = [&](Offset split) { return part(number, split); };
-                write(column, at, fuse_stored<Op, CLOSING_LOADS>(0, 1, gridDim.y, of_split));
+                write(number, fuse_stored<Op, CLOSING_LOADS>(0, 1, gridDim.y, of_split));
             });
         }
     }

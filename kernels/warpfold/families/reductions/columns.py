@@ -6,7 +6,7 @@ from math import lcm, prod
 from typing import NamedTuple
 
 from warpfold.families.reductions import policy
-from warpfold.families.reductions.folding import Folding, folded_columns, folds_whole_sets
+from warpfold.families.reductions.folding import Folding, as_they_lie, folded_columns, folds_whole_sets
 from warpfold.families.reductions.launch import BANK_BYTES, covering, loads_for
 from warpfold.families.reductions.layout import INPUT, POSITION, Layout
 from warpfold.policy import (
@@ -70,11 +70,8 @@ def wanted_width(layout: Layout) -> int:
         return max(
             policy.COLUMNS_PER_THREAD, min(in_flight, VECTOR_BYTES // itemsize, VECTOR_BYTES // layout.output_itemsize)
         )
-    if (
-        layout.table_bytes
-        and len(layout.operation.instructions) == 1
-        and layout.reduced.size >= policy.MIN_REALIGNED_ROWS
-    ):
+    is_lone = len(layout.operation.instructions) == 1
+    if layout.table_bytes and is_lone and layout.reduced.size >= policy.MIN_REALIGNED_ROWS:
         return 2 * policy.COLUMNS_PER_THREAD  # look-ups leave L1 little time for loads
     if layout.source and itemsize == 1 and accumulator <= policy.SMALL_ACCUMULATOR_BYTES:
         return 2 * policy.COLUMNS_PER_THREAD  # bytes are mapped one by one, so loads and addresses must cost less
@@ -133,14 +130,9 @@ def _alignment(layout: Layout, knobs: Mapping[str, int], columns: Space, rows: S
     if can_realign and is_long and rows.size >= policy.MIN_REALIGNED_ROWS and not fuses:
         return REALIGNED
     # A lane's results are neighbours, so unless they are aligned, each of a warp's stores touches the same sectors.
-    least_rows = (
-        layout.output_itemsize
-        if len(columns.axes) == 1
-        else policy.SHIFTED_ROWS_PER_BYTE * max(layout.output_itemsize, 4)
-    )
-    return (
-        SHIFTED if can_shift and is_bytewise(layout, columns, width) and (fuses or rows.size >= least_rows) else ALIGNED
-    )
+    unaligned_rows = policy.SHIFTED_ROWS_PER_BYTE * max(layout.output_itemsize, BANK_BYTES)
+    hides_stores = fuses or rows.size >= (layout.output_itemsize if len(columns.axes) == 1 else unaligned_rows)
+    return SHIFTED if can_shift and is_bytewise(layout, columns, width) and hides_stores else ALIGNED
 
 
 def _shares_divisions(layout: Layout, columns: Space, rows: Space, fuses: bool) -> bool:
@@ -182,20 +174,30 @@ def _in_order_of_positions(layout: Layout, rows: Space, columns: Space) -> Space
 
 
 def choose_reading(layout: Layout, knobs: Mapping[str, int], folding: Folding | None) -> Reading:
-    """Blocks fuse their folded columns where those would be much traffic as parts, or where a block has them all."""
+    """Blocks fuse their folded columns where, as parts, those would be much traffic or slow to finish."""
     reading = _reading(layout, knobs, folding)
-    if not folding or reading.group or knobs.keys() & set("fkxy") or layout.input_bytes < policy.CRAWLING_INPUT_BYTES:
+    if not folding or reading.group or knobs.keys() & set("fkxy") or not layout.is_large:
         return reading
     is_heavy = reading.part_bytes(layout) > min(layout.input_bytes // policy.FOLDED_PARTS_SHARE, layout.scratch_limit)
     can_peel = not folding.inside and folding.folded.size * layout.itemsize >= policy.PEEL_FROM_VECTORS * VECTOR_BYTES
-    if (is_heavy and not can_peel) or (reading.alignment != REALIGNED and reading.vectors.size <= WARP):
+    is_lonely = not folding.inside and layout.kept.size < policy.LEAST_FINISHED_OUTPUTS
+    if (is_heavy and not can_peel) or is_lonely or (reading.alignment != REALIGNED and reading.vectors.size <= WARP):
         with suppress(DoesNotFit):
             return _reading(layout, {**knobs, "f": 1}, folding)
     return reading
 
 
+def _unfolded_columns(layout: Layout) -> Space:
+    """A short unaligned run is joined to its neighbours, if there are rows enough to hide finding each output."""
+    kept, wanted = layout.kept, min(wanted_width(layout), VECTOR_BYTES // layout.itemsize)
+    is_ragged = kept.inner.size < 2 * WARP and column_width(layout, kept, layout.reduced, wanted) < wanted
+    joined = as_they_lie(kept)
+    gains = is_ragged and layout.is_large and layout.reduced.size >= policy.MIN_FOLDED_ROWS
+    return joined if gains and joined.inner.size > kept.inner.size else kept
+
+
 def _reading(layout: Layout, knobs: Mapping[str, int], folding: Folding | None) -> Reading:
-    columns = folded_columns(layout.kept, folding) if folding else layout.kept
+    columns = folded_columns(layout.kept, folding) if folding else _unfolded_columns(layout)
     rows = _in_order_of_positions(layout, folding.rows if folding else layout.reduced, columns)
     owned, period, fuses = knobs.get("v", wanted_width(layout)), 1, bool(folding and knobs.get("f"))
     width = min(owned, VECTOR_BYTES // layout.itemsize)
@@ -204,9 +206,8 @@ def _reading(layout: Layout, knobs: Mapping[str, int], folding: Folding | None) 
     closed = folding.folded.size * (layout.kept.inner.size if folding.inside else 1) if folding else 1
     if fuses and alignment and columns.inner.size % closed:
         raise DoesNotFit("variant: f1 needs aligned vectors, or each set's columns in one run")
-    if (
-        fuses and alignment == SHIFTED and WARP < closed < columns.inner.size
-    ):  # vectors start anew with each, so that a group is small
+    if fuses and alignment == SHIFTED and min(lcm(closed, BANK_BYTES), columns.inner.size) > THREADS * BANK_BYTES:
+        # Vectors start anew with each set, so that a group fits in a block.
         inner = columns.inner
         columns = columns.with_inner(inner.every(closed, inner.size // closed), inner.every(1, closed))
     numbered = columns.with_operand(row_major_strides([axis.size for axis in columns.axes]))

@@ -57,9 +57,13 @@ def with_folded(kept: Space, folding: Folding) -> tuple[list[Axis], int]:
     return [*kept.axes[:place], folding.folded, *kept.axes[place:]], place
 
 
+def as_they_lie(columns: Space) -> Space:
+    """Without their outputs, whose order would keep apart axes that are one run in the input."""
+    return columns.with_axes(Axis(a.size, (a.strides[INPUT], 0, *a.strides[2:])) for a in columns.axes).merged()
+
+
 def folded_columns(kept: Space, folding: Folding) -> Space:
-    axes, _ = with_folded(kept, folding)
-    return kept.with_axes(Axis(axis.size, (axis.strides[INPUT], 0, *axis.strides[2:])) for axis in axes).merged()
+    return as_they_lie(kept.with_axes(with_folded(kept, folding)[0]))
 
 
 def folds_whole_sets(layout: Layout, folding: Folding | None) -> bool:

@@ -58,6 +58,11 @@ class Layout(NamedTuple):
         return self.kept.size * self.reduced.size * self.itemsize
 
     @property
+    def is_large(self) -> bool:
+        """Whether slow loads would lose more than another launch, or a block's fusing, costs."""
+        return self.input_bytes >= policy.CRAWLING_INPUT_BYTES
+
+    @property
     def accumulator_bytes(self) -> int:
         return self.operation.accumulator_bytes(self.wide)
 

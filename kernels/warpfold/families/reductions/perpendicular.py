@@ -27,14 +27,7 @@ from warpfold.policy import (
     shared_room,
 )
 from warpfold.program import COUNTER_WORDS, WARP, Divisor, Field, Launch, Offsets, Program
-from warpfold.space import (
-    Axis,
-    ceil_div,
-    ceil_power_of_two,
-    clamp,
-    floor_power_of_two,
-    round_up,
-)
+from warpfold.space import Axis, ceil_div, ceil_power_of_two, clamp, floor_power_of_two, round_up
 from warpfold.variant import DoesNotFit, Variant
 
 
@@ -76,23 +69,14 @@ def _leaves_parts(folding: Folding | None, reading: Reading, shape: BlockShape) 
 def _build(layout: Layout, spec: DeviceSpec, folding: Folding | None, reading: Reading, shape: BlockShape) -> Choice:
     rows, columns, vectors, width, spread, loads, _, alignment, _, group, _ = reading
     leaves_parts, realigns = _leaves_parts(folding, reading, shape), alignment == REALIGNED
-    alone = shape.down == 1 and not (leaves_parts or folding or realigns)
+    has_outputs = not folding and columns.axes[-1:] == layout.kept.axes[-1:]
+    alone = shape.down == 1 and has_outputs and not (leaves_parts or realigns)
     exact = alone and 0 < rows.size <= policy.MAX_EXACT_LOADS
     row = rows.inner
     end_rows = rows.with_axes([row.every(row.size + 1, 2)]).moved(row, -1) if realigns else rows.with_axes([])
     folded = folding.folded if folding else Axis(1, (0,) * layout.operands)
     threads = round_up(shape.across * shape.down, WARP)
-    group_sets = max(1, (min(group * width, columns.inner.size) if alignment else group * width) // folded.size)
-    block_sets = shape.owned // group * group_sets if group else 1
-    lanes = min(floor_power_of_two(ceil_power_of_two(threads) // block_sets), ceil_power_of_two(folded.size))
-    fusing: dict[str, Field] = {
-        "kept": layout.kept,
-        "group_vectors": group,
-        "group_sets": Divisor(group_sets),
-        "block_sets": block_sets,
-        "log2_lanes": lanes.bit_length() - 1,
-        "leaves_parts": leaves_parts,
-    }
+    fusing, threads = _fusing(layout, reading, shape, folded.size, threads) if group else ({}, threads)
     parts = (layout.kept if group else columns).size
     closing_loads = clamp(floor_power_of_two(policy.CLOSING_BYTES // layout.accumulator_bytes), 1, policy.MOST_LOADS)
     closes = (
@@ -118,6 +102,7 @@ def _build(layout: Layout, spec: DeviceSpec, folding: Folding | None, reading: R
             "ASCENDING": positions_ascend(rows),
         },
         {
+            "kept": layout.kept,
             "columns": vectors,
             "part_steps": Offsets((parts, 1) if closes else part_steps(parts, shape.splits)),
             "run": columns.inner.size,
@@ -132,30 +117,16 @@ def _build(layout: Layout, spec: DeviceSpec, folding: Folding | None, reading: R
             "fold_inner": Divisor(layout.kept.inner.size if folding and folding.inside else 1),
             "fold_position_step": folded.strides[POSITION],
             **(shifting_fields(layout, width) if alignment == SHIFTED else {}),
-            **(fusing if group else {}),
+            "leaves_parts": leaves_parts,
+            **fusing,
         },
         grid=(shape.blocks, shape.splits),
-        threads=ceil_power_of_two(threads) if group and (lanes > WARP or lanes * block_sets > threads) else threads,
+        threads=threads,
         per_sm=blocks_for_state(reading.state_bytes(layout)),
         shared_bytes=0 if alone else shape.across * shape.down * reading.state_bytes(layout),
         vectors=Vectors(width, columns, rows),
     )
-    reasons = [
-        f"folding {folded.size} of the reduced values into the columns makes rows of {columns.size} elements"
-        if folding
-        else "the inner axis is kept: each lane owns columns and walks down the rows",
-        f"a block is {shape.across} lanes across and {shape.down} down, with {width * spread} columns a lane "
-        f"in loads of {width * layout.itemsize} bytes",
-    ]
-    if realigns:
-        reasons.append("rows are not aligned, so a lane takes rows that are misaligned alike, and shifts its columns")
-    if alignment == SHIFTED:
-        reasons.append("rows are not aligned, so each vector is shifted out of two aligned ones")
-    if group:
-        reasons.append("a block holds all the columns of its sets, and fuses them")
-    if shape.splits > 1:
-        ending = "and the last fuses their parts" if closes else "then a small launch fuses"
-        reasons.append(f"too few columns fill the device: {shape.splits} blocks share each, {ending}")
+    reasons = _reasons(layout, folding, reading, shape, closes)
     traversal = "folded" if folding else "perpendicular"
     launches: tuple[Launch, ...] = (launch,)
     if leaves_parts and not closes:
@@ -165,11 +136,48 @@ def _build(layout: Layout, spec: DeviceSpec, folding: Folding | None, reading: R
     knobs = {"v": width, "k": spread, "u": loads, "x": shape.across, "y": shape.down, "s": shape.splits}
     options = {"a": alignment, "f": int(group > 0 and not reading.one_output)}
     variant = Variant.of(traversal, **knobs, **{name: value for name, value in options.items() if value})
-    return Choice(
-        variant,
-        Program(launches, reading.part_bytes(layout) * shape.splits * leaves_parts, shape.blocks * counter_step),
-        tuple(reasons),
-    )
+    scratch = reading.part_bytes(layout) * shape.splits * leaves_parts
+    return Choice(variant, Program(launches, scratch, shape.blocks * counter_step), reasons)
+
+
+def _fusing(
+    layout: Layout, reading: Reading, shape: BlockShape, fold: int, threads: int
+) -> tuple[dict[str, Field], int]:
+    """What `fuse_folds` reads, in reduce/perpendicular.cuh, and threads that make whole groups of its lanes."""
+    columns = reading.group * reading.width
+    group_sets = max(1, (min(columns, reading.columns.inner.size) if reading.alignment else columns) // fold)
+    block_sets = shape.owned // reading.group * group_sets
+    lanes = min(floor_power_of_two(ceil_power_of_two(threads) // block_sets), ceil_power_of_two(fold))
+    fields: dict[str, Field] = {
+        "group_vectors": reading.group,
+        "group_sets": Divisor(group_sets),
+        "block_sets": block_sets,
+        "log2_lanes": lanes.bit_length() - 1,
+    }
+    return fields, ceil_power_of_two(threads) if lanes > WARP or lanes * block_sets > threads else threads
+
+
+def _reasons(
+    layout: Layout, folding: Folding | None, reading: Reading, shape: BlockShape, closes: bool
+) -> tuple[str, ...]:
+    reasons = [
+        f"folding {folding.folded.size} of the reduced values into the columns "
+        f"makes rows of {reading.columns.size} elements"
+        if folding
+        else "the inner axis is kept: each lane owns columns and walks down the rows",
+        f"a block is {shape.across} lanes across and {shape.down} down, with {reading.width * reading.spread} columns "
+        f"a lane in loads of {reading.width * layout.itemsize} bytes",
+    ]
+    if reading.alignment == REALIGNED:
+        reasons.append("rows are not aligned, so a lane takes rows that are misaligned alike, and shifts its columns")
+    if reading.alignment == SHIFTED:
+        reasons.append("rows are not aligned, so each vector is shifted out of two aligned ones")
+    if reading.group:
+        reasons.append("a block holds all the columns of its sets, and fuses them")
+    if shape.splits > 1:
+        ending = "and the last fuses their parts" if closes else "then a small launch fuses"
+        reasons.append(f"too few columns fill the device: {shape.splits} blocks share each, {ending}")
+    return tuple(reasons)
 
 
 def _choose_block(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], reading: Reading) -> BlockShape:
@@ -177,6 +185,7 @@ def _choose_block(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], re
     period, group = reading.period, reading.group
     row_bytes = reading.spread * fetched_bytes(layout, reading.vectors, reading.width)
     machine = Machine.of(spec, blocks_for_state(reading.state_bytes(layout)), loads * row_bytes)
+    is_heavy = layout.is_large and layout.accumulator_bytes > policy.MEDIUM_ACCUMULATOR_BYTES
 
     def shape(across: int, down: int, penalty: float = 1.0) -> BlockShape:
         if group:
@@ -192,9 +201,10 @@ def _choose_block(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], re
         if not owned:
             raise DoesNotFit("variant: a1 needs two lanes across or more")
         blocks, batches = ceil_div(reading.vectors.size, owned), ceil_div(max(rows, 1), down * loads)
-        splits = knobs.get("s") or machine.best_splits(
-            blocks, batches, layout.scratch_limit // reading.part_bytes(layout)
-        )
+        limit = layout.scratch_limit // reading.part_bytes(layout)
+        # A heavy accumulator's arithmetic comes between a thread's loads, so only a full device has enough in flight.
+        least = min(machine.resident // blocks, batches // policy.BATCHES_PER_THREAD, limit) if is_heavy else 1
+        splits = knobs.get("s") or max(machine.best_splits(blocks, batches, limit), least)
         return BlockShape(across, down, owned, blocks, splits, penalty * machine.rounds(blocks, batches, splits))
 
     if "x" in knobs or "y" in knobs:
@@ -227,7 +237,7 @@ def _choose_block(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], re
     # Blocks one cache line wide are more, and may fill the device without a second launch.
     line_lanes = max(policy.LEAST_LANES_ACROSS, LINE_BYTES // row_bytes)
     narrow = shape(line_lanes, min(deepest, THREADS // line_lanes), policy.NARROW_BLOCK_PENALTY)
-    crawls = reading.spread > 1 and reading.width * layout.itemsize < policy.CRAWLING_LOAD_BYTES
-    if crawls and layout.input_bytes >= policy.CRAWLING_INPUT_BYTES:
+    crawls = reading.spread > 1 and reading.width * layout.itemsize <= policy.CRAWLING_LOAD_BYTES
+    if crawls and layout.is_large:
         return wide  # a narrow block would spread each of a warp's loads over several lines
     return narrow if line_lanes < across and narrow.splits == 1 and narrow.cost < wide.cost else wide

@@ -66,27 +66,31 @@ def _choose_traversal(layout: Layout, spec: DeviceSpec, pinned: Variant | None) 
     if _scatters_stores(layout, spec):
         with suppress(DoesNotFit):
             return plan_tiled(layout, spec, {})
-    reduces_inner = _inner_axis_is_reduced(layout)
-    if _suits_staging(layout) and (reduces_inner or not _has_rows_of_bytes(layout)):
+    return (_choose_along_runs if _inner_axis_is_reduced(layout) else _choose_down_columns)(layout, spec)
+
+
+def _choose_along_runs(layout: Layout, spec: DeviceSpec) -> Choice:
+    if _suits_staging(layout):
         return plan_staged(layout, spec, {})
-    if _gains_from_folding_whole(layout, reduces_inner):
-        with suppress(DoesNotFit):
-            return plan_folded(layout, spec, {})
-    if not reduces_inner and _has_layers_of_short_rows(layout, spec):
-        return plan_staged(layout, spec, {})
-    if reduces_inner and _has_tiny_sets(layout):
+    is_close, is_short = _has_short_runs_close_by(layout), _inner_run_is_short(layout)
+    if _has_tiny_sets(layout):
         return plan_perpendicular(layout, spec, {})
-    plain = (plan_parallel if reduces_inner else plan_perpendicular)(layout, spec, {})
-    if reduces_inner and _gains_from_folding_runs(layout, plain):
+    plain, rows = plan_parallel(layout, spec, {}), layout.reduced.size // layout.reduced.inner.size
+    has_rows = (is_close and rows >= policy.MIN_FUSED_ROWS) or (is_short and rows >= policy.MIN_FOLDED_ROWS)
+    if has_rows or _gains_from_folding_runs(layout, plain):
         with suppress(DoesNotFit):
             return plan_folded(layout, spec, {})
-    if not (_inner_run_is_short(layout) if reduces_inner else _gains_from_folding_rows(layout, plain)):
-        has_layers = reduces_inner and _has_short_runs_close_by(layout) and _suits_layers(layout, spec)
-        return plan_staged(layout, spec, {}) if has_layers else plain
-    if not reduces_inner or layout.reduced.size >= policy.MIN_FOLDED_ROWS * layout.reduced.inner.size:
+    return plan_staged(layout, spec, {}) if (is_close or is_short) and _suits_layers(layout, spec) else plain
+
+
+def _choose_down_columns(layout: Layout, spec: DeviceSpec) -> Choice:
+    if (_suits_staging(layout) and not _has_rows_of_bytes(layout)) or _has_layers_of_short_rows(layout, spec):
+        return plan_staged(layout, spec, {})
+    plain = plan_perpendicular(layout, spec, {})
+    if _gains_from_folding_whole(layout) or _gains_from_folding_rows(layout, plain):
         with suppress(DoesNotFit):
             return plan_folded(layout, spec, {})
-    return plan_staged(layout, spec, {}) if reduces_inner and _suits_layers(layout, spec) else plain
+    return plain
 
 
 def _inner_axis_is_reduced(layout: Layout) -> bool:
@@ -152,14 +156,13 @@ def _has_layers_of_short_rows(layout: Layout, spec: DeviceSpec) -> bool:
         column_width(layout, layout.kept, layout.reduced, VECTOR_BYTES) * layout.itemsize < policy.CRAWLING_LOAD_BYTES
     )
     is_dense = slabs.pitch < 2 * slabs.inner.size * slabs.reduced.size
-    return is_narrow and is_dense and layout.input_bytes >= policy.CRAWLING_INPUT_BYTES and _suits_layers(layout, spec)
+    return is_narrow and is_dense and layout.is_large and _suits_layers(layout, spec)
 
 
 def _has_tiny_sets(layout: Layout) -> bool:
     """A lane takes several whole sets, which share the offsets of their values."""
     is_narrow = aligned_width(layout, VECTOR_BYTES) * layout.itemsize < policy.CRAWLING_LOAD_BYTES
-    is_large = layout.input_bytes >= policy.CRAWLING_INPUT_BYTES
-    return is_large and is_narrow and layout.reduced.size <= policy.MAX_EXACT_LOADS
+    return layout.is_large and is_narrow and layout.reduced.size <= policy.MAX_EXACT_LOADS
 
 
 def _has_short_runs_close_by(layout: Layout) -> bool:
@@ -168,19 +171,16 @@ def _has_short_runs_close_by(layout: Layout) -> bool:
     run_bytes = run.size * run.strides[INPUT] * itemsize
     is_close = 0 < layout.kept.inner.strides[INPUT] * itemsize <= run_bytes + SECTOR_BYTES
     is_aligned = aligned_width(layout, VECTOR_BYTES) * itemsize >= VECTOR_BYTES
-    is_large = layout.input_bytes >= policy.CRAWLING_INPUT_BYTES
-    return is_large and is_close and not is_aligned and run_bytes < policy.PEEL_FROM_VECTORS * VECTOR_BYTES
+    return layout.is_large and is_close and not is_aligned and run_bytes < policy.PEEL_FROM_VECTORS * VECTOR_BYTES
 
 
-def _gains_from_folding_whole(layout: Layout, reduces_inner: bool) -> bool:
+def _gains_from_folding_whole(layout: Layout) -> bool:
     """A short reduced axis among kept ones leaves each set in small pieces. As columns, those are read together."""
     folding = folding_of(layout, 1)
-    if folding is None or len(layout.reduced.axes) < 2 or layout.input_bytes < policy.CRAWLING_INPUT_BYTES:
+    if folding is None or len(layout.reduced.axes) < 2 or not layout.is_large:
         return False
     if len(folding.rows.axes) == len(layout.reduced.axes) or folding.rows.size < policy.MIN_FUSED_ROWS:
         return False
-    if reduces_inner:
-        return _has_short_runs_close_by(layout)
     is_reordered = layout.itemsize == 1 and not positions_ascend(layout.reduced)
     return layout.kept.inner.size * layout.itemsize < (LINE_BYTES if is_reordered else SECTOR_BYTES)
 
@@ -206,7 +206,7 @@ def _inner_run_is_short(layout: Layout) -> bool:
 def _gains_from_folding_runs(layout: Layout, unfolded: Choice) -> bool:
     """Runs with gaps between them, too short to peel, would be read in narrow loads with a division for each."""
     folding, width = folding_of(layout, 1), dict(unfolded.variant.knobs)["v"]
-    if folding is None or folding.folded.strides[INPUT] != 1 or layout.input_bytes < policy.CRAWLING_INPUT_BYTES:
+    if folding is None or folding.folded.strides[INPUT] != 1 or not layout.is_large:
         return False
     has_small_parts = folding.rows.size * layout.itemsize >= policy.FOLDED_PARTS_SHARE * layout.accumulator_bytes
     return width * layout.itemsize < policy.CRAWLING_LOAD_BYTES and has_small_parts
@@ -220,10 +220,8 @@ def _suits_layers(layout: Layout, spec: DeviceSpec) -> bool:
     if layout.kept.size < spec.sm_count * THREADS and layout.reduced.inner.size >= WARP:
         return False  # SMs would be short of threads, and a warp can read such a run where it lies
     slab_bytes = slabs.pitch * layout.itemsize
-    tile_bytes, layer_bytes = (
-        min(slabs.axis.size, THREADS) * slab_bytes,
-        layout.kept.size // slabs.inner.size * slab_bytes,
-    )
+    tile_bytes = min(slabs.axis.size, THREADS) * slab_bytes
+    layer_bytes = layout.kept.size // slabs.inner.size * slab_bytes
     return (
         tile_bytes >= policy.LEAST_LAYER_TILE_BYTES and layer_bytes >= spec.sm_count * policy.LEAST_LAYER_BYTES_PER_SM
     )
@@ -236,13 +234,12 @@ def _gains_from_folding_rows(layout: Layout, unfolded: Choice) -> bool:
         return False
     outer_strides = [*layout.kept.strides_of(INPUT)[:-1], *folding.rows.strides_of(INPUT)]
     first = layout.start + layout.kept.origin[INPUT] + folding.rows.origin[INPUT]
-    is_large = layout.input_bytes >= policy.CRAWLING_INPUT_BYTES
     can_widen = not any(offset % (2 * width) for offset in (first, *outer_strides))
-    if width == wanted or not (can_widen or (is_large and layout.kept.inner.size < wanted)):
+    if width == wanted or not (can_widen or (layout.is_large and layout.kept.inner.size < wanted)):
         return False
-    # Folding needs the second launch: take it if that is paid already, or if a large input is split or would crawl.
+    # Folding needs the second launch: take it if that is paid already, or if a large input would be slow otherwise.
     part_bytes = layout.kept.size * folding.folded.size * layout.accumulator_bytes
-    is_slow = width * layout.itemsize < policy.CRAWLING_LOAD_BYTES and is_large
-    return policy.FOLDED_PARTS_SHARE * part_bytes <= layout.input_bytes and (
-        len(unfolded.program.launches) > 1 or is_slow or (is_large and unfolded.program.scratch_bytes > 0)
-    )
+    load_bytes, is_split = width * layout.itemsize, unfolded.program.scratch_bytes > 0
+    is_slow = layout.is_large and load_bytes < policy.CRAWLING_LOAD_BYTES * (2 if is_split else 1)
+    has_small_parts = policy.FOLDED_PARTS_SHARE * part_bytes <= layout.input_bytes
+    return has_small_parts and (len(unfolded.program.launches) > 1 or is_slow)

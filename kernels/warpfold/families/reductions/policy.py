@@ -48,6 +48,7 @@ EVEN_BLOCKS_UP_TO = 4  # with more blocks to a row, a last sliver does not show
 LEAST_LANES_ACROSS = 8  # narrower blocks are mostly layers to fuse
 NARROW_BLOCK_PENALTY = 1.03  # row pieces of 128 bytes cost this much over 512
 CLOSING_BYTES, MAX_CLOSING_BATCHES = 128, 2  # the last block's batches of parts; more take longer than a launch
+LEAST_FINISHED_OUTPUTS = 8  # a block finishes each, so with fewer, the folded parts of a full device keep it long
 FINISH_BLOCKS_PER_SM = 2  # the finishing launch is bound by latency, which more lanes than these no longer shorten
 
 # Staged.

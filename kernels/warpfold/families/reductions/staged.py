@@ -101,7 +101,7 @@ def _shifts(layout: Layout, slabs: Slabs, knobs: Mapping[str, int]) -> bool:
     if knobs:
         return knobs.get("a") == SHIFTED
     is_unaligned = aligned_width(layout, VECTOR_BYTES) * itemsize < BANK_BYTES
-    is_short = BANK_BYTES <= run.size * itemsize <= policy.MAX_SHIFTED_RUN_BYTES
+    is_short = 2 < run.size * itemsize <= policy.MAX_SHIFTED_RUN_BYTES
     is_worth = slabs.reduced.size > policy.MAX_STAGED_EXACT_LOADS and layout.input_bytes >= policy.MIN_REALIGNED_BYTES
     starts = slabs.inner.with_axes((slabs.axis, *slabs.inner.axes)).first_offsets(INPUT, WARP)
     queues = (
