@@ -103,6 +103,17 @@ def test_a_sum_beyond_the_range_keeps_its_low_bits(kernel_device, dtype, large):
     assert kernel_device.get(plan.run(kernel_device.put(x))) == pytest.approx(small * (1 << 18), rel=1e-3)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_a_warp_stays_together_beside_the_largest_float(kernel_device, dtype):
+    """The rounding error of these two is found without overflow in only one of their orders."""
+    largest = np.finfo(dtype).max
+    x = np.zeros((2, 64), dtype)
+    x[0, 0] = x[1, -1] = largest
+    x[0, -1] = x[1, 0] = -1.5 * (largest - np.nextafter(largest, 0))
+    plan = wf.ReducePlan("sum", x.shape, dtype, 1, variant="parallel-l32")
+    assert_close(kernel_device.get(plan.run(kernel_device.put(x)))[:, 0], x.sum(1), ulps=1)
+
+
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 def test_zeros_of_both_signs(device, dtype):
     x = device.put(np.array([[0.0, -0.0], [-0.0, 0.0], [-0.0, -0.0], [0.0, 0.0]], dtype))

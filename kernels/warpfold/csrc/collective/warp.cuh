@@ -15,6 +15,8 @@ struct WholeWarp {
     template <class Op> static constexpr bool has_own(...) { return false; }
     template <class... Ops> static constexpr bool CAN_FUSE = (has_own<Ops>(0) && ...);
 
+    INLINE bool any(bool vote) const { return ballot(vote); }
+
     // `combine` must commute to the bit.
     template <class Value, class Combine> INLINE Value combined(Value value, Combine combine) const {
         return butterfly(value, combine);

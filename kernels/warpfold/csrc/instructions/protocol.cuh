@@ -8,7 +8,8 @@
 //   fuse_atomically(cell, b)            only for scatters: fuses into memory that other threads fuse into too
 //   decided(accumulator)                only if it stops early: no further value can change the output
 //   fuse_all(accumulator, all)          optional, with `FusesAll` naming the struct: fuses many at once, by all.sum(x)
-//                                       and all.extreme(x) over them. If it gives false, they are fused in pairs.
+//                                       and all.extreme(x) over them. It gives true for all of them, or false for all,
+//                                       which are then fused in pairs.
 //
 // It knows nothing of threads, strides or how the values were divided.
 #pragma once

@@ -56,7 +56,8 @@ template <class T, class F, class Out> struct FloatSum {
     using FusesAll = FloatSum;
     template <class All> static INLINE bool fuse_all(Accumulator& a, All all) {
         a = all.sum(a);
-        return !has_overflowed(a);
+        // Beside the largest float, finding a rounding error overflows in only one order of the two terms.
+        return !(CAN_OVERFLOW && all.any(has_overflowed(a)));
     }
 
     static INLINE bool has_overflowed(Accumulator sum) { return CAN_OVERFLOW && Over::marks(sum); }
