@@ -10,6 +10,7 @@ template <class X> INLINE void copy_out(X* to, const X* from, u32 count) {
 
 // Lanes of one bucket take their ranks by one atomic, where ordered indices would have them all queue at its tally.
 INLINE u32 rank_together(u32* tallies, u32 bucket, bool is_wanted) {
+    if (!ballot(is_wanted)) return 0;
     const u32 peers = __match_any_sync(WHOLE_WARP, is_wanted ? bucket : ~0u), before = __popc(peers & lanes_below());
     const u32 first = is_wanted && !before ? ::atomicAdd(tallies + bucket, u32(__popc(peers))) : 0;
     return shuffle_from(first, __ffs(peers) - 1) + before;

@@ -74,7 +74,8 @@ def plan_bucketed(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) ->
     deal = layout.launch(
         "bucket_deal",
         {"LOADS": loads, "HOSTS_PER_THREAD": policy.HOSTS_PER_THREAD, "HASHED": False, **constants}
-        | accumulation.run_constants(layout, items),
+        | accumulation.run_constants(layout, items)
+        | {"WIDEST_RUN": 1},  # lanes that take neighbours keep ordered indices in order
         {**shared, "items": items, "slot_cell_step": cells.slot_step, "host_bits": hosts.bit_length() - 1},
         blocks=tiles,
         threads=threads,
