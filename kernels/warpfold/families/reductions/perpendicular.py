@@ -180,12 +180,22 @@ def _reasons(
     return tuple(reasons)
 
 
+def _even_splits(machine: Machine, blocks: int, batches: int, least: int, limit: int) -> int:
+    """Where arithmetic comes between a thread's loads, a wave takes as long however few blocks it has."""
+
+    def cost(splits: int) -> int:
+        return ceil_div(blocks * splits, machine.resident) * (ceil_div(batches, splits) + policy.SPLIT_BATCHES)
+
+    most = min(limit, batches // policy.BATCHES_PER_THREAD)
+    return min((least, *(max(least, min(waves * machine.resident // blocks, most)) for waves in (1, 2, 3))), key=cost)
+
+
 def _choose_block(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], reading: Reading) -> BlockShape:
     lanes, rows, loads = ceil_div(reading.vectors.size, reading.spread), reading.rows.size, reading.loads
     period, group = reading.period, reading.group
     row_bytes = reading.spread * fetched_bytes(layout, reading.vectors, reading.width)
     machine = Machine.of(spec, blocks_for_state(reading.state_bytes(layout)), loads * row_bytes)
-    is_heavy = layout.is_large and layout.accumulator_bytes > policy.MEDIUM_ACCUMULATOR_BYTES
+    is_heavy = layout.is_large and (layout.accumulator_bytes > policy.MEDIUM_ACCUMULATOR_BYTES or layout.table_bytes)
 
     def shape(across: int, down: int, penalty: float = 1.0) -> BlockShape:
         if group:
@@ -202,9 +212,9 @@ def _choose_block(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], re
             raise DoesNotFit("variant: a1 needs two lanes across or more")
         blocks, batches = ceil_div(reading.vectors.size, owned), ceil_div(max(rows, 1), down * loads)
         limit = layout.scratch_limit // reading.part_bytes(layout)
-        # A heavy accumulator's arithmetic comes between a thread's loads, so only a full device has enough in flight.
-        least = min(machine.resident // blocks, batches // policy.BATCHES_PER_THREAD, limit) if is_heavy else 1
-        splits = knobs.get("s") or max(machine.best_splits(blocks, batches, limit), least)
+        splits = knobs.get("s") or machine.best_splits(blocks, batches, limit)
+        if is_heavy and "s" not in knobs:
+            splits = _even_splits(machine, blocks, batches, splits, limit)
         return BlockShape(across, down, owned, blocks, splits, penalty * machine.rounds(blocks, batches, splits))
 
     if "x" in knobs or "y" in knobs:

@@ -73,14 +73,18 @@ def _choose_along_runs(layout: Layout, spec: DeviceSpec) -> Choice:
     if _suits_staging(layout):
         return plan_staged(layout, spec, {})
     is_close, is_short = _has_short_runs_close_by(layout), _inner_run_is_short(layout)
-    if _has_tiny_sets(layout):
-        return plan_perpendicular(layout, spec, {})
     plain, rows = plan_parallel(layout, spec, {}), layout.reduced.size // layout.reduced.inner.size
     has_rows = (is_close and rows >= policy.MIN_FUSED_ROWS) or (is_short and rows >= policy.MIN_FOLDED_ROWS)
     if has_rows or _gains_from_folding_runs(layout, plain):
         with suppress(DoesNotFit):
             return plan_folded(layout, spec, {})
-    return plan_staged(layout, spec, {}) if (is_close or is_short) and _suits_layers(layout, spec) else plain
+    if (is_close or is_short) and _suits_layers(layout, spec):
+        return plan_staged(layout, spec, {})
+    # Where a lane would read a set alone, an item at a time, several sets can share the offsets of their values.
+    knobs = dict(plain.variant.knobs)
+    is_itemwise = knobs["l"] == knobs["v"] == 1 and layout.itemsize < policy.CRAWLING_LOAD_BYTES
+    shares_offsets = len(layout.reduced.axes) > 1 or layout.reduced.size <= policy.MAX_EXACT_LOADS
+    return plan_perpendicular(layout, spec, {}) if layout.is_large and is_itemwise and shares_offsets else plain
 
 
 def _choose_down_columns(layout: Layout, spec: DeviceSpec) -> Choice:
@@ -157,12 +161,6 @@ def _has_layers_of_short_rows(layout: Layout, spec: DeviceSpec) -> bool:
     )
     is_dense = slabs.pitch < 2 * slabs.inner.size * slabs.reduced.size
     return is_narrow and is_dense and layout.is_large and _suits_layers(layout, spec)
-
-
-def _has_tiny_sets(layout: Layout) -> bool:
-    """A lane takes several whole sets, which share the offsets of their values."""
-    is_narrow = aligned_width(layout, VECTOR_BYTES) * layout.itemsize < policy.CRAWLING_LOAD_BYTES
-    return layout.is_large and is_narrow and layout.reduced.size <= policy.MAX_EXACT_LOADS
 
 
 def _has_short_runs_close_by(layout: Layout) -> bool:

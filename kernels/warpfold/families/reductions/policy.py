@@ -44,6 +44,7 @@ ACCUMULATOR_BUDGET = 192  # bytes a thread: its registers, and 48 KiB of shared 
 MIN_REALIGNED_ROWS, MIN_REALIGNED_BYTES = 96, 4 * MIB  # they repay fusing layers, and waiting for the two end rows
 SHIFTED_ROWS_PER_BYTE = 2  # of a result: they hide the stores of a lane whose results are not aligned
 BATCHES_PER_THREAD = 4  # read before a block fuses its layers, unless the device would be left idle
+SPLIT_BATCHES = 3  # starting a block and fusing its heavy accumulators take as long as reading this many
 EVEN_BLOCKS_UP_TO = 4  # with more blocks to a row, a last sliver does not show
 LEAST_LANES_ACROSS = 8  # narrower blocks are mostly layers to fuse
 NARROW_BLOCK_PENALTY = 1.03  # row pieces of 128 bytes cost this much over 512
