@@ -117,7 +117,7 @@ FORCED = [
     ("hashed-u4", "scatter", (3, 9000), (3, 2000), 1, BF16, "add", {}),
     ("hashed", "index_put", (3000, 12), (900,), 0, "i2", "none", {}),
     ("inplace-u8", "scatter", (9000,), (30000,), 0, "i8", "add", {}),
-    ("bucketed-b32-a3", "scatter", (3, 9000), (3, 5000), 1, BF16, "add", {}),
+    ("bucketed-b32", "scatter", (3, 9000), (3, 5000), 1, BF16, "add", {}),
     ("queued-b4-s2", "scatter", (3, 9000), (3, 5000), 1, BF16, "add", {}),
     ("queued-b8-s3", "scatter", (70_001,), (20_000,), 0, "i2", "none", {}),
     ("bucketed-h1", "index_put", (30000, 3), (5000,), 0, "i2", "none", {}),

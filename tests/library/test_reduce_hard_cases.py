@@ -178,7 +178,7 @@ def test_bfloat16_statistics_are_as_good_as_float32s(kernel_device, variant):
     kinds = [rng.standard_normal(4096) * scale for scale in (0, 1e-30, 1e-9, 1, 1e9, 1e30)] + [close, dipped]
     x = np.array([np.r_[first, second] for first in kinds for second in kinds]).astype(BF16)
     ops = ("std", "mean", "norm2")
-    plan = wf.plan_of(wf.reduce, x, ops, 1, dtype="f4").pinned(variant)
+    plan = wf.plan_of(wf.reduce, kernel_device.put(x), ops, 1, dtype="f4").pinned(variant)
     for op, result in zip(ops, plan.run(kernel_device.put(x)), strict=True):
         assert_reduced(op, x.astype("f4"), 1, kernel_device.get(result).ravel())
 
@@ -189,7 +189,7 @@ def test_extremes_that_meet_between_lanes(kernel_device, dtype):
     pairs = [(a, b) for a in values for b in values]
     x = np.array([np.where(np.arange(512) // 4 == 37, b, a) for a, b in pairs]).astype(dtype)
     ops = ("max", "min", "argmax", "argmin")
-    plan = wf.plan_of(wf.reduce, x, ops, 1).pinned("parallel-l32-s1")
+    plan = wf.plan_of(wf.reduce, kernel_device.put(x), ops, 1).pinned("parallel-l32-s1")
     for op, result in zip(ops, plan.run(kernel_device.put(x)), strict=True):
         assert_reduced(op, x, 1, kernel_device.get(result).ravel())
 

@@ -56,34 +56,6 @@ INLINE void flush(const Accumulator* cells, const Tile& tile, Accumulator* total
     }
 }
 
-// Where a total is wider than its cell, what the cell is to become is less to pass through scratch.
-template <class X>
-INLINE void finish(const Accumulator* cells, const Tile& tile, const X* table, X* finished, const Params& p) {
-    constexpr int IN_FLIGHT = 4;
-    NO_UNROLL
-    for (u32 first = threadIdx.x; first < tile.cell_count(); first += blockDim.x * IN_FLIGHT) {
-        Index targets[IN_FLIGHT];
-        X held[IN_FLIGHT];
-        UNROLL
-        for (int i = 0; i < IN_FLIGHT; ++i) {
-            const u32 cell = first + i * blockDim.x;
-            targets[i] = NOWHERE;
-            if (cell >= tile.cell_count()) continue;
-            const auto [line, slot] = tile.place_of(cell);
-            if (line >= tile.lines || tile.first_slot + slot >= p.slots.count) continue;
-            const auto at = p.lines(tile.first_line + line);
-            targets[i] = at[CELL] + (tile.first_slot + slot) * p.slot_cell_step;
-            held[i] = table[at[TABLE] + p.slots(tile.first_slot + slot)[0]];
-        }
-        UNROLL
-        for (int i = 0; i < IN_FLIGHT; ++i) {
-            if (targets[i] == NOWHERE) continue;
-            const Accumulator total = cells[total_of(first + i * blockDim.x)];
-            finished[targets[i]] = is_untouched(total) ? held[i] : updated(held[i], total);
-        }
-    }
-}
-
 INDEXING_KERNEL {
     const Indexer indexer = INDEXER;
     const bool had_fault = p.checked_before && indexer.faults.seen_before_launch();
@@ -126,7 +98,6 @@ INDEXING_KERNEL {
     if (STAGES) finish_copies();
     else __syncthreads();
     fuse_copies(cells.totals, tile.cell_count());
-    if constexpr (FINISHES) finish(cells.totals, tile, table, reinterpret_cast<T*>(scratch), p);
-    else if (!COMMITS) flush(cells.totals, tile, reinterpret_cast<Accumulator*>(scratch), p);
+    if (!COMMITS) flush(cells.totals, tile, reinterpret_cast<Accumulator*>(scratch), p);
     else if (!(p.checked_before ? had_fault : indexer.faults.seen())) commit(cells, tile, table, winners, p);
 }

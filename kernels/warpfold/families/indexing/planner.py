@@ -26,7 +26,7 @@ GRAMMAR: Grammar = {
     "cached": {"u": _LOADS},
     "hashed": {"u": _LOADS},
     "inplace": {"u": _LOADS},
-    "bucketed": {"b": powers_of_two(32, 8192), "h": (0, 1), "a": range(8)},  # `a` has no effect
+    "bucketed": {"b": powers_of_two(32, 8192), "h": (0, 1)},
     "queued": {"b": powers_of_two(4, 256), "s": _COUNTS, "d": range(1, 5)},
     "sorted": {"v": _WIDTHS, "k": powers_of_two(1, 4), "r": powers_of_two(8, 1024)},
     "check": {},

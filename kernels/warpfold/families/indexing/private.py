@@ -18,7 +18,7 @@ from warpfold.families.indexing.layout import TABLE, VALUES, Cells, Layout
 from warpfold.family import Choice
 from warpfold.policy import LINE_BYTES, VECTOR_BYTES, shared_room
 from warpfold.program import WARP, Launch, Program
-from warpfold.space import Space, ceil_power_of_two, common_width, floor_power_of_two, round_up
+from warpfold.space import Space, ceil_power_of_two, floor_power_of_two, round_up
 from warpfold.variant import DoesNotFit, Variant
 
 
@@ -79,11 +79,6 @@ def _plan_dense(tiles: tiling.Tiling, spec: DeviceSpec, knobs: Mapping[str, int]
     if commits:
         reasons.append("it sees all of their updates, so it writes them to the table itself")
         program = _checked(tiles, spec, accumulate)
-    elif _finishes(tiles):
-        reasons.append("the new cells go to scratch, and to the table once every index is known to be good")
-        program = Program(
-            (accumulate, _publish_launch(layout, spec, cells)), cells.space.size * layout.table_dtype.itemsize
-        )
     else:
         reasons.append("the totals go to scratch, and to the table once every index is known to be good")
         program = through_store(layout, spec, cells, accumulate, cells.space.size, False, fills=tiles.splits > 1)
@@ -93,28 +88,6 @@ def _plan_dense(tiles: tiling.Tiling, spec: DeviceSpec, knobs: Mapping[str, int]
         else tiles.variant("private", p=tiles.windows, w=int(commits))
     )
     return Choice(variant, program, tuple(reasons))
-
-
-def _finishes(tiles: tiling.Tiling) -> bool:
-    layout = tiles.layout
-    return (
-        tiles.splits == 1 and not layout.problem.overwrites and layout.accumulator_bytes > layout.table_dtype.itemsize
-    )
-
-
-def _publish_launch(layout: Layout, spec: DeviceSpec, cells: Cells) -> Launch:
-    itemsize, (*outer, inner) = layout.table_dtype.itemsize, cells.space.axes or (cells.space.inner,)
-    width = common_width(
-        VECTOR_BYTES // itemsize if inner.strides[TABLE] == 1 else 1,
-        inner.size,
-        layout.problem.table.offset // itemsize,
-        *(axis.strides[TABLE] for axis in outer),
-    )
-    vectors = cells.space.in_vectors(width)
-    loads = policy.batch_size(
-        vectors.size, spec, policy.LOADS if width * itemsize <= policy.NARROW_ITEM_BYTES else policy.WIDE_LOADS
-    )
-    return layout.flat_launch("publish", vectors.size, loads, {"WIDTH": width}, cells=vectors)
 
 
 def plan_keyed(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
@@ -146,7 +119,6 @@ def _private_launch(
         {
             "STAGES": staged > 0,
             "COMMITS": commits,
-            "FINISHES": not commits and _finishes(tiles),
             "HASHED": hashed,
             "OWNED": tiles.owned,
             "MEETS": not tiles.owned and copies < tiles.threads,
