@@ -39,13 +39,21 @@ def plan_tiled(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Ch
     width = shifted if shifts else width
     if row_width := _row_width(layout) if width == 1 else 0:
         owned = min(owned, floor_power_of_two(BYTES_IN_FLIGHT // (layout.itemsize * round_up(rows.size, row_width))))
-    spread = knobs.get("k", max(1, owned // width))
+    spread = max(1, owned // width)
+    if spread > 1 and not row_width and rows.size > 2 * _loads(layout, width, spread, shifts) < 2 * policy.LEAST_LOADS:
+        spread //= 2  # or a thread would wait for memory every few rows
+    spread = knobs.get("k", spread)
     vectors = kept.with_inner(kept.inner.every(width, ceil_div(kept.inner.size, width)))
     most_vectors = clamp(vectors.size // filling_blocks(spec), 2 * WARP * spread, THREADS * spread)
     # A run of the input wastes part of a sector in each row, and a run of the output part of a line.
     weight = ceil_div(rows.size, policy.ROWS_PER_STORE)
     extents = tile_extents(vectors, OUTPUT, most_vectors, lambda read, written: read <= written * weight, width)
     return _build(layout, spec, knobs, width, spread, extents, shifts)
+
+
+def _loads(layout: Layout, width: int, spread: int, shifts: bool) -> int:
+    vector_bytes = layout.vector_bytes(layout.kept.inner, width) * (1 + shifts)
+    return min(loads_for(spread * max(vector_bytes, 4)), policy.MOST_LOADS)  # a load takes a register, however narrow
 
 
 def _row_width(layout: Layout) -> int:
@@ -73,8 +81,10 @@ def _packed(layout: Layout, extents: Sequence[int]) -> tuple[list[int], int]:
         return extents, 1
     offsets = (kept.origin[OUTPUT], *(kept.axes[i].strides[OUTPUT] for i in others))
     packed = common_width(min(most, floor_power_of_two(extents[along])), kept.axes[along].size, *offsets)
-    if along < len(extents) - 1:
-        extents[along] -= extents[along] % packed
+    size, whole = kept.axes[along].size, extents[along] - extents[along] % packed
+    # The last tile repeats results, so one more tile costs a short axis much.
+    if along < len(extents) - 1 and (size >= WARP * whole or ceil_div(size, whole) == ceil_div(size, extents[along])):
+        extents[along] = whole
     return extents, common_width(packed, extents[along])
 
 
@@ -100,10 +110,7 @@ def _build(
     columns = Space(tuple(to_slots), (0,) * layout.operands)
     columns = (covering(columns, width, ceil_div(extents[-1], width)) if shifts else columns.in_vectors(width)).merged()
 
-    row_bytes = spread * max(
-        layout.vector_bytes(kept.inner, width) * (1 + shifts), 4
-    )  # a load takes a register, however narrow
-    loads = knobs.get("u", min(loads_for(row_bytes), policy.MOST_LOADS))
+    loads = knobs.get("u", _loads(layout, width, spread, shifts))
     row_width = _row_width(layout) if width == 1 else 0
     exact = row_width > 0 or 0 < rows.size <= min(policy.MAX_EXACT_LOADS, 2 * loads)
     # Each output takes a multiple of the widest one's size, at most.
