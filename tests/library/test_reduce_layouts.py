@@ -254,7 +254,13 @@ def test_unaligned_narrow_items(kernel_device, variant, shape, axes, view, dtype
 
 @pytest.mark.parametrize(
     ("shape", "repeated", "order"),
-    [((1, 135, 3), (37, 135, 3), "C"), ((7, 1, 3), (7, 36, 3), "C"), ((1, 37, 1, 3), (9, 37, 5, 3), "F")],
+    [
+        ((1, 135, 3), (37, 135, 3), "C"),
+        ((7, 1, 3), (7, 36, 3), "C"),
+        ((1, 11, 3), (301, 11, 3), "C"),
+        ((1, 8, 3), (301, 8, 3), "C"),
+        ((1, 37, 1, 3), (9, 37, 5, 3), "F"),
+    ],
 )
 def test_results_are_repeated_along_broadcast_axes(kernel_device, monkeypatch, shape, repeated, order):
     monkeypatch.setattr(policy, "LEAST_SAVED_BYTES", 0)

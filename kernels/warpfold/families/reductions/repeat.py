@@ -27,12 +27,17 @@ def repeating_launch(layout: Layout) -> Launch:
     targets = Space(tuple(axes), (layout.kept.origin[OUTPUT],) * 2).in_memory_order(0).merged()
     inner = targets.inner
     width = min(VECTOR_BYTES // layout.output_itemsize, policy.MOST_VECTOR_LOADS, floor_power_of_two(inner.size // 2))
-    width = width if inner.strides[0] == 1 else 1
+    # The ends of a short unaligned run are most of it, and would be stored an element at a time, a vector apart.
+    is_ragged = inner.size % width and inner.size < WARP
+    width = width if inner.strides[0] == 1 and not is_ragged else 1
     # A thread takes several copies only of what is too far apart for a warp to write as one run.
-    far = [axis for axis in targets.axes[:-1] if axis.strides[1] == 0 and axis.strides[0] >= WARP * width]
-    copies = max(far, default=Axis(1, (0, 0)))
+    repeated = [axis for axis in targets.axes[:-1] if axis.strides[1] == 0]
+    far = [axis for axis in repeated if axis.strides[0] >= WARP * width]
+    # Else, along a long enough axis, it takes copies that are a warp of them apart.
+    near = [axis for axis in repeated[-1:] if axis.size >= WARP * policy.COPIES_PER_THREAD and len(targets.axes) == 2]
+    copies = max(far or near, default=Axis(1, (0, 0)))
     vectors = covering(targets.with_axes(axis for axis in targets.axes if axis is not copies), width)
-    period = width // common_width(width, copies.strides[0])
+    period = WARP if near and not far else width // common_width(width, copies.strides[0])
     groups = min(copies.size, period * ceil_div(copies.size, period * policy.COPIES_PER_THREAD))
     return reduction_launch(
         "repeat",

@@ -35,6 +35,7 @@ def plan_tiled(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Ch
         layout, kept, knobs.get("v", owned if kept.inner.size > 2 * WARP else min(owned, BANK_BYTES))
     )
     crawls = is_bytewise(layout, kept, width) and layout.input_bytes >= policy.MIN_REALIGNED_BYTES and "k" not in knobs
+    crawls = crawls and kept.inner.size > 2 * BANK_BYTES  # a warp's vectors of shorter runs lie in many lines
     shifts = shifted > 0 and knobs.get("a", SHIFTED * crawls) == SHIFTED
     width = shifted if shifts else width
     if row_width := _row_width(layout) if width == 1 else 0:
