@@ -9,7 +9,7 @@ from warpfold.families.reductions.columns import choose_reading, column_width, w
 from warpfold.families.reductions.folding import folding_of
 from warpfold.families.reductions.launch import BANK_BYTES
 from warpfold.families.reductions.layout import INPUT, OUTPUT, Layout, positions_ascend
-from warpfold.families.reductions.parallel import aligned_width, plan_parallel
+from warpfold.families.reductions.parallel import aligned_width, peeled_width, plan_parallel
 from warpfold.families.reductions.perpendicular import plan_folded, plan_perpendicular
 from warpfold.families.reductions.repeat import repeating_launch, without_repeated_outputs
 from warpfold.families.reductions.staged import plan_staged, slabs_of
@@ -80,6 +80,8 @@ def _choose_along_runs(layout: Layout, spec: DeviceSpec) -> Choice:
             return plan_folded(layout, spec, {})
     if (is_close or is_short) and _suits_layers(layout, spec):
         return plan_staged(layout, spec, {})
+    if layout.is_large and dict(plain.variant.knobs)["l"] < WARP and _revisits_runs(layout):
+        return plan_parallel(layout, spec, {"l": WARP})
     # Where a lane would read a set alone, an item at a time, several sets can share the offsets of their values.
     knobs = dict(plain.variant.knobs)
     is_itemwise = knobs["l"] == knobs["v"] == 1 and layout.itemsize < policy.CRAWLING_LOAD_BYTES
@@ -161,6 +163,16 @@ def _has_layers_of_short_rows(layout: Layout, spec: DeviceSpec) -> bool:
     )
     is_dense = slabs.pitch < 2 * slabs.inner.size * slabs.reduced.size
     return is_narrow and is_dense and layout.is_large and _suits_layers(layout, spec)
+
+
+def _revisits_runs(layout: Layout) -> bool:
+    """The ends of a set's many short runs are read last. With few lanes a set, L2 cannot hold all that are open."""
+    set_bytes, is_together = (
+        layout.reduced.size * layout.itemsize,
+        layout.reduced.reach(INPUT) < 2 * layout.reduced.size,
+    )
+    is_peeled = len(layout.reduced.axes) > 1 and peeled_width(layout, VECTOR_BYTES // layout.itemsize) > 0
+    return is_peeled and is_together and set_bytes > policy.MAX_STAGED_OUTPUT_BYTES
 
 
 def _has_short_runs_close_by(layout: Layout) -> bool:
