@@ -57,7 +57,8 @@ def _plan(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], folding: F
     if _leaves_parts(folding, reading, shape) and shape.splits * reading.part_bytes(layout) > layout.scratch_limit:
         raise DoesNotFit(f"variant: the parts of {reading.columns.size} columns would pass the limit on scratch memory")
     choice = _build(layout, spec, folding, reading, shape)
-    if (shared_bytes := choice.program.launches[0].shared_bytes) > shared_room(spec) - layout.table_bytes:
+    of_warps = THREADS // WARP * layout.accumulator_bytes if folding else 0  # group_reduce's, which is static
+    if (shared_bytes := choice.program.launches[0].shared_bytes + of_warps) > shared_room(spec) - layout.table_bytes:
         raise DoesNotFit(f"variant: a block's accumulators would take {shared_bytes} bytes of shared memory")
     return choice
 
