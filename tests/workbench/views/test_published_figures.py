@@ -75,7 +75,7 @@ def figures():
     is_flat_add = (indexing["op"] == "scatter_add") & ~indexing["shape"].str.contains("x")
     of_data_sheet = f"{geometric_mean(ours(reductions)['gbps']) / H100_GBPS:.0%}"
     drawn_slowest = furthest_from_ceiling(drawn_reductions, 5)
-    on_cpu = [run("133430"), run("133430").query("dtype == 'float32'"), run("161252")]
+    on_cpu = [run("133430"), run("133430").query("dtype == 'float32'"), run("191038")]
     segments, drawn = estimate("segments"), estimate("random")
     by_offsets = segments["op"].str.startswith("segment_")
     families = [
