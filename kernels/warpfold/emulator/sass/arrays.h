@@ -12,12 +12,12 @@ constexpr int DISTANCES = 32;
 
 // What a launch did to one array, in bursts. machine.py names these in the same order.
 struct Footprint {
-    double per_block;                  // touched, each block counting its own
-    double shared_with_last;           // of those, also touched by the block before
-    double span;                       // from each block's lowest address to its highest
-    double lone_share;                 // of all that were touched, those alone in their line
-    double blocks;                     // that touched it
-    double atomics_span;               // from the lowest that any atomic touched to the highest
+    double per_block;         // touched, each block counting its own
+    double shared_with_last;  // of those, also touched by the block before
+    double span;              // from each block's lowest address to its highest
+    double lone_share;        // of all that were touched, those alone in their line
+    double blocks;            // that touched it
+    double atomics_span;      // from the lowest that any atomic touched to the highest
     struct {
         double first_reads, first_writes;  // of those that no block had yet read or written
         double rereads[DISTANCES];         // by log2 of the sectors that the block has moved since

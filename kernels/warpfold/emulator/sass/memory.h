@@ -157,7 +157,8 @@ struct Memory {
     void charge(const Wanted& wanted, const Access& access, Path now, Path& done) {
         auto& use = wanted.line->use;
         Footprint& footprint = arrays.all[wanted.array].footprint;
-        auto& moved = access.kind == Touch::ATOMIC ? footprint.by_atomics : footprint.plain;
+        auto& moved = access.kind == Touch::ATOMIC
+        ? footprint.by_atomics : footprint.plain;
         const bool reads = access.kind != Touch::WRITE, writes = access.kind != Touch::READ;
         if (use.burst_blocks[0] != block && use.burst_blocks[1] != block) use.arrives = {};
         LANES_OF(wanted.sectors) {
