@@ -60,6 +60,17 @@ def test_logsumexp_of_bytes_at_every_distance(checked, dtype, variant):
     check(checked, ("logsumexp",), x, (2,), variant)
 
 
+@pytest.mark.parametrize(("dtype", "variant"), [("i2", "parallel-l1"), ("u2", "parallel-l2"), ("i8", "staged-v1")])
+def test_logsumexp_of_wider_integers_near_and_far(checked, dtype, variant):
+    """Each set lies close to one value, anywhere in the range, and has an outlier from anywhere else."""
+    rng, limits = np.random.default_rng(0), np.iinfo(dtype)
+    anywhere = rng.integers(limits.min, limits.max - 60, (2, 300), dtype)
+    anywhere[0, :3] = limits.min, limits.max - 60, 0
+    x = anywhere[0, :, None] + rng.integers(0, 61, (300, 80)).astype(dtype)
+    x[np.arange(3, 300), rng.integers(80, size=297)] = anywhere[1, 3:]
+    check(checked, ("logsumexp",), x, (1,), variant)
+
+
 @pytest.mark.parametrize("number", range(len(NARROW)), ids=[case[0] for case in NARROW])
 def test_unaligned_bytes_are_read_within_their_array(checked, number):
     (variant, shape, axes, view), dtype = NARROW[number], ("i1", "u1", "?")[number % 3]

@@ -195,6 +195,14 @@ def test_an_output_that_runs_along_another_axis(kernel_device, variant, shape, a
     check(kernel_device, ("any", "argmax"), x, (axis,), variant)
 
 
+@pytest.mark.parametrize(("dtype", "length"), [("u1", 2), ("f2", 6), ("f4", 4)])
+def test_a_tile_reads_aligned_sets_whole(kernel_device, dtype, length):
+    x = values(np.random.default_rng(6), (45, 70, length), dtype, "ties").transpose(2, 1, 0)[::-1]
+    source = wf.plan_of(wf.argmax, kernel_device.put(x), 0).pinned("tiled-k2").source
+    assert f"ROW_WIDTH = {length & -length};" in source and "ROW_SHIFTS = false;" in source
+    check(kernel_device, ("sum", "argmax"), x, (0,), "tiled-k2")
+
+
 @pytest.mark.parametrize(("dtype", "start"), [("u1", 0), ("f2", 1)])
 def test_narrow_results_of_a_tile_are_stored_in_words(kernel_device, dtype, start):
     x = values(np.random.default_rng(6), (2, 92, 77), dtype).transpose(0, 2, 1)

@@ -13,16 +13,21 @@ template <int N, class Output> INLINE auto results_from(const Output& first) {
     else return [results = load<N>(&first)](int e) { return results[e]; };
 }
 
-// Where each set is one short run of LOADS narrow items, the vectors lie along that.
+// Where each set is one short run of LOADS items, the vectors lie along that.
 template <int Width, class Top, class P>
 INLINE void reduce_along_rows(Columns& columns, Cursor<> inputs, Top top_of, const P& p) {
     constexpr int EACH = (LOADS + Width - 1) / Width;
-    Unaligned<Width> loaded[SPREAD * EACH];
     Fetched<Width> vectors[SPREAD * EACH];
-    UNROLL
-    for (int i = 0; i < SPREAD * EACH; ++i)
-        loaded[i].fill(inputs.address, top_of(i / EACH)[INPUT] + p.rows.origin[INPUT] + i % EACH * Width, p);
-    shift_all(vectors, [&](int i) { return loaded[i]; }, inputs.address, p);
+    const auto start_of = [&](int i) { return top_of(i / EACH)[INPUT] + p.rows.origin[INPUT] + i % EACH * Width; };
+    if constexpr (ROW_SHIFTS) {
+        Unaligned<Width> loaded[SPREAD * EACH];
+        UNROLL
+        for (int i = 0; i < SPREAD * EACH; ++i) loaded[i].fill(inputs.address, start_of(i), p);
+        shift_all(vectors, [&](int i) { return loaded[i]; }, inputs.address, p);
+    } else {
+        UNROLL
+        for (int i = 0; i < SPREAD * EACH; ++i) vectors[i].pieces[0] = load<Width>(inputs.address + start_of(i));
+    }
     UNROLL
     for (int s = 0; s < SPREAD; ++s) {
         columns[s][0] = Op::null_accumulator();

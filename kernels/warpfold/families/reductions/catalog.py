@@ -343,7 +343,7 @@ READS_FROM = {"mean": ("var", "std"), "var": ("std",), "max": ("argmax",), "min"
 # With 32-bit counts these keep exact sums of integers: the widest such integer, and the accumulator, in bytes.
 # Squares of 16 bits are exact too, but their 64-bit terms take the registers that the accumulator would save.
 _EXACT_SUMS = {"mean": (4, 8), "norm2": (1, 8), "var": (1, 16), "std": (1, 16)}
-_BYTE_DECAYS_BYTES = (42 * 16 + 256) * 8  # BatchDecays, in byte_logsumexp.cuh
+_DECAYS_BYTES, _BYTE_POWERS_BYTES = 42 * 16 * 8, 256 * 8  # BatchDecays, in decays.cuh
 
 
 def _looks_up_bytes(instruction: Instruction, dtype: DType) -> bool:
@@ -352,7 +352,8 @@ def _looks_up_bytes(instruction: Instruction, dtype: DType) -> bool:
 
 def table_bytes(instruction: Instruction, dtype: DType) -> int:
     """The shared memory that it takes in a kernel that calls `fill_tables`."""
-    return _BYTE_DECAYS_BYTES if _looks_up_bytes(instruction, dtype) and dtype != BOOL else 0
+    looks_up = instruction is INSTRUCTIONS["logsumexp"] and dtype.kind in "iu"
+    return looks_up * (_DECAYS_BYTES + _BYTE_POWERS_BYTES * (dtype.itemsize == 1))
 
 
 def accumulator_bytes(instruction: Instruction, dtype: DType, index_bytes: int) -> int:

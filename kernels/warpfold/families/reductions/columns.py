@@ -71,7 +71,7 @@ def wanted_width(layout: Layout) -> int:
             policy.COLUMNS_PER_THREAD, min(in_flight, VECTOR_BYTES // itemsize, VECTOR_BYTES // layout.output_itemsize)
         )
     is_lone = len(layout.operation.instructions) == 1
-    if layout.table_bytes and is_lone and layout.reduced.size >= policy.MIN_REALIGNED_ROWS:
+    if layout.table_bytes and itemsize == 1 and is_lone and layout.reduced.size >= policy.MIN_REALIGNED_ROWS:
         return 2 * policy.COLUMNS_PER_THREAD  # look-ups leave L1 little time for loads
     if layout.source and itemsize == 1 and accumulator <= policy.SMALL_ACCUMULATOR_BYTES:
         return 2 * policy.COLUMNS_PER_THREAD  # bytes are mapped one by one, so loads and addresses must cost less

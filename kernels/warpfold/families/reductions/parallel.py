@@ -147,6 +147,8 @@ def _lanes(layout: Layout, spec: DeviceSpec, reading: Reading) -> int:
         batches = (
             1 if size <= policy.SMALL_ACCUMULATOR_BYTES else 2 if size <= policy.MEDIUM_ACCUMULATOR_BYTES else batches
         )
+    if layout.is_large and width * layout.itemsize == 1:
+        batches = policy.LANE_BATCHES  # a batch of single bytes is little to read
     if layout.source and vectors.size >= 2 * batches * policy.SECTOR_LANES * loads:
         batches *= 2  # a map leaves fewer instructions to spare
     lanes = floor_power_of_two(vectors.size // (loads * batches))

@@ -53,7 +53,7 @@ def plan_folded(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
 
 def _plan(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], folding: Folding | None) -> Choice:
     reading = choose_reading(layout, knobs, folding)
-    shape = _choose_block(layout, spec, knobs, reading)
+    shape = _choose_block(layout, spec, knobs, reading, folding is not None)
     if _leaves_parts(folding, reading, shape) and shape.splits * reading.part_bytes(layout) > layout.scratch_limit:
         raise DoesNotFit(f"variant: the parts of {reading.columns.size} columns would pass the limit on scratch memory")
     choice = _build(layout, spec, folding, reading, shape)
@@ -191,7 +191,15 @@ def _even_splits(machine: Machine, blocks: int, batches: int, least: int, limit:
     return min((least, *(max(least, min(waves * machine.resident // blocks, most)) for waves in (1, 2, 3))), key=cost)
 
 
-def _choose_block(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], reading: Reading) -> BlockShape:
+def _load_of_busiest_sm(shape: BlockShape, spec: DeviceSpec) -> float:
+    """In lanes that go down all rows. Each layer and each split has accumulators to fuse."""
+    lanes = ceil_div(shape.blocks * shape.splits, spec.sm_count) * shape.across / shape.splits
+    return lanes * (shape.down * shape.splits) ** policy.FUSING_POWER
+
+
+def _choose_block(
+    layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], reading: Reading, is_folded: bool
+) -> BlockShape:
     lanes, rows, loads = ceil_div(reading.vectors.size, reading.spread), reading.rows.size, reading.loads
     period, group = reading.period, reading.group
     row_bytes = reading.spread * fetched_bytes(layout, reading.vectors, reading.width)
@@ -245,10 +253,15 @@ def _choose_block(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], re
         and across == WARP
     ):
         return shape(2 * across, wide.down // 2)  # one wave: a short second one can cost a quarter
+    crawls = reading.spread > 1 and reading.width * layout.itemsize <= policy.CRAWLING_LOAD_BYTES
+    if layout.is_large and (crawls or is_heavy) and not group and across >= 2 * WARP and 2 * wide.down <= rows // loads:
+        # The SMs are nearly as busy as memory, so it shows if some have a block more than the others.
+        wide = min(wide, shape(across // 2, 2 * wide.down), key=lambda one: _load_of_busiest_sm(one, spec))
     # Blocks one cache line wide are more, and may fill the device without a second launch.
     line_lanes = max(policy.LEAST_LANES_ACROSS, LINE_BYTES // row_bytes)
     narrow = shape(line_lanes, min(deepest, THREADS // line_lanes), policy.NARROW_BLOCK_PENALTY)
-    crawls = reading.spread > 1 and reading.width * layout.itemsize <= policy.CRAWLING_LOAD_BYTES
     if crawls and layout.is_large:
         return wide  # a narrow block would spread each of a warp's loads over several lines
+    if layout.is_large and is_folded and not group and narrow.blocks < 2 * spec.sm_count:
+        return wide  # the second launch is paid already, so splits are a cheap way to more blocks
     return narrow if line_lanes < across and narrow.splits == 1 and narrow.cost < wide.cost else wide

@@ -78,7 +78,7 @@ def _choose_along_runs(layout: Layout, spec: DeviceSpec) -> Choice:
     if has_rows or _gains_from_folding_runs(layout, plain):
         with suppress(DoesNotFit):
             return plan_folded(layout, spec, {})
-    if (is_close or is_short) and _suits_layers(layout, spec):
+    if (is_close or is_short or _crawls_through_layers(layout, plain)) and _suits_layers(layout, spec):
         return plan_staged(layout, spec, {})
     if layout.is_large and dict(plain.variant.knobs)["l"] < WARP and _revisits_runs(layout):
         return plan_parallel(layout, spec, {"l": WARP})
@@ -150,7 +150,9 @@ def _has_rows_of_bytes(layout: Layout) -> bool:
     if layout.itemsize > 1 or layout.input_bytes < policy.MIN_REALIGNED_BYTES:
         return False
     reading = choose_reading(layout, {}, None)
-    return reading.width >= BANK_BYTES and layout.kept.inner.size >= (WARP if reading.alignment else WARP // 2)
+    is_deep = layout.reduced.size >= policy.DEEP_ROWS
+    least_columns = WARP if reading.alignment else BANK_BYTES if is_deep else WARP // 2
+    return reading.width >= BANK_BYTES and layout.kept.inner.size >= least_columns
 
 
 def _has_layers_of_short_rows(layout: Layout, spec: DeviceSpec) -> bool:
@@ -161,8 +163,13 @@ def _has_layers_of_short_rows(layout: Layout, spec: DeviceSpec) -> bool:
     is_narrow = (
         column_width(layout, layout.kept, layout.reduced, VECTOR_BYTES) * layout.itemsize < policy.CRAWLING_LOAD_BYTES
     )
-    is_dense = slabs.pitch < 2 * slabs.inner.size * slabs.reduced.size
-    return is_narrow and is_dense and layout.is_large and _suits_layers(layout, spec)
+    return is_narrow and slabs.is_dense and layout.is_large and _suits_layers(layout, spec)
+
+
+def _crawls_through_layers(layout: Layout, plain: Choice) -> bool:
+    """Whether a large input would be read in narrow loads, though each layer of a set is a dense slab."""
+    slabs, load_bytes = slabs_of(layout, layered=True), dict(plain.variant.knobs)["v"] * layout.itemsize
+    return layout.is_large and load_bytes < policy.CRAWLING_LOAD_BYTES and slabs is not None and slabs.is_dense
 
 
 def _revisits_runs(layout: Layout) -> bool:

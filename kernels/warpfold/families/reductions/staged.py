@@ -32,6 +32,10 @@ class Slabs(NamedTuple):
     def pitch(self) -> int:
         return self.axis.strides[INPUT]
 
+    @property
+    def is_dense(self) -> bool:
+        return self.pitch < 2 * self.inner.size * self.reduced.size
+
 
 class Copied(NamedTuple):
     """How one input's slabs lie; all zero if it is not staged."""
@@ -147,7 +151,10 @@ def _choose_slabs_per_tile(layout: Layout, spec: DeviceSpec, knobs: Mapping[str,
     passes = min(policy.TILE_BYTES // (per_pass * slab_bytes), layout.kept.size // (groups * filling_blocks(spec)))
     fits = 1 + (policy.MAX_TILE_BYTES - sum(one.span * one.itemsize for one in copies)) // slab_bytes
     wanted = knobs.get("r", per_pass * (1 if slabs.layers.axes else max(passes, 1)))
-    return clamp(wanted, 1, min(fits, slabs.axis.size))
+    per_tile = clamp(wanted, 1, min(fits, slabs.axis.size))
+    tiles = ceil_div(slabs.axis.size, per_tile)
+    # A last sliver takes as long as a full tile.
+    return ceil_div(slabs.axis.size, tiles) if tiles <= policy.EVEN_BLOCKS_UP_TO and "r" not in knobs else per_tile
 
 
 def _together(layout: Layout, slabs: Slabs, per_tile: int) -> int:
@@ -165,7 +172,8 @@ def _build(layout: Layout, slabs: Slabs, reading: Reading, lanes: int, per_tile:
     itemsize, outputs_per_slab, layered = layout.itemsize, slabs.inner.size, bool(slabs.layers.axes)
     width, loads, vectors, edges = reading
     per_lane = ceil_div(vectors.size, lanes)
-    is_short = per_lane <= policy.MAX_STAGED_EXACT_LOADS and per_lane * width <= 2 * policy.BATCH_VALUES
+    most_loads = policy.MAX_STAGED_EXACT_LOADS * (2 if layout.is_large and itemsize == 1 else 1)
+    is_short = per_lane <= most_loads and per_lane * width <= 2 * policy.BATCH_VALUES
     exact = is_short and vectors.size % lanes == 0 and not edges and not shifts
     run = slabs.reduced.inner.size
     origin = (0, layout.reduced.origin[POSITION], *[0] * len(layout.others))

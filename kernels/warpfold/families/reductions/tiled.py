@@ -7,8 +7,9 @@ from warpfold.families.reductions import policy
 from warpfold.families.reductions.columns import SHIFTED, column_width, is_bytewise, shifted_width, shifting_fields
 from warpfold.families.reductions.launch import BANK_BYTES, Vectors, covering, loads_for, reduction_launch
 from warpfold.families.reductions.layout import INPUT, OUTPUT, Layout, positions_ascend
+from warpfold.families.reductions.parallel import aligned_width
 from warpfold.family import Choice
-from warpfold.policy import BYTES_IN_FLIGHT, THREADS, blocks_for_state, filling_blocks, shared_room
+from warpfold.policy import BYTES_IN_FLIGHT, THREADS, VECTOR_BYTES, blocks_for_state, filling_blocks, shared_room
 from warpfold.program import WARP, Program
 from warpfold.space import (
     Axis,
@@ -58,10 +59,14 @@ def _loads(layout: Layout, width: int, spread: int, shifts: bool) -> int:
 
 
 def _row_width(layout: Layout) -> int:
-    """The vectors in which a lane reads a set that is one short run of narrow items; else 0."""
-    rows = layout.reduced
-    is_short_run = len(rows.axes) == 1 and BANK_BYTES <= rows.size * layout.itemsize <= policy.MAX_TILED_RUN_BYTES
-    return shifted_width(layout, rows, ceil_power_of_two(rows.size)) if is_short_run else 0
+    """The vectors in which a lane reads a set that is one short run; else 0."""
+    rows, set_bytes = layout.reduced, layout.reduced.size * layout.itemsize
+    if len(rows.axes) != 1 or set_bytes > policy.MAX_TILED_RUN_BYTES or layout.others:
+        return 0
+    aligned = aligned_width(layout, VECTOR_BYTES // layout.itemsize)
+    if aligned > 1 and aligned * layout.itemsize >= min(set_bytes, BANK_BYTES):
+        return aligned
+    return shifted_width(layout, rows, ceil_power_of_two(rows.size)) if set_bytes >= BANK_BYTES else 0
 
 
 def _owned_columns(layout: Layout, spec: DeviceSpec) -> int:
@@ -113,6 +118,7 @@ def _build(
 
     loads = knobs.get("u", _loads(layout, width, spread, shifts))
     row_width = _row_width(layout) if width == 1 else 0
+    row_shifts = row_width > 0 and aligned_width(layout, row_width) < row_width
     exact = row_width > 0 or 0 < rows.size <= min(policy.MAX_EXACT_LOADS, 2 * loads)
     # Each output takes a multiple of the widest one's size, at most.
     slot_bytes = len(layout.operation.output_dtypes) * layout.output_itemsize
@@ -132,6 +138,7 @@ def _build(
             "SHIFTS": shifts,
             "PACKED": packed,
             "ROW_WIDTH": row_width,
+            "ROW_SHIFTS": row_shifts,
             "ASCENDING": positions_ascend(rows),
             "SLOTS_PER_ROW": per_row,
             "SLOTS_PER_GAP": per_gap,
@@ -143,7 +150,7 @@ def _build(
             "places": places.in_vectors(packed),
             "slot_step": slot_strides[len(box) - 1],
             "run": extents[-1],
-            **(shifting_fields(layout, row_width or width) if shifts or row_width else {}),
+            **(shifting_fields(layout, row_width or width) if shifts or row_shifts else {}),
         },
         grid=(ceil_div(tiles.size, per_block), 1),
         threads=round_up(ceil_div(columns.size, spread), WARP),
