@@ -112,12 +112,12 @@ def test_zeros_of_both_signs(device, dtype, reduction, negatives):
 
 
 @pytest.mark.parametrize("slots", [10, 100 * BLOCK_ITEMS])
-@pytest.mark.parametrize("reduction", ["none", "add", "max"])
-def test_a_bad_index_in_the_last_block_stops_every_write(cpu, slots, reduction):
-    out, index = np.zeros(slots, "f4"), np.r_[np.arange(3 * BLOCK_ITEMS) % 10, slots]
+@pytest.mark.parametrize(("reduction", "dtype"), [("none", "f4"), ("add", "f4"), ("add", "f8"), ("max", "f4")])
+def test_a_bad_index_in_the_last_block_stops_every_write(cpu, slots, reduction, dtype):
+    out, index = np.zeros(slots, dtype), np.r_[np.arange(3 * BLOCK_ITEMS) % 10, slots]
     with pytest.raises(IndexError, match=rf"at index\[{3 * BLOCK_ITEMS}\]"):
         wf.scatter(out, index, 1.0, 0, reduction=reduction)
-    result = np.zeros(index.shape, "f4")
+    result = np.zeros(index.shape, dtype)
     with pytest.raises(IndexError):
         wf.gather(out + 1, index, 0, out=result)
     assert not out.any() and not result.any()
