@@ -195,6 +195,21 @@ def test_an_output_that_runs_along_another_axis(kernel_device, variant, shape, a
     check(kernel_device, ("any", "argmax"), x, (axis,), variant)
 
 
+def test_a_short_axis_goes_into_the_slabs_of_the_next(kernel_device, monkeypatch):
+    monkeypatch.setattr(policy, "CRAWLING_INPUT_BYTES", 0)
+    x = values(np.random.default_rng(6), (3, 90, 7, 31), "f4", "ties").transpose(3, 2, 1, 0)
+    assert "slabs of 868 bytes" in wf.plan_of(wf.argmax, kernel_device.put(x), 0).pinned("staged").explain()
+    check(kernel_device, ("sum", "argmax"), x, (0,), "staged")
+    call._calls.clear()
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2"])
+@pytest.mark.parametrize(("axis", "variant"), [(1, "parallel-l2"), (0, "perpendicular-v4-y1-s1")])
+def test_products_of_narrow_integers_wrap_in_64_bits(kernel_device, dtype, axis, variant):
+    x = values(np.random.default_rng(6), (43, 96), dtype, "extreme") | 1  # odd factors never make a 0
+    check(kernel_device, ("prod",), x, (axis,), variant)
+
+
 @pytest.mark.parametrize(("dtype", "length"), [("u1", 2), ("f2", 6), ("f4", 4)])
 def test_a_tile_reads_aligned_sets_whole(kernel_device, dtype, length):
     x = values(np.random.default_rng(6), (45, 70, length), dtype, "ties").transpose(2, 1, 0)[::-1]

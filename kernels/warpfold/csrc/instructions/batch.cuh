@@ -67,6 +67,23 @@ template <bool Squared, class T, int N> INLINE Wide<T> sum_bytes(const T (&batch
     return sum;
 }
 
+// Of a batch's items in its `group`th eight bytes. The product of those in four fits in 32 bits.
+template <class T, int N, class At> INLINE auto product_of_8_bytes(const T (&batch)[N], int group, At) {
+    constexpr int PER_WORD = Packed<T>::PER_WORD;
+    const auto half = [&](int h) {
+        if constexpr (is_in_words<At> && sizeof(T) == 1 && !is_same<T, boolean> && N % 8 == 0) {
+            const Wide<T> one = Packed<T>::word(batch, 2 * group), other = Packed<T>::word(batch, 2 * group + 1);
+            const auto pair = [&](int k) { return __dp4a(Wide<T>(one & 0xffu << 8 * k), other, Wide<T>(0)); };
+            return pair(2 * h) * pair(2 * h + 1);
+        } else {
+            const int first = (2 * group + h) * PER_WORD;
+            const auto factor = [&](int k) { return first + k < N ? widen(batch[first + k]) : Wide<T>(1); };
+            return tree<PER_WORD>(factor, [](Wide<T> a, Wide<T> b) { return a * b; });
+        }
+    };
+    return If<is_signed_integer<T>, i64, u64>(half(0)) * half(1);
+}
+
 // Small integers are summed in 32 bits, which takes half the instructions of 64.
 template <class Total, class T, int N> INLINE Total batch_sum(const T (&batch)[N]) {
     if constexpr (is_same<T, boolean>) return Total(count_nonzero(batch));

@@ -33,13 +33,8 @@ template <class Operator, class Out> struct Combining {
             const Vector<T, P::PER_WORD> last = {{u32(tree<N / P::PER_WORD>(word, apply))}};
             return tree<P::PER_WORD>([&](int k) { return widen(last[k]); }, apply);
         } else if constexpr (SIGN == '*' && is_small_integer<T> && sizeof(Accumulator) == 8 && !is_float<Accumulator>) {
-            constexpr int GROUP = 4 / sizeof(T);  // the product of so many fits in 32 bits
-            const auto factor = [&](int k) { return k < N ? widen(batch[k]) : Wide<T>(1); };
-            const auto times = [](Wide<T> a, Wide<T> b) { return a * b; };
-            const auto group = [&](int g) {
-                return Accumulator(tree<GROUP>([&](int k) { return factor(g * GROUP + k); }, times));
-            };
-            return tree<(N + GROUP - 1) / GROUP>(group, apply);
+            return tree<(N * sizeof(T) + 7) / 8>([&](int g) { return Accumulator(product_of_8_bytes(batch, g, at)); },
+                                                 apply);
         } else {
             return tree<N>([&](int k) { return convert<Accumulator>(batch[k]); }, apply);
         }

@@ -59,6 +59,13 @@ class Reading(NamedTuple):
         return (layout.kept if self.group else self.columns).size * layout.accumulator_bytes
 
 
+def is_dear_to_fuse(layout: Layout) -> bool:
+    """Whether the accumulator is several, or a statistic's in float64."""
+    return layout.accumulator_bytes > policy.HEAVY_ACCUMULATOR_BYTES or (
+        layout.itemsize == 8 and layout.accumulator_bytes > policy.MEDIUM_ACCUMULATOR_BYTES
+    )
+
+
 def wanted_width(layout: Layout) -> int:
     """Columns a thread should own."""
     itemsize, accumulator = layout.itemsize, layout.accumulator_bytes
@@ -132,7 +139,9 @@ def _alignment(layout: Layout, knobs: Mapping[str, int], columns: Space, rows: S
     # A lane's results are neighbours, so unless they are aligned, each of a warp's stores touches the same sectors.
     unaligned_rows = policy.SHIFTED_ROWS_PER_BYTE * max(layout.output_itemsize, BANK_BYTES)
     hides_stores = fuses or rows.size >= (layout.output_itemsize if len(columns.axes) == 1 else unaligned_rows)
-    return SHIFTED if can_shift and is_bytewise(layout, columns, width) and hides_stores else ALIGNED
+    has_pairs_of_bytes = layout.is_large and layout.itemsize == 1 and _shares_divisions(layout, columns, rows, fuses)
+    gains = is_bytewise(layout, columns, width) or has_pairs_of_bytes
+    return SHIFTED if can_shift and gains and hides_stores else ALIGNED
 
 
 def _shares_divisions(layout: Layout, columns: Space, rows: Space, fuses: bool) -> bool:
@@ -158,6 +167,8 @@ def _block_can_span(knobs: Mapping[str, int], run: int, period: int) -> bool:
 
 def _spread_columns(layout: Layout, owned: int, width: int) -> int:
     """With so few rows that a batch is short of loads, more columns make up for them."""
+    if layout.is_large and is_dear_to_fuse(layout) and layout.itemsize >= policy.CRAWLING_LOAD_BYTES:
+        return VECTOR_BYTES // 2 // layout.itemsize  # more would leave no registers for batches that repay a merge
     is_narrow = width == 1 and layout.itemsize < policy.CRAWLING_LOAD_BYTES
     room = floor_power_of_two(STATE_BYTES_AT_FOUR_BLOCKS // layout.accumulator_bytes)
     short = floor_power_of_two(policy.MOST_LOADS // max(layout.reduced.size, 1))

@@ -15,7 +15,7 @@ from warpfold.families.reductions.columns import (
 )
 from warpfold.families.reductions.finish import finishing_launch, part_steps
 from warpfold.families.reductions.folding import Folding, folding_of
-from warpfold.families.reductions.launch import Vectors, fetched_bytes, reduction_launch
+from warpfold.families.reductions.launch import BANK_BYTES, Vectors, fetched_bytes, reduction_launch
 from warpfold.families.reductions.layout import OUTPUT, POSITION, Layout, positions_ascend
 from warpfold.family import Choice
 from warpfold.policy import (
@@ -205,6 +205,7 @@ def _choose_block(
     row_bytes = reading.spread * fetched_bytes(layout, reading.vectors, reading.width)
     machine = Machine.of(spec, blocks_for_state(reading.state_bytes(layout)), loads * row_bytes)
     is_heavy = layout.is_large and (layout.accumulator_bytes > policy.MEDIUM_ACCUMULATOR_BYTES or layout.table_bytes)
+    crawls = layout.is_large and reading.spread > 1 and reading.width * layout.itemsize <= policy.CRAWLING_LOAD_BYTES
 
     def shape(across: int, down: int, penalty: float = 1.0) -> BlockShape:
         if group:
@@ -222,7 +223,7 @@ def _choose_block(
         blocks, batches = ceil_div(reading.vectors.size, owned), ceil_div(max(rows, 1), down * loads)
         limit = layout.scratch_limit // reading.part_bytes(layout)
         splits = knobs.get("s") or machine.best_splits(blocks, batches, limit)
-        if is_heavy and "s" not in knobs:
+        if (is_heavy or (crawls and layout.itemsize < BANK_BYTES and splits > 1)) and "s" not in knobs:
             splits = _even_splits(machine, blocks, batches, splits, limit)
         return BlockShape(across, down, owned, blocks, splits, penalty * machine.rounds(blocks, batches, splits))
 
@@ -253,14 +254,13 @@ def _choose_block(
         and across == WARP
     ):
         return shape(2 * across, wide.down // 2)  # one wave: a short second one can cost a quarter
-    crawls = reading.spread > 1 and reading.width * layout.itemsize <= policy.CRAWLING_LOAD_BYTES
-    if layout.is_large and (crawls or is_heavy) and not group and across >= 2 * WARP and 2 * wide.down <= rows // loads:
+    if (crawls or is_heavy) and not group and across >= 2 * WARP and 2 * wide.down <= rows // loads:
         # The SMs are nearly as busy as memory, so it shows if some have a block more than the others.
         wide = min(wide, shape(across // 2, 2 * wide.down), key=lambda one: _load_of_busiest_sm(one, spec))
     # Blocks one cache line wide are more, and may fill the device without a second launch.
     line_lanes = max(policy.LEAST_LANES_ACROSS, LINE_BYTES // row_bytes)
     narrow = shape(line_lanes, min(deepest, THREADS // line_lanes), policy.NARROW_BLOCK_PENALTY)
-    if crawls and layout.is_large:
+    if crawls:
         return wide  # a narrow block would spread each of a warp's loads over several lines
     if layout.is_large and is_folded and not group and narrow.blocks < 2 * spec.sm_count:
         return wide  # the second launch is paid already, so splits are a cheap way to more blocks

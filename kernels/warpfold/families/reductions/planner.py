@@ -252,7 +252,7 @@ def _gains_from_folding_rows(layout: Layout, unfolded: Choice) -> bool:
     outer_strides = [*layout.kept.strides_of(INPUT)[:-1], *folding.rows.strides_of(INPUT)]
     first = layout.start + layout.kept.origin[INPUT] + folding.rows.origin[INPUT]
     can_widen = not any(offset % (2 * width) for offset in (first, *outer_strides))
-    if width == wanted or not (can_widen or (layout.is_large and layout.kept.inner.size < wanted)):
+    if width == wanted or not (can_widen or (layout.is_large and layout.kept.inner.size < 2 * wanted)):
         return False
     # Folding needs the second launch: take it if that is paid already, or if a large input would be slow otherwise.
     part_bytes = layout.kept.size * folding.folded.size * layout.accumulator_bytes

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from warpfold.architectures import DeviceSpec
 from warpfold.families.reductions import policy
-from warpfold.families.reductions.columns import SHIFTED
+from warpfold.families.reductions.columns import SHIFTED, is_dear_to_fuse
 from warpfold.families.reductions.launch import BANK_BYTES, Vectors, reduction_launch
 from warpfold.families.reductions.layout import INPUT, OUTPUT, POSITION, Layout, positions_ascend
 from warpfold.families.reductions.parallel import Reading, aligned_width, peel, peeled_width
@@ -73,10 +73,18 @@ def slabs_of(layout: Layout, layered: bool = False) -> Slabs | None:
     if cut == 0 or layout.reduced.size == 0 or (layered and not reduced.axes):
         return None
     axes = layout.kept.axes
+    # A short axis would make tiny tiles, so it goes into the slabs of the next.
+    while cut > 1 and top and layout.is_large and _continues_short_axis(layout, *axes[cut - 2 : cut]):
+        cut -= 1
     inner = Space.of(axes[cut:], layout.operands)
     span = 1 + inner.reach(INPUT) + reduced.reach(INPUT)
     slabs = Slabs(layout.kept.with_axes(axes[: cut - 1]), axes[cut - 1], inner, reduced, layers, span)
     return slabs if slabs.pitch and max(span, slabs.pitch) * layout.itemsize <= policy.MAX_SLAB_BYTES else None
+
+
+def _continues_short_axis(layout: Layout, outer: Axis, inner: Axis) -> bool:
+    span = inner.size * inner.strides[INPUT]
+    return span * layout.itemsize < policy.LEAST_TILE_BYTES and outer.strides[INPUT] == span
 
 
 def plan_staged(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
@@ -122,9 +130,7 @@ def _passes(words: set[int]) -> int:
 
 def _lanes(layout: Layout, slabs: Slabs, vectors: Space, width: int) -> int:
     """Enough to share a long set, and then more while neighbouring sets would queue at the same banks."""
-    lane_bytes = (
-        policy.HEAVY_LANE_BYTES if layout.accumulator_bytes > policy.HEAVY_ACCUMULATOR_BYTES else policy.LANE_BYTES
-    )
+    lane_bytes = policy.HEAVY_LANE_BYTES if is_dear_to_fuse(layout) else policy.LANE_BYTES
     most = min(WARP, ceil_power_of_two(vectors.size // 2))
     lanes = min(most, ceil_power_of_two(ceil_div(slabs.pitch * layout.itemsize, slabs.inner.size * lane_bytes)))
     sets = slabs.inner.with_axes((slabs.axis, *slabs.inner.axes))
