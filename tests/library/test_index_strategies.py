@@ -92,6 +92,8 @@ FORCED = [
     ("strips-c16-s3", "gather", (70, 36), (300, 35), 0, "f4", "none", {}),
     ("repeated-m1-r2", "index_select", (1001, 7), (13,), 1, "u1", "none", {}),
     ("repeated-m0-r3", "index_select", (7, 40, 3), (1501,), 1, "f4", "none", {}),
+    ("repeated-r3", "index_add", (301, 40), (170,), 1, "f4", "add", {}),
+    ("repeated-r2", "index_add", (3, 7, 900, 3), (2001,), 2, "i2", "add", {}),
     ("serial", "scatter", (300, 9), (300, 13), 1, BF16, "add", {}),
     ("serial", "scatter", (9, 70), (40, 70), 0, "f4", "none", {}),
     ("serial", "index_add", (4, 30), (7,), 0, "f4", "add", {}),
@@ -208,6 +210,25 @@ def test_repeated_lines_that_descend_and_end_within_a_period(kernel_device, vari
     call = make_call("index_select", (3, 701, 9), (12,), 2, "u1", mode="drop")
     call.table = call.table[:, :0:-1, ::-1]
     call.check(call.run(kernel_device, call.plan(variant=variant, strides=call.table.strides)))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "reduction", "options"),
+    [(BF16, "mean", {}), ("f8", "product", {}), ("u1", "max", {"include_self": False})],
+)
+def test_a_repeated_write_of_lines_with_gaps(kernel_device, dtype, reduction, options):
+    """Cells that take part of a thread's entries, a few threads' and a few warps'; and a last period that is short."""
+    call = make_call("scatter", (2, 11, 50), (2, 11, 1503), 2, dtype, reduction, mode="drop", **options)
+    shared = np.random.default_rng(0).permutation(np.repeat([3, 4, 9, 11, 70, 20, 49], [1, 2, 40, 1100, 300, 7, 50]))
+    call.indices, call.source = (np.broadcast_to(shared, (2, 11, 1500)),), call.source[::-1, :, 3:]
+    call.table = np.asfortranarray(call.table)
+    call.check(call.run(kernel_device, call.plan(variant="repeated-r2", index_strides=(0, 0, 8))))
+
+
+def test_a_repeated_write_of_values_that_some_lines_share(kernel_device):
+    call = make_call("index_add", (16, 33, 9), (12,), 2, "f2", "add")
+    call.source = call.source[:1]
+    call.check(call.run(kernel_device, call.plan(variant="repeated")))
 
 
 def test_repeated_moves_items_of_sixteen_bytes(kernel_device):
@@ -337,6 +358,8 @@ ADD, MANY = wf.Scatter(0, "add"), (1 << 25,)
         (wf.Scatter(1, "add"), (16384, 32000), (16384, 50), {}, "keyed"),
         (wf.Scatter(1), (2048, 128256), (2048, 128256), {}, "private-c1-s1-p3-w1"),
         (ADD, (16000, 1024), (2000,), {}, "sorted"),
+        (wf.Scatter(1, "add"), (1 << 18, 64), (256,), {}, "repeated"),
+        (wf.Scatter(1, "add"), (256, 4096), (60_000,), {}, "private"),
         (ADD, (9, 1 << 20), (40, 1 << 20), {}, "owned"),
         (wf.Scatter(1, "product"), (8192, 20), (8192, 500), {}, "owned"),
         (ADD, (9, 1_000_001), (13,), {}, "sorted-v1-k4"),

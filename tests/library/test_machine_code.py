@@ -105,6 +105,17 @@ def test_the_hardware_converts_fp8_as_numpy_does(checked, dtype):
         np.testing.assert_array_equal(rounded.astype("f4"), halves.astype("f4").astype(dtype).astype("f4"))
 
 
+@pytest.mark.parametrize("dtype", ["f2", BF16], ids=str)
+def test_the_hardware_rounds_a_float64_to_a_half_once(checked, dtype):
+    """Just beside a tie, a float32 on the way would be the tie itself."""
+    bits = np.arange(0, int(np.array(np.inf, dtype).view("u2")), 7, dtype="u2")
+    below, above = (side.view(dtype).astype("f8") for side in (bits, bits + 1))
+    ties = (below + above) / 2
+    for given, wanted in ((ties * (1 - 1e-12), below), (ties * (1 + 1e-12), above)):
+        rounded = wf.index_put(checked.put(np.zeros(bits.size, dtype)), np.arange(bits.size), -given, mode="drop")
+        np.testing.assert_array_equal(rounded.astype("f8")[:-1], -wanted[:-1])
+
+
 def test_a_plan_runs_machine_code_as_its_call_would():
     x = np.ones(5000, "f4")
     with emulator.tracing() as traces:
@@ -229,10 +240,13 @@ def test_a_trace_sees_early_exit_and_the_last_blocks_work():
     assert undecided.closing_path.cycles > 0
 
 
-@pytest.mark.parametrize("variant", ["private-w0", "private-w1", "owned-w0", "cached", "bucketed", "queued", "sorted"])
+@pytest.mark.parametrize(
+    "variant", ["private-w0", "private-w1", "owned-w0", "cached", "bucketed", "queued", "sorted", "repeated"]
+)
 def test_cells_that_no_index_names_are_not_written(variant):
     """Not even with their own bits, which would undo what another stream has written to them meanwhile."""
     table, index, values = np.zeros((64, 48), "f4"), np.full((64, 200), 7), np.ones((64, 200), "f4")
+    index = np.broadcast_to(index[0], index.shape) if variant == "repeated" else index
     with emulator.tracing() as traces:
         wf.plan_of(wf.scatter, table, index, values, 1, reduction="add").pinned(variant).run(table, index, values)
     written = sum(use.written for trace in traces for use in trace.footprints if use.array == 0)

@@ -37,7 +37,7 @@ PINNED = [
         {"variant": "cached"},
         "cached",
     ),
-    ("NEAR_LINE_BYTES", NEVER, (wf.Scatter(1, "add"), (MILLION, 90), "f4", (90,), "i8"), {}, "private"),
+    ("NEAR_LINE_BYTES", NEVER, (wf.Scatter(1, "add"), (MILLION, 90), "f4", (90,), "i8"), {}, "repeated"),
     ("LONG_ROWS_FROM_UPDATES", 0, (ADD, (9, 8_000_001), "f4", (2,), "i8"), {}, "serial"),
     ("OWNED_LINE_BYTES", NEVER, (ADD, (90, MILLION), "f4", (90, MILLION), "i8"), {}, "private"),
     ("ORDERED_UPDATES", 0, (ADD, (50, 300), "f4", (40, 300), "i8"), ORDERED, "owned"),

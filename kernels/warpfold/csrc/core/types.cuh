@@ -117,6 +117,17 @@ INLINE float round_to_odd(double value) {
     return bit_cast<float>((bit_cast<u32>(nearest) - (fabs(double(nearest)) > fabs(value))) | 1);
 }
 
+template <class To> INLINE To double_to_half(double value) {
+#if __CUDA_ARCH__ >= 900
+    u16 bits;
+    if constexpr (is_same<To, f16>) asm("cvt.rn.f16.f64 %0, %1;" : "=h"(bits) : "d"(value));
+    else asm("cvt.rn.bf16.f64 %0, %1;" : "=h"(bits) : "d"(value));
+    return {bits};
+#else
+    return {is_same<To, f16> ? float_to_half(round_to_odd(value)) : float_to_bfloat(round_to_odd(value))};
+#endif
+}
+
 // One of two neighbours, as float16, which holds every fp8 value.
 INLINE f16 half_of_pair(e5m2 first, e5m2 second, int which) { return {u16((which ? second : first).bits << 8)}; }
 INLINE f16 half_of_pair(e4m3 first, e4m3 second, int which) {
@@ -166,6 +177,8 @@ template <class To, class From> INLINE To convert(From from) {
         return is_same<To, boolean> && from.imag != 0 ? convert<To>(1) : convert<To>(from.real);
     } else if constexpr (is_same<To, boolean>) {
         return {widen(from) != 0};
+    } else if constexpr (is_half<To> && !is_same<Wide<From>, float>) {
+        return double_to_half<To>(double(widen(from)));
     } else if constexpr (is_half<To> || is_fp8<To>) {
         const float value = is_same<Wide<From>, float> ? float(widen(from)) : round_to_odd(double(widen(from)));
         if constexpr (is_fp8<To>) return float_to_fp8<To>(value);

@@ -6,6 +6,7 @@
 // A thread owns SPREAD vectors of WIDTH columns: several vectors where only narrow loads are aligned.
 template <class Loaded> struct Row {
     Loaded vectors[SPREAD];
+    Index position;
 };
 using Columns = Accumulator[SPREAD][WIDTH];
 
@@ -38,6 +39,7 @@ INLINE void reduce_rows(Columns& columns, Cursor<> inputs, Top top_of, Position 
     const auto fetch = [&](Index number) {
         const auto down = p.rows(number);
         Row<If<Shifts, Unaligned<WIDTH>, Fetched<WIDTH>>> row;
+        row.position = down[POSITION];
         UNROLL
         for (int s = 0; s < SPREAD; ++s) {
             const auto at = tops[s] + down;
@@ -70,7 +72,11 @@ INLINE void reduce_rows(Columns& columns, Cursor<> inputs, Top top_of, Position 
                     return vectors[k * SPREAD + s].item(e);
                 }
             };
-            const auto position = [&](int k) { return p.rows(batch.number(k))[POSITION] + fold_positions[s][e]; };
+            // Bytes tie so often that, out of order, most positions are asked for. Others are found only on demand.
+            constexpr bool IS_KEPT = sizeof(T) == 1 && !ASCENDING && decltype(p.rows)::RANK > 1;
+            const auto position = [&](int k) {
+                return (IS_KEPT ? batch.items[k].position : p.rows(batch.number(k))[POSITION]) + fold_positions[s][e];
+            };
             reduce_items<Op, N, WIDTH, 1>(columns[s][e], item, positions<ASCENDING, EXACT>(position), p);
         }
     };

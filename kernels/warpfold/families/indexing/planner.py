@@ -4,7 +4,18 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 from warpfold.architectures import DeviceSpec
-from warpfold.families.indexing import accumulation, buckets, checks, direct, policy, private, queues, repeated, sorting
+from warpfold.families.indexing import (
+    accumulation,
+    buckets,
+    checks,
+    direct,
+    policy,
+    private,
+    queues,
+    repeated,
+    repeated_write,
+    sorting,
+)
 from warpfold.families.indexing.layout import TABLE, VALUES, Layout
 from warpfold.families.indexing.problem import Problem
 from warpfold.families.indexing.tiling import lines_are_inner
@@ -42,6 +53,7 @@ READS: _Strategies = {
 }
 WRITES: _Strategies = {
     "direct": direct.plan_direct,
+    "repeated": repeated_write.plan_repeated_write,
     "serial": direct.plan_serial,
     "private": private.plan_private,
     "owned": private.plan_owned,
@@ -116,6 +128,8 @@ def _writing_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
         yield "direct"
     if problem.op and _has_long_rows(layout):
         yield "sorted"
+    if repeated_write.pays(layout, spec):
+        yield "repeated"
     if _threads_own_lines(layout) and not (problem.op and has_rows and is_large):
         yield "owned"
     row_width = layout.row_width(layout.space(layout.row, order_by=VALUES))

@@ -39,6 +39,15 @@ def pays(layout: Layout) -> bool:
     )
 
 
+def periods_of(layout: Layout, above: list[Axis], cut: Axis, steps: int, lines_per_step: int = 1) -> Space:
+    """Each takes so many `steps` of the axis `cut`. CELL counts the lines from its first to the end of that axis."""
+    size, strides = cut.every(steps, ceil_div(cut.size, steps))
+    return Space(
+        (*above, Axis(size, (*strides[:CELL], -steps * lines_per_step, *strides[CELL + 1 :]))),
+        tuple(cut.size * lines_per_step * (operand == CELL) for operand in range(layout.operands)),
+    )
+
+
 def plan_repeated(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
     (outer, line), slots, itemsize = _split(layout), layout.slots, layout.table_dtype.itemsize
     if not outer or not slots.size:
@@ -70,11 +79,7 @@ def plan_repeated(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) ->
     period = line.with_axes([lines.every(1, count), *line.axes]).merged()
     pieces = ceil_div(period.size, loads * (MAX_THREADS if stages else THREADS))
     threads = round_up(max(ceil_div(period.size, pieces * loads), min(shared_bytes // LINE_BYTES, THREADS)), WARP)
-    size, strides = lines.every(count, ceil_div(lines.size, count))
-    periods = Space(
-        (*above, Axis(size, (*strides[:CELL], -count, *strides[CELL + 1 :]))),
-        tuple(lines.size * (operand == CELL) for operand in range(layout.operands)),
-    )
+    periods = periods_of(layout, above, lines, count)
     rounds = periods.size * pieces * threads // (filling_blocks(spec) * THREADS)
     per_block = knobs.get("r", clamp(rounds // WAVES, clamp(rounds, 1, FEW_PERIODS), MOST_PERIODS))
     checks = checks_before(layout, spec)

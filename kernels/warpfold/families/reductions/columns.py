@@ -80,6 +80,8 @@ def wanted_width(layout: Layout) -> int:
     is_lone = len(layout.operation.instructions) == 1
     if layout.table_bytes and itemsize == 1 and is_lone and layout.reduced.size >= policy.MIN_REALIGNED_ROWS:
         return 2 * policy.COLUMNS_PER_THREAD  # look-ups leave L1 little time for loads
+    if layout.table_bytes and itemsize > 1 and layout.is_large:
+        return policy.COLUMNS_PER_THREAD // 2  # that leaves room for four blocks, which hide each other's look-ups
     if layout.source and itemsize == 1 and accumulator <= policy.SMALL_ACCUMULATOR_BYTES:
         return 2 * policy.COLUMNS_PER_THREAD  # bytes are mapped one by one, so loads and addresses must cost less
     return min(policy.COLUMNS_PER_THREAD, floor_power_of_two(policy.ACCUMULATOR_BUDGET // accumulator))

@@ -1,6 +1,7 @@
 """Plans the perpendicular traversal, for a kept inner axis: each lane owns columns and walks down rows."""
 
 from collections.abc import Mapping
+from math import pow
 from typing import NamedTuple
 
 from warpfold.architectures import DeviceSpec
@@ -194,7 +195,7 @@ def _even_splits(machine: Machine, blocks: int, batches: int, least: int, limit:
 def _load_of_busiest_sm(shape: BlockShape, spec: DeviceSpec) -> float:
     """In lanes that go down all rows. Each layer and each split has accumulators to fuse."""
     lanes = ceil_div(shape.blocks * shape.splits, spec.sm_count) * shape.across / shape.splits
-    return lanes * (shape.down * shape.splits) ** policy.FUSING_POWER
+    return lanes * pow(shape.down * shape.splits, policy.FUSING_POWER)
 
 
 def _choose_block(
