@@ -291,6 +291,18 @@ def test_queues_over_stretches_of_every_kind(kernel_device, dtype, reduction, va
     call.check(call.run(kernel_device, call.plan(variant=variant)))
 
 
+@pytest.mark.parametrize(("row", "variant"), [(3, "cached"), (2, "queued-b8-s2"), (7, "bucketed-b32"), (12, "cached")])
+def test_runs_of_short_rows_merge(kernel_device, row, variant):
+    """Runs of every length, among which a cell comes back after one other."""
+    rng = np.random.default_rng(0)
+    call = make_call("index_add", (900, row), (6000,), 0, "f4", "add", mode="drop")
+    cells = np.where(rng.random(2000) < 0.5, np.arange(2000) % 2, rng.integers(0, 950, 2000))
+    call.indices = (np.repeat(cells, rng.geometric(0.15, 2000))[:6000],)
+    plan = call.plan(variant=variant)
+    assert f"RUN_STEP = {row};" in plan.source
+    call.check(call.run(kernel_device, plan))
+
+
 @pytest.mark.parametrize("variant", ["private-c1-w0", "cached-u8"])
 def test_vectors_of_updates_keep_to_their_alignment(kernel_device, variant):
     """Aligned lines; then the indices or the values off a boundary; then lines of an odd length."""
@@ -365,6 +377,8 @@ ADD, MANY = wf.Scatter(0, "add"), (1 << 25,)
         (ADD, (9, 1_000_001), (13,), {}, "sorted-v1-k4"),
         (ADD, (4096,), MANY, {}, "private"),
         (ADD, (1 << 16,), MANY, {}, "cached"),
+        (ADD, (1 << 17, 3), (1 << 23,), {}, "queued"),
+        (ADD, (1 << 17, 4), (1 << 23,), {}, "cached"),
         (ADD, (1 << 20,), MANY, {}, "queued-b128-s132-d2"),
         (wf.Scatter(0), (1 << 30,), MANY, {}, "bucketed-b2048-h1"),
         (ADD, (1 << 20,), MANY, {"deterministic": True}, "sorted"),

@@ -2,8 +2,12 @@
 #pragma once
 #include "index/batches.cuh"
 
-// Bit k says that lane k + 1 has the same cell as lane k.
-INLINE u32 links_of(Index cell) { return ballot(shuffle_down(cell, 1) == cell && cell != NOWHERE) & WHOLE_WARP >> 1; }
+// Where lanes take the elements of short rows, a run goes on RUN_STEP lanes further up. Bit k says that lane k's does.
+INLINE u32 links_of(Index cell) {
+    return ballot(shuffle_down(cell, RUN_STEP) == cell && cell != NOWHERE) & WHOLE_WARP >> RUN_STEP;
+}
+
+constexpr u32 lanes_of_run(u32 from = 0) { return from < WARP ? 1u << from | lanes_of_run(from + RUN_STEP) : 0; }
 
 // These leave each run's total in its first place, and NOWHERE in the others.
 INLINE void merge_own_runs(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS]) {
@@ -16,18 +20,19 @@ INLINE void merge_own_runs(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS])
 }
 
 template <int Count> INLINE void merge_runs_of_lanes(Index (&cells)[LOADS], Accumulator (&amounts)[LOADS]) {
-    u32 ahead[Count], most = 0;  // lanes that the run has from here on
+    u32 ahead[Count], most = 0;  // lanes from here to the run's last, both included
     UNROLL
     for (int i = 0; i < Count; ++i) {
         const u32 links = links_of(cells[i]);
-        ahead[i] = __popc(links >> lane_in_warp() ^ (links >> lane_in_warp()) + 1);
+        constexpr u32 OWN_RUN = lanes_of_run();
+        ahead[i] = __ffs(~(links >> lane_in_warp()) & OWN_RUN);
         most = max(most, ahead[i]);
-        if (links << 1 >> lane_in_warp() & 1) cells[i] = NOWHERE;
+        if (links << RUN_STEP >> lane_in_warp() & 1) cells[i] = NOWHERE;
     }
     // Each round doubles the length that has been summed, until no run is longer.
     most = warp_max(most);
     NO_UNROLL
-    for (u32 distance = 1; distance < most; distance *= 2) {
+    for (u32 distance = RUN_STEP; distance < most; distance *= 2) {
         UNROLL
         for (int i = 0; i < Count; ++i) {
             const Accumulator further = shuffle_down(amounts[i], distance);

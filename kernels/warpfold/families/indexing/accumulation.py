@@ -16,7 +16,7 @@ from warpfold.program import Divisor, Launch, Program
 from warpfold.space import Axis, Space, ceil_div, ceil_power_of_two, clamp, common_width, floor_power_of_two
 from warpfold.variant import DoesNotFit, Variant
 
-NO_RUNS = {"LONG_RUNS": False, "ONE_VALUE": False, "WIDEST_RUN": 1}
+NO_RUNS = {"LONG_RUNS": False, "ONE_VALUE": False, "WIDEST_RUN": 1, "RUN_STEP": 1}
 
 
 def accumulated_lines(layout: Layout) -> tuple[Axis, ...]:
@@ -99,6 +99,8 @@ def run_constants(layout: Layout, items: Space, taken: int = 0, lines: Space | N
     `taken` of them, in each of some `lines`."""
     inner, problem, is_flat = items.inner, layout.problem, len(items.axes) == 1
     is_long = min(inner.size, taken or inner.size) >= policy.LONG_RUN * (1 if is_flat else policy.RUNS_PER_BREAK)
+    if not any(inner.strides[INDICES:]) and inner.strides[CELL] and inner.size <= policy.MERGED_ROW:
+        return {**NO_RUNS, "RUN_STEP": inner.size}
     if not is_long or inner.strides[VALUES] not in (0, 1) or set(inner.strides[INDICES:]) != {1}:
         return NO_RUNS
     views = dict(enumerate(problem.indices, INDICES)) | ({VALUES: problem.values} if inner.strides[VALUES] else {})
@@ -112,7 +114,7 @@ def run_constants(layout: Layout, items: Space, taken: int = 0, lines: Space | N
         *(view.offset // view.dtype.itemsize for view in views.values()),
         *(axis.strides[operand] for axis in others for operand in views),
     )
-    return {"LONG_RUNS": True, "ONE_VALUE": not inner.strides[VALUES], "WIDEST_RUN": width}
+    return {**NO_RUNS, "LONG_RUNS": True, "ONE_VALUE": not inner.strides[VALUES], "WIDEST_RUN": width}
 
 
 def _plan_atomics(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], strategy: str) -> Choice:

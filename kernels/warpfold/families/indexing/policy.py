@@ -10,6 +10,7 @@ WIDE_LOADS = 4  # of vectors, or with several index arrays, which take more regi
 NARROW_ITEM_BYTES = 4  # up to here, a read needs LOADS to have enough in flight
 
 LONG_RUN, RUNS_PER_BREAK = 32 * LOADS, 4  # a warp's batch; and so many of them to one that spans two runs
+MERGED_ROW = 12  # elements; a warp has too few longer rows for their runs to be worth merging
 
 # Of L2, for a table that is read at random. A smaller one stays there anyway, and little of a larger one can.
 CROWDED_L2_SHARES = (1 / 8, 2)

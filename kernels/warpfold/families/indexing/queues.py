@@ -9,7 +9,7 @@ from warpfold.families.indexing.buckets import dealt_bytes_of
 from warpfold.families.indexing.layout import CELL, INDICES, TABLE, VALUES, Layout
 from warpfold.family import Choice
 from warpfold.ops import ReductionOp
-from warpfold.policy import MAX_THREADS, shared_room
+from warpfold.policy import MAX_THREADS, SECTOR_BYTES, shared_room
 from warpfold.program import WARP, Arena, Divisor, Field, Program
 from warpfold.space import ceil_div, floor_power_of_two, round_up
 from warpfold.variant import DoesNotFit, Variant
@@ -23,6 +23,13 @@ def queues_pay(layout: Layout) -> bool:
     cells = layout.cells((*layout.batch, *layout.row)).space.size
     least = max(policy.QUEUES_FROM_ITEMS, policy.QUEUED_PER_CELL * cells)
     return layout.item_count >= least and layout.problem.op is not ReductionOp.PRODUCT
+
+
+def rows_waste_atomics(layout: Layout) -> bool:
+    """An atomic costs by the sector, and a short row that does not fill whole ones touches more than it needs."""
+    row_bytes = layout.row_size * layout.accumulator_bytes
+    is_short = layout.row_size > 1 and row_bytes < 2 * SECTOR_BYTES and row_bytes != SECTOR_BYTES
+    return is_short and layout.problem.rounds and not layout.problem.counts
 
 
 def _atomics_share(layout: Layout, dealt_bytes: int) -> float:

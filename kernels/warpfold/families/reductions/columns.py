@@ -245,7 +245,8 @@ def _reading(layout: Layout, knobs: Mapping[str, int], folding: Folding | None) 
             width = min(width, VECTOR_BYTES // layout.output_itemsize)
         vectors, group = columns.in_vectors(width), lcm(closed, width) // width
     one_output = folds_whole_sets(layout, folding) and _block_can_span(knobs, vectors.inner.size, period)
-    one_output = one_output and columns.size == layout.kept.size * columns.inner.size
+    fills_block = not layout.is_large or rows.size * vectors.inner.size >= THREADS * policy.LEAST_LOADS
+    one_output = one_output and fills_block and columns.size == layout.kept.size * columns.inner.size
     run = vectors.inner.size if one_output else _short_run(layout, columns, vectors, rows.inner)
     # Where only narrow loads are aligned, a thread takes several vectors a row, if there are enough.
     is_narrow = width * layout.itemsize < VECTOR_BYTES and vectors.size >= WARP * 2 * owned and not (run or alignment)
