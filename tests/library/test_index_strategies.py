@@ -279,7 +279,12 @@ def test_buckets_in_windows_and_crowded_ones(kernel_device, monkeypatch, hashed,
 
 @pytest.mark.parametrize(
     ("dtype", "reduction", "variant"),
-    [("f4", "add", "queued-b32-s2-d2"), ("f8", "add", "queued-b4-s5-d1"), ("i1", "min", "queued-b8-s1-d3")],
+    [
+        ("f4", "add", "queued-b32-s2-d2"),
+        ("f8", "add", "queued-b4-s5-d1"),
+        ("i1", "min", "queued-b8-s1-d3"),
+        ("f2", "mean", "queued-b32-s2-d2"),
+    ],
 )
 def test_queues_over_stretches_of_every_kind(kernel_device, dtype, reduction, variant):
     """Turns that overflow, that have busy cells, and that leave sheets empty; and runs of every length."""
@@ -291,7 +296,17 @@ def test_queues_over_stretches_of_every_kind(kernel_device, dtype, reduction, va
     call.check(call.run(kernel_device, call.plan(variant=variant)))
 
 
-@pytest.mark.parametrize(("row", "variant"), [(3, "cached"), (2, "queued-b8-s2"), (7, "bucketed-b32"), (12, "cached")])
+@pytest.mark.parametrize("reduction", ["mean", "add"])
+def test_a_queue_tells_every_value_from_a_gap(kernel_device, reduction):
+    call = make_call("scatter", (9000,), (6000,), 0, "f4", reduction, include_self=False)
+    call.indices = (np.random.default_rng(0).integers(0, 9000, 6000),)
+    call.source.view("u4")[:900] = np.tile([0xFFFFFFFF, 0x7FFFFFFF, 0x80000000], 300)
+    call.check(call.run(kernel_device, call.plan(variant="queued-b8-s1")))
+
+
+@pytest.mark.parametrize(
+    ("row", "variant"), [(3, "cached"), (2, "queued-b8-s2"), (7, "bucketed-b32"), (12, "cached"), (5, "private-s2")]
+)
 def test_runs_of_short_rows_merge(kernel_device, row, variant):
     """Runs of every length, among which a cell comes back after one other."""
     rng = np.random.default_rng(0)
@@ -379,6 +394,7 @@ ADD, MANY = wf.Scatter(0, "add"), (1 << 25,)
         (ADD, (1 << 16,), MANY, {}, "cached"),
         (ADD, (1 << 17, 3), (1 << 23,), {}, "queued"),
         (ADD, (1 << 17, 4), (1 << 23,), {}, "cached"),
+        (wf.Scatter(0, "mean"), (1 << 16,), MANY, {}, "queued"),
         (ADD, (1 << 20,), MANY, {}, "queued-b128-s132-d2"),
         (wf.Scatter(0), (1 << 30,), MANY, {}, "bucketed-b2048-h1"),
         (ADD, (1 << 20,), MANY, {"deterministic": True}, "sorted"),

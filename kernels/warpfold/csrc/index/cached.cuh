@@ -1,5 +1,5 @@
 // A write to a table of any size, by global atomics. A small cache in shared memory stands in front: the
-// first cell to come to each of its entries keeps it, and busy cells come early. It is emptied when the block
+// first cells to come to each pair of its entries keep them, and busy cells come early. It is emptied when the block
 // moves on to other lines, whose cells are others.
 #include "index/runs.cuh"
 #include "index/store.cuh"
@@ -29,6 +29,18 @@ INDEXING_KERNEL {
             owners[entry] = NOWHERE;
         }
     };
+    // A cell may take either entry of a pair, so a busy one is seldom shut out. Once both are taken, a look is enough;
+    // one that comes too early sees a free entry, and the swap then tells.
+    const auto entry_for = [&](Index cell) {
+        const u32 first = blocks_hash(cell, p.cache_bits) & ~1u;
+        const Vector<Index, 2> seen = load<2>(owners + first);
+        UNROLL
+        for (u32 k = 0; k < 2; ++k) {
+            const Index owner = seen[k] == NOWHERE ? atomicCAS(owners + first + k, NOWHERE, cell) : seen[k];
+            if (owner == NOWHERE || owner == cell) return first + k;
+        }
+        return cache_size;
+    };
     empty_cache(false);
     __syncthreads();
 
@@ -44,9 +56,8 @@ INDEXING_KERNEL {
         UNROLL
         for (int i = 0; i < LOADS; ++i) {
             if (cells[i] == NOWHERE) continue;
-            const u32 entry = blocks_hash(cells[i], p.cache_bits);
-            const Index owner = atomicCAS(owners + entry, NOWHERE, cells[i]);
-            if (owner == NOWHERE || owner == cells[i]) Op::fuse_atomically(cached + entry, amounts[i]);
+            if (const u32 entry = entry_for(cells[i]); entry < cache_size)
+                Op::fuse_atomically(cached + entry, amounts[i]);
             else send(cells[i], amounts[i]);
         }
         if (p.sharing_cells.remainder(first) + step < p.sharing_cells.value) continue;

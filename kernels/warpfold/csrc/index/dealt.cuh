@@ -3,4 +3,4 @@
 #include "index/store.cuh"
 
 using Place = Unsigned<PLACE_BYTES>;
-using Dealt = If<DEALT_BYTES == sizeof(Accumulator), Accumulator, If<is_same<Accumulator, double>, float, T>>;
+using Dealt = If<DEALT_BYTES == sizeof(Accumulator), Accumulator, If<is_same<Input, double>, float, T>>;

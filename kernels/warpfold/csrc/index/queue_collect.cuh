@@ -49,8 +49,7 @@ INDEXING_KERNEL {
             if (!(quads.exist >> i & 1)) continue;
             UNROLL
             for (int k = 0; k < QUAD; ++k)
-                Op::fuse_atomically(totals + quads.places[i][k] * WARP + lane_in_warp(),
-                                    convert<Accumulator>(quads.amounts[i][k]));
+                collect(totals + quads.places[i][k] * WARP + lane_in_warp(), quads.amounts[i][k]);
         }
     }
     __syncthreads();

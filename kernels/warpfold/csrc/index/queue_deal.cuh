@@ -75,7 +75,7 @@ struct Queues {
         for (int i = 0; i < LOADS; ++i) {
             if (ranks[i] >= SHEETS * QUAD) continue;
             const u32 at = firsts[i] + ranks[i] + (SHEETS > 1 ? ranks[i] & -QUAD : 0) * (QUEUES - 1);
-            amounts[at] = convert<Dealt>(updates.amount(i));
+            amounts[at] = dealt_as(updates.amount(i));
             places[at] = place_of(cells[i]);
         }
         UNROLL
@@ -97,9 +97,8 @@ struct Queues {
             for (u32 queue = threadIdx.x; queue < QUEUES; queue += blockDim.x) {
                 const u32 at = sheet * SHEET + queue * QUAD, tally = tallies[queue];
                 const Vector<Dealt, QUAD> held = load<QUAD>(amounts + at);
-                store(sheets.amounts(number, queue), Vector<Dealt, QUAD>::of([&](u32 k) {
-                          return sheet * QUAD + k < tally ? held[k] : convert<Dealt>(Op::null_accumulator());
-                      }));
+                store(sheets.amounts(number, queue),
+                      Vector<Dealt, QUAD>::of([&](u32 k) { return sheet * QUAD + k < tally ? held[k] : gap(); }));
                 store(sheets.places(number, queue), load<QUAD>(places + at));
             }
         }

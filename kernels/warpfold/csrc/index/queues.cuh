@@ -15,6 +15,26 @@ INLINE u32 queue_of(u32 cell) { return (cell ^ hash(cell / QUEUES, QUEUE_BITS)) 
 INLINE u32 place_of(u32 cell) { return cell / QUEUES; }
 INLINE u32 cell_at(u32 queue, u32 place) { return place * QUEUES + (queue ^ hash(place, QUEUE_BITS)); }
 
+// A gap in a sheet holds the null amount. Where updates are counted and travel as plain floats, it holds a NaN of its
+// own.
+constexpr bool COUNTS_FLOATS = COUNTS && !is_same<Dealt, Accumulator>;
+constexpr u32 GAP_BITS = ~0u;
+
+template <class D = Dealt> INLINE D gap() {
+    if constexpr (COUNTS_FLOATS) return bit_cast<D>(GAP_BITS);
+    else return convert<D>(Op::null_accumulator());
+}
+
+template <class D = Dealt, class A> INLINE D dealt_as(A amount) {
+    if constexpr (COUNTS_FLOATS) return bit_cast<D>(min(bit_cast<u32>(float(amount.inner)), GAP_BITS - 1));
+    else return convert<D>(amount);
+}
+
+template <class D> INLINE void collect(Accumulator* total, D dealt) {
+    if constexpr (!COUNTS_FLOATS) Op::fuse_atomically(total, convert<Accumulator>(dealt));
+    else if (bit_cast<u32>(dealt) != GAP_BITS) Op::fuse_atomically(total, accumulator_of(dealt));
+}
+
 struct Sheets {
     const Params& p;
     u8* scratch;

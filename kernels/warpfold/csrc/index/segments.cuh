@@ -73,10 +73,16 @@ INDEXING_KERNEL {
     const auto part = [&](Index at, Index number, int k) -> Totals& {
         return in_scratch<Totals>(scratch, at)[u64(number) * p.row.count + piece(k)];
     };
-    // What a stretch has of the segment that reaches into it.
-    const auto head = [&](int k, u32 later = 0) -> Totals& {
-        return reinterpret_cast<Totals*>(shared_memory<u8>() +
-                                         p.heads_at)[k * blockDim.x + threadIdx.x + later * across];
+    // What a stretch has of the segment that reaches into it. Threads lie side by side, to keep off each other's banks.
+    const auto head_of = [&](int k, int e) {
+        return reinterpret_cast<Accumulator*>(shared_memory<u8>() + p.heads_at) + (k * WIDTH + e) * blockDim.x +
+               threadIdx.x;
+    };
+    const auto head = [&](int k, u32 later = 0) {
+        Totals found;
+        UNROLL
+        for (int e = 0; e < WIDTH; ++e) found.of[e] = head_of(k, e)[later * across];
+        return found;
     };
     const auto target = [&](Index cell, int k) { return table + (p.cells(cell)[TABLE] + rows[k][TABLE]); };
     const auto write = [&](T* to, Vector<T, WIDTH> held, const Totals& totals) {
@@ -90,6 +96,10 @@ INDEXING_KERNEL {
     Totals totals[PIECES];
     UNROLL
     for (Totals& each : totals) each.clear();
+    const auto leave_head = [&](int k) {
+        UNROLL
+        for (int e = 0; e < WIDTH; ++e) *head_of(k, e) = totals[k].of[e];
+    };
 
     Index cells[LOADS + 1], payloads[LOADS];
     const auto read_batch = [&](u32 first) {
@@ -133,7 +143,7 @@ INDEXING_KERNEL {
             // Beside wide vectors, registers would not hold the targets' addresses, which the compiler would keep.
             const Index cell =
                 sizeof(held[i][0]) == 16 ? const_cast<const volatile Entry*>(own)[first + i].cell : cells[i];
-            if (cell == cell_before) for_each_piece([&](int k) { head(k) = totals[k]; });
+            if (cell == cell_before) for_each_piece(leave_head);
             else for_each_piece([&](int k) { write(target(cell, k), held[i][k], totals[k]); });
             UNROLL
             for (Totals& each : totals) each.clear();
@@ -147,7 +157,7 @@ INDEXING_KERNEL {
     const bool is_open = cell_after != p.dropped && own[length - 1].cell == cell_after;
     const bool runs_through = is_open && cell_after == cell_before, finishes = is_open && !runs_through;
     Vector<T, WIDTH> held[PIECES];
-    if (runs_through) for_each_piece([&](int k) { head(k) = totals[k]; });
+    if (runs_through) for_each_piece(leave_head);
     if (finishes && cell_after != last_cell)
         for_each_piece([&](int k) { held[k] = load<WIDTH>(target(cell_after, k)); });
 
@@ -158,7 +168,7 @@ INDEXING_KERNEL {
         if (!__syncthreads_or(takes)) break;
         if (takes) for_each_piece([&](int k) { totals[k].add(head(k, step)); });
         __syncthreads();
-        if (takes) for_each_piece([&](int k) { head(k) = totals[k]; });
+        if (takes) for_each_piece(leave_head);
     }
 
     if (finishes)

@@ -135,7 +135,7 @@ def _plan_atomics(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], st
     sharing = prod(axis.size for axis in dropwhile(lambda axis: axis.strides[CELL], items.axes))
     if sharing < policy.EMPTY_CACHE_FROM_ITEMS:
         sharing = items.size
-    cache = clamp(ceil_power_of_two(max(sharing // blocks, min(items.size, THREADS * loads))), 2, largest_cache)
+    cache = clamp(ceil_power_of_two(max(sharing // blocks, min(items.size, THREADS * loads))), 4, largest_cache)
     accumulate = layout.launch(
         "cached",
         {"LOADS": loads, "HASHED": hashed, "IN_PLACE": strategy == "inplace", **run_constants(layout, items)},

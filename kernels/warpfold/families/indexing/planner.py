@@ -143,7 +143,7 @@ def _writing_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
     if is_dense:
         yield "private"
     buckets_pay = buckets.buckets_pay(layout, spec)
-    if (buckets_pay or queues.rows_waste_atomics(layout)) and queues.queues_pay(layout):
+    if (buckets_pay or queues.atomics_are_wasted(layout)) and queues.queues_pay(layout):
         yield "queued"
     # With nothing to check, native atomics are one launch, and take runs of equal indices as fast as they are read.
     if is_dense and buckets_pay and (problem.raises or not accumulation.has_native_atomic(layout)):

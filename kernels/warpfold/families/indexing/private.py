@@ -125,11 +125,7 @@ def _private_launch(
             "COPIES": copies,
             "KEEPS_LINE": commits and not hashed and (1 if tiles.slots_inner else WARP) % tiles.lines_per_tile == 0,
             "WINDOWED": tiles.windows > 1,
-            **(
-                NO_RUNS
-                if tiles.lines_inner
-                else run_constants(layout, tiles.updates, tiles.updates_per_tile, tiles.lines)
-            ),
+            **_run_constants(tiles),
         },
         {
             "entries": entries,
@@ -140,6 +136,14 @@ def _private_launch(
         },
         held + staged,
     )
+
+
+def _run_constants(tiles: tiling.Tiling) -> dict[str, int]:
+    layout = tiles.layout
+    if not tiles.lines_inner:
+        return run_constants(layout, tiles.updates, tiles.updates_per_tile, tiles.lines)
+    row, _ = tiles.lanes
+    return {**NO_RUNS, "RUN_STEP": row if not layout.batch and row <= policy.MERGED_ROW else 1}
 
 
 def _staged_bytes(tiles: tiling.Tiling) -> int:

@@ -25,18 +25,19 @@ def queues_pay(layout: Layout) -> bool:
     return layout.item_count >= least and layout.problem.op is not ReductionOp.PRODUCT
 
 
-def rows_waste_atomics(layout: Layout) -> bool:
-    """An atomic costs by the sector, and a short row that does not fill whole ones touches more than it needs."""
+def atomics_are_wasted(layout: Layout) -> bool:
+    """An atomic costs by the sector. A mean takes two, and a short row that fills no whole sectors wastes some."""
     row_bytes = layout.row_size * layout.accumulator_bytes
     is_short = layout.row_size > 1 and row_bytes < 2 * SECTOR_BYTES and row_bytes != SECTOR_BYTES
-    return is_short and layout.problem.rounds and not layout.problem.counts
+    return layout.problem.rounds and (is_short or layout.problem.request.averages)
 
 
 def _atomics_share(layout: Layout, dealt_bytes: int) -> float:
     problem = layout.problem
     read = problem.indices if problem.overwrites else (*problem.indices, problem.values)
     moved = sum(view.dtype.itemsize for view in read) + dealt_bytes
-    return min(moved / (policy.BYTES_PER_ATOMIC + dealt_bytes), policy.MAX_ATOMICS_SHARE)
+    atomics = 2 if problem.request.averages else 1
+    return min(moved / (atomics * policy.BYTES_PER_ATOMIC + dealt_bytes), policy.MAX_ATOMICS_SHARE)
 
 
 def plan_queued(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
@@ -52,7 +53,7 @@ def plan_queued(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
     queues = collectors * WARP
     threads, loads = min(MAX_THREADS, queues), accumulation.most_loads(layout, items)
     places = ceil_div(cells.space.size, queues)
-    is_narrow = problem.rounds and not problem.counts and widened(problem.values.dtype) == "float32"
+    is_narrow = problem.rounds and widened(problem.values.dtype) == "float32"
     dealt_bytes, place_bytes = 4 if is_narrow else dealt_bytes_of(layout), 1 if places <= 1 << 8 else 2
 
     step = threads * loads

@@ -53,12 +53,9 @@ class Tiling(NamedTuple):
     def blocks_see_all_indices(self) -> bool:
         return self.splits == 1 and (self.lines_per_tile >= self.lines.size or not self.layout.batch)
 
-    def variant(self, strategy: str, **more: int) -> Variant:
-        return Variant.of(strategy, c=self.lines_per_tile, s=self.splits, **more)
-
-    def launch(
-        self, kernel: str, constants: Mapping[str, int], fields: Mapping[str, Field], shared_bytes: int
-    ) -> Launch:
+    @property
+    def lanes(self) -> tuple[int, int]:
+        """The threads that take different lines, and those that share the updates of one."""
         if self.owned:
             line_lanes, update_lanes = self.threads, 1
         elif self.lines_inner:
@@ -73,6 +70,15 @@ class Tiling(NamedTuple):
             )
             update_lanes = min(wanted, floor_power_of_two(self.threads))
             line_lanes = self.threads // update_lanes
+        return line_lanes, update_lanes
+
+    def variant(self, strategy: str, **more: int) -> Variant:
+        return Variant.of(strategy, c=self.lines_per_tile, s=self.splits, **more)
+
+    def launch(
+        self, kernel: str, constants: Mapping[str, int], fields: Mapping[str, Field], shared_bytes: int
+    ) -> Launch:
+        line_lanes, update_lanes = self.lanes
         loads = min(policy.LOADS, ceil_power_of_two(ceil_div(self.updates_per_tile, update_lanes)))
         return self.layout.launch(
             kernel,
