@@ -377,6 +377,7 @@ ADD, MANY = wf.Scatter(0, "add"), (1 << 25,)
         (wf.IndexSelect(1), (4, 8192), (1 << 20,), {}, "staged"),
         (wf.Gather(0), (4096, 8192), (4096, 8192), {}, "staged-c8"),
         (wf.Gather(0), (1 << 16, 2048), (1 << 16, 2048), {}, "strips"),
+        (wf.Gather(0), (1 << 22, 8), (1 << 22, 8), {}, "direct"),
         (wf.Gather(1), (16384, 32000), (16384, 8), {}, "direct"),
         (wf.Scatter(1), (8192, 4096), (8192, 4096), {}, "private"),
         (wf.Scatter(1, "add"), (16384, 32000), (16384, 8), {}, "serial"),

@@ -6,7 +6,7 @@ import warpfold as wf
 from warpfold.families.indexing import policy
 
 NEVER, MILLION = 1 << 60, 1 << 20
-ADD, ORDERED = wf.Scatter(0, "add"), {"deterministic": True}
+ADD, ALONG_ROWS, ORDERED = wf.Scatter(0, "add"), wf.Scatter(1, "add"), {"deterministic": True}
 
 # The threshold, a value that switches it off, the plan's arguments, and its variant.
 PINNED = [
@@ -21,6 +21,8 @@ PINNED = [
     ("SHORT_ROW", 0, (wf.Scatter(1, "add"), (4, MILLION), "f4", (4 * MILLION,), "i8"), {"strides": (4, 16)}, "cached"),
     ("MAX_BUCKET_WINDOWS", NEVER, (ADD, (8000 * MILLION,), "f4", (800 * MILLION,), "i8"), {}, "hashed"),
     ("BUCKETS_IN_L2_FROM_ITEMS", 0, (ADD, (400_000,), "f4", (200_000,), "i8"), {}, "cached"),
+    ("WINDOWS_BEFORE_QUEUES", NEVER, (ALONG_ROWS, (32, 80_000), "f4", (32, 750_000), "i8"), {}, "queued"),
+    ("WINDOWS_BEFORE_BUCKETS", NEVER, (ALONG_ROWS, (120, 200_000), "f4", (120, 200_000), "i8"), {}, "bucketed"),
     ("QUEUES_FROM_ITEMS", 0, (ADD, (200_000,), "f4", (MILLION,), "i8"), {}, "bucketed"),
     ("QUEUED_PER_CELL", 0, (ADD, (3 * MILLION,), "f4", (5 * MILLION,), "i8"), {}, "bucketed"),
     (

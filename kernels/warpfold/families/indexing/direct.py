@@ -8,9 +8,9 @@ from warpfold.families.indexing.checks import checks_before
 from warpfold.families.indexing.layout import CELL, TABLE, UPDATE, VALUES, Layout
 from warpfold.families.indexing.tiling import Tiling, tiling_for
 from warpfold.family import Choice
-from warpfold.policy import BLOCKS_PER_SM, LINE_BYTES, THREADS, VECTOR_BYTES
+from warpfold.policy import BLOCKS_PER_SM, LINE_BYTES, SECTOR_BYTES, THREADS, VECTOR_BYTES
 from warpfold.program import WARP, Program, needs_wide_indices
-from warpfold.space import Axis, Space, ceil_div, common_width, floor_power_of_two, round_up
+from warpfold.space import Axis, Space, ceil_div, clamp, common_width, floor_power_of_two, round_up
 from warpfold.tiles import order_in, tile_extents
 from warpfold.variant import DoesNotFit, Variant
 
@@ -144,9 +144,9 @@ def _plan_tiled_read(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int],
     itemsize, slots = layout.table_dtype.itemsize, layout.slots
     lines = layout.space([*layout.batch, *layout.row], order_by=VALUES)
     if not stages:
-        # Strips are as wide as lets the few that are in flight stay in L2.
+        # Strips are as wide as lets the few that are in flight stay in L2, and at least fill its sectors.
         strip = floor_power_of_two(spec.l2_bytes // (policy.STRIPS_IN_L2 * max(slots.size, 1) * itemsize))
-        knobs = {"c": min(strip, THREADS), **knobs}
+        knobs = {"c": clamp(strip, SECTOR_BYTES // itemsize, THREADS), **knobs}
     tiling = tiling_for(layout, spec, knobs, lines, itemsize if stages else 0)
     contiguous, width = _staging_copies(tiling) if stages else (False, 1)
     checks = checks_before(layout, spec)

@@ -20,8 +20,9 @@ from warpfold.families.indexing.layout import TABLE, VALUES, Layout
 from warpfold.families.indexing.problem import Problem
 from warpfold.families.indexing.tiling import lines_are_inner
 from warpfold.family import NOTHING_TO_DO, Choice
-from warpfold.policy import SECTOR_BYTES
+from warpfold.policy import SECTOR_BYTES, shared_room
 from warpfold.program import WARP, Program
+from warpfold.space import ceil_div
 from warpfold.variant import DoesNotFit, Grammar, Variant, powers_of_two
 
 _WIDTHS, _LOADS, _COUNTS = powers_of_two(1, 16), powers_of_two(1, 8), range(1, 1 << 31)
@@ -115,7 +116,7 @@ def _reading_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
         and policy.STAGE_FROM_SLOTS_PER_PICK * updates >= slots
     ):
         yield "staged"
-        if interleaved and layout.batch and 2 * lines.size * slots * itemsize > spec.l2_bytes:
+        if interleaved and layout.batch and slots * SECTOR_BYTES < spec.l2_bytes / 2 < lines.size * slots * itemsize:
             yield "strips"
     yield "direct"
 
@@ -140,23 +141,30 @@ def _writing_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
         yield "owned"
     if problem.needs_order or (problem.op and ((has_rows and is_large) or _rows_outnumber_updates(layout))):
         yield "sorted"
-    if is_dense:
-        yield "private"
-    buckets_pay = buckets.buckets_pay(layout, spec)
-    if (buckets_pay or queues.atomics_are_wasted(layout)) and queues.queues_pay(layout):
-        yield "queued"
-    # With nothing to check, native atomics are one launch, and take runs of equal indices as fast as they are read.
-    if is_dense and buckets_pay and (problem.raises or not accumulation.has_native_atomic(layout)):
-        yield "bucketed"
+    yield from _dense_order(layout, spec) if is_dense else ()
     if accumulation.suits_in_place(layout):
         yield "inplace"
     if not is_dense and not has_rows:
         yield "keyed"
         if layout.item_count // updates >= policy.SERIAL_LINES_PER_UPDATE * updates:
             yield "serial"
-    if not is_dense and buckets_pay:
+    if not is_dense and buckets.buckets_pay(layout, spec):
         yield "bucketed"
     yield "cached" if is_dense else "hashed"
+
+
+def _dense_order(layout: Layout, spec: DeviceSpec) -> list[str]:
+    """Each window of a private tile reads its lines' updates again, so the more there are, the later it comes."""
+    buckets_pay = buckets.buckets_pay(layout, spec)
+    queued = ["queued"] * ((buckets_pay or queues.atomics_are_wasted(layout)) and queues.queues_pay(layout))
+    # With nothing to check, native atomics are one launch, and take runs of equal indices as fast as they are read.
+    bucketed = ["bucketed"] * (buckets_pay and (layout.problem.raises or not accumulation.has_native_atomic(layout)))
+    windows = ceil_div(layout.slots.size * layout.accumulator_bytes, shared_room(spec))
+    if windows <= policy.WINDOWS_BEFORE_QUEUES:
+        return ["private", *queued, *bucketed]
+    return (
+        [*queued, "private", *bucketed] if windows <= policy.WINDOWS_BEFORE_BUCKETS else [*queued, *bucketed, "private"]
+    )
 
 
 def _has_long_rows(layout: Layout) -> bool:

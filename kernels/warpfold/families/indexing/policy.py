@@ -40,6 +40,7 @@ ORDERED_LINES, ORDERED_UPDATES = 4096, 64  # against a sort, that many threads d
 # too, and with this many tiles still beat atomics, which would queue at their few cells.
 QUICK_TILES = 4
 WINDOWS_WITH_SPLITS = 2  # few lines do not repay reading their indices for more windows
+WINDOWS_BEFORE_QUEUES, WINDOWS_BEFORE_BUCKETS = 2, 4  # more cost more than a trip through scratch
 
 # A check that leaves the slots for the next kernel, which then need not read the indices again.
 NARROWING = 4  # an index must be this many times a slot's size, as the slot is both written and read
