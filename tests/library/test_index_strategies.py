@@ -388,6 +388,7 @@ ADD, MANY = wf.Scatter(0, "add"), (1 << 25,)
         (ADD, (16000, 1024), (2000,), {}, "sorted"),
         (wf.Scatter(1, "add"), (1 << 18, 64), (256,), {}, "repeated"),
         (wf.Scatter(1, "add"), (256, 4096), (60_000,), {}, "private"),
+        (wf.Scatter(2, "add"), (1 << 18, 2, 30), (40,), {"strides": (400, 160, 4)}, "private"),
         (ADD, (9, 1 << 20), (40, 1 << 20), {}, "owned"),
         (wf.Scatter(1, "product"), (8192, 20), (8192, 500), {}, "owned"),
         (ADD, (9, 1_000_001), (13,), {}, "sorted-v1-k4"),

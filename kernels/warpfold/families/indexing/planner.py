@@ -162,9 +162,9 @@ def _dense_order(layout: Layout, spec: DeviceSpec) -> list[str]:
     windows = ceil_div(layout.slots.size * layout.accumulator_bytes, shared_room(spec))
     if windows <= policy.WINDOWS_BEFORE_QUEUES:
         return ["private", *queued, *bucketed]
-    return (
-        [*queued, "private", *bucketed] if windows <= policy.WINDOWS_BEFORE_BUCKETS else [*queued, *bucketed, "private"]
-    )
+    if windows <= policy.WINDOWS_BEFORE_BUCKETS:
+        return [*queued, "private", *bucketed]
+    return [*queued, *bucketed, "private"]
 
 
 def _has_long_rows(layout: Layout) -> bool:

@@ -25,12 +25,18 @@ from warpfold.variant import DoesNotFit, Variant
 # These follow from an H100's limits and from estimates; no GPU has timed them.
 FROM_ITEMS, FROM_LINES_PER_SM = 1 << 23, 16  # that repay a sort, and each block's finding its places
 FROM_UPDATES = 8  # a thread takes fewer as well where they lie
+LEAST_PERIOD = 1024  # entries; fewer do not repay a period's three barriers
 
 
 def pays(layout: Layout, spec: DeviceSpec) -> bool:
-    """Rows of a sector need no copy: lanes can read them side by side."""
     has_lines = layout.row_size >= FROM_LINES_PER_SM * spec.sm_count and layout.update_count >= FROM_UPDATES
-    return has_lines and layout.item_count >= FROM_ITEMS and layout.contiguous_row_bytes < SECTOR_BYTES
+    if not has_lines or layout.item_count < FROM_ITEMS or layout.contiguous_row_bytes >= SECTOR_BYTES:
+        return False  # lanes can read rows of a sector side by side, with no copy
+    try:
+        _, cut, inner = _split(layout)
+    except DoesNotFit:
+        return False
+    return prod(axis.size for axis in (cut, *inner)) * layout.update_count >= LEAST_PERIOD
 
 
 def _split(layout: Layout) -> tuple[list[Axis], Axis, list[Axis]]:
@@ -61,10 +67,8 @@ def plan_repeated_write(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, in
 
     held = Arena()
     held.take(most_totals + WARP, layout.accumulator_bytes)
-    targets_at, staged_at = (
-        held.take((most_totals + WARP) * layout.index_bytes, 1),
-        held.take(span * itemsize + VECTOR_BYTES, 1),
-    )
+    targets_at = held.take((most_totals + WARP) * layout.index_bytes, 1)
+    staged_at = held.take(span * itemsize + VECTOR_BYTES, 1)
     if threads > MAX_THREADS or held.size > shared_room(spec) or span > 2 * lines.size * updates.size:
         raise DoesNotFit("variant: these lines do not fit in a block, or their values lie too far apart")
 
