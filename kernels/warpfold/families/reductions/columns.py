@@ -136,7 +136,10 @@ def _alignment(layout: Layout, knobs: Mapping[str, int], columns: Space, rows: S
         return ALIGNED
     # What covers a short run is half waste, which only one-byte loads are slow enough to repay.
     is_long = columns.inner.size >= wanted * (1 if width * layout.itemsize == 1 else 2)
-    if can_realign and is_long and rows.size >= policy.MIN_REALIGNED_ROWS and not fuses:
+    # To fuse realigned columns, a block needs the whole run, in each of the ways that rows are misaligned.
+    period = wanted // common_width(wanted, rows.inner.strides[INPUT])
+    can_fuse = not fuses or (columns.inner.size // wanted + 2) * period <= THREADS
+    if can_realign and is_long and rows.size >= policy.MIN_REALIGNED_ROWS and can_fuse:
         return REALIGNED
     # A lane's results are neighbours, so unless they are aligned, each of a warp's stores touches the same sectors.
     unaligned_rows = policy.SHIFTED_ROWS_PER_BYTE * max(layout.output_itemsize, BANK_BYTES)
