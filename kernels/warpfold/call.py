@@ -327,7 +327,7 @@ class Call:
         if not isinstance(backend, KernelBackend):
             compute = family.numpy_path(problem)
             return lambda pointers, workspace, inputs, results: compute(inputs, results)
-        program = family.plan(problem, backend.spec, self.op.pinned).program
+        program = family.choose(problem, backend.spec, self.op.pinned).program
         launch = runner(backend, program)
         if program.table is not None:
             launch = through_table(backend, launch, program.table)

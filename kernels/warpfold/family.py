@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
@@ -11,7 +12,7 @@ import numpy as np
 from warpfold.architectures import DeviceSpec
 from warpfold.dtypes import DTYPES, DType
 from warpfold.program import Program
-from warpfold.variant import Grammar, Variant
+from warpfold.variant import DoesNotFit, Grammar, Variant
 from warpfold.view import View
 
 # A request is a call's arguments other than its arrays, as given. A problem is the whole call, checked.
@@ -88,6 +89,13 @@ class Family(ABC, Generic[Request, Problem]):
 
     @abstractmethod
     def plan(self, problem: Problem, spec: DeviceSpec, pinned: Variant | None) -> Choice: ...
+
+    def choose(self, problem: Problem, spec: DeviceSpec, pinned: Variant | None) -> Choice:
+        """`plan`, but the planner's own variant gives its own launches, of which knobs do not tell everything."""
+        with suppress(DoesNotFit):
+            if pinned and pinned.knobs and (own := self.plan(problem, spec, None)).variant == pinned:
+                return own
+        return self.plan(problem, spec, pinned)
 
     @abstractmethod
     def numpy_path(self, problem: Problem) -> Callable[[Sequence[Any], Sequence[Any]], None]:

@@ -167,7 +167,7 @@ class Plan:
     def _choose(self, pinned: Variant | None) -> Choice:
         if self._target.spec is None:
             return ON_THE_CPU
-        return self._family.plan(self._family.without_repeats(self._planned), self._target.spec, pinned)
+        return self._family.choose(self._family.without_repeats(self._planned), self._target.spec, pinned)
 
     def _run(self, settings: tuple[Any, ...], inputs: tuple[Array, ...], out: Any, workspace: Array | None) -> Any:
         if workspace is not None:

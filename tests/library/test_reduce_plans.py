@@ -150,3 +150,23 @@ def test_every_listed_variant_can_be_pinned():
 def test_a_plan_past_the_grid_limit_is_refused():
     with pytest.raises(ValueError, match="more than a grid can have"):
         planned("sum", (1 << 44, 64), 1).explain()
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "dtype", "axes", "variant"),
+    [
+        ("min", (16, 942, 655, 5), "f2", (1, 2), "folded-v2"),
+        ("max_abs", (80, 337, 241, 3, 5), "u2", (0, 2, 3), "folded-v1"),
+        ("all", (2, 2560, 51, 448), bool, (0,), "tiled-v1-k16"),
+    ],
+)
+def test_pinning_the_chosen_variant_changes_nothing(op, shape, dtype, axes, variant):
+    x = np.empty(shape, dtype, "F" if op == "all" else "C")
+    plan = wf.plan_of(wf.reduce, x, op, axes).on("h100")
+    assert plan.variant.startswith(variant)
+    assert plan.pinned(plan.variant).launches == plan.launches
+
+
+def test_pinning_keeps_what_no_knob_names():
+    plan = wf.plan_of(wf.segment_reduce, np.empty((3075, 12), "i8"), [0, 9, 3075], "var").on("h100")
+    assert plan.pinned(plan.variant).launches == plan.launches

@@ -61,8 +61,9 @@ class Reading(NamedTuple):
 
 def is_dear_to_fuse(layout: Layout) -> bool:
     """Whether the accumulator is several, or a statistic's in float64."""
-    return layout.accumulator_bytes > policy.HEAVY_ACCUMULATOR_BYTES or (
-        layout.itemsize == 8 and layout.accumulator_bytes > policy.MEDIUM_ACCUMULATOR_BYTES
+    is_in_float64 = layout.itemsize == 8 or (layout.table_bytes > 0 and layout.itemsize > 1)
+    return layout.accumulator_bytes > (
+        policy.MEDIUM_ACCUMULATOR_BYTES if is_in_float64 else policy.HEAVY_ACCUMULATOR_BYTES
     )
 
 

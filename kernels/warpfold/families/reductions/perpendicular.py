@@ -46,7 +46,10 @@ def plan_perpendicular(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int
 
 
 def plan_folded(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
-    folding = folding_of(layout, min(knobs.get("v", wanted_width(layout)), VECTOR_BYTES // layout.itemsize))
+    # A variant names the width that alignment left, so a narrower one must not change the fold.
+    wanted, widest = wanted_width(layout), VECTOR_BYTES // layout.itemsize
+    pinned = min(knobs.get("v", wanted), widest)
+    folding = folding_of(layout, max(pinned, min(wanted, widest))) or folding_of(layout, pinned)
     if folding is None:
         raise DoesNotFit("variant: folded needs an inner reduced axis that is next in memory to a kept one")
     return _plan(layout, spec, knobs, folding)

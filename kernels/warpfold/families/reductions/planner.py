@@ -35,7 +35,7 @@ GRAMMAR: Grammar = {
     "perpendicular": _COLUMN_KNOBS,
     "folded": _COLUMN_KNOBS | {"f": range(2)},
     "staged": {"v": _WIDTHS, "l": powers_of_two(1, 32), "r": range(1, 1 << 16), "a": (0, 2)},
-    "tiled": {"v": _WIDTHS, "k": powers_of_two(1, 8), "u": _LOADS, "r": range(1, 1 << 16), "a": (0, 2)},
+    "tiled": {"v": _WIDTHS, "k": powers_of_two(1, 16), "u": _LOADS, "r": range(1, 1 << 16), "a": (0, 2)},
     "numpy": {},
     "none": {},
 }
