@@ -1,0 +1,52 @@
+"""The strategy that each kind of indexing call gets on an H100."""
+
+import pytest
+
+import warpfold as wf
+
+ADD, MANY = wf.Scatter(0, "add"), (1 << 25,)
+
+
+@pytest.mark.parametrize(
+    ("descriptor", "shape", "index_shape", "options", "strategy"),
+    [
+        (wf.IndexSelect(0), (1 << 17, 512), (1 << 16,), {}, "direct-v4"),
+        (wf.IndexSelect(1), (8192, 8192), (4096,), {}, "repeated-m1"),
+        (wf.IndexSelect(1), (1 << 20, 24), (40,), {}, "repeated-m0"),
+        (wf.IndexSelect(1), (4, 8192), (1 << 20,), {}, "staged"),
+        (wf.Gather(0), (4096, 8192), (4096, 8192), {}, "staged-c8"),
+        (wf.Gather(0), (1 << 16, 2048), (1 << 16, 2048), {}, "strips"),
+        (wf.Gather(0), (1 << 22, 8), (1 << 22, 8), {}, "direct"),
+        (wf.Gather(1), (16384, 32000), (16384, 8), {}, "direct"),
+        (wf.Scatter(1), (8192, 4096), (8192, 4096), {}, "private"),
+        (wf.Scatter(1, "add"), (16384, 32000), (16384, 8), {}, "serial"),
+        (wf.Scatter(0, "max"), (1 << 29,), MANY, {}, "inplace"),
+        (ADD, (1 << 24,), MANY, {}, "bucketed"),
+        (wf.Scatter(1, "add"), (16384, 32000), (16384, 50), {}, "keyed"),
+        (wf.Scatter(1), (2048, 128256), (2048, 128256), {}, "private-c1-s1-p3-w1"),
+        (ADD, (16000, 1024), (2000,), {}, "sorted"),
+        (wf.Scatter(1, "add"), (1 << 18, 64), (256,), {}, "repeated"),
+        (wf.Scatter(1, "add"), (256, 4096), (60_000,), {}, "private"),
+        (wf.Scatter(2, "add"), (1 << 18, 2, 30), (40,), {"strides": (400, 160, 4)}, "private"),
+        (ADD, (9, 1 << 20), (40, 1 << 20), {}, "owned"),
+        (wf.Scatter(1, "product"), (8192, 20), (8192, 500), {}, "owned"),
+        (ADD, (9, 1_000_001), (13,), {}, "sorted-v1-k4"),
+        (ADD, (4096,), MANY, {}, "private"),
+        (ADD, (1 << 16,), MANY, {}, "cached"),
+        (ADD, (1 << 17, 3), (1 << 23,), {}, "queued"),
+        (ADD, (1 << 17, 4), (1 << 23,), {}, "cached"),
+        (wf.Scatter(0, "mean"), (1 << 16,), MANY, {}, "queued"),
+        (ADD, (1 << 20,), MANY, {}, "queued-b128-s132-d2"),
+        (wf.Scatter(0), (1 << 30,), MANY, {}, "bucketed-b2048-h1"),
+        (ADD, (1 << 20,), MANY, {"deterministic": True}, "sorted"),
+        (ADD, (1 << 26,), MANY, {"unique_indices": True}, "direct"),
+        (ADD, (1 << 30,), (50_000,), {}, "hashed"),
+        (ADD, (1 << 17, 64), (1 << 21,), {}, "sorted-v4"),
+        (ADD, (1 << 17, 64), (1 << 21, 64), {"index_strides": (8, 0)}, "sorted-v4"),
+    ],
+)
+def test_the_planner_chooses_from_shapes_and_strides(descriptor, shape, index_shape, options, strategy):
+    plan = wf.IndexingPlan(descriptor, shape, "f4", index_shape, "i8", device="h100", **options)
+    assert plan.variant.startswith(strategy)
+    assert plan.pinned(plan.variant).launches == plan.launches
+    assert plan.variant in plan.explain() and plan.variant in str(plan.sku)
