@@ -330,3 +330,10 @@ def test_a_few_busy_cells_among_lone_updates(cpu, dtype, reduction, ufunc, small
     src[:30] = small * limits.eps if small else np.tile(np.repeat([huge, 1 / huge], 5), 3)
     wanted[busy] += 4 * limits.eps if small else 0
     np.testing.assert_array_equal(wf.scatter(out, index, src, 0, reduction=reduction), wanted, strict=True)
+
+
+def test_a_float64_cell_that_is_named_seldom_but_often_does_not_stall(cpu):
+    """Each of its updates is under half a unit of its value, and lies far from the next."""
+    out, index = np.zeros(1 << 23), np.random.default_rng(0).integers(1, 1 << 23, 1 << 20)
+    out[0], index[:: 1 << 12] = 2.0**60, 0
+    assert wf.index_add(out, index, 1.0)[0] == 2.0**60 + 256

@@ -17,7 +17,6 @@ __all__ = ["check_indices", "prepare"]
 # Beyond this, and a few pages, sorting the updates costs less than an accumulator for every cell. Values of eight
 # bytes cannot ride in the keys, so they are given twice as many.
 MAX_CELLS_PER_INDEX, SMALL_STORE = 2, 1 << 12
-CACHED_CELLS = 1 << 11  # at random places, whose lines and pages stay at hand from one pass over them to the next
 _IDENTITIES = {ReductionOp.SUM: np.array(-0.0), ReductionOp.PRODUCT: np.array(1.0)}
 
 Indices: TypeAlias = Sequence[np.ndarray]
@@ -57,11 +56,7 @@ def _strategy(problem: Problem, cells: Cells) -> tuple[Callable[..., None], bool
         return partial(_combine_in_place, problem.op), True
     if problem.request.unique_indices:
         return partial(_combine_unique, problem.op), True
-    if cells.count <= most:
-        return partial(_combine_densely, problem.op), False
-    if problem.op is ReductionOp.SUM and problem.table.dtype == FLOAT64 and not cells.row_shape:
-        return _add_in_table, True
-    return partial(_combine_sorted, problem.op), False
+    return partial(_combine_densely if cells.count <= most else _combine_sorted, problem.op), False
 
 
 def _with_no_cells(problem: Problem, table: np.ndarray, indices: Indices, values: np.ndarray) -> None:
@@ -150,19 +145,6 @@ def _float_extreme_at(op: ReductionOp, memory: np.ndarray, numbers: np.ndarray, 
 def _combine_unique(op: ReductionOp, cells: Cells, memory: np.ndarray, indices: Indices, values: np.ndarray) -> None:
     for numbers, rows in cells.updates(indices, values):
         _apply(op, memory, numbers, rows.astype(FLOAT64, copy=False))
-
-
-def _add_in_table(cells: Cells, memory: np.ndarray, indices: Indices, values: np.ndarray) -> None:
-    """A float64 cell is its own accumulator. Its value is set aside while a few thousand updates are summed there, so
-    that it does not swallow them one by one."""
-    for all_numbers, amounts in cells.updates(indices, values):
-        for first in range(0, len(amounts), CACHED_CELLS):
-            numbers = all_numbers[first : first + CACHED_CELLS]
-            old = _rows_at(memory, numbers)
-            memory[numbers] = _IDENTITIES[ReductionOp.SUM]
-            np.add.at(memory, numbers, amounts[first : first + CACHED_CELLS].astype(FLOAT64, copy=False))
-            old += _rows_at(memory, numbers)
-            memory[numbers] = old
 
 
 def _apply(
