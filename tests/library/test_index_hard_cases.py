@@ -337,3 +337,23 @@ def test_a_float64_cell_that_is_named_seldom_but_often_does_not_stall(cpu):
     out, index = np.zeros(1 << 23), np.random.default_rng(0).integers(1, 1 << 23, 1 << 20)
     out[0], index[:: 1 << 12] = 2.0**60, 0
     assert wf.index_add(out, index, 1.0)[0] == 2.0**60 + 256
+
+
+@pytest.mark.parametrize("mode", ["raise", "drop"])
+@pytest.mark.parametrize("view", [np.s_[:], np.s_[::-2]])
+def test_sparse_float64_adds_meet_their_cell_once(cpu, mode, view):
+    rng = np.random.default_rng(1)
+    out = (rng.standard_normal(1 << 20) * 1e6)[view]
+    index, values = rng.integers(-len(out), len(out), 100_000), rng.standard_normal(100_000)
+    wanted = out + np.bincount(index % len(out), values, len(out))
+    if mode == "drop":
+        index, values = np.append(index, [len(out)] * 2), np.append(values, [1, 1])
+    np.testing.assert_array_equal(wf.index_add(out, index, values, mode=mode), wanted)
+
+
+def test_sparse_float64_adds_that_are_refused_or_dropped_change_nothing(cpu):
+    out, index = np.ones(1 << 20), np.append(np.arange(100_000) // 2, 1 << 20)
+    with pytest.raises(IndexError, match="1048576"):
+        wf.index_add(out, index, 1.0)
+    wf.index_add(out, index + (1 << 20), 1.0, mode="drop")
+    assert (out == 1).all()

@@ -56,6 +56,8 @@ def _strategy(problem: Problem, cells: Cells) -> tuple[Callable[..., None], bool
         return partial(_combine_in_place, problem.op), True
     if problem.request.unique_indices:
         return partial(_combine_unique, problem.op), True
+    if cells.count > most and problem.op is ReductionOp.SUM and problem.table.dtype == FLOAT64 and not cells.row_shape:
+        return _sum_in_table, False
     return partial(_combine_densely if cells.count <= most else _combine_sorted, problem.op), False
 
 
@@ -206,6 +208,23 @@ def _combine_densely(op: ReductionOp, cells: Cells, memory: np.ndarray, indices:
         (chosen,) = (changed.reshape(len(changed), -1).any(axis=1) if cells.row_shape else changed).nonzero()
         powers = None if exponents is None else exponents[some][chosen]
         _apply(op, memory[some], chosen, _rows_at(totals[some], chosen), powers)
+
+
+def _sum_in_table(cells: Cells, memory: np.ndarray, indices: Indices, values: np.ndarray) -> None:
+    """A float64 cell is its own accumulator. One that is named more than once has its old value set aside meanwhile."""
+    named, end = np.empty(prod(cells.shape), np.uint32 if cells.count <= 1 << 32 else np.intp), 0
+    for _, numbers, kept in cells.blocks(indices):
+        some = numbers.ravel() if kept is None else numbers[kept]
+        named[end : end + len(some)] = some
+        end += len(some)
+    named[:end].sort()
+    again = named[1:end].compress(named[1:end] == named[:end][:-1])
+    shared = again.compress(np.append(True, again[1:] != again[:-1])[: len(again)]).astype(np.intp)
+    old = _rows_at(memory, shared)
+    memory[shared] = -0.0
+    for numbers, amounts in cells.updates_for_numpy(indices, values):
+        np.add.at(memory, numbers, amounts.astype(FLOAT64, copy=False))
+    np.add.at(memory, shared, old)
 
 
 def _combine_sorted(op: ReductionOp, cells: Cells, memory: np.ndarray, indices: Indices, values: np.ndarray) -> None:
