@@ -170,6 +170,7 @@ def test_segments(checked, op, shape, dtype, variant):
         lambda x: wf.softmax(x[:, 1:]),
         lambda x: wf.softmax(x.reshape(-1)),
         lambda x: wf.layer_norm(x, 0),
+        lambda x: wf.vjp(wf.rms_norm, x.reshape(-1, 10)[::-1, 1:], weight=x[0, :9])[1](x.reshape(-1, 10)[:, :9])["x"],
         lambda x: wf.vjp(wf.rms_norm, x, weight=x[0])[1](x)["weight"],
         lambda x: wf.cross_entropy(x, np.arange(len(x))),
         lambda x: wf.nanmean(x, 1, where=x[0] > 0),

@@ -8,12 +8,21 @@ from normalised import assert_close, wide
 
 import warpfold as wf
 from warpfold import call, program
+from warpfold.families.maps import policy
 from warpfold.families.maps.cross_entropy import CROSS_ENTROPY
 from warpfold.families.maps.norms import NORM, NORM_GRADIENT
 from warpfold.plan import Plan
 from warpfold.view import View
 
 FUNCTIONS = ["softmax", "log_softmax", "layer_norm", "rms_norm", "cross_entropy"]
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """Inputs that the emulator runs quickly get the kernels of large ones."""
+    monkeypatch.setattr(policy, "STAGED_FROM_BYTES", 0)
+    monkeypatch.setattr(policy, "PEELED_APART_FROM_BYTES", 0)
+    monkeypatch.setattr(call, "_calls", {})
 
 
 def check(device, function, x, axis, rng, backward=True, **options):
@@ -79,7 +88,7 @@ def test_random_calls_on_the_numpy_path(cpu):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("seed", range(8))
-def test_random_calls(kernel_device, seed):
+def test_random_calls(kernel_device, as_if_large, seed):
     rng = np.random.default_rng(seed)
     function, x, axis, options = random_call(rng, [3000, 60_000][seed % 2])
     check(kernel_device, function, x, axis, rng, **options)
@@ -91,6 +100,9 @@ LAYOUTS = {
     "rows across warps": ((9, 3000), 1, (3000,), "stay in registers"),
     "peeled rows": ((70, 1001), 1, (1001,), "heads and tails"),
     "staged rows": ((700, 21), 1, (21,), "pass through shared memory"),
+    "staged rows of vectors": ((700, 10), 1, (10,), "in loads of 8 bytes"),
+    "staged slabs": ((90, 16, 3), 1, (16, 1), "pass through shared memory"),
+    "joined rows": ((160_000, 3), 0, (3,), "share 4 neighbouring sets"),
     "long rows": ((140, 30_000), 1, (30_000,), "in shared memory"),
     "split rows": ((2, 700_001), 1, (2, 1), "blocks share each"),
     "columns": ((5, 21, 64), 1, (21, 1), "neighbouring sets"),
@@ -102,11 +114,65 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_every_way_to_share_a_set(kernel_device, layout):
+def test_every_way_to_share_a_set(kernel_device, as_if_large, layout):
     (shape, axis, weight_shape, words), rng = LAYOUTS[layout], np.random.default_rng(0)
     x, weight, bias = (values(rng, one, "f4") for one in (shape, weight_shape, weight_shape))
     assert words in wf.plan_of(wf.layer_norm, x, axis, weight=weight).on("h100").explain()
     check(kernel_device, "layer_norm", x, axis, rng, weight=weight, bias=bias)
+
+
+VIEWS = {
+    "gaps": np.s_[..., 1:],
+    "every second": np.s_[..., ::2],
+    "backwards": np.s_[:, ::-1, ::-1],
+    "runs": np.s_[::-1, 3:],
+}
+
+
+@pytest.mark.parametrize(("function", "axis", "shape"), [("softmax", 2, (3, 301, 14)), ("rms_norm", 2, (3, 61, 9, 6))])
+@pytest.mark.parametrize("view", VIEWS)
+def test_views_are_staged_with_their_gaps(kernel_device, as_if_large, function, axis, shape, view):
+    rng = np.random.default_rng(0)
+    x = values(rng, shape, "f2")[VIEWS[view]]
+    assert wf.plan_of(getattr(wf, function), x, axis).on("h100").variant.startswith("staged")
+    check(kernel_device, function, x, axis, rng)
+
+
+def test_gaps_in_a_result_are_not_written(kernel_device, as_if_large):
+    x = values(np.random.default_rng(0), (400, 7), "f4")
+    whole = kernel_device.put(np.full((400, 8), 5, "f4"))
+    wf.softmax(kernel_device.put(x), out=whole[:, 1:])
+    assert_close(kernel_device.get(whole), np.insert(normalised.softmax(x, 1)[0], 0, 5, axis=1))
+
+
+def test_odd_images_are_peeled_one_by_one(kernel_device, as_if_large):
+    rng = np.random.default_rng(0)
+    x, weight = values(rng, (5, 3, 17, 17), "f2"), values(rng, (3, 1, 1), "f4")
+    assert "heads and tails" in wf.plan_of(wf.layer_norm, x, (0, 2, 3), weight=weight).on("h100").explain()
+    check(kernel_device, "layer_norm", x, (0, 2, 3), rng, weight=weight, bias=weight)
+
+
+@pytest.mark.parametrize(
+    ("shape", "given"),
+    [
+        ((4096, 3), (3,)),
+        ((2, 5, 3, 3), (5, 1, 1)),
+        ((2, 3, 17, 17), (3, 1, 1)),
+        ((50, 8), (50, 8)),
+        ((40, 5, 49), (5, 1)),
+    ],
+)
+def test_given_statistics_reach_their_elements_however_those_are_divided(device, shape, given):
+    rng = np.random.default_rng(0)
+    x, dy = (values(rng, shape, "f2") for _ in range(2))
+    mean, variance, weight, bias = (np.abs(values(rng, given, "f4")) + 1 for _ in range(4))
+    arrays = map(device.put, (x, mean, variance))
+    y, pullback = wf.vjp(wf.fixed_norm, *arrays, weight=device.put(weight), bias=device.put(bias), eps=0)
+    normal = (wide(x) - mean) / np.sqrt(wide(variance))
+    assert_close(device.get(y), normal * weight + bias, 10)
+    gradients = pullback(device.put(dy))
+    assert_close(device.get(gradients["x"]), wide(dy) * weight / np.sqrt(wide(variance)))
+    assert_close(device.get(gradients["weight"]), normalised.summed_to(dy * normal, given), x.size)
 
 
 @pytest.mark.parametrize("variant", ["held-l32", "held-v1-l256", "split-s3"])

@@ -100,10 +100,10 @@ struct Set {
         return at(edge < head ? edge : edge + p.vectors * WIDTH, p);
     }
 
-    // Slots past the end repeat the last set, which spares their loads a mask.
-    INLINE void locate(const Arrays& arrays, Index group, Index split, const Params& p) {
-        live = group < p.groups;
-        number = min(group, p.groups - 1) * SETS;
+    // Slots past the `end` repeat the last set, which spares their loads a mask.
+    INLINE void locate(const Arrays& arrays, Index group, Index end, Index split, const Params& p) {
+        live = group < end;
+        number = min(group, end - 1) * SETS;
         origin = p.sets(number);
         head = EDGES ? elements_to_boundary<WIDTH>(LEAD_ARRAY + at(0, p)(LEAD, 0)) : 0;
         edge_count = split == 0 ? p.reduced.count - p.vectors * WIDTH : 0;
@@ -139,6 +139,7 @@ struct Set {
         Values values = known[COLUMNS ? e : 0];
         item.template name_values<STREAMED>(values, e);
         item.template name_values<FRESH>(values, e);
+        if constexpr (DERIVES_EACH) derive(values);  // a launch that only maps has taken all sets as one
         values.position = spot.position(e);
         values.marked_ = {may_be_marked && values.position == mark_of(values)};
         return values;
@@ -217,16 +218,14 @@ struct Set {
         UNROLL
         for (int j = 0; j < HELD; ++j) held[j].forget_origin();
         if constexpr (STASHES || REREADS) {
-            NO_UNROLL
-            for (Offset end = items - HELD; end > 0; end -= LOADS) {
-                Pieces<WIDTH> batch[LOADS];
-                UNROLL
-                for (int i = 0; i < LOADS; ++i)
-                    if (i < end) batch[i] = later_item(arrays, end - 1 - i, p);
-                UNROLL
-                for (int i = 0; i < LOADS; ++i)
-                    if (i < end) map<false>(arrays, batch[i], item_at(HELD + end - 1 - i, p), sums, 0);
-            }
+            const Index last = items - HELD - 1;
+            walk<LOADS>(
+                {0, 1, LOADS, items - HELD}, [&](Index j) { return later_item(arrays, last - j, p); },
+                [&](const auto& batch) {
+                    UNROLL
+                    for (int i = 0; i < sizeof(batch.items) / sizeof(Pieces<WIDTH>); ++i)
+                        map<false>(arrays, batch.items[i], item_at(HELD + last - batch.number(i), p), sums, 0);
+                });
         }
         UNROLL
         for (int j = 0; j < HELD; ++j)

@@ -21,23 +21,23 @@ class FixedNorm(NamedTuple):
         return *map(Operand, ("x", "mean", "variance")), *affine, *[Operand("dy")] * bool(self.wanted)
 
     def pose(self, inputs: Arrays) -> Problem:
-        x, gain = inputs["x"], f"({_GAIN} * weight)" if "weight" in inputs else _GAIN
+        x, gain = inputs["x"], formula("gain", f"{_GAIN} * weight" if "weight" in inputs else _GAIN)
         for name, view in inputs.items():
             check_float(name, view.dtype)
             check_broadcasts(name, view, x.shape)
         if self.wanted:
-            pulled = {"x": f"dy * {gain}", "weight": f"dy * (x - mean) * {_GAIN}", "bias": "dy"}
+            pulled = {"x": "dy * gain", "weight": f"dy * (x - mean) * {_GAIN}", "bias": "dy"}
             outputs = [Output(f"d{one}", formula(f"d{one}", pulled[one]), summed=one != "x") for one in self.wanted]
             name, code = "fixed_norm_gradient", _OP_CODE + 16
             results = {f"d{one}": like(inputs[one]) for one in self.wanted}
         else:
-            y = f"fma(x - mean, {gain}, bias)" if "bias" in inputs else f"(x - mean) * {gain}"
+            y = "fma(x - mean, gain, bias)" if "bias" in inputs else "(x - mean) * gain"
             outputs, name, code, results = [Output("y", formula("y", y))], "fixed_norm", _OP_CODE, {"y": like(x)}
         numbers = {"eps": checked_number("eps", self.eps)}
         per_set = [view.shape[::-1] for operand, view in inputs.items() if operand not in ("x", "dy")]
         varying = {len(x.shape) - 1 - back for shape in per_set for back, n in enumerate(shape) if n != 1}
         axes = tuple(axis for axis in range(len(x.shape)) if axis not in varying)
-        stage = Stage(name, x.shape, axes, real(x.dtype), (), tuple(outputs), numbers)
+        stage = Stage(name, x.shape, axes, real(x.dtype), (), tuple(outputs), numbers, derived=(gain,))
         return Problem(name, code, inputs, results, (stage,), gives_tuple=bool(self.wanted))
 
 

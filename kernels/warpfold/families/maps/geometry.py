@@ -7,6 +7,7 @@ from warpfold.architectures import DeviceSpec
 from warpfold.families.maps import policy
 from warpfold.families.maps.layout import Layout
 from warpfold.families.maps.stage import Arrays
+from warpfold.families.maps.staging import Slabs
 from warpfold.policy import (
     BLOCKS_PER_SM,
     BYTES_IN_FLIGHT,
@@ -35,13 +36,21 @@ class Geometry(NamedTuple):
     accumulator_bytes: int
     width: int
     peels: bool = False
-    staged: bool = False
+    slabs: Slabs | None = None  # if they are staged
     lanes: int = 1
     slots: int = 1
     held: int = 0  # vectors that a thread keeps in registers
     stashed: int = 0  # and in shared memory
     turns: int = 1  # sets that it takes one after another
     splits: int = 1
+
+    @property
+    def staged(self) -> bool:
+        return self.slabs is not None
+
+    @property
+    def slabs_per_tile(self) -> int:
+        return max(self.slots * self.turns // (self.slabs.sets if self.slabs else 1), 1)
 
     @property
     def threads(self) -> int:
@@ -58,7 +67,8 @@ class Geometry(NamedTuple):
 
     @property
     def tiles(self) -> int:
-        return ceil_div(self.groups, self.slots * self.turns)
+        sets, per_run, _ = self.slabs or (1, self.groups, ())
+        return self.groups // (sets * per_run) * ceil_div(per_run, self.slabs_per_tile)
 
     @property
     def vectors(self) -> int:
@@ -131,21 +141,20 @@ class Geometry(NamedTuple):
         """The dynamic shared memory in which lanes fuse accumulators, or slots their sums."""
         stage, columns = self.layout.stage, self.layout.columns
         fusing = self.width * self.accumulator_bytes * (columns and self.lanes > 1 and bool(stage.statistics))
-        adding = self.width * stage.working.itemsize * (self.slots > 1 and any(one.summed for one in stage.outputs))
+        adding = self.width * stage.working.itemsize * (self.slots > 1 and self.sum_bytes > 0)
         return round_up(self.threads * max(fusing, adding), VECTOR_BYTES)
 
     @property
-    def tile_elements(self) -> int:
-        return round_up(self.slots * self.turns * self.layout.reduced.size, VECTOR_BYTES) * self.staged
+    def tile_bytes(self) -> list[int]:
+        """Of each operand."""
+        return [lie.tile_bytes(self.slabs_per_tile) for lie in self.slabs.lies] if self.slabs else []
 
     @property
     def shared_bytes(self) -> int:
-        sizes = [self.layout.operands[k].dtype.itemsize for k in self.layout.full] if self.staged else []
-        tiles = sum(self.tile_elements * size + VECTOR_BYTES for size in sizes)
-        return self.exchange_bytes + self.stashed * self.threads * self.item_bytes + tiles
+        return self.exchange_bytes + self.stashed * self.threads * self.item_bytes + sum(self.tile_bytes)
 
 
-def reading(arrays: Arrays, layout: Layout, knobs: Mapping[str, int]) -> Geometry:
+def reading(arrays: Arrays, layout: Layout, knobs: Mapping[str, int], slabs: Slabs | None = None) -> Geometry:
     """The widest vectors that all large operands allow."""
     stage, lead = layout.stage, layout.lead
     sizes = [
@@ -167,7 +176,7 @@ def reading(arrays: Arrays, layout: Layout, knobs: Mapping[str, int]) -> Geometr
         )
 
     width = next(width for width in (8, 4, 2, 1) if width <= widest and serves(width))
-    is_run = not layout.columns and len(layout.reduced.axes) == 1
+    is_run = not layout.columns and len(layout.reduced.axes) == 1 and not slabs
     if width < widest and is_run and layout.reduced.size >= policy.PEEL_FROM_VECTORS * widest and serves(widest, True):
         # An operand that is out of step with the others is loaded element by element, which narrow vectors keep close.
         is_out_of_step = any(layout.access(k, widest, True) == "EACH" for k in range(len(layout.operands)))
@@ -177,15 +186,7 @@ def reading(arrays: Arrays, layout: Layout, knobs: Mapping[str, int]) -> Geometr
             max(widest // 2, 2) if is_out_of_step and "v" not in knobs else widest,
             peels=True,
         )
-    return Geometry(layout, accumulator_bytes, width)
-
-
-def can_stage(layout: Layout) -> bool:
-    """Whether neighbouring sets make one piece of memory, in every large operand."""
-    sets, count = layout.sets, layout.reduced.size
-    if layout.columns or not layout.full:
-        return False
-    return all(sets.only(k).merged().strides_of(0) == [count] and layout.is_in_order(k) for k in layout.full)
+    return Geometry(layout, accumulator_bytes, width, slabs=slabs)
 
 
 def whole_sets(start: Geometry, spec: DeviceSpec, knobs: Mapping[str, int]) -> Geometry:
@@ -203,7 +204,7 @@ def whole_sets(start: Geometry, spec: DeviceSpec, knobs: Mapping[str, int]) -> G
     least_slots = knobs.get("x", fastest if layout.columns else 1)
     lanes = knobs.get("l") or min(lanes, _most_threads(start, spec, least_slots) // least_slots)
     slots = knobs.get("x") or _slots(start, lanes, least_slots)
-    if (narrow := _narrow_slots(start)) and not knobs:
+    if (narrow := narrow_slots(start)) and not knobs:
         lanes, slots = clamp(lanes, WARP // narrow, _most_threads(start, spec, narrow) // narrow), narrow
     while (
         start.staged
@@ -231,7 +232,7 @@ def whole_sets(start: Geometry, spec: DeviceSpec, knobs: Mapping[str, int]) -> G
 def split_sets(start: Geometry, spec: DeviceSpec, knobs: Mapping[str, int]) -> Geometry:
     """As many blocks for each set as fill the device. Nothing is kept."""
     least_slots = knobs.get(
-        "x", min(_least_inner(start) * 4, WARP, _even_slots(start.groups)) if start.layout.columns else 1
+        "x", min(_least_inner(start) * 4, WARP, even_slots(start.groups)) if start.layout.columns else 1
     )
     lanes = knobs.get("l") or clamp(floor_power_of_two(start.vectors // start.loads), 1, max(THREADS // least_slots, 1))
     chosen = start._replace(lanes=lanes, slots=knobs.get("x") or _slots(start, lanes, least_slots))
@@ -285,12 +286,17 @@ def _most_held(start: Geometry) -> int:
 def _least_inner(start: Geometry) -> int:
     """The neighbouring threads that use whole sectors in each access, or with columns whole lines."""
     if start.layout.columns:
-        return min(LINE_BYTES // _lead_bytes(start), WARP, _even_slots(start.groups))
+        return min(LINE_BYTES // _lead_bytes(start), WARP, even_slots(start.groups))
     piece_bytes = SECTOR_BYTES * (2 if start.vectors * _lead_bytes(start) >= LINE_BYTES else 1)
-    return 1 if start.staged else min(piece_bytes // _lead_bytes(start), floor_power_of_two(start.vectors))
+    wanted = (
+        start.slabs.sets_in_a_bank(start.width) // policy.BANK_QUEUE
+        if start.slabs
+        else piece_bytes // _lead_bytes(start)
+    )
+    return clamp(wanted, 1, floor_power_of_two(start.vectors))
 
 
-def _narrow_slots(start: Geometry) -> int:
+def narrow_slots(start: Geometry) -> int:
     """Where short rows of columns follow one another, the slots of one row, so a warp reads one piece. Else 0."""
     layout = start.layout
     run, slots = layout.sets.inner, ceil_power_of_two(layout.sets.inner.size // start.width)
@@ -299,13 +305,13 @@ def _narrow_slots(start: Geometry) -> int:
     return slots if is_packed and is_deep and slots * _lead_bytes(start) < 2 * SECTOR_BYTES else 0
 
 
-def _even_slots(groups: int) -> int:
+def even_slots(groups: int) -> int:
     """The most slots a block that leave at most a quarter of all slots idle."""
     return next(slots for slots in (256, 128, 64, 32, 16, 8, 4, 2, 1) if 3 * round_up(groups, slots) <= 4 * groups)
 
 
 def _slots(start: Geometry, lanes: int, least: int) -> int:
-    return max(least, WARP // lanes, min(THREADS // lanes, _even_slots(start.groups)), 1)
+    return max(least, WARP // lanes, min(THREADS // lanes, even_slots(start.groups)), 1)
 
 
 def _room(spec: DeviceSpec, threads: int) -> int:

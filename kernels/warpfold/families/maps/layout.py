@@ -1,6 +1,6 @@
 """A stage as two index spaces, of sets and of their elements, with every operand's strides."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from warpfold.dtypes import DType
@@ -27,6 +27,7 @@ class Layout(NamedTuple):
     sets: Space
     reduced: Space
     columns: bool  # whether vectors run along neighbouring sets
+    borrowed: range = range(0)  # the axes of `sets` that the stage reduces
 
     @property
     def lead_name(self) -> str:
@@ -86,6 +87,15 @@ class Layout(NamedTuple):
             return space.with_axes(axes).in_memory_order(self.lead).merged()
 
         return self._replace(sets=ordered(self.sets, sets), reduced=ordered(self.reduced, reduced), columns=columns)
+
+    def with_more_sets(self, at: int, more: Sequence[Axis], reduced: Iterable[Axis], columns: bool) -> "Layout":
+        """With some of the reduced axes put among the sets', whose order stays."""
+        return self._replace(
+            sets=self.sets.with_axes((*self.sets.axes[:at], *more, *self.sets.axes[at:])),
+            reduced=self.reduced.with_axes(reduced),
+            columns=columns,
+            borrowed=range(at, at + len(more)),
+        )
 
 
 def needs_positions(stage: Stage) -> bool:

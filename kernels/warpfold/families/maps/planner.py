@@ -1,19 +1,30 @@
 """Turns stages into launches. A pure function of the problem and a description of the device."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from math import prod
 
 from warpfold.architectures import DeviceSpec
-from warpfold.families.maps import lowering, policy
-from warpfold.families.maps.geometry import Geometry, can_stage, reading, split_sets, splitting_pays, whole_sets
+from warpfold.families.maps import dividing, lowering, policy
+from warpfold.families.maps.geometry import (
+    REGISTER_BYTES,
+    Geometry,
+    narrow_slots,
+    reading,
+    split_sets,
+    splitting_pays,
+    whole_sets,
+)
 from warpfold.families.maps.launch import Parts, launch_of
 from warpfold.families.maps.layout import Layout, layout_of, lead_of
 from warpfold.families.maps.stage import Problem, Stage
+from warpfold.families.maps.staging import Slabs, slabs_of
 from warpfold.families.reductions.layout import scratch_limit
 from warpfold.family import NOTHING_TO_DO, Choice
 from warpfold.policy import (
     MAX_SPLITS,
     MAX_THREADS,
+    SECTOR_BYTES,
     THREADS,
     VECTOR_BYTES,
     register_budget,
@@ -21,14 +32,14 @@ from warpfold.policy import (
     shared_room,
 )
 from warpfold.program import Arena, InScratch, Launch, Program
-from warpfold.space import Axis, Space, ceil_div, floor_power_of_two, round_up
+from warpfold.space import ceil_div, floor_power_of_two, round_up
 from warpfold.variant import DoesNotFit, Grammar, Variant, powers_of_two
 
 _BLOCK = {"l": powers_of_two(1, MAX_THREADS), "x": powers_of_two(1, THREADS)}
 _WIDTHS = powers_of_two(1, policy.MOST_WIDTH)
 GRAMMAR: Grammar = {
     "held": {"v": _WIDTHS, **_BLOCK},
-    "staged": _BLOCK,
+    "staged": {"v": _WIDTHS, **_BLOCK},
     "split": {"v": _WIDTHS, **_BLOCK, "s": range(1, MAX_SPLITS + 1)},
     "numpy": {},
     "none": {},
@@ -67,7 +78,7 @@ class _Builder:
                 self.add(one, None if self.launches else pinned)
         elif prod(stage.set_shape) and (stage.count or any(one.per_set for one in stage.outputs)):
             geometry = self._choose(layout_of(self.arrays, stage), pinned)
-            if stage.statistics and (geometry.splits > 1 or geometry.layout.sets.size != prod(stage.set_shape)):
+            if stage.statistics and (geometry.splits > 1 or geometry.layout.borrowed):
                 self._add_in_parts(geometry, order)
             else:
                 self._launch(geometry)
@@ -76,22 +87,28 @@ class _Builder:
         traversal, knobs = (pinned.traversal, dict(pinned.knobs)) if pinned else (None, {})
         if traversal not in (None, "held", "staged", "split"):
             raise DoesNotFit(f"variant: {pinned} launches no kernel, and this problem needs one")
-        if traversal in (None, "split") and (redivided := _redivided(layout)):
-            split = split_sets(reading(self.arrays, redivided, knobs), self.spec, knobs)
-            if _fits_scratch(split):
-                return split
+        if traversal in (None, "split") and (split := self._split(dividing.by_runs(layout), knobs)):
+            return split
         start = reading(self.arrays, layout, knobs)
         if traversal == "split":
-            return split_sets(start, self.spec, knobs)
-        if traversal == "staged" or (traversal is None and _suits_staging(start)):
-            if not can_stage(layout):
-                raise DoesNotFit("variant: staged needs sets that follow one another in memory")
-            start = start._replace(width=1, peels=False, staged=True)
+            return self._split(dividing.by_rows(layout), knobs) or split_sets(start, self.spec, knobs)
+        slabs = slabs_of(layout)
+        if traversal == "staged" and not slabs:
+            raise DoesNotFit("variant: staged needs sets that follow one another in memory")
+        if slabs and (traversal == "staged" or (traversal is None and _suits_staging(start, slabs))):
+            staged = whole_sets(reading(self.arrays, layout._replace(columns=False), knobs, slabs), self.spec, knobs)
+            if traversal or not start.peels or staged.lanes <= policy.MOST_STAGED_LANES:
+                return staged
         whole = whole_sets(start, self.spec, knobs)
         if traversal is None and splitting_pays(whole, self.spec):
-            split = split_sets(start, self.spec, knobs)
-            return split if _fits_scratch(split) and (split.splits > 1 or not layout.stage.statistics) else whole
+            split = self._split(dividing.by_rows(layout), knobs) or self._split(layout, knobs)
+            if split and (split.splits > 1 or not layout.stage.statistics):
+                return split
         return whole
+
+    def _split(self, layout: Layout | None, knobs: Mapping[str, int]) -> Geometry | None:
+        split = layout and split_sets(reading(self.arrays, layout, knobs), self.spec, knobs)
+        return split if split and _fits_scratch(split) else None
 
     def _add_with_sums(self, stage: Stage, order: tuple[int, ...], pinned: Variant | None) -> None:
         """Blocks that each take many whole sets can add up sums over all sets on the way."""
@@ -121,13 +138,12 @@ class _Builder:
 
     def _add_in_parts(self, geometry: Geometry, order: tuple[int, ...]) -> None:
         stage, columns, lead = geometry.layout.stage, geometry.layout.sets.size, geometry.layout.lead_name
-        run = columns // prod(stage.set_shape)  # folded into the columns
         start = self.arena.take(ceil_div(geometry.splits * columns * geometry.accumulator_bytes, 16), 16)
-        parts = Parts(start, run, Space.of([Axis(geometry.splits, (columns,)), Axis(run, (1,))], 1))
+        parts = Parts.of(geometry, start)
         self._launch(geometry, parts, leaves=True)
         self.reasons.append(f"too few sets fill the device: {geometry.splits} blocks share each, and leave parts")
         maps = any(not one.per_set for one in stage.outputs)
-        if maps and not geometry.layout.columns:
+        if maps and not geometry.layout.columns and not geometry.layout.borrowed:
             self.reasons.append("a second launch fuses them and maps the values, starting with those still in L2")
             self._launch(geometry, parts)
             return
@@ -178,27 +194,25 @@ def _fusing_lanes(parts: Parts, layout: Layout, spec: DeviceSpec) -> int:
     return floor_power_of_two(min(parts.of_set.size // 2, spec.sm_count * THREADS // layout.sets.size, THREADS))
 
 
-def _redivided(layout: Layout) -> Layout | None:
-    """Where a set's runs are short, the same elements as wider columns, or, with nothing to reduce, as one long run."""
-    stage, lead, sets, reduced = layout.stage, layout.lead, layout.sets, layout.reduced
-    run, itemsize = reduced.inner, layout.operands[lead].dtype.itemsize
-    only_maps = (
-        not stage.statistics and not stage.refusal and not any(one.per_set or one.summed for one in stage.outputs)
-    )
-    is_packed = not layout.columns and sets.inner.strides[lead] == run.size * run.strides[lead] != 0
-    is_odd = run.size * itemsize % (VECTOR_BYTES // 2) != 0
-    limit = policy.SHORT_RUN_BYTES if only_maps or is_odd else policy.FOLDED_RUN_BYTES
-    if is_packed and run.size * itemsize < limit and reduced.size >= policy.LEAST_FOLDED_RUNS * run.size:
-        return layout._replace(sets=sets.with_axes((*sets.axes, run)), reduced=reduced.with_inner(), columns=True)
-    is_short = reduced.size < policy.LEAST_HOISTED_ROWS if layout.columns else run.size * itemsize < limit
-    return layout.with_axes((), (*sets.axes, *reduced.axes), columns=False) if only_maps and is_short else None
-
-
-def _suits_staging(start: Geometry) -> bool:
+def _suits_staging(start: Geometry, slabs: Slabs) -> bool:
+    """In place, a set takes enough lanes to fill sectors, and each of them works out its statistics."""
     layout = start.layout
-    itemsize = layout.operands[layout.lead].dtype.itemsize
-    is_short = layout.reduced.size * itemsize < policy.PEEL_FROM_VECTORS * VECTOR_BYTES
-    return is_short and not start.peels and start.width * itemsize < VECTOR_BYTES // 2 and can_stage(layout)
+    itemsize, count = layout.operands[layout.lead].dtype.itemsize, layout.reduced.size
+    size, load_bytes = count * itemsize, start.width * itemsize
+    if size * layout.sets.size < policy.STAGED_FROM_BYTES:
+        return False
+    if size * slabs.sets > policy.MOST_SLAB_BYTES or count > policy.MOST_STAGED_COUNT:
+        return False
+    if layout.columns:
+        if start.sum_bytes or all(one.per_set for one in layout.stage.outputs):
+            return bool(narrow_slots(start)) and (not start.sum_bytes or count <= policy.MOST_HELD)
+        return slabs.sets * itemsize < SECTOR_BYTES or load_bytes < REGISTER_BYTES  # stores would not fill sectors
+    if count == start.width:
+        return False
+    if start.peels or load_bytes < VECTOR_BYTES:
+        return size <= (policy.STAGED_WITH_SUMS_BYTES if start.sum_bytes else policy.STAGED_BYTES)
+    # Whole vectors are as quick where they lie, unless they leave lanes idle.
+    return size <= policy.STAGED_BYTES // 2 and count.bit_count() > 1 and not start.sum_bytes
 
 
 def _registers(geometry: Geometry) -> int:
@@ -208,7 +222,7 @@ def _registers(geometry: Geometry) -> int:
 def _variant(geometry: Geometry) -> Variant:
     block = {"l": geometry.lanes, "x": geometry.slots}
     if geometry.staged:
-        return Variant.of("staged", **block)
+        return Variant.of("staged", v=geometry.width, **block)
     if not (geometry.held or geometry.stashed):
         return Variant.of("split", v=geometry.width, **block, s=geometry.splits)
     return Variant.of("held", v=geometry.width, **block)
@@ -223,7 +237,7 @@ def _reasons(geometry: Geometry) -> list[str]:
         + ", between scalar heads and tails" * geometry.peels
     ]
     if geometry.staged:
-        reasons.append("sets are short and not aligned, so tiles of them pass through shared memory in 16-byte pieces")
+        reasons.append("sets are short, so tiles of them pass through shared memory in 16-byte pieces")
     if layout.stage.statistics and (geometry.held or geometry.stashed):
         again = geometry.items - geometry.held - geometry.stashed
         kept = f"of a lane's {geometry.items} loads, {geometry.held} stay in registers"

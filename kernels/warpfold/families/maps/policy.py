@@ -1,6 +1,6 @@
 """This family's thresholds. They follow from the reductions' measurements and from estimates; no GPU has timed them."""
 
-from warpfold.architectures import KIB
+from warpfold.architectures import KIB, MIB
 
 MOST_WIDTH = 8  # elements a vector: more would not fit registers once they are widened
 COLUMN_WIDTH = 4  # each column has its own accumulator and statistics
@@ -16,10 +16,16 @@ SET_SUM_WAVES = 8  # parts of one number a block are nearly free, and more waves
 
 PEEL_FROM_VECTORS = 8  # peeling takes up to two vectors' worth of a set one element at a time
 TILE_BYTES = 32 * KIB  # several tiles fit an SM, so that some load while others work
-FOLDED_RUN_BYTES, LEAST_FOLDED_RUNS = (
-    64,
-    16,
-)  # shorter runs waste sectors; with fewer, the parts are much of the traffic
+STAGED_BYTES, STAGED_WITH_SUMS_BYTES = 320, 126  # a longer set gives its lanes enough to do where it lies
+MOST_SLAB_BYTES, MOST_STAGED_COUNT = 8 * KIB, 160  # a tile holds whole slabs, and a few lanes a whole set
+STAGED_FROM_BYTES = 512 * KIB  # with less, the waits for a tile cost more than its wide loads save
+MOST_STAGED_LANES = 4  # a set that needs more has as few where it lies, if it can be peeled
+BANK_QUEUE = 4  # lanes that may meet at a bank, before more of them share a set
+LEAST_STAGED_RUN = 128  # sets at one pitch; a tile cannot take more than a run has
+FOLDED_RUN_BYTES = 64  # shorter runs waste sectors
+LEAST_FOLDED_RUNS = 16  # with fewer, the parts are much of the traffic
+MOST_JOINED_ROWS = 32  # each leaves parts of its own
+PEELED_APART_FROM_BYTES = 4 * MIB  # with less, narrow loads lose less than two more launches cost
 SHORT_RUN_BYTES = 512  # shorter runs are read with their neighbours, if they are odd or if a launch only maps
 LEAST_HOISTED_ROWS = 16  # rows that repay loading each column's constants
 

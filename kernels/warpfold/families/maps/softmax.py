@@ -12,10 +12,11 @@ from warpfold.family import Op, Operand
 from warpfold.map import working_dtype
 
 _CODES = {"softmax": 48, "log_softmax": 49}
-_SHARE, _LOG_SHARE = (
-    formula("share", "near_exp(x - shift) * (1 / total)"),
-    formula("log_share", "(x - shift) - log(total)"),
-)
+# What is worked out once for a set, and then for each element.
+_FORMULAS = {
+    "softmax": (formula("gain", "1 / total"), formula("share", "near_exp(x - shift) * gain")),
+    "log_softmax": (formula("log_total", "log(total)"), formula("log_share", "(x - shift) - log_total")),
+}
 _PULL, _DX = formula("pull", "y * dy"), formula("dx", "y * (dy - pull)")
 _LOG_DX = formula("dx", "fma(-near_exp(y), pull, dy)")
 
@@ -33,8 +34,8 @@ class Softmax(NamedTuple):
         y = like(x, result_dtype(self.dtype, check_float("x", x.dtype)))
         working = working_dtype((x.dtype, y.dtype))
         terms = softmax_terms("x" if working == working_dtype([x.dtype]) else formula("x", "x"))
-        output = Output("y", _SHARE if self.function == "softmax" else _LOG_SHARE)
-        stage = Stage(self.function, x.shape, checked_axes(self.axis, len(x.shape)), working, (terms,), (output,))
+        (of_set, share), axes = _FORMULAS[self.function], checked_axes(self.axis, len(x.shape))
+        stage = Stage(self.function, x.shape, axes, working, (terms,), (Output("y", share),), derived=(of_set,))
         return Problem(self.function, _CODES[self.function], inputs, {"y": y}, (stage,))
 
 
