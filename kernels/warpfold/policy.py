@@ -3,6 +3,8 @@
 The figures come from experiments on an H100.
 """
 
+from collections import Counter
+from collections.abc import Iterable
 from math import cbrt
 from typing import NamedTuple
 
@@ -13,6 +15,7 @@ from warpfold.space import ceil_div, round_up
 # The hardware, alike since Turing.
 VECTOR_BYTES = 16  # the widest load
 SECTOR_BYTES, LINE_BYTES = 32, 128  # the least that memory sends, and a cache line
+BANK_BYTES = 4  # of shared memory, which has a bank for each lane
 MAX_THREADS = 1024
 REGISTERS_PER_SM, REGISTER_GRAIN = 65536, 8
 RESERVED_SHARED_BYTES = KIB  # that each block takes beyond its own
@@ -67,6 +70,12 @@ def filling_blocks(spec: DeviceSpec) -> int:
 def shared_room(spec: DeviceSpec) -> int:
     """The dynamic shared memory that a block can have beside a kernel's few static words."""
     return spec.shared_bytes - KIB
+
+
+def bank_passes(offsets: Iterable[int], itemsize: int, width: int = 1) -> int:
+    """Through shared memory, for a request whose lanes each take `width` elements from these."""
+    words = {at * itemsize // BANK_BYTES + i for at in offsets for i in range(ceil_div(width * itemsize, BANK_BYTES))}
+    return max(Counter(word % WARP for word in words).values())
 
 
 class Machine(NamedTuple):

@@ -191,6 +191,9 @@ def expand_includes(text: str, folder: Path, file: str, seen: set[str]) -> str:
             lines.append(f'#line {number + 1} "{file}"')
         else:
             lines.append("" if include or line == "#pragma once" else line)
+            # A header's skipped branch has its marks skipped too. Users' source has marks of its own.
+            if file.endswith(".cuh") and line.startswith(("#else", "#elif", "#endif")):
+                lines.append(f'#line {number + 1} "{file}"')
     return "\n".join(lines)
 
 

@@ -1,5 +1,7 @@
 """The segment kernels as NVRTC compiles them: right, in bounds whatever the offsets, free of races, unspilled."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from arrays import BF16, values
@@ -9,7 +11,7 @@ from test_machine_code import checked  # noqa: F401
 
 import warpfold as wf
 from warpfold.architectures import ARCHITECTURES
-from warpfold.emulator import lazy_array
+from warpfold.emulator import lazy_array, tracing
 
 pytestmark = needs_machine_code
 
@@ -51,9 +53,27 @@ def test_groups_in_any_order(checked, op, shape, dtype, size, variant):  # noqa:
         call.check(call.run(checked, variant))
 
 
-@pytest.mark.parametrize(("op", "shape", "dtype"), [("var", (1 << 26,), BF16), ("mean", (1 << 20, 64), "f4")])
-def test_the_usual_kernels_do_not_spill(op, shape, dtype):
-    plan = wf.plan_of(wf.segment_reduce, np.empty(shape, dtype), np.empty(1 << 16, "i8"), op)
+@pytest.mark.parametrize(
+    ("op", "shape", "dtype", "variant"),
+    [("softmax", (70, 21), BF16, "staged-r32"), ("argmax", (9, 640), "f4", "staged-r4-y1")],
+)
+def test_lines_that_share_their_offsets(checked, op, shape, dtype, variant):  # noqa: F811
+    rng, items = np.random.default_rng(0), shape[1]
+    x = values(rng, shape, dtype)
+    for spread in SPREADS:
+        call = Call(x, draw_offsets(rng, items, spread), op, 1, mode="drop")
+        call.check(call.run(checked, variant))
+    for offsets in (rng.integers(-100, items + 100, 70), np.tile([0, items], 35), np.arange(70)[::-1] * 4):
+        Call(x, offsets, "sum", 1, index=rng.integers(-900, 900, items), mode="drop").run(checked, variant)
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "axis", "dtype"),
+    [("var", (1 << 26,), 0, BF16), ("mean", (1 << 20, 64), 0, "f4"), ("var", (1 << 20, 64), 1, "f4")],
+)
+def test_the_usual_kernels_do_not_spill(op, shape, axis, dtype):
+    offsets = np.empty(min(shape[axis] // 8, 1 << 16), "i8")
+    plan = wf.plan_of(wf.segment_reduce, np.empty(shape, dtype), offsets, op, axis)
     for gpu in ("h100", "t4"):
         assert not any(kernel.spill_bytes for kernel in plan.on(gpu).compile())
 
@@ -81,3 +101,11 @@ def test_the_largest_records_are_not_dealt_where_they_do_not_fit():
     assert plan.on("h100").pinned("dealt").sku.traversal == "dealt"
     with pytest.raises(ValueError, match="variant"):
         plan.on("t4").pinned("dealt")
+
+
+def test_places_are_right_after_an_include_that_is_skipped():
+    with tracing() as traces:
+        wf.segment_reduce(np.ones((300, 8), "f4"), np.array([0, 3, 8]), "sum", 1)
+    lines = (Path(wf.__file__).parent / "csrc/segments/staged.cuh").read_text().splitlines()
+    barrier = f"segments/staged.cuh:{lines.index('        __syncthreads();') + 1}"
+    assert barrier in {one.place for one in traces[0].instructions if one.text.startswith("BAR")}

@@ -44,6 +44,12 @@ template <class At> struct InWords : At {};
 template <class At> constexpr bool is_in_words = false;
 template <class At> constexpr bool is_in_words<InWords<At>> = true;
 
+// Positions of which a function tells those that are kept.
+template <bool Drops, class At, class Keeps> struct Keeping : At {
+    static constexpr bool DROPS = Drops;
+    Keeps keeps;
+};
+
 // What a map makes of the inputs' elements.
 template <class T> struct Item {
     T value;

@@ -5,8 +5,7 @@
 enum Copying {
     FLAT,         // as one piece of memory
     WHOLE_WORDS,  // each unaligned row as the aligned vectors that cover it
-    BY_ROWS,      // in aligned pieces of rows
-    BY_COLUMNS    // an element at a time, down the columns
+    BY_ROWS       // in aligned pieces of rows
 };
 constexpr int PER_VECTOR = 16 / sizeof(Element);
 
@@ -68,24 +67,16 @@ struct Piece {
     static constexpr int PER_ROW = STRIP / COPY, PIECES = ROWS * PER_ROW / WARP;
     static_assert(PIECES * WARP == ROWS * PER_ROW);
     // After so many, a lane is back at the same column.
-    static constexpr int COMMON = (PER_ROW | WARP) & -(PER_ROW | WARP),
-                         PERIOD = COPYING == BY_COLUMNS ? 1 : PER_ROW / COMMON;
+    static constexpr int COMMON = (PER_ROW | WARP) & -(PER_ROW | WARP), PERIOD = PER_ROW / COMMON;
     static constexpr int AT_ONCE = PERIOD * largest_divisor(PIECES / PERIOD, PERIOD < 16 ? 16 / PERIOD : 1);
     u32 row, column;
 
     INLINE Piece(int round, int i) {
-        if constexpr (COPYING == BY_COLUMNS) {
-            const u32 number = (round * AT_ONCE + i) * WARP + lane_in_warp();
-            row = number % ROWS, column = number / ROWS;
-        } else {
-            const u32 number = i % PERIOD * WARP + lane_in_warp();
-            row = (round * (AT_ONCE / PERIOD) + i / PERIOD) * (WARP / COMMON) + number / PER_ROW;
-            column = number % PER_ROW * COPY;
-        }
+        const u32 number = i % PERIOD * WARP + lane_in_warp();
+        row = (round * (AT_ONCE / PERIOD) + i / PERIOD) * (WARP / COMMON) + number / PER_ROW;
+        column = number % PER_ROW * COPY;
     }
 
     // Of AT_ONCE pieces each.
-    static INLINE int rounds(u32 rows) {
-        return COPYING == BY_COLUMNS ? PIECES / AT_ONCE : (rows * PER_ROW + AT_ONCE * WARP - 1) / (AT_ONCE * WARP);
-    }
+    static INLINE int rounds(u32 rows) { return (rows * PER_ROW + AT_ONCE * WARP - 1) / (AT_ONCE * WARP); }
 };

@@ -8,11 +8,6 @@
 // With one team to a warp, its lanes agree.
 INLINE bool in_any_team(bool holds) { return DOWN == 1 ? holds : ballot(holds) != 0; }
 
-template <bool Drops, class At, class Keeps> struct Keeping : At {
-    static constexpr bool DROPS = Drops;
-    Keeps keeps;
-};
-
 // N rows, in runs that are `step` apart. If it is Ragged, it lacks its first `skip`, and all from `first + left` on.
 // Runs that are Adjacent have no gaps between them.
 template <int N, int Run, bool Ragged, bool Adjacent = false> struct Batch {

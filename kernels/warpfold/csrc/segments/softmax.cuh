@@ -1,20 +1,7 @@
 // Turns staged values into their shares of a set.
 #pragma once
+#include "segments/exponential.cuh"
 #include "segments/share.cuh"
-
-// e to a power of at most about 0, in a form that keeps what quick_exp would flush. Halves have digits to spare for
-// a larger power, and other types take the root.
-struct Exponential {
-    using F = Wide<Element>;
-    F held;
-
-    static INLINE Exponential of(F power) {
-        if constexpr (is_half<Element>) return {quick_exp2(fma(float(power), LOG2_E, 16.f))};
-        else return {quick_exp(power * F(0.5))};
-    }
-    INLINE F times(F factor) const { return is_half<Element> ? held * (factor * F(0x1p-16)) : held * factor * held; }
-    INLINE F plus(F total) const { return fma(held, is_half<Element> ? F(0x1p-16) : held, total); }
-};
 
 // Writes share(row of the batch, column) over the batch's values.
 template <class B, class Share> INLINE void write_over(const Tile& tile, B batch, Share share) {
@@ -60,20 +47,15 @@ template <class Own> INLINE void normalise(const Tile& tile, Own own) {
 
 // Given the set's logsumexp accumulator.
 INLINE void normalise(const Tile& tile, Shared own, const Sets<WIDTH>& sets) {
-    Exponential::F scales[WIDTH];
+    Shares shares[WIDTH];
     UNROLL
-    for (int e = 0; e < WIDTH; ++e) {
-        const auto sum = sets.of[e].sum.value();
-        scales[e] = quick_inverse(sum) + (sum - sum);  // NaN if a value is +inf
-    }
+    for (int e = 0; e < WIDTH; ++e) shares[e] = Shares::of(sets.of[e]);
     __syncwarp();  // all have read what is now written over
     own.cover([&](auto batch) {
         typename decltype(batch)::Values runs[batch.RUNS];
         if (batch.IS_RAGGED) __syncwarp();
         batch.fetch(tile, runs);
-        write_over(tile, batch, [&](int k, int e) {
-            return Exponential::of(widen(batch.value(tile, runs, k, e)) - sets.of[e].shift).times(scales[e]);
-        });
+        write_over(tile, batch, [&](int k, int e) { return shares[e](batch.value(tile, runs, k, e)); });
     });
     __syncwarp();
 }

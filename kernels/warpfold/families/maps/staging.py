@@ -8,10 +8,8 @@ from typing import NamedTuple
 
 from warpfold.families.maps import policy
 from warpfold.families.maps.layout import Layout
-from warpfold.policy import LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES
+from warpfold.policy import BANK_BYTES, LINE_BYTES, SECTOR_BYTES, VECTOR_BYTES
 from warpfold.space import round_up
-
-_BANK_BYTES = 4
 
 
 class Lie(NamedTuple):
@@ -36,7 +34,7 @@ class Slabs(NamedTuple):
     def sets_in_a_bank(self, width: int) -> int:
         """Of a warp whose lanes each load a vector of a set of their own, how many queue at one bank."""
         return max(
-            gcd(lie.pitch * lie.itemsize, LINE_BYTES) // max(self.sets * width * lie.itemsize, _BANK_BYTES)
+            gcd(lie.pitch * lie.itemsize, LINE_BYTES) // max(self.sets * width * lie.itemsize, BANK_BYTES)
             for lie in self.lies
             if lie.span
         )

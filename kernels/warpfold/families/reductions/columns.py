@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from warpfold.families.reductions import policy
 from warpfold.families.reductions.folding import Folding, as_they_lie, folded_columns, folds_whole_sets
-from warpfold.families.reductions.launch import BANK_BYTES, covering, loads_for
+from warpfold.families.reductions.launch import covering, loads_for
 from warpfold.families.reductions.layout import INPUT, POSITION, Layout
 from warpfold.policy import (
+    BANK_BYTES,
     BLOCKS_PER_SM,
     BYTES_IN_FLIGHT,
     LINE_BYTES,

@@ -8,7 +8,6 @@ from warpfold.policy import BYTES_IN_FLIGHT, SECTOR_BYTES, VECTOR_BYTES, launch_
 from warpfold.program import Field, Launch, Offsets, make_launch
 from warpfold.space import Space, ceil_div, clamp, common_width, floor_power_of_two
 
-BANK_BYTES = 4
 _FILLING_TABLES = ("parallel", "perpendicular", "staged", "tiled")  # these kernels start with `fill_tables`
 
 

@@ -16,10 +16,11 @@ from warpfold.families.reductions.columns import (
 )
 from warpfold.families.reductions.finish import finishing_launch, part_steps
 from warpfold.families.reductions.folding import Folding, folding_of
-from warpfold.families.reductions.launch import BANK_BYTES, Vectors, fetched_bytes, reduction_launch
+from warpfold.families.reductions.launch import Vectors, fetched_bytes, reduction_launch
 from warpfold.families.reductions.layout import OUTPUT, POSITION, Layout, positions_ascend
 from warpfold.family import Choice
 from warpfold.policy import (
+    BANK_BYTES,
     LINE_BYTES,
     THREADS,
     VECTOR_BYTES,

@@ -7,7 +7,6 @@ from warpfold.architectures import DeviceSpec
 from warpfold.families.reductions import policy
 from warpfold.families.reductions.columns import choose_reading, column_width, wanted_width
 from warpfold.families.reductions.folding import folding_of
-from warpfold.families.reductions.launch import BANK_BYTES
 from warpfold.families.reductions.layout import INPUT, OUTPUT, Layout, positions_ascend
 from warpfold.families.reductions.parallel import aligned_width, peeled_width, plan_parallel
 from warpfold.families.reductions.perpendicular import plan_folded, plan_perpendicular
@@ -15,7 +14,16 @@ from warpfold.families.reductions.repeat import repeating_launch, without_repeat
 from warpfold.families.reductions.staged import plan_staged, slabs_of
 from warpfold.families.reductions.tiled import plan_tiled
 from warpfold.family import Choice
-from warpfold.policy import BYTES_IN_FLIGHT, LINE_BYTES, MAX_SPLITS, MAX_THREADS, SECTOR_BYTES, THREADS, VECTOR_BYTES
+from warpfold.policy import (
+    BANK_BYTES,
+    BYTES_IN_FLIGHT,
+    LINE_BYTES,
+    MAX_SPLITS,
+    MAX_THREADS,
+    SECTOR_BYTES,
+    THREADS,
+    VECTOR_BYTES,
+)
 from warpfold.program import WARP
 from warpfold.space import ceil_div
 from warpfold.variant import DoesNotFit, Grammar, Variant, powers_of_two

@@ -1,6 +1,5 @@
 """Plans the staged traversal: tiles of short rows or small slabs, reduced from shared memory."""
 
-from collections import Counter
 from collections.abc import Mapping
 from itertools import accumulate, product
 from typing import NamedTuple
@@ -8,11 +7,11 @@ from typing import NamedTuple
 from warpfold.architectures import DeviceSpec
 from warpfold.families.reductions import policy
 from warpfold.families.reductions.columns import SHIFTED, is_dear_to_fuse
-from warpfold.families.reductions.launch import BANK_BYTES, Vectors, reduction_launch
+from warpfold.families.reductions.launch import Vectors, reduction_launch
 from warpfold.families.reductions.layout import INPUT, OUTPUT, POSITION, Layout, positions_ascend
 from warpfold.families.reductions.parallel import Reading, aligned_width, peel, peeled_width
 from warpfold.family import Choice
-from warpfold.policy import LINE_BYTES, THREADS, VECTOR_BYTES, blocks_for_state, filling_blocks
+from warpfold.policy import BANK_BYTES, LINE_BYTES, THREADS, VECTOR_BYTES, bank_passes, blocks_for_state, filling_blocks
 from warpfold.program import WARP, Offsets, Program
 from warpfold.space import Axis, Space, ceil_div, ceil_power_of_two, clamp, common_width, round_up
 from warpfold.variant import DoesNotFit, Variant
@@ -116,16 +115,8 @@ def _shifts(layout: Layout, slabs: Slabs, knobs: Mapping[str, int]) -> bool:
     is_short = 2 < run.size * itemsize <= policy.MAX_SHIFTED_RUN_BYTES
     is_worth = slabs.reduced.size > policy.MAX_STAGED_EXACT_LOADS and layout.input_bytes >= policy.MIN_REALIGNED_BYTES
     starts = slabs.inner.with_axes((slabs.axis, *slabs.inner.axes)).first_offsets(INPUT, WARP)
-    queues = (
-        len(slabs.reduced.axes) == 1
-        and _passes({at * itemsize // BANK_BYTES for at in starts}) > policy.MAX_PASSES_PER_LINE // 2
-    )
+    queues = len(slabs.reduced.axes) == 1 and bank_passes(starts, itemsize) > policy.MAX_PASSES_PER_LINE // 2
     return is_unaligned and is_short and is_worth and not queues
-
-
-def _passes(words: set[int]) -> int:
-    """Through the banks, for one request."""
-    return max(Counter(word % WARP for word in words).values())
 
 
 def _lanes(layout: Layout, slabs: Slabs, vectors: Space, width: int) -> int:
@@ -134,15 +125,12 @@ def _lanes(layout: Layout, slabs: Slabs, vectors: Space, width: int) -> int:
     most = min(WARP, ceil_power_of_two(vectors.size // 2))
     lanes = min(most, ceil_power_of_two(ceil_div(slabs.pitch * layout.itemsize, slabs.inner.size * lane_bytes)))
     sets = slabs.inner.with_axes((slabs.axis, *slabs.inner.axes))
-    load_words, used_share = (
-        ceil_div(width * layout.itemsize, BANK_BYTES),
-        slabs.inner.size * vectors.size / slabs.pitch,
-    )
+    used_share = slabs.inner.size * vectors.size / slabs.pitch
 
     def passes_per_line(lanes: int) -> float:
         starts = product(sets.first_offsets(INPUT, WARP // lanes), vectors.first_offsets(INPUT, lanes))
-        words = {(a + b) * layout.itemsize // BANK_BYTES + i for a, b in starts for i in range(load_words)}
-        return _passes(words) * used_share * LINE_BYTES / (WARP * layout.itemsize)
+        passes = bank_passes(map(sum, starts), layout.itemsize, width)
+        return passes * used_share * LINE_BYTES / (WARP * layout.itemsize)
 
     while lanes < most and policy.MAX_PASSES_PER_LINE < passes_per_line(lanes) > passes_per_line(2 * lanes):
         lanes *= 2

@@ -5,11 +5,19 @@ from collections.abc import Mapping, Sequence
 from warpfold.architectures import DeviceSpec
 from warpfold.families.reductions import policy
 from warpfold.families.reductions.columns import SHIFTED, column_width, is_bytewise, shifted_width, shifting_fields
-from warpfold.families.reductions.launch import BANK_BYTES, Vectors, covering, loads_for, reduction_launch
+from warpfold.families.reductions.launch import Vectors, covering, loads_for, reduction_launch
 from warpfold.families.reductions.layout import INPUT, OUTPUT, Layout, positions_ascend
 from warpfold.families.reductions.parallel import aligned_width
 from warpfold.family import Choice
-from warpfold.policy import BYTES_IN_FLIGHT, THREADS, VECTOR_BYTES, blocks_for_state, filling_blocks, shared_room
+from warpfold.policy import (
+    BANK_BYTES,
+    BYTES_IN_FLIGHT,
+    THREADS,
+    VECTOR_BYTES,
+    blocks_for_state,
+    filling_blocks,
+    shared_room,
+)
 from warpfold.program import WARP, Program
 from warpfold.space import (
     Axis,

@@ -1,12 +1,12 @@
 """Plans reductions by unsorted groups: as a scatter, or as segments after a sort."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from warpfold.architectures import DeviceSpec
 from warpfold.dtypes import unsigned
 from warpfold.families.indexing import planner as indexing_planner
 from warpfold.families.indexing.radix import sort_by_cell
-from warpfold.families.segments import policy
+from warpfold.families.segments import policy, staged
 from warpfold.families.segments.borrowed import FIRST_RESULT, X, faults_of, of_scatter, sort_layout, taking
 from warpfold.families.segments.layout import Layout, filling_blocks
 from warpfold.families.segments.private import has_rows, lane_holds_row
@@ -52,6 +52,15 @@ def plan_scattered(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -
 
 
 def plan_sorted(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
+    choice = _after_sort(plan_ragged, layout, spec, knobs)
+    return choice._replace(variant=Variant("sorted", choice.variant.knobs))
+
+
+def plan_staged(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
+    return _after_sort(staged.plan_staged, layout, spec, knobs)
+
+
+def _after_sort(plan: Callable[..., Choice], layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
     problem, arena = layout.problem, Arena()
     scatter = sort_layout(layout, carries=False)
     sort = sort_by_cell(scatter, spec, scatter.cells(()), False, arena)
@@ -71,11 +80,11 @@ def plan_sorted(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
         blocks = ceil_div(offsets.size, policy.THREADS)
         bounds = [Layout(problem._replace(picks=column)).launch("bounds", {}, fields, blocks=blocks)]
     segments = problem._replace(offsets=offsets, picks=column)
-    ragged = plan_ragged(Layout(segments), spec, knobs, arena, sorted_groups=True)
+    then = plan(Layout(segments), spec, knobs, arena, sorted_groups=True)
     launches = (
         *of_scatter(sort.launches, problem),
         *taking(bounds, (X, InScratch(keys_at), *rest)),
-        *taking(ragged.program.launches, (X, InScratch(offsets_at), InScratch(keys_at + word), *rest)),
+        *taking(then.program.launches, (X, InScratch(offsets_at), InScratch(keys_at + word), *rest)),
     )
     reason = f"{problem.items} groups are sorted in {sort.passes} radix passes, which makes them segments"
-    return Choice(Variant("sorted", ragged.variant.knobs), Program(launches, arena.size), (reason, *ragged.reasons))
+    return Choice(then.variant, Program(launches, arena.size), (reason, *then.reasons))

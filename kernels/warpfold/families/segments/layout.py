@@ -77,6 +77,23 @@ class Layout:
             grain = floor_power_of_two(min(max(self.accumulator_bytes, grain), VECTOR_BYTES))  # a user's may be aligned
         return round_up(self.accumulator_bytes, grain) + grain
 
+    @property
+    def lines_and_row(self) -> tuple[Space, Space]:
+        """The columns' outer axes, and those that lie between one item and the next."""
+        columns = self.columns
+        outer = sum(not 0 < abs(axis.strides[INPUT]) < abs(self.item_stride) for axis in columns.axes)
+        return columns.with_axes(columns.axes[:outer]), columns.with_axes(columns.axes[outer:])
+
+    def listing(self, sorted_groups: bool) -> dict[str, bool]:
+        """The constants of a kernel that takes offsets, for what else is listed for each item."""
+        problem = self.problem
+        return {
+            "INDEXED": bool(problem.picks),
+            "WEIGHTED": bool(problem.weights),
+            "DROPS": bool(problem.picks) and problem.request.mode == "drop" and not sorted_groups,
+            "POSITIONS_ARE_PICKS": bool(problem.picks) and sorted_groups,
+        }
+
     def launch(
         self,
         kernel: str,

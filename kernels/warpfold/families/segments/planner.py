@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from warpfold.architectures import DeviceSpec
-from warpfold.families.segments import groups, private
+from warpfold.families.segments import groups, private, staged
 from warpfold.families.segments.layout import Layout
 from warpfold.families.segments.problem import Problem
 from warpfold.families.segments.ragged import plan_ragged
@@ -21,6 +21,7 @@ _RAGGED = {
 }
 GRAMMAR: Grammar = {
     "ragged": _RAGGED,
+    "staged": {"v": (1, 2, 4), "y": powers_of_two(1, WARP), "r": range(1, 1 << 11)},
     "private": {"v": range(1, 17), "x": powers_of_two(1, WARP), "c": powers_of_two(1, WARP), "s": _COUNTS},
     "dealt": {"g": powers_of_two(4, 1 << 13), "s": _COUNTS},
     "scattered": {},
@@ -30,12 +31,13 @@ GRAMMAR: Grammar = {
     "none": {},
 }
 _Traversals = dict[str, Callable[[Layout, DeviceSpec, Mapping[str, int]], Choice]]
-_BY_OFFSETS: _Traversals = {"ragged": plan_ragged}
+_BY_OFFSETS: _Traversals = {"ragged": plan_ragged, "staged": staged.plan_staged}
 _BY_GROUPS: _Traversals = {
     "scattered": groups.plan_scattered,
     "private": private.plan_private,
     "dealt": private.plan_dealt,
     "sorted": groups.plan_sorted,
+    "staged": groups.plan_staged,
 }
 
 
@@ -52,9 +54,7 @@ def choose(problem: Problem, spec: DeviceSpec, pinned: Variant | None = None) ->
         if pinned.traversal not in traversals:
             raise DoesNotFit(f"variant: this problem takes one of {', '.join(traversals)}")
         return traversals[pinned.traversal](layout, spec, dict(pinned.knobs))
-    if problem.offsets:
-        return plan_ragged(layout, spec, {})
-    for name in groups.candidates(layout, spec):
+    for name in ["staged"] * staged.pays(layout, spec) + ([] if problem.offsets else groups.candidates(layout, spec)):
         with suppress(DoesNotFit):
             return traversals[name](layout, spec, {})
-    return groups.plan_sorted(layout, spec, {})
+    return traversals["ragged" if problem.offsets else "sorted"](layout, spec, {})

@@ -38,6 +38,17 @@ FINISH_SLICES = 2  # more would take a second wave of blocks
 FINISH_WARPS_BY_STATE = {24: 32, 96: 16, 8192: 8}
 FEW_CUTS = 32  # warps fuse a segment with no more than this, and blocks any other
 
+# Staged lines.
+STAGED_LINE_VALUES, STAGED_ROW = 1024, 8  # a longer line repays a warp of its own; columns count up to so many
+STAGED_SPAN_PER_VALUE = 4  # where less of a line is used, gathering it reads less
+STAGED_GAP_SHARE = 8  # lines are copied as one piece if that adds at most one element of gap for this many
+STAGED_PASSES_PER_BYTE = 1  # of an item; so many passes through the banks hide behind memory
+STAGED_TILE_BYTES, STAGED_TILES_PER_SM = 52 * KIB, 2  # the largest of which four fit an SM; the fewest that overlap
+STAGED_STATE_BYTES = 48  # of a lane's columns, which share the work of finding a set's items
+STAGED_WARPS_BY_STATE = {48: 32, 96: 16, 8192: 8}
+STAGED_BATCH, STAGED_SHARE = 8, 32  # items at once; and of a set, for each lane, which repay fusing the lanes
+LONG_SHARE = 128  # a set that would give a lane more is taken by its whole warp
+
 # Groups: which traversal.
 SCATTER_ROW_BYTES = 32  # rows of a sector or more are sorted by a scatter too, and the ragged traversal reads them best
 PRIVATE_ROWS_UP_TO = 1 << 19  # values in such rows, which are over before a sort would be

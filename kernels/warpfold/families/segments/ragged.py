@@ -7,7 +7,7 @@ from typing import NamedTuple
 from warpfold.architectures import DeviceSpec
 from warpfold.families.segments import policy
 from warpfold.families.segments.layout import OUTPUT, Layout, filling_blocks, warps_for
-from warpfold.families.segments.strips import BY_COLUMNS, FLAT, WHOLE_WORDS, Strips, strips_of, vector_width
+from warpfold.families.segments.strips import FLAT, WHOLE_WORDS, Strips, strips_of, vector_width
 from warpfold.family import Choice
 from warpfold.policy import SECTOR_BYTES, VECTOR_BYTES, shared_room
 from warpfold.program import WARP, Arena, Divisor, Field, Launch, Program
@@ -86,10 +86,7 @@ def plan_ragged(
         "WINDOW": tile.window,
         "ROOM_BYTES": tile.room,
         "PACKED_RESULTS": _packs_results(layout, strips),
-        "INDEXED": bool(problem.picks),
-        "WEIGHTED": bool(problem.weights),
-        "DROPS": bool(problem.picks) and problem.request.mode == "drop" and not sorted_groups,
-        "POSITIONS_ARE_PICKS": bool(problem.picks) and sorted_groups,
+        **layout.listing(sorted_groups),
     }
     with_tiles = partial(layout.launch, blocks=tasks, threads=WARP, shared_bytes=tile.room, warps_per_sm=per_sm)
     launches = [with_tiles("ragged", tiling, fields)]
@@ -144,9 +141,7 @@ def _pitches(layout: Layout, strips: Strips) -> tuple[int, int]:
     if strips.copying == WHOLE_WORDS:  # rows lie as far past a boundary as they do in x, and share no vector
         least = strips.columns + per_vector - 1
         return least + (layout.item_stride - least) % per_vector, least + per_vector - 1
-    # An odd number of words from row to row spreads a column over all banks.
-    pitch = strips.columns + (max(1, per_vector // 4) if strips.copying == BY_COLUMNS else 0)
-    return pitch, pitch
+    return strips.columns, strips.columns
 
 
 def _finish(

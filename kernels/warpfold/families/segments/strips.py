@@ -11,7 +11,7 @@ from warpfold.space import Space, ceil_div, ceil_power_of_two, clamp, common_wid
 from warpfold.variant import DoesNotFit
 from warpfold.view import View
 
-FLAT, WHOLE_WORDS, BY_ROWS, BY_COLUMNS = range(4)  # Copying, in copying.cuh
+FLAT, WHOLE_WORDS, BY_ROWS = range(3)  # Copying, in copying.cuh
 
 
 class Strips(NamedTuple):
@@ -47,8 +47,7 @@ def vector_width(lines: Space, row: Space, operand: int, view: View, stride: int
 
 def strips_of(layout: Layout, knobs: Mapping[str, int]) -> Strips:
     problem, columns, itemsize = layout.problem, layout.columns, layout.problem.x.dtype.itemsize
-    inner = [axis for axis in columns.axes if 0 < abs(axis.strides[INPUT]) < abs(layout.item_stride)]
-    lines, row = columns.with_axes(columns.axes[: len(columns.axes) - len(inner)]), columns.with_axes(inner)
+    lines, row = layout.lines_and_row
     # Lines that are too short to repay a warp go side by side.
     is_short = problem.items * row.size * itemsize < policy.SHORT_LINE_BYTES
     if is_short or layout.item_stride == 0:
@@ -60,8 +59,7 @@ def strips_of(layout: Layout, knobs: Mapping[str, int]) -> Strips:
     per_vector = VECTOR_BYTES // itemsize
     copy = min(vector_width(lines, row, operand, *array, per_vector) for operand, array in moved.items())
 
-    goes_down = bool(row.axes) and not inner and not problem.picks and layout.item_stride != 0
-    across, width, is_interleaved = _lanes(layout, row, copy, goes_down, knobs)
+    across, width, is_interleaved = _lanes(layout, row, copy, knobs)
     if across == 1 and row.size % width:  # a lone lane never asks which of its columns exist
         raise DoesNotFit(f"variant: one lane across cannot take rows of {row.size} columns, {width} at a time")
 
@@ -72,8 +70,6 @@ def strips_of(layout: Layout, knobs: Mapping[str, int]) -> Strips:
     )
     if is_dense and row.size <= across * width and (is_interleaved or copy >= common_width(per_vector, width)):
         return Strips(lines, row, across, width, is_interleaved, 1, FLAT)
-    if goes_down and across > 1 and width == 1:
-        return Strips(lines, row, across, width, is_interleaved, 1, BY_COLUMNS)
     covers = is_packed and is_interleaved and copy < per_vector <= across * width // policy.COVERED_ROW_VECTORS
     copy = 1 if covers else common_width(copy, across * width)
     if is_interleaved:  # its batches are short, yet must give each lane whole pieces to copy
@@ -81,9 +77,7 @@ def strips_of(layout: Layout, knobs: Mapping[str, int]) -> Strips:
     return Strips(lines, row, across, width, is_interleaved, copy, WHOLE_WORDS if covers else BY_ROWS)
 
 
-def _lanes(
-    layout: Layout, row: Space, aligned: int, goes_down: bool, knobs: Mapping[str, int]
-) -> tuple[int, int, bool]:
+def _lanes(layout: Layout, row: Space, aligned: int, knobs: Mapping[str, int]) -> tuple[int, int, bool]:
     """Strips' across, width and is_interleaved. A lane pays for a segment once, however many columns it has."""
     itemsize, state = layout.problem.x.dtype.itemsize, layout.accumulator_bytes
     fits_lane = len(row.axes) <= 1 and row.size <= policy.LANE_ROW and row.size * state <= policy.LANE_STATE_BYTES
@@ -92,7 +86,7 @@ def _lanes(
     most = clamp(policy.LANE_STATE_BYTES // state, 1, policy.LANE_ROW)
     usual = floor_power_of_two(min(policy.LANE_BYTES // itemsize, policy.LANE_STATE_BYTES // state))
     width = knobs.get("v", min(usual, aligned))
-    if "v" not in knobs and not goes_down and width < most and (width == 1 or width * itemsize < 4):
+    if "v" not in knobs and width < most and (width == 1 or width * itemsize < 4):
         lanes = clamp(ceil_power_of_two(ceil_div(row.size, most)), 2, WARP)
         strips = ceil_div(row.size, lanes * most)
         return knobs.get("x", lanes), ceil_div(row.size, strips * lanes), True
