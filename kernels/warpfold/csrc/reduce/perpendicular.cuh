@@ -119,7 +119,9 @@ REDUCTION_KERNEL {
                     continue;
                 }
             }
-            outputs.write<WIDTH>(at[OUTPUT], p.output_step, [&](int e) { return results[e]; });
+            if (BACKWARDS)
+                outputs.write<WIDTH>(at[OUTPUT] - (WIDTH - 1), 1, [&](int e) { return results[WIDTH - 1 - e]; });
+            else outputs.write<WIDTH>(at[OUTPUT], p.output_step, [&](int e) { return results[e]; });
         }
     } else {
         // Neighbouring lanes take neighbouring slots, to keep off each other's banks.

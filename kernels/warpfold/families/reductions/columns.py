@@ -8,7 +8,7 @@ from typing import NamedTuple
 from warpfold.families.reductions import policy
 from warpfold.families.reductions.folding import Folding, as_they_lie, folded_columns, folds_whole_sets
 from warpfold.families.reductions.launch import covering, loads_for
-from warpfold.families.reductions.layout import INPUT, POSITION, Layout
+from warpfold.families.reductions.layout import INPUT, OUTPUT, POSITION, Layout
 from warpfold.policy import (
     BANK_BYTES,
     BLOCKS_PER_SM,
@@ -145,7 +145,8 @@ def _alignment(layout: Layout, knobs: Mapping[str, int], columns: Space, rows: S
         return REALIGNED
     # A lane's results are neighbours, so unless they are aligned, each of a warp's stores touches the same sectors.
     unaligned_rows = policy.SHIFTED_ROWS_PER_BYTE * max(layout.output_itemsize, BANK_BYTES)
-    hides_stores = fuses or rows.size >= (layout.output_itemsize if len(columns.axes) == 1 else unaligned_rows)
+    is_aligned = len(columns.axes) == 1 and (columns.inner.strides[OUTPUT] > 0 or columns.size % wanted == 0)
+    hides_stores = fuses or rows.size >= (layout.output_itemsize if is_aligned else unaligned_rows)
     has_pairs_of_bytes = layout.is_large and layout.itemsize == 1 and _shares_divisions(layout, columns, rows, fuses)
     gains = is_bytewise(layout, columns, width) or has_pairs_of_bytes
     return SHIFTED if can_shift and gains and hides_stores else ALIGNED
@@ -176,7 +177,7 @@ def _spread_columns(layout: Layout, owned: int, width: int) -> int:
     """With so few rows that a batch is short of loads, more columns make up for them."""
     if layout.is_large and is_dear_to_fuse(layout) and layout.itemsize >= policy.CRAWLING_LOAD_BYTES:
         return VECTOR_BYTES // 2 // layout.itemsize  # more would leave no registers for batches that repay a merge
-    is_narrow = width == 1 and layout.itemsize < policy.CRAWLING_LOAD_BYTES
+    is_narrow = width * layout.itemsize < policy.CRAWLING_LOAD_BYTES
     room = floor_power_of_two(STATE_BYTES_AT_FOUR_BLOCKS // layout.accumulator_bytes)
     short = floor_power_of_two(policy.MOST_LOADS // max(layout.reduced.size, 1))
     return max(min(owned, policy.COLUMNS_PER_THREAD), min(short, room) if is_narrow else 0)

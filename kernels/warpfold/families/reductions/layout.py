@@ -60,7 +60,7 @@ class Layout(NamedTuple):
     @property
     def is_large(self) -> bool:
         """Whether slow loads would lose more than another launch, or a block's fusing, costs."""
-        return self.input_bytes >= policy.CRAWLING_INPUT_BYTES
+        return self.input_bytes + self.kept.size * self.output_itemsize >= policy.CRAWLING_INPUT_BYTES
 
     @property
     def accumulator_bytes(self) -> int:

@@ -99,6 +99,7 @@ def _build(layout: Layout, spec: DeviceSpec, folding: Folding | None, reading: R
             "LOADS": rows.size if exact else loads,
             "EXACT": exact,
             "ALONE": alone,
+            "BACKWARDS": alone and columns.inner.strides[OUTPUT] == -1,
             "FOLDS": folding is not None,
             "REALIGNS": realigns,
             "SHIFTS": alignment == SHIFTED,

@@ -57,7 +57,7 @@ FINISH_BLOCKS_PER_SM = 2  # the finishing launch is bound by latency, which more
 # Staged.
 MAX_SLAB_BYTES = 16 * KIB  # a tile must hold whole slabs
 TILE_BYTES, MAX_TILE_BYTES = 16 * KIB, 40 * KIB  # several tiles fit an SM, so that some load while others reduce
-LANE_BYTES = 128  # enough work to outweigh fusing across lanes
+LANE_BYTES, LARGE_LANE_BYTES = 128, 192  # enough work to outweigh fusing across lanes; more, with tiles to spare
 HEAVY_ACCUMULATOR_BYTES, HEAVY_LANE_BYTES = 32, 384  # a larger one is dear to fuse, which a longer share repays
 MAX_PASSES_PER_LINE = 8  # through the banks; an H100 hid this many behind memory
 MAX_STAGED_EXACT_LOADS = 16  # as MAX_EXACT_LOADS: shared memory is quick, so what a loop costs shows

@@ -121,7 +121,8 @@ def _shifts(layout: Layout, slabs: Slabs, knobs: Mapping[str, int]) -> bool:
 
 def _lanes(layout: Layout, slabs: Slabs, vectors: Space, width: int) -> int:
     """Enough to share a long set, and then more while neighbouring sets would queue at the same banks."""
-    lane_bytes = policy.HEAVY_LANE_BYTES if is_dear_to_fuse(layout) else policy.LANE_BYTES
+    lane_bytes = policy.LARGE_LANE_BYTES if layout.is_large else policy.LANE_BYTES
+    lane_bytes = policy.HEAVY_LANE_BYTES if is_dear_to_fuse(layout) else lane_bytes
     most = min(WARP, ceil_power_of_two(vectors.size // 2))
     lanes = min(most, ceil_power_of_two(ceil_div(slabs.pitch * layout.itemsize, slabs.inner.size * lane_bytes)))
     sets = slabs.inner.with_axes((slabs.axis, *slabs.inner.axes))
