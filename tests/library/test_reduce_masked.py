@@ -12,6 +12,7 @@ from test_reduce_layouts import FORCED, KINDS
 import warpfold as wf
 from warpfold import call, program
 from warpfold.blocks import BLOCK_ELEMENTS
+from warpfold.families.reductions import policy
 
 FP8S = [np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2)]
 NUMBERS = wf.Map("numbers", "x", lambda x: x, keep=wf.Map("is_number", "x == x", lambda x: x == x))
@@ -176,3 +177,17 @@ def test_vecdot_and_average(device, first, second, product, mean):
     ]:
         assert result.dtype == dtype
         np.testing.assert_allclose(result.astype("c16"), right, 1e-3 if dtype == "f2" else 1e-5)
+
+
+@pytest.mark.parametrize("axes", [(0,), (1,), (2,), (1, 2), (0, 1, 2)])
+def test_a_mask_that_lies_across_its_array(kernel_device, monkeypatch, axes):
+    for name in ("CROSSED_FROM_BYTES", "LONG_CROSSED_RUN"):
+        monkeypatch.setattr(policy, name, 0)
+    rng, ops = np.random.default_rng(3), ("mean", "argmax")
+    x, mask = values(rng, (3, 37, 72), "f4", "ties"), (rng.random((3, 72, 37)) < 0.7).swapaxes(1, 2)[:, ::-1]
+    plan = wf.plan_of(wf.reduce, x, ops, axes, where=mask).on("h100")
+    assert plan.sku.traversal == ("folded" if len(axes) > 1 else "perpendicular")
+    assert plan.pinned(plan.variant).launches == plan.launches
+    for op, result in zip(ops, under(kernel_device, None, wf.reduce, x, ops, axes, where=mask), strict=True):
+        assert_kept(op, x, mask, axes, result)
+    call._calls.clear()

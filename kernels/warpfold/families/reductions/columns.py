@@ -218,6 +218,8 @@ def _unfolded_columns(layout: Layout) -> Space:
 def _reading(layout: Layout, knobs: Mapping[str, int], folding: Folding | None) -> Reading:
     columns = folded_columns(layout.kept, folding) if folding else _unfolded_columns(layout)
     rows = _in_order_of_positions(layout, folding.rows if folding else layout.reduced, columns)
+    if crossing := layout.crossing(rows):
+        rows = rows.in_memory_order(crossing.operand)
     owned, period, fuses = knobs.get("v", wanted_width(layout)), 1, bool(folding and knobs.get("f"))
     width = min(owned, VECTOR_BYTES // layout.itemsize)
     alignment = _alignment(layout, knobs, columns, rows, width, fuses)
@@ -252,7 +254,7 @@ def _reading(layout: Layout, knobs: Mapping[str, int], folding: Folding | None) 
         vectors, group = columns.in_vectors(width), lcm(closed, width) // width
     one_output = folds_whole_sets(layout, folding) and _block_can_span(knobs, vectors.inner.size, period)
     fills_block = not layout.is_large or rows.size * vectors.inner.size >= THREADS * policy.LEAST_LOADS
-    one_output = one_output and fills_block and columns.size == layout.kept.size * columns.inner.size
+    one_output = one_output and fills_block and not crossing and columns.size == layout.kept.size * columns.inner.size
     run = vectors.inner.size if one_output else _short_run(layout, columns, vectors, rows.inner)
     # Where only narrow loads are aligned, a thread takes several vectors a row, if there are enough.
     is_narrow = width * layout.itemsize < VECTOR_BYTES and vectors.size >= WARP * 2 * owned and not (run or alignment)

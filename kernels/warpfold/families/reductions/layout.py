@@ -22,6 +22,13 @@ class Other(NamedTuple):
     start: int
 
 
+class Crossing(NamedTuple):
+    """An input whose values lie together along another axis than the leader's do, as in a transposed array."""
+
+    operand: int
+    axis: Axis
+
+
 class Layout(NamedTuple):
     operation: Operation
     kept: Space
@@ -52,6 +59,25 @@ class Layout(NamedTuple):
         """What a vector of values along this axis takes from all the inputs."""
         others = (other.itemsize * (width if along.strides[other.operand] else 1) for other in self.others)
         return width * self.itemsize + sum(others)
+
+    @property
+    def inner_axis_is_reduced(self) -> bool:
+        if self.reduced.size <= 1:
+            return False
+        kept_stride, reduced_stride = self.kept.inner.strides[INPUT], self.reduced.inner.strides[INPUT]
+        return not kept_stride or 0 < reduced_stride < kept_stride
+
+    def crossing(self, space: Space) -> Crossing | None:
+        """Along an axis of `space`, if the leader's neighbours lie far apart in that input."""
+        inner = (self.reduced if self.inner_axis_is_reduced else self.kept).inner
+        crossings = (
+            Crossing(other.operand, axis)
+            for other in self.others
+            for axis in space.axes
+            if 0 < abs(axis.strides[other.operand]) <= policy.SCATTERING_WIDTH
+            and min(inner.size, axis.size, abs(inner.strides[other.operand])) >= policy.CROSSED_COLUMNS // 2
+        )
+        return next(crossings, None) if self.input_bytes >= policy.CROSSED_FROM_BYTES else None
 
     @property
     def input_bytes(self) -> int:
@@ -85,7 +111,16 @@ def scratch_limit(input_bytes: int) -> int:
 
 
 def layout_of(problem: Problem) -> Layout:
-    order = (problem.leader, *(i for i in range(len(problem.inputs)) if i != problem.leader))
+    """Where two inputs cross, the leader's axis becomes the columns. So that is the kept one, or else the shorter."""
+    layout = _led_by(problem, problem.leader)
+    run = layout.reduced.inner.size if layout.inner_axis_is_reduced else 0
+    shorter = layout.reduced.with_axes(axis for axis in layout.reduced.axes if axis.size < run)
+    crossing = (run >= policy.LONG_CROSSED_RUN and layout.crossing(layout.kept)) or layout.crossing(shorter)
+    return _led_by(problem, layout.order[crossing.operand - 1]) if crossing else layout
+
+
+def _led_by(problem: Problem, leader: int) -> Layout:
+    order = (leader, *(i for i in range(len(problem.inputs)) if i != leader))
     (x, *rest), operation = (problem.inputs[i] for i in order), problem.operation
     names = problem.source.names if problem.source else ("x",)
     strides = list(zip(*(problem.inputs[i].element_strides(names[i]) for i in order), strict=True))

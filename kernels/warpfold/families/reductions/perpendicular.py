@@ -29,7 +29,7 @@ from warpfold.policy import (
     shared_room,
 )
 from warpfold.program import COUNTER_WORDS, WARP, Divisor, Field, Launch, Offsets, Program
-from warpfold.space import Axis, ceil_div, ceil_power_of_two, clamp, floor_power_of_two, round_up
+from warpfold.space import Axis, ceil_div, ceil_power_of_two, clamp, common_width, floor_power_of_two, round_up
 from warpfold.variant import DoesNotFit, Variant
 
 
@@ -43,7 +43,18 @@ class BlockShape(NamedTuple):
 
 
 def plan_perpendicular(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
-    return _plan(layout, spec, knobs, None)
+    return _plan(_in_patches(layout), spec, knobs, None)
+
+
+def _in_patches(layout: Layout) -> Layout:
+    """Where inputs cross along two kept axes, neighbouring lanes take a few columns of each."""
+    crossing, kept = layout.crossing(layout.kept), layout.kept
+    piece = common_width(policy.CROSSED_COLUMNS, kept.inner.size)
+    if crossing is None or layout.inner_axis_is_reduced or piece < policy.COLUMNS_PER_THREAD:
+        return layout
+    outer = [axis for axis in kept.axes[:-1] if axis is not crossing.axis]
+    pieces = kept.inner.every(piece, kept.inner.size // piece)
+    return layout._replace(kept=kept.with_axes([*outer, pieces, crossing.axis, kept.inner.every(1, piece)]).merged())
 
 
 def plan_folded(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
@@ -245,6 +256,10 @@ def _choose_block(
     deepest = max(deepest, period)
     if reading.one_output:
         return shape(reading.run, min(deepest, THREADS // reading.run))
+    if layout.crossing(reading.rows) and rows >= policy.CROSSED_COLUMNS:
+        # A warp takes a patch, of which both inputs fill their sectors.
+        across = clamp(policy.CROSSED_COLUMNS // (reading.width * reading.spread), 1, lanes)
+        return shape(across, clamp(ceil_power_of_two(rows // loads), WARP // across, THREADS // across))
     if reading.run:
         across = min(lanes, reading.run * max(1, THREADS // (reading.run * deepest)))
     else:  # a block that spans whole rows reads one contiguous piece of memory

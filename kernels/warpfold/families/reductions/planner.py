@@ -71,10 +71,13 @@ def _choose_traversal(layout: Layout, spec: DeviceSpec, pinned: Variant | None) 
         if pinned.traversal not in _TRAVERSALS:
             raise DoesNotFit(f"variant: {pinned} launches no kernel, and this problem needs one")
         return _TRAVERSALS[pinned.traversal](layout, spec, dict(pinned.knobs))
+    if layout.crossing(layout.reduced) or (layout.crossing(layout.kept) and not layout.inner_axis_is_reduced):
+        with suppress(DoesNotFit):
+            return (plan_folded if layout.inner_axis_is_reduced else plan_perpendicular)(layout, spec, {})
     if _scatters_stores(layout, spec):
         with suppress(DoesNotFit):
             return plan_tiled(layout, spec, {})
-    return (_choose_along_runs if _inner_axis_is_reduced(layout) else _choose_down_columns)(layout, spec)
+    return (_choose_along_runs if layout.inner_axis_is_reduced else _choose_down_columns)(layout, spec)
 
 
 def _choose_along_runs(layout: Layout, spec: DeviceSpec) -> Choice:
@@ -107,19 +110,12 @@ def _choose_down_columns(layout: Layout, spec: DeviceSpec) -> Choice:
     return plain
 
 
-def _inner_axis_is_reduced(layout: Layout) -> bool:
-    if layout.reduced.size <= 1:
-        return False
-    kept_stride, reduced_stride = layout.kept.inner.strides[INPUT], layout.reduced.inner.strides[INPUT]
-    return not kept_stride or 0 < reduced_stride < kept_stride
-
-
 def _scatters_stores(layout: Layout, spec: DeviceSpec) -> bool:
     """Whether L2 would be busier with the lines that stores touch than memory is with the bytes."""
     set_bytes, outputs = layout.reduced.size * layout.itemsize, len(layout.operation.output_dtypes)
     if layout.kept.size < spec.sm_count * THREADS:
         return False
-    if _inner_axis_is_reduced(layout) and set_bytes > policy.MAX_TILED_RUN_BYTES:
+    if layout.inner_axis_is_reduced and set_bytes > policy.MAX_TILED_RUN_BYTES:
         return False
     lines = len({at * layout.output_itemsize // LINE_BYTES for at in layout.kept.first_offsets(OUTPUT, WARP)})
     least_lines = ceil_div(WARP * layout.output_itemsize, LINE_BYTES)
@@ -142,7 +138,7 @@ def _suits_staging(layout: Layout) -> bool:
     fills_tiles = not slabs.outer.axes or slabs.axis.size * slab_bytes >= policy.LEAST_TILE_BYTES
     if not is_dense or not fills_tiles or output_bytes > policy.MAX_STAGED_OUTPUT_BYTES:
         return False
-    if not _inner_axis_is_reduced(layout):
+    if not layout.inner_axis_is_reduced:
         wanted = min(wanted_width(layout), VECTOR_BYTES // itemsize)
         is_aligned = column_width(layout, layout.kept, layout.reduced, wanted) == wanted
         return not is_aligned or layout.kept.inner.size * itemsize < 2 * SECTOR_BYTES
