@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from warpfold.architectures import KIB, DeviceSpec
 from warpfold.program import MAX_GRID, WARP
-from warpfold.space import ceil_div, round_up
+from warpfold.space import Axis, ceil_div, round_up
 
 # The hardware, alike since Turing.
 VECTOR_BYTES = 16  # the widest load
@@ -25,6 +25,7 @@ MAX_SPLITS = MAX_GRID[1]
 THREADS = 256  # small enough to fill a last wave evenly, large enough to outweigh a block's start
 BLOCKS_PER_SM = 4  # of THREADS, which leaves a thread 64 registers
 BYTES_IN_FLIGHT = 64  # for each thread; then four blocks an SM saturate memory. More costs registers.
+PATCH = 16  # where arrays cross, a warp takes so many values along one axis, and fills its lanes along the other
 # The most state that a thread holds without spilling, at four and at two blocks an SM.
 STATE_BYTES_AT_FOUR_BLOCKS, STATE_BYTES_AT_TWO_BLOCKS = 64, 224
 
@@ -70,6 +71,12 @@ def filling_blocks(spec: DeviceSpec) -> int:
 def shared_room(spec: DeviceSpec) -> int:
     """The dynamic shared memory that a block can have beside a kernel's few static words."""
     return spec.shared_bytes - KIB
+
+
+def crosses(inner: Axis, other: Axis, operand: int) -> bool:
+    """Whether an operand lies together along `other`, and far apart along the axis that lanes would follow."""
+    is_apart = min(inner.size, other.size, abs(inner.strides[operand])) >= PATCH // 2
+    return is_apart and 0 < abs(other.strides[operand]) <= 2
 
 
 def bank_passes(offsets: Iterable[int], itemsize: int, width: int = 1) -> int:

@@ -121,6 +121,20 @@ def test_every_way_to_share_a_set(kernel_device, as_if_large, layout):
     check(kernel_device, "layer_norm", x, axis, rng, weight=weight, bias=bias)
 
 
+@pytest.mark.parametrize(
+    ("function", "shape", "axis", "dtype"),
+    [("layer_norm", (2, 72, 12), 1, "f4"), ("layer_norm", (2, 12, 72), 2, BF16), ("softmax", (1, 8, 40_000), 2, "f4")],
+)
+def test_a_gradient_that_lies_across_x(kernel_device, function, shape, axis, dtype):
+    rng = np.random.default_rng(0)
+    x = values(rng, shape, dtype).swapaxes(1, 2).copy().swapaxes(1, 2)[:, :, ::-1]
+    options = {"weight": values(rng, (72, 1)[: 3 - axis], dtype)} if function == "layer_norm" else {}
+    check(kernel_device, function, x, axis, rng, **options)
+    _, pullback = wf.vjp(getattr(wf, function), x, axis=axis, **options)
+    (step,) = wf.steps_of(pullback, np.ones(shape, dtype))
+    assert "share 4 neighbouring sets" in step.plan.on("h100").explain()
+
+
 VIEWS = {
     "gaps": np.s_[..., 1:],
     "every second": np.s_[..., ::2],

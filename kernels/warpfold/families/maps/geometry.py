@@ -13,6 +13,7 @@ from warpfold.policy import (
     BYTES_IN_FLIGHT,
     LINE_BYTES,
     MAX_THREADS,
+    PATCH,
     RESERVED_SHARED_BYTES,
     SECTOR_BYTES,
     THREADS,
@@ -172,7 +173,7 @@ def reading(arrays: Arrays, layout: Layout, knobs: Mapping[str, int], slabs: Sla
 
     def serves(width: int, peels: bool = False) -> bool:
         return (peels or layout.along.size % width == 0) and all(
-            layout.access(k, width, peels) == "VECTOR" for k in large
+            layout.access(k, width, peels) == "VECTOR" for k in large if k not in layout.crossing
         )
 
     width = next(width for width in (8, 4, 2, 1) if width <= widest and serves(width))
@@ -201,6 +202,9 @@ def whole_sets(start: Geometry, spec: DeviceSpec, knobs: Mapping[str, int]) -> G
     # Few sets are bound by latency, and are best spread over as many threads as there are.
     idle = floor_power_of_two(filling_blocks(spec) * THREADS // (2 * start.groups))
     lanes = max(lanes, 1 if layout.columns else fastest, min(idle, floor_power_of_two(start.vectors), THREADS))
+    if layout.crossing:
+        knobs = {"x": _patch_slots(start), **knobs}
+        lanes = max(lanes, WARP // knobs["x"])
     least_slots = knobs.get("x", fastest if layout.columns else 1)
     lanes = knobs.get("l") or min(lanes, _most_threads(start, spec, least_slots) // least_slots)
     slots = knobs.get("x") or _slots(start, lanes, least_slots)
@@ -225,12 +229,13 @@ def whole_sets(start: Geometry, spec: DeviceSpec, knobs: Mapping[str, int]) -> G
     chosen = chosen._replace(held=min(_most_held(start), chosen.items - 1) // 2)
     of_warps = 2 * chosen.threads // WARP * start.accumulator_bytes  # group_all_reduce's, which is static
     room = _room(spec, chosen.threads) - chosen.exchange_bytes - of_warps
-    fits = room // (chosen.threads * start.item_bytes) if start.item_bytes else 0
+    fits = room // (chosen.threads * start.item_bytes) if start.item_bytes and not layout.crossing else 0
     return chosen._replace(stashed=clamp(fits, 0, chosen.items - chosen.held))
 
 
 def split_sets(start: Geometry, spec: DeviceSpec, knobs: Mapping[str, int]) -> Geometry:
     """As many blocks for each set as fill the device. Nothing is kept."""
+    knobs = {"x": _patch_slots(start), **knobs} if start.layout.crossing else knobs
     least_slots = knobs.get(
         "x", min(_least_inner(start) * 4, WARP, even_slots(start.groups)) if start.layout.columns else 1
     )
@@ -294,6 +299,12 @@ def _least_inner(start: Geometry) -> int:
         else piece_bytes // _lead_bytes(start)
     )
     return clamp(wanted, 1, floor_power_of_two(start.vectors))
+
+
+def _patch_slots(start: Geometry) -> int:
+    """A warp's other lanes go along the sets, and fill the sectors of what crosses. Stores need more of them."""
+    is_written = any(start.layout.operands[k].output for k in start.layout.crossing)
+    return PATCH // start.width // (2 if is_written else 1)
 
 
 def narrow_slots(start: Geometry) -> int:

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from warpfold.dtypes import DType
+from warpfold.families.maps import policy
 from warpfold.families.maps.stage import Arrays, Output, Stage
-from warpfold.policy import VECTOR_BYTES
+from warpfold.policy import VECTOR_BYTES, crosses
 from warpfold.program import needs_wide_indices
 from warpfold.space import Axis, Space, row_major_strides
 
@@ -49,6 +50,12 @@ class Layout(NamedTuple):
     def is_in_order(self, k: int) -> bool:
         """Whether an element's number in its set is its offset in operand k."""
         return self.reduced.only(k).merged().strides_of(0) == [1] and not self.reduced.origin[k]
+
+    @property
+    def crossing(self) -> list[int]:
+        """With columns, the large operands that lie together along each set."""
+        is_long = self.columns and self.reduced.size >= policy.LEAST_CROSSED_COUNT
+        return [k for k in self.full if is_long and crosses(self.sets.inner, self.reduced.inner, k)]
 
     def is_per_set(self, k: int) -> bool:
         return not any(self.reduced.strides_of(k))
@@ -142,4 +149,8 @@ def layout_of(arrays: Arrays, stage: Stage, lead_name: str | None = None) -> Lay
     )
     set_stride, element_stride = sets.inner.strides[lead], reduced.inner.strides[lead]
     columns = bool(set_stride) and (not element_stride or set_stride < element_stride)
-    return Layout(stage, tuple(operands), lead, sets, reduced, columns)
+    layout = Layout(stage, tuple(operands), lead, sets, reduced, columns)
+    # Only columns can be read in patches, so where two operands cross, the one that makes columns leads.
+    may_turn = not (lead_name or columns) and sets.inner.size % policy.COLUMN_WIDTH == 0
+    rivals = (k for k in layout.full if may_turn and crosses(reduced.inner, sets.inner, k))
+    return next((led for k in rivals if (led := layout_of(arrays, stage, operands[k].name)).crossing), layout)

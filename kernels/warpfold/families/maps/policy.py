@@ -27,6 +27,7 @@ LEAST_FOLDED_RUNS = 16  # with fewer, the parts are much of the traffic
 MOST_JOINED_ROWS = 32  # each leaves parts of its own
 PEELED_APART_FROM_BYTES = 4 * MIB  # with less, narrow loads lose less than two more launches cost
 SHORT_RUN_BYTES = 512  # shorter runs are read with their neighbours, if they are odd or if a launch only maps
+LEAST_CROSSED_COUNT = 64  # of shorter sets, a warp takes enough neighbours to fill the other operand's sectors
 LEAST_HOISTED_ROWS = 16  # rows that repay loading each column's constants
 
 # One block a set, or blocks that split it?

@@ -6,6 +6,7 @@ from warpfold.families.reductions import catalog, policy
 from warpfold.families.reductions.operation import Operation
 from warpfold.families.reductions.problem import Problem
 from warpfold.families.reductions.source import Source
+from warpfold.policy import crosses
 from warpfold.program import needs_wide_indices
 from warpfold.space import Axis, Space, clamp, row_major_strides
 
@@ -68,14 +69,13 @@ class Layout(NamedTuple):
         return not kept_stride or 0 < reduced_stride < kept_stride
 
     def crossing(self, space: Space) -> Crossing | None:
-        """Along an axis of `space`, if the leader's neighbours lie far apart in that input."""
+        """Along an axis of `space`."""
         inner = (self.reduced if self.inner_axis_is_reduced else self.kept).inner
         crossings = (
             Crossing(other.operand, axis)
             for other in self.others
             for axis in space.axes
-            if 0 < abs(axis.strides[other.operand]) <= policy.SCATTERING_WIDTH
-            and min(inner.size, axis.size, abs(inner.strides[other.operand])) >= policy.CROSSED_COLUMNS // 2
+            if crosses(inner, axis, other.operand)
         )
         return next(crossings, None) if self.input_bytes >= policy.CROSSED_FROM_BYTES else None
 

@@ -22,6 +22,7 @@ from warpfold.family import Choice
 from warpfold.policy import (
     BANK_BYTES,
     LINE_BYTES,
+    PATCH,
     THREADS,
     VECTOR_BYTES,
     Machine,
@@ -49,7 +50,7 @@ def plan_perpendicular(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int
 def _in_patches(layout: Layout) -> Layout:
     """Where inputs cross along two kept axes, neighbouring lanes take a few columns of each."""
     crossing, kept = layout.crossing(layout.kept), layout.kept
-    piece = common_width(policy.CROSSED_COLUMNS, kept.inner.size)
+    piece = common_width(PATCH, kept.inner.size)
     if crossing is None or layout.inner_axis_is_reduced or piece < policy.COLUMNS_PER_THREAD:
         return layout
     outer = [axis for axis in kept.axes[:-1] if axis is not crossing.axis]
@@ -256,9 +257,9 @@ def _choose_block(
     deepest = max(deepest, period)
     if reading.one_output:
         return shape(reading.run, min(deepest, THREADS // reading.run))
-    if layout.crossing(reading.rows) and rows >= policy.CROSSED_COLUMNS:
+    if layout.crossing(reading.rows) and rows >= PATCH:
         # A warp takes a patch, of which both inputs fill their sectors.
-        across = clamp(policy.CROSSED_COLUMNS // (reading.width * reading.spread), 1, lanes)
+        across = clamp(PATCH // (reading.width * reading.spread), 1, lanes)
         return shape(across, clamp(ceil_power_of_two(rows // loads), WARP // across, THREADS // across))
     if reading.run:
         across = min(lanes, reading.run * max(1, THREADS // (reading.run * deepest)))
