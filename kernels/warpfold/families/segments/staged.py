@@ -51,7 +51,9 @@ def pays(layout: Layout, spec: DeviceSpec) -> bool:
     problem, (lines, row) = layout.problem, layout.lines_and_row
     length = problem.x.shape[problem.axis]
     is_used = abs(layout.item_stride) * length <= policy.STAGED_SPAN_PER_VALUE * row.size * problem.items
-    if lines.size == 1 or not is_used:
+    results_lie_along_lines = abs(layout.output_stride) <= abs(lines.inner.strides[OUTPUT])
+    sets_suit_a_warp = problem.items <= max(problem.sets, 1) * WARP * policy.LONG_SHARE
+    if lines.size == 1 or not (is_used and results_lie_along_lines and sets_suit_a_warp):
         return False
     fills_device = lines.size >= spec.sm_count
     if problem.offsets is None:
