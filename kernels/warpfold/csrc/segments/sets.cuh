@@ -71,6 +71,21 @@ template <int Width> struct Sets {
         return sets;
     }
 
+    // Takes in value(k, column) for N rising items. It counts them only if it Drops, since else the offsets tell.
+    template <int N, bool Ragged, bool Drops, bool OnlyBatch, class Value, class Keeps, class Position>
+    INLINE void take(Value value, Keeps keeps, Position position) {
+        using At = decltype(positions<true, OnlyBatch>(position));
+        const Keeping<Ragged || Drops, At, Keeps> at{{position}, keeps};
+        for_each_constant<Width>([&](auto column) {
+            constexpr int e = decltype(column)::VALUE;
+            T batch[N];
+            UNROLL
+            for (int k = 0; k < N; ++k) batch[k] = value(k, e);
+            Op::reduce(of[e], batch, at);
+        });
+        if (Drops) count += u32(count_kept<N>(at));
+    }
+
     static INLINE Sets fuse_accumulators(Sets a, Sets b) {
         UNROLL
         for (int e = 0; e < Width; ++e) a.of[e] = Op::fuse_accumulators(a.of[e], b.of[e]);

@@ -35,22 +35,13 @@ template <int N, int Run, bool Ragged, bool Adjacent = false> struct Batch {
         return tile.weighted(runs[k / Run][k % Run * WIDTH + column], row(k), holds(k));
     }
 
-    // Only with DROPS does it count them, since the offsets tell how many there are.
     template <bool OnlyBatch> INLINE void reduce(const Tile& tile, Sets<WIDTH>& sets) const {
         Values runs[RUNS];
         fetch(tile, runs);
         const auto keeps = [&](int k) { return holds(k) && (!DROPS || tile.room.sources[row(k)] != NOWHERE); };
         const auto position = [&](u32 k) { return tile.position(row(k)); };
-        using At = decltype(positions<true, OnlyBatch>(position));
-        const Keeping<Ragged || DROPS, At, decltype(keeps)> at{{position}, keeps};
-        for_each_constant<WIDTH>([&](auto column) {
-            constexpr int e = decltype(column)::VALUE;
-            T batch[N];
-            UNROLL
-            for (int k = 0; k < N; ++k) batch[k] = value(tile, runs, k, e);
-            Op::reduce(sets.of[e], batch, at);
-        });
-        if (DROPS) sets.count += u32(count_kept<N>(at));
+        const auto value_at = [&](int k, int e) { return value(tile, runs, k, e); };
+        sets.template take<N, Ragged, DROPS, OnlyBatch>(value_at, keeps, position);
     }
 };
 

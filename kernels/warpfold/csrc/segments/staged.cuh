@@ -79,16 +79,8 @@ template <int N, u32 Down, bool Ragged> struct Batch {
         const auto position = [&](int k) {
             return POSITIONS_ARE_PICKS ? lists.sources[holds(k) ? item(k) : 0] : item(k);
         };
-        using At = decltype(positions<true, OnlyBatch>(position));
-        const Keeping<Ragged || DROPS, At, decltype(is_kept)> at{{position}, is_kept};
-        for_each_constant<WIDTH>([&](auto column) {
-            constexpr int e = decltype(column)::VALUE;
-            T batch[N];
-            UNROLL
-            for (int k = 0; k < N; ++k) batch[k] = value(columns.values[e], k);
-            Op::reduce(sets.of[e], batch, at);
-        });
-        if (DROPS) sets.count += u32(count_kept<N>(at));
+        const auto value_at = [&](int k, int e) { return value(columns.values[e], k); };
+        sets.template take<N, Ragged, DROPS, OnlyBatch>(value_at, is_kept, position);
     }
 
     template <class Set> INLINE void normalise(const Columns& columns, const Set* of_set, Element* slots) const {
