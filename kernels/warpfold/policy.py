@@ -68,9 +68,9 @@ def filling_blocks(spec: DeviceSpec) -> int:
     return spec.sm_count * BLOCKS_PER_SM
 
 
-def shared_room(spec: DeviceSpec) -> int:
-    """The dynamic shared memory that a block can have beside a kernel's few static words."""
-    return spec.shared_bytes - KIB
+def shared_room(spec: DeviceSpec, per_sm: int = 1) -> int:
+    """The dynamic shared memory that each of so many blocks can have beside a kernel's few static words."""
+    return (spec.shared_bytes + RESERVED_SHARED_BYTES) // per_sm - RESERVED_SHARED_BYTES - KIB
 
 
 def crosses(inner: Axis, other: Axis, operand: int) -> bool:

@@ -32,6 +32,7 @@ def test_random_scatters_on_the_numpy_path(cpu, shapes, count):
         ("private-w1", "i1", "add", False, False),
         ("private-s3", BF16, "mean", False, False),
         ("owned", "i2", "mean", False, False),
+        ("owned", "f4", "product", False, False),
         ("keyed", "f4", "max", False, True),
         ("cached", "u4", "mean", True, False),
         ("bucketed", "f4", "mean", True, False),

@@ -94,6 +94,8 @@ FORCED = [
     ("repeated-m0-r3", "index_select", (7, 40, 3), (1501,), 1, "f4", "none", {}),
     ("repeated-r3", "index_add", (301, 40), (170,), 1, "f4", "add", {}),
     ("repeated-r2", "index_add", (3, 7, 900, 3), (2001,), 2, "i2", "add", {}),
+    ("stretches-c2-s2", "index_add", (5, 1100), (20_001,), 1, BF16, "add", {}),
+    ("stretches-s1", "scatter", (3, 9), (3, 8000), 1, "i2", "mean", {}),
     ("serial", "scatter", (300, 9), (300, 13), 1, BF16, "add", {}),
     ("serial", "scatter", (9, 70), (40, 70), 0, "f4", "none", {}),
     ("serial", "index_add", (4, 30), (7,), 0, "f4", "add", {}),

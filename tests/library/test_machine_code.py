@@ -242,12 +242,13 @@ def test_a_trace_sees_early_exit_and_the_last_blocks_work():
 
 
 @pytest.mark.parametrize(
-    "variant", ["private-w0", "private-w1", "owned-w0", "cached", "bucketed", "queued", "sorted", "repeated"]
+    "variant",
+    ["private-w0", "private-w1", "owned-w0", "cached", "bucketed", "queued", "sorted", "repeated", "stretches"],
 )
 def test_cells_that_no_index_names_are_not_written(variant):
     """Not even with their own bits, which would undo what another stream has written to them meanwhile."""
     table, index, values = np.zeros((64, 48), "f4"), np.full((64, 200), 7), np.ones((64, 200), "f4")
-    index = np.broadcast_to(index[0], index.shape) if variant == "repeated" else index
+    index = np.broadcast_to(index[0], index.shape) if variant in ("repeated", "stretches") else index
     with emulator.tracing() as traces:
         wf.plan_of(wf.scatter, table, index, values, 1, reduction="add").pinned(variant).run(table, index, values)
     written = sum(use.written for trace in traces for use in trace.footprints if use.array == 0)

@@ -1,21 +1,18 @@
 // A write whose lines share their indices, and whose values lie along the lines. The indices have been sorted by cell
 // once, into entries. A thread keeps the places of LOADS neighbouring entries of a period (see repeated.cuh), and sums
 // the values at those places in many periods, from a copy in shared memory. There are no atomics, so results repeat.
+#include "index/carry.cuh"
 #include "index/sort.cuh"
 #include "index/store.cuh"
 
 constexpr Offset NO_TARGET = Offset(Index(1) << 8 * sizeof(Index) - 1);  // of a line's dropped entries
-
-// The highest of some lanes, or 0.
-INLINE u32 last_of(u32 lanes) { return WARP - 1 - __clz(lanes | 1); }
 
 // What is the same in every period.
 struct Share {
     u32 places[LOADS];  // among the staged values
     u32 ends;           // a bit for each entry that is its cell's last
     u32 first_total;    // the number of the first such cell, among the period's
-    u32 reach;          // lanes before this one whose open totals belong with its own
-    u32 first_warp;     // from which on open totals belong to this warp's first cell
+    u32 warps_that_end;
 };
 
 struct Shared {
@@ -52,8 +49,7 @@ INLINE Share find_share(u32& per_line, const Entry* entries, Shared shared, cons
     const u32 of_warp = lane < blockDim.x / WARP ? shared.ends_in_warp[lane] : 0;
     per_line = warp_sum(of_warp) / p.lines.count;
     share.first_total = warp_sum(lane <= warp ? of_warp : 0) - from_here;
-    share.reach = lane - last_of(ballot(share.ends) & (lanes_below() << 1 | 1));
-    share.first_warp = last_of(ballot(of_warp) & (1u << warp) - 1);
+    share.warps_that_end = ballot(of_warp);
     UNROLL
     for (int i = 0, total = share.first_total; i < LOADS; ++i)
         if (share.ends >> i & 1) shared.targets[total++] = targets[i];
@@ -72,8 +68,7 @@ INDEXING_KERNEL {
     const Value* staged = stage(p.periods(blockIdx.x));
     u32 per_line;
     const Share share = find_share(per_line, reinterpret_cast<const Entry*>(scratch) + p.first_entry, shared, p);
-    const u32 lane = lane_in_warp(), warp = threadIdx.x / WARP, farthest = warp_max(share.reach);
-    const bool is_first_to_end = !(ballot(share.ends) & lanes_below());
+    const Carry carry(share.ends, share.warps_that_end);
 
     NO_UNROLL
     for (Index period = blockIdx.x; period < p.periods.count; period += gridDim.x) {
@@ -87,23 +82,10 @@ INDEXING_KERNEL {
             open = Op::fuse_accumulators(open, accumulator_of(given[i]));
             if (share.ends >> i & 1) *total++ = open, open = Op::null_accumulator();
         }
-        // What is left open goes to the first cell that ends in a later thread.
-        NO_UNROLL
-        for (u32 distance = 1; distance <= farthest; distance *= 2) {
-            const Accumulator earlier = shuffle_from(open, lane - distance);
-            if (distance <= share.reach) open = Op::fuse_accumulators(earlier, open);
-        }
-        if (lane == WARP - 1) shared.open_in_warp[warp] = open;
-        Accumulator earlier = shuffle_from(open, lane - 1);
+        const Accumulator earlier = carry.leave<Op>(open, shared.open_in_warp);
         __syncthreads();
         if (period + gridDim.x < p.periods.count) staged = stage(p.periods(period + gridDim.x));
-        if (share.ends) {
-            if (lane == 0) earlier = Op::null_accumulator();
-            NO_UNROLL
-            for (u32 from = warp; is_first_to_end && from > share.first_warp; --from)
-                earlier = Op::fuse_accumulators(shared.open_in_warp[from - 1], earlier);
-            shared.totals[share.first_total] = Op::fuse_accumulators(earlier, shared.totals[share.first_total]);
-        }
+        if (share.ends) carry.add<Op>(shared.totals + share.first_total, earlier, shared.open_in_warp);
         __syncthreads();
         const auto at = p.periods(period);
         const auto total_of = [&](u32 n) {

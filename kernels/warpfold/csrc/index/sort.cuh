@@ -7,3 +7,11 @@
 struct alignas(2 * sizeof(Index)) Entry {
     Index cell, payload;
 };
+
+// Of a sort within each stretch of the updates. Dropped ones come after all others, and end nothing.
+struct StretchEntry {
+    u32 word;
+
+    INLINE u32 place() const { return word >> 16; }  // of its value, in the stretch
+    INLINE u32 ends() const { return u16(word); }    // 1 + its slot if it is that slot's last, and else 0
+};

@@ -1,5 +1,6 @@
 // Puts a tile of records in the order of one digit, and notes its runs. The first pass makes the records, and so checks
-// the indices and leaves out what is dropped. A tile that is ALONE goes through every digit at once.
+// the indices and leaves out what is dropped. A tile that is ALONE goes through every digit at once. So does
+// each tile of a sort IN_STRETCHES, in which every list of indices starts a new one.
 #include "index/sort.cuh"
 #include "index/sort_runs.cuh"
 
@@ -9,7 +10,12 @@ constexpr u32 ABSENT = ~0u;          // in place of a digit
 
 template <class P> INLINE void make(Record (&records)[LOADS], u32 (&digits)[LOADS], const Indexer& indexer,
                                     const Bits* values, const P& p) {
-    const BatchNumbers numbers = batch_at(Index(blockIdx.x) * TILE);
+    Index first = Index(blockIdx.x) * TILE, end = p.items.count;
+    if constexpr (IN_STRETCHES) {
+        end = (p.stretches.quotient(blockIdx.x) + 1) * p.line_length;
+        first = end - p.line_length + p.stretches.remainder(blockIdx.x) * TILE;
+    }
+    const BatchNumbers numbers = batch_at(first);
     Indexer::Fetched fetched[LOADS];
     Bits carried[LOADS][CARRIED + !CARRIED];
     const auto fetch_values = [&] {
@@ -32,11 +38,12 @@ template <class P> INLINE void make(Record (&records)[LOADS], u32 (&digits)[LOAD
     for (int i = 0; i < LOADS; ++i) {
         const auto at = p.items(numbers[i]);
         const Index cell = (HAS_LINES ? Index(at[CELL]) : 0) + slots[i] * (HAS_LINES ? p.slot_cell_step : 1);
-        digits[i] = slots[i] == NOWHERE || numbers[i] >= p.items.count ? ABSENT : u32(cell >> p.shift & p.digit_mask);
+        digits[i] = slots[i] == NOWHERE || numbers[i] >= end ? ABSENT : u32(cell >> p.shift & p.digit_mask);
         records[i].add(0, Unsigned<KEY_BYTES>(cell));
         UNROLL
         for (int e = 0; e < CARRIED; ++e) records[i].add(VALUES_AT + e * VALUE_BYTES, carried[i][e]);
         if constexpr (ORIGIN_AT > 0) records[i].add(ORIGIN_AT, CARRIED ? numbers[i] : Index(at[VALUES]));
+        if constexpr (IN_STRETCHES) records[i].add(2, u16(numbers[i] - first));
     }
 }
 
@@ -117,6 +124,18 @@ template <class Thing> INLINE void copy_out(Thing* to, const Thing* from, u32 co
                 reinterpret_cast<const Words<4>*>(from)[piece + threadIdx.x];
 }
 
+// Makes a StretchEntry of each. A thread's neighbouring ones lie a block apart, so that its warp reads them side by
+// side.
+INLINE void leave_stretch(Stored to, Stored ordered, u32 count) {
+    UNROLL
+    for (u32 i = 0, own = threadIdx.x * LOADS; i < LOADS; ++i, ++own) {
+        Record record = own < count ? ordered.get(own) : Record{};
+        const bool is_last = own < count && (own + 1 == count || ordered.get(own + 1).key() != record.key());
+        record.words[0] += is_last ? 1 : -u32(record.key());
+        to.put(i * MAX_THREADS + threadIdx.x, record);
+    }
+}
+
 template <class P> INLINE void deal(const Indexer& indexer, const Bits* values, u8* scratch, const P& p) {
     Record records[LOADS] = {};
     u32 digits[LOADS];
@@ -132,13 +151,14 @@ template <class P> INLINE void deal(const Indexer& indexer, const Bits* values, 
         NO_UNROLL
         for (u32 shift = 0;;) {
             const u32 count = put_in_order(ordered, records, digits, [](u32, RunInTile, RunInTile) {});
+            shift += __popc(p.digit_mask);
+            if (IN_STRETCHES && shift >= p.key_bits) return leave_stretch(to, ordered, count);
             const BatchNumbers numbers = batch_at(0);
             UNROLL
             for (int i = 0; i < LOADS; ++i) {
                 records[i] = {}, records[i].add(0, p.dropped);
                 if (numbers[i] < count) records[i] = ordered.get(numbers[i]);
             }
-            shift += __popc(p.digit_mask);
             if (shift >= p.key_bits) break;
             read_digits(digits, records, count, shift, p.digit_mask);
         }

@@ -27,12 +27,12 @@ struct Store {
     }
 
     // Of shared memory that is rounded up to 16 bytes.
-    INLINE void clear_in_block() const {
-        constexpr int WIDTH = HASHED || sizeof(Accumulator) > 8 ? 1 : 16 / sizeof(Accumulator);
+    template <class A = Accumulator> INLINE void clear_in_block() const {
+        constexpr int WIDTH = HASHED || sizeof(A) > 8 ? 1 : 16 / sizeof(A);
         NO_UNROLL
         for (u32 entry = threadIdx.x * WIDTH; entry < size; entry += blockDim.x * WIDTH) {
             if constexpr (WIDTH == 1) clear(entry);
-            else store(totals + entry, Vector<Accumulator, WIDTH>::of([](int) { return Op::null_accumulator(); }));
+            else store(totals + entry, Vector<A, WIDTH>::of([](int) { return Op::null_accumulator(); }));
         }
     }
 

@@ -16,10 +16,10 @@ template <class X> INLINE Input input_of(X x) {
     else return convert<Input>(x);
 }
 
-template <class X> INLINE Accumulator accumulator_of(X x) {
+template <class O = Op, class X> INLINE typename O::Accumulator accumulator_of(X x) {
     const Input batch[] = {input_of(x)};
-    Accumulator accumulator = Op::null_accumulator();
-    Op::reduce(accumulator, batch, positions<true, true>([](int) { return Index(0); }));
+    typename O::Accumulator accumulator = O::null_accumulator();
+    O::reduce(accumulator, batch, positions<true, true>([](int) { return Index(0); }));
     return accumulator;
 }
 

@@ -88,10 +88,14 @@ class Layout:
         return unsigned(self.index_bytes * (2 if self._carries_winner else 1))
 
     @property
+    def uncounted_bytes(self) -> int:
+        """A product has an exponent too."""
+        return self.accumulator_dtype.itemsize * (2 if self.problem.multiplies else 1)
+
+    @property
     def accumulator_bytes(self) -> int:
-        """A product has an exponent too, and a count doubles the size."""
-        plain = self.accumulator_dtype.itemsize * (2 if self.problem.multiplies else 1)
-        return 2 * max(plain, self.index_bytes) if self.problem.counts else plain
+        """A count doubles the size."""
+        return 2 * max(self.uncounted_bytes, self.index_bytes) if self.problem.counts else self.uncounted_bytes
 
     def space(self, axes: Sequence[Axis], *, ignoring: Sequence[int] = (), order_by: int | None = None) -> Space:
         """A merged space, in the memory order of the operand `order_by`. Ignored operands do not hinder merging."""
@@ -208,6 +212,7 @@ class Layout:
             operator, source = operator_struct(op, accumulator, identity)
             yield f'{source}#include "instructions/exact.cuh"'
             name = f"Combined<Input, {operator}, T>"
+        yield f"using Uncounted = {name};"
         if problem.counts:
             yield '#include "index/counted.cuh"'
             name = f"CountedCell<{name}, {int(problem.request.averages)}, {int(op.compares)}>"

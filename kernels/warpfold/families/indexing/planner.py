@@ -15,6 +15,7 @@ from warpfold.families.indexing import (
     repeated,
     repeated_write,
     sorting,
+    stretches,
 )
 from warpfold.families.indexing.layout import TABLE, VALUES, Layout
 from warpfold.families.indexing.problem import Problem
@@ -31,6 +32,7 @@ GRAMMAR: Grammar = {
     "staged": {"c": _COUNTS, "s": _COUNTS},
     "strips": {"c": _COUNTS, "s": _COUNTS},
     "repeated": {"m": (0, 1), "r": _COUNTS},
+    "stretches": {"c": _COUNTS, "s": _COUNTS},
     "serial": {},
     "private": {"c": _COUNTS, "s": _COUNTS, "p": range(1, policy.MAX_WINDOWS + 1), "w": (0, 1)},
     "owned": {"w": (0, 1)},
@@ -55,6 +57,7 @@ READS: _Strategies = {
 WRITES: _Strategies = {
     "direct": direct.plan_direct,
     "repeated": repeated_write.plan_repeated_write,
+    "stretches": stretches.plan_stretches,
     "serial": direct.plan_serial,
     "private": private.plan_private,
     "owned": private.plan_owned,
@@ -131,6 +134,8 @@ def _writing_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
         yield "sorted"
     if repeated_write.pays(layout, spec):
         yield "repeated"
+    if stretches.pays(layout):
+        yield "stretches"
     if _threads_own_lines(layout) and not (problem.op and has_rows and is_large):
         yield "owned"
     row_width = layout.row_width(layout.space(layout.row, order_by=VALUES))

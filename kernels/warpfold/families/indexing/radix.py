@@ -6,7 +6,7 @@ from warpfold.architectures import KIB, DeviceSpec
 from warpfold.families.indexing.layout import CELL, INDICES, TABLE, Cells, Layout
 from warpfold.policy import MAX_THREADS, RESERVED_SHARED_BYTES, THREADS, VECTOR_BYTES, shared_room
 from warpfold.program import WARP, Arena, Divisor, Field, Launch, Offsets
-from warpfold.space import ceil_div, ceil_power_of_two, clamp, floor_power_of_two, round_up
+from warpfold.space import Axis, Space, ceil_div, ceil_power_of_two, clamp, floor_power_of_two, round_up
 from warpfold.variant import DoesNotFit
 
 # These follow from an H100's limits and from estimates; no GPU has timed them.
@@ -19,6 +19,7 @@ DEAL_LOADS = (2, 4, 8, 16)
 TILE_AS_LOADS = 3  # what a tile costs however small it is
 LOADS = 8  # of the kernels that only read
 SCAN_ACROSS, LANDMARK = 4, 256  # as in the kernels
+MAX_STRETCH_SLOTS = 0xFFFF  # an entry of a stretch has half a word for its slot
 SCAN_TILES_PER_WARP = 32  # of a large block; a small one is quicker with a step for each
 
 
@@ -92,6 +93,13 @@ class Dealt(NamedTuple):
         return {**self._asdict(), "piece": Divisor(piece), "whole_pieces": self.items // piece}
 
 
+def _digits_of(cells: Cells) -> tuple[int, int, int]:
+    """The bits of a key, the passes over them, and the bits of each."""
+    key_bits = max((cells.space.size - 1).bit_length(), 1)
+    passes = ceil_div(key_bits, MAX_DIGIT_BITS)
+    return key_bits, passes, ceil_div(key_bits, passes)
+
+
 class Dealer:
     """Collects the launches of passes over the same items."""
 
@@ -162,6 +170,13 @@ class Dealer:
         )
         return left
 
+    def order_alone(self, tiles: int, sorted_at: int, fields: dict[str, Field]) -> None:
+        """Sorts each tile by its whole keys, in one launch."""
+        key_bits, _, bits = _digits_of(self.cells)
+        stored = {"new_records_at": sorted_at, "new_keys_at": 0, "pitch": DEAL_THREADS * self.loads}
+        keys = {"shift": 0, "key_bits": key_bits, "dropped": self.cells.space.size}
+        self.order_tiles(True, tiles, bits, {**fields, **stored, **keys}, alone=True)
+
     def order_tiles(self, is_first: bool, tiles: int, bits: int, fields: dict[str, Field], alone: bool = False) -> None:
         record, cells = self.record, self.cells
         carried = len(record.columns) * is_first
@@ -173,6 +188,7 @@ class Dealer:
             "DIGIT_BITS": max(bits if self.loads == self.most_loads else round_up(bits, 2), LEAST_DIGIT_BITS),
             "FIRST_PASS": is_first,
             "ALONE": alone,
+            "IN_STRETCHES": "stretches" in fields,
             "CARRIED": carried,
             "VALUE_BYTES": self.layout.problem.values.dtype.itemsize if carried else 1,
             "VALUES_AT": record.values_at if carried else 0,
@@ -221,21 +237,12 @@ def sort_by_cell(
     """A stable sort of the updates' entries. Unless it `gathers` them, they stay in the runs of its last pass."""
     record = entry_record(layout, carries)
     dealer = Dealer(layout, spec, cells, record, arena)
-    count, key_bits = dealer.items.size, max((cells.space.size - 1).bit_length(), 1)
-    passes = ceil_div(key_bits, MAX_DIGIT_BITS)
-    bits = ceil_div(key_bits, passes)
+    count, (key_bits, passes, bits) = dealer.items.size, _digits_of(cells)
     dealt: Dealt | None = None
     if count <= DEAL_THREADS * dealer.most_loads // 2:
         dealer.loads = max(ceil_power_of_two(ceil_div(count, DEAL_THREADS)), DEAL_LOADS[0])
         sorted_at, _ = dealer.take_records(count)
-        fields: dict[str, Field] = {
-            "new_records_at": sorted_at,
-            "new_keys_at": 0,
-            "pitch": 0,
-            "shift": 0,
-            "key_bits": key_bits,
-        }
-        dealer.order_tiles(True, 1, bits, {**fields, "dropped": cells.space.size}, alone=True)
+        dealer.order_alone(1, sorted_at, {})
     else:
         for shift in range(0, key_bits, bits):
             digits = clamp(ceil_div(cells.space.size, 1 << shift), 2, 1 << bits)
@@ -248,3 +255,18 @@ def sort_by_cell(
         constants, blocks = {**record.constants, "LOADS": LOADS}, ceil_div(count, THREADS * LOADS)
         dealer.launches.append(layout.launch("sort_gather", constants, fields, blocks=blocks, uses_values=False))
     return Sort(dealer.launches, count, sorted_at * VECTOR_BYTES // record.size, passes, dealt, (passes - 1) * bits)
+
+
+def sort_stretches(
+    layout: Layout, spec: DeviceSpec, lists: list[Axis], updates: Space, loads: int, arena: Arena
+) -> tuple[Launch, int]:
+    """Sorts each stretch of each list of indices on its own. Also gives where the entries lie, counted in entries."""
+    record, stretch = Record(2, 2, (), False, layout.index_bytes), DEAL_THREADS * loads
+    dealer = Dealer(layout, spec, layout.cells(()), record, arena)
+    dealer.loads, dealer.items = loads, layout.space([*lists, *updates.axes], ignoring=range(INDICES))
+    stretches = ceil_div(updates.size, stretch)
+    tiles = dealer.items.size // updates.size * stretches
+    sorted_at, _ = dealer.take_records(tiles * stretch)
+    fields: dict[str, Field] = {"stretches": Divisor(stretches), "line_length": updates.size}
+    dealer.order_alone(tiles, sorted_at, fields)
+    return dealer.launches[0], sorted_at * VECTOR_BYTES // record.size

@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping
 from warpfold.architectures import DeviceSpec
 from warpfold.dtypes import unsigned
 from warpfold.families.indexing import planner as indexing_planner
+from warpfold.families.indexing.problem import Problem as Scatter
 from warpfold.families.indexing.radix import sort_by_cell
 from warpfold.families.segments import policy, staged
 from warpfold.families.segments.borrowed import FIRST_RESULT, X, faults_of, of_scatter, sort_layout, taking
-from warpfold.families.segments.layout import Layout, filling_blocks
-from warpfold.families.segments.private import has_rows, lane_holds_row
+from warpfold.families.segments.layout import OUTPUT, Layout, filling_blocks
+from warpfold.families.segments.private import has_rows, lane_holds_row, lane_keeps_row
 from warpfold.families.segments.ragged import plan_ragged
 from warpfold.families.segments.scattering import as_scatter
 from warpfold.family import Choice
@@ -22,6 +23,7 @@ from warpfold.view import View
 
 def fill_launch(layout: Layout, spec: DeviceSpec) -> Launch:
     cells = layout.columns.with_axes([Axis(layout.problem.sets, (0, layout.output_stride)), *layout.columns.axes])
+    cells = cells.in_memory_order(OUTPUT)
     blocks = min(ceil_div(cells.size, policy.THREADS), 2 * filling_blocks(spec))
     return layout.launch("fill", {}, {"row": cells}, blocks=blocks)
 
@@ -29,9 +31,12 @@ def fill_launch(layout: Layout, spec: DeviceSpec) -> Launch:
 def candidates(layout: Layout, spec: DeviceSpec) -> list[str]:
     """The traversals that are quicker than `sorted` if they fit, best first."""
     problem, columns = layout.problem, layout.columns.size
+    scatter, is_small = as_scatter(problem), problem.x.size <= policy.PRIVATE_ROWS_UP_TO
+    if scatter and columns > 1 and not (has_rows(layout) or is_small) and _shares_indices(scatter, spec):
+        return ["private"] * (columns <= policy.LANE_ROW and lane_keeps_row(layout, spec)) + ["scattered"]
     if columns * problem.x.dtype.itemsize >= policy.SCATTER_ROW_BYTES:
-        return ["private"] if not has_rows(layout) or problem.x.size <= policy.PRIVATE_ROWS_UP_TO else []
-    scatter = as_scatter(problem, in_order=False)
+        return ["private"] if not has_rows(layout) or is_small else []
+    scatter = None if scatter and scatter.needs_order else scatter
     deals = columns * problem.x.dtype.itemsize <= policy.DEALT_ROW_BYTES and lane_holds_row(layout)
     if scatter and columns > 1 and problem.items >= policy.DEALT_FROM_ITEMS and deals:
         # Global atomics are paid for by the value, and dealing by the row.
@@ -39,14 +44,21 @@ def candidates(layout: Layout, spec: DeviceSpec) -> list[str]:
     return ["scattered"] * bool(scatter) + ["private"] + ["dealt"] * deals
 
 
+def _shares_indices(scatter: Scatter, spec: DeviceSpec) -> bool:
+    return indexing_planner.choose(scatter, spec).variant.traversal == "stretches"
+
+
 def plan_scattered(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
     problem = layout.problem
-    scatter = as_scatter(problem, in_order=False)
+    scatter = as_scatter(problem)
     if scatter is None:
-        raise DoesNotFit("variant: no scatter gives this op's result, with the same bits on every run")
+        raise DoesNotFit("variant: no scatter gives this op's result")
     choice = indexing_planner.choose(scatter, spec)
     launches = of_scatter(choice.program.launches, problem)
-    program = choice.program._replace(launches=(*layout.checks_before(spec), fill_launch(layout, spec), *launches))
+    # Launches that leave the table alone have checked the groups by the time that it is filled.
+    leaving_alone = 0 if choice.variant.traversal == "sorted" else len(launches) - 1
+    before = launches[:leaving_alone] or layout.checks_before(spec)
+    program = choice.program._replace(launches=(*before, fill_launch(layout, spec), *launches[leaving_alone:]))
     reasons = (f"it is a scatter into a filled result, by the strategy {choice.variant}", *choice.reasons)
     return Choice(Variant("scattered"), program, reasons, choice.deterministic)
 

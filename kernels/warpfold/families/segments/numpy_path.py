@@ -19,7 +19,7 @@ Arrays: TypeAlias = Sequence[np.ndarray]
 
 def prepare(problem: Problem) -> Callable[[Arrays, Arrays], None]:
     """A function of the inputs and the results."""
-    scatter = None if problem.offsets else as_scatter(problem, in_order=True)
+    scatter = None if problem.offsets else as_scatter(problem)
     if scatter:
         return partial(_by_scatter, problem, indexing_path.prepare(scatter))
     compute = _softmax if problem.normalises else _by_offsets if problem.offsets else _by_groups

@@ -15,7 +15,7 @@ from warpfold.family import Choice
 from warpfold.policy import SECTOR_BYTES, VECTOR_BYTES
 from warpfold.program import WARP, Arena, Divisor, Field, Launch, Program
 from warpfold.space import ceil_div, ceil_power_of_two, clamp, floor_power_of_two, round_up
-from warpfold.variant import DoesNotFit, Variant
+from warpfold.variant import DoesNotFit, Variant, powers_of_two
 
 
 class Warp(NamedTuple):
@@ -116,12 +116,23 @@ class Warp(NamedTuple):
         return (accumulate, finish) if finishers else (accumulate,)
 
 
+def _width(layout: Layout, spec: DeviceSpec) -> int:
+    """A lane takes a narrow row whole, and of long lines a few, which then share the work of finding their sets."""
+    if lane_keeps_row(layout, spec):
+        return layout.columns.size
+    if has_rows(layout) or layout.problem.x.size <= policy.PRIVATE_ROWS_UP_TO:
+        return 1
+    # A copy for each lane is worth more still.
+    widths = powers_of_two(1, clamp(policy.LANE_ROW_STATE_BYTES // layout.accumulator_bytes, 1, policy.LANE_ROW))
+    fitting = ([one for one in widths if _fits(layout, spec, one, copies)] for copies in (WARP, 1))
+    return max(next(filter(None, fitting), [1]))
+
+
 def plan_private(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
     """Each warp keeps every group, for a strip of the columns."""
     problem, columns, itemsize = layout.problem, layout.columns.size, layout.problem.x.dtype.itemsize
     most = _most_bytes(spec)
-    width = columns if lane_holds_row(layout) and problem.sets * _set_bytes(layout, columns) <= most else 1
-    width = min(knobs.get("v", width), columns)
+    width = min(knobs.get("v", _width(layout, spec)), columns)
     size = problem.sets * _set_bytes(layout, width)
     across = min(ceil_power_of_two(ceil_div(columns, width)), WARP) if has_rows(layout) else 1
     least = min(across, max(SECTOR_BYTES // (width * itemsize), 1))
@@ -210,6 +221,15 @@ def lane_holds_row(layout: Layout) -> bool:
     columns = layout.columns.size
     is_narrow = columns * layout.problem.x.dtype.itemsize <= VECTOR_BYTES
     return columns == 1 or (is_narrow and columns * layout.accumulator_bytes <= policy.LANE_ROW_STATE_BYTES)
+
+
+def lane_keeps_row(layout: Layout, spec: DeviceSpec) -> bool:
+    """With no dealing, so for every group."""
+    return lane_holds_row(layout) and _fits(layout, spec, layout.columns.size)
+
+
+def _fits(layout: Layout, spec: DeviceSpec, width: int, copies: int = 1) -> bool:
+    return copies * layout.problem.sets * _set_bytes(layout, width) <= _most_bytes(spec)
 
 
 def _most_bytes(spec: DeviceSpec) -> int:

@@ -8,12 +8,12 @@ from warpfold.view import View
 _EXACT = ("max", "min", "bitwise_and", "bitwise_or", "bitwise_xor")
 
 
-def as_scatter(problem: Problem, in_order: bool) -> indexing.Problem | None:
-    """A scatter into a result that is filled as for empty groups. It is `in_order` if no atomic decides its order."""
+def as_scatter(problem: Problem) -> indexing.Problem | None:
+    """A scatter into a result that is filled as for empty groups."""
     instruction, *others = problem.operation.instructions
     name, dtype = instruction.name, problem.x.dtype
     # A scatter of float64 can overflow on the way, and its mean of integers is an integer.
-    may_round = (in_order or not problem.request.deterministic) and dtype in FLOATS and dtype != FLOAT64
+    may_round = dtype in FLOATS and dtype != FLOAT64
     serves = (
         (name in _EXACT and dtype in DTYPES)
         or (name == "sum" and dtype in INTEGERS)
@@ -31,5 +31,5 @@ def scatter_of(
 ) -> indexing.Problem:
     assert problem.picks is not None
     request = indexing.Request("index_add", axis, problem.request.mode, False, reduction, include_self=include_self)
-    scatter = indexing.pose(request, table, (problem.picks,), values)
-    return scatter._replace(writes_callers_array=False)
+    request = request._replace(deterministic=problem.request.deterministic)
+    return indexing.pose(request, table, (problem.picks,), values)._replace(writes_callers_array=False)
