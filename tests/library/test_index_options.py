@@ -32,7 +32,6 @@ def test_random_scatters_on_the_numpy_path(cpu, shapes, count):
         ("private-w1", "i1", "add", False, False),
         ("private-s3", BF16, "mean", False, False),
         ("owned", "i2", "mean", False, False),
-        ("owned", "f4", "product", False, False),
         ("keyed", "f4", "max", False, True),
         ("cached", "u4", "mean", True, False),
         ("bucketed", "f4", "mean", True, False),
@@ -87,3 +86,12 @@ def test_an_index_of_any_shape(device, index_shape, axis):
     added = wf.index_add(device.put(x), device.put(index), picked, axis)
     np.add.at(x, (slice(None),) * axis + (index,), device.get(picked))
     np.testing.assert_array_equal(device.get(added), x)
+
+
+@pytest.mark.parametrize("variant", ["owned", "repeated"])
+def test_a_product_without_self_in_many_short_lines(kernel_device, variant):
+    rng = np.random.default_rng(0)
+    index = np.broadcast_to(rng.integers(0, 7, 40), (300, 40))
+    source, options = 1 + values(rng, index.shape, "f4") / 8, {"mode": "raise", "include_self": False}
+    call = Call("scatter", values(rng, (300, 9), "f4"), [index], source, 1, "product", **options)
+    call.check(call.run(kernel_device, call.plan(variant=variant, index_strides=index.strides)))
