@@ -4,12 +4,13 @@ import ctypes
 
 import numpy as np
 import pytest
-from arrays import BF16
+from arrays import BF16, DTYPES
 from devices import has_gpu
 from expected import ops_for
 from test_index_strategies import FORCED as INDEXING
 from test_index_strategies import make_call
 from test_reduce_layouts import FORCED as REDUCTIONS
+from test_reduce_masked import FP8S
 
 import warpfold as wf
 from warpfold import nvrtc, program
@@ -110,3 +111,10 @@ def test_a_list_of_arrays_does_not_spill():
 def test_scatters_of_wide_values_do_not_spill(variant):
     plan = wf.IndexingPlan(wf.Scatter(0, "add"), (4096, 512), "f8", (4096, 512), "i8", device="h100", variant=variant)
     assert not any(kernel.spill_bytes for kernel in plan.compile())
+
+
+def test_a_list_with_an_array_of_every_dtype():
+    """The host's compiler takes some source that NVRTC does not."""
+    for dtypes in ([*DTYPES, *FP8S], ["c8", "c16"]):
+        plan = wf.plan_of(wf.reduce_many, [np.zeros(99, dtype) for dtype in dtypes], "any").on("h100")
+        assert len(plan.launches) > len(dtypes) and all(kernel.registers for kernel in plan.compile())

@@ -5,10 +5,12 @@
 LIST_KERNEL {
     constexpr int ALONG_RUN = ADDED, EDGE_LOADS = 8;
     const Entry entry = record<Entry>(table, p.entries, record<u32>(table, p.owners, blockIdx.x));
-    const Element<0>* first = record<const Element<0>*>(table, 0, entry.array);
+    // Untyped, since NVRTC 12.9 cannot compile the hint for a pointer to a struct of one byte.
+    const void* address = record<const void*>(table, 0, entry.array);
 #ifdef __CUDA_ARCH__
-    __builtin_assume(__isGlobal(first));
+    __builtin_assume(__isGlobal(address));
 #endif
+    const Element<0>* first = static_cast<const Element<0>*>(address);
     const Index part = p.first_part + blockIdx.x, turn = part - entry.first_part;
     const auto share = [&](Index count, Index loads) {
         return Share{turn * MAX_THREADS * loads + threadIdx.x, MAX_THREADS, entry.parts * MAX_THREADS * loads, count};

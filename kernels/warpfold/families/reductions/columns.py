@@ -100,7 +100,8 @@ def column_width(layout: Layout, columns: Space, rows: Space, limit: int) -> int
 
 def shifted_width(layout: Layout, along: Space, wanted: int) -> int:
     """The vector, up to `wanted`, that could be shifted out of aligned ones; 0 if none could."""
-    width = min(wanted, 2 * BANK_BYTES // layout.itemsize)
+    words = 2 if along.inner.size * layout.itemsize > BANK_BYTES else 1
+    width = min(wanted, words * BANK_BYTES // layout.itemsize)
     # Other inputs are misaligned otherwise.
     can_shift = along.inner.strides[INPUT] == 1 and not layout.others and layout.itemsize < BANK_BYTES
     return width if can_shift and width * layout.itemsize >= BANK_BYTES and _bounds(layout)[1] >= 3 * width else 0
@@ -177,7 +178,9 @@ def _spread_columns(layout: Layout, owned: int, width: int) -> int:
     """With so few rows that a batch is short of loads, more columns make up for them."""
     if layout.is_large and is_dear_to_fuse(layout) and layout.itemsize >= policy.CRAWLING_LOAD_BYTES:
         return VECTOR_BYTES // 2 // layout.itemsize  # more would leave no registers for batches that repay a merge
-    is_narrow = width * layout.itemsize < policy.CRAWLING_LOAD_BYTES
+    load_bytes = width * layout.itemsize
+    is_starved = layout.is_large and layout.itemsize < 8 and layout.reduced.size * load_bytes < VECTOR_BYTES
+    is_narrow = load_bytes < policy.CRAWLING_LOAD_BYTES or is_starved
     room = floor_power_of_two(STATE_BYTES_AT_FOUR_BLOCKS // layout.accumulator_bytes)
     short = floor_power_of_two(policy.MOST_LOADS // max(layout.reduced.size, 1))
     return max(min(owned, policy.COLUMNS_PER_THREAD), min(short, room) if is_narrow else 0)
