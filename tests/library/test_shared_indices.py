@@ -89,3 +89,27 @@ def test_a_bad_group_leaves_out_unfilled(kernel_device, shape, size, op):
     with pytest.raises(IndexError, match=f"group {size} "):
         segment_cases.Call(np.ones(shape, "f4"), groups, op, 1, size=size).run(kernel_device, "scattered", out=out)
     assert (kernel_device.get(out) == 7).all()
+
+
+@pytest.mark.parametrize(("lines", "dtype"), [(3, "f4"), (8, "f4"), (200, "f4"), (67, "f8"), (272, "u1"), (12, BF16)])
+def test_picks_along_the_last_axis_of_a_transposed_table(kernel_device, lines, dtype):
+    """Rows of several boxes, with a last box that is short both ways."""
+    rng = np.random.default_rng(0)
+    table = values(rng, (2, 90, lines), dtype).transpose(0, 2, 1)
+    for view in (table, table[:, ::-1]):
+        index = np.broadcast_to(draw_indices(rng, (2, 1, 75), 90, np.dtype("i4"), strays=True), (2, lines, 75))
+        read = Call("gather", view, [index], axis=2, mode="drop")
+        read.check(read.run(kernel_device))
+        source = values(rng, (2, lines, 75), dtype)
+        write = Call("index_add", view, [rng.permutation(90)[:75]], source, 2, "add", mode="raise", unique_indices=True)
+        write.check(write.run(kernel_device))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "c8", "u1"])
+def test_a_copy_of_the_table_keeps_every_bit(kernel_device, dtype):
+    rng = np.random.default_rng(0)
+    table = rng.integers(0, 256, (3, 13, 1000 * np.dtype(dtype).itemsize), "u1").view(dtype)[:, :0:-1, 1::2]
+    index = np.broadcast_to(rng.integers(-500, 500, (2, 1, 777)), (2, 11, 777))
+    arrays = kernel_device.put(table), kernel_device.put(index)
+    result = kernel_device.get(wf.plan_of(wf.gather, *arrays, 2).pinned("transposed").run(*arrays))
+    assert result.tobytes() == np.take_along_axis(table[:2, :11], index, 2).tobytes()

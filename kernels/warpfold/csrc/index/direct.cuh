@@ -1,5 +1,5 @@
 // Every item goes straight between the table and the values, in vectors of WIDTH along a row: all reads,
-// and writes that name no cell twice.
+// and writes that name no cell twice. Where the row CROSSES the values, a vector's elements lie apart in those.
 #include "index/update.cuh"
 
 template <class X> INLINE T written(T old, X given) {
@@ -41,7 +41,8 @@ INDEXING_KERNEL {
         in_table[i] = at[TABLE];
 #define READ_ONCE(k, I) read_once(index##k + at[INDICES + k]),
         fetched[i] = {FOR_EACH_INDEX(READ_ONCE)};
-        if constexpr (!READS) given[i] = load<WIDTH>(values + at[VALUES]);
+        const auto element = [&](int e) { return values[at[VALUES] + e * Offset(p.value_step)]; };
+        if constexpr (!READS) given[i] = CROSSES ? Vector<Value, WIDTH>::of(element) : load<WIDTH>(values + at[VALUES]);
     }
     if (refused) return;
 
@@ -64,7 +65,14 @@ INDEXING_KERNEL {
         if constexpr (READS) {
             T* results = reinterpret_cast<T*>(values);
             T* to = DENSE ? results + u64(numbers[0]) * WIDTH + i * WARP * WIDTH : results + in_values[i];
-            if (exists[i]) write_once(to, held[i]);
+            if (!exists[i]) continue;
+            if constexpr (CROSSES) {
+                UNROLL
+                for (int e = 0; e < WIDTH; ++e)
+                    write_once(to + e * Offset(p.value_step), Vector<T, 1>::of([&](int) { return held[i][e]; }));
+            } else {
+                write_once(to, held[i]);
+            }
         } else if (found[i]) {
             store(table + in_table[i], Vector<T, WIDTH>::of([&](int e) { return written(held[i][e], given[i][e]); }));
         }

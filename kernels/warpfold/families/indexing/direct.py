@@ -1,6 +1,6 @@
 """Plans the strategies that need no scratch: items straight to or from the table, and reads of staged lines."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from warpfold.architectures import DeviceSpec
 from warpfold.families.indexing import policy
@@ -9,7 +9,7 @@ from warpfold.families.indexing.layout import CELL, TABLE, UPDATE, VALUES, Layou
 from warpfold.families.indexing.tiling import Tiling, tiling_for
 from warpfold.family import Choice
 from warpfold.policy import BLOCKS_PER_SM, LINE_BYTES, SECTOR_BYTES, THREADS, VECTOR_BYTES
-from warpfold.program import WARP, Program, needs_wide_indices
+from warpfold.program import WARP, Field, Program, needs_wide_indices
 from warpfold.space import Axis, Space, ceil_div, clamp, common_width, floor_power_of_two, round_up
 from warpfold.tiles import order_in, tile_extents
 from warpfold.variant import DoesNotFit, Variant
@@ -23,14 +23,8 @@ def plan_direct(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
     request = layout.problem.request
     if not request.reads and not names_cells_once(layout):
         raise DoesNotFit("variant: a direct write needs unique_indices=True, or one update a line")
-    order = VALUES if request.reads or layout.update_count > 1 else _order_of_lines(layout)
-    row = layout.space(layout.row, order_by=order)
-    width = layout.row_width(row, knobs.get("v", VECTOR_BYTES))
-    items = layout.space(
-        [*layout.batch, *layout.updates, *row.in_vectors(width).axes], ignoring=[UPDATE], order_by=order
-    )
-    boxes = _in_boxes(layout, items) if width == 1 and _orders_cross(layout, items) else None
-    items = boxes or items
+    widest, crossing = knobs.get("v", VECTOR_BYTES), crossing_row(layout)
+    items, width, in_boxes = _across_rows(layout, crossing, widest) if crossing else _along_rows(layout, widest)
     vector_bytes = width * layout.table_dtype.itemsize
     most_loads = policy.LOADS if vector_bytes <= policy.NARROW_ITEM_BYTES and request.reads else policy.WIDE_LOADS
     loads = knobs.get("u", policy.batch_size(items.size, spec, most_loads))
@@ -38,17 +32,54 @@ def plan_direct(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
     constants = {
         "WIDTH": width,
         "READS": request.reads,
-        "IN_BOXES": bool(boxes),
-        "DENSE": request.reads and not boxes and items.only(VALUES).merged().strides_of(0) in ([], [width]),
+        "IN_BOXES": in_boxes,
+        "CROSSES": bool(crossing),
+        "DENSE": request.reads
+        and not (in_boxes or crossing)
+        and items.only(VALUES).merged().strides_of(0) in ([], [width]),
         "STREAMS": request.reads and _table_may_stay(layout, spec),
     }
-    launch = layout.flat_launch(
-        "direct", items.size, loads, constants, items=items, slots=layout.slots, checked_before=len(checks)
-    )
+    fields: dict[str, Field] = {
+        "checked_before": len(checks),
+        "value_step": crossing.strides[VALUES] if crossing else 1,
+    }
+    launch = layout.flat_launch("direct", items.size, loads, constants, items=items, slots=layout.slots, **fields)
     reason = f"each item goes straight {'from' if request.reads else 'to'} the table, {loads} a thread"
     reasons: tuple[str, ...] = (reason + (f", in row pieces of {vector_bytes} bytes" if width > 1 else ""),)
-    reasons += ("the table's order is not the values', so items go box by box",) * bool(boxes)
+    reasons += ("the table's order is not the values', so items go box by box",) * in_boxes
     return Choice(Variant.of("direct", v=width, u=loads), Program((*checks, launch)), reasons)
+
+
+def _along_rows(layout: Layout, widest: int) -> tuple[Space, int, bool]:
+    """The items, in vectors of the width that is given next; and whether they go in boxes."""
+    order = VALUES if layout.problem.request.reads or layout.update_count > 1 else _order_of_lines(layout)
+    row = layout.space(layout.row, order_by=order)
+    width = layout.row_width(row, widest)
+    items = layout.space(
+        [*layout.batch, *layout.updates, *row.in_vectors(width).axes], ignoring=[UPDATE], order_by=order
+    )
+    boxes = _even_boxes(layout, items) if width == 1 and _orders_cross(layout, items) else None
+    return boxes or items, width, bool(boxes)
+
+
+def crossing_row(layout: Layout) -> Axis | None:
+    """The axis of a row that lies together in the table, if in the values it is the picks that do."""
+    row = layout.space(layout.row, order_by=TABLE).inner
+    picks = layout.space([*layout.batch, *layout.updates], ignoring=[UPDATE], order_by=VALUES).inner
+    has_picks = layout.update_count > 1 and picks.size >= WARP and abs(picks.strides[VALUES]) == 1
+    return row if has_picks and abs(row.strides[TABLE]) == 1 and abs(row.strides[VALUES]) > 1 else None
+
+
+def _across_rows(layout: Layout, crossing: Axis, widest: int) -> tuple[Space, int, bool]:
+    """As `_along_rows`. Lanes take neighbouring picks, and each goes along its row, in vectors of the table alone."""
+    row = layout.space(layout.row, order_by=TABLE)
+    width = layout.row_width(row, widest, [TABLE])
+    row = row.in_vectors(width)
+    items = layout.space([*layout.batch, *layout.updates, *row.axes], ignoring=[UPDATE], order_by=VALUES)
+    pieces = ceil_div(crossing.size * layout.table_dtype.itemsize, policy.CROSSED_ROW_BYTES)
+    extents = [ceil_div(axis.size, pieces) if axis == row.inner else 1 for axis in items.axes[:-1]]
+    boxes = _in_boxes(layout, items, [*extents, WARP], range(len(items.axes))) if row.inner.size > 1 else None
+    return boxes or items, width, bool(boxes)
 
 
 def _orders_cross(layout: Layout, items: Space) -> bool:
@@ -64,19 +95,21 @@ def _orders_cross(layout: Layout, items: Space) -> bool:
     return layout.item_count >= policy.BOXES_FROM_ITEMS and table_matters and as_values >= 2 * as_table
 
 
-def _in_boxes(layout: Layout, items: Space) -> Space | None:
-    """The items box by box, with long runs in both arrays. Within a box, lanes follow the one that is written.
-
-    CELL and UPDATE are positive where a box reaches past the end of an axis.
-    """
+def _even_boxes(layout: Layout, items: Space) -> Space | None:
+    """With long runs in both arrays. Within a box, lanes follow the one that is written."""
     slot_pace = layout.slots.inner.strides[0]
     paced = items.with_operand([axis.strides[TABLE] or slot_pace for axis in items.axes])
     extents = tile_extents(paced, layout.operands, policy.BOX_ITEMS, lambda values, table: values <= table)
+    order = range(len(extents)) if layout.problem.request.reads else order_in(paced.axes, layout.operands)
+    return _in_boxes(layout, items, extents, order)
+
+
+def _in_boxes(layout: Layout, items: Space, extents: Sequence[int], order: Sequence[int]) -> Space | None:
+    """The items box by box. CELL and UPDATE are positive where a box reaches past the end of an axis."""
     axes, origin = list(items.axes), list(items.origin)
     for i, operand in zip((i for i, axis in enumerate(axes) if axis.size % extents[i]), (CELL, UPDATE), strict=False):
         size, strides = axes[i]
         axes[i], origin[operand] = Axis(size, (*strides[:operand], 1, *strides[operand + 1 :])), 1 - size
-    order = range(len(axes)) if layout.problem.request.reads else order_in(paced.axes, layout.operands)
     corners = (axis.every(extent, ceil_div(axis.size, extent)) for axis, extent in zip(axes, extents, strict=True))
     boxes = Space((*corners, *(axes[i].every(1, extents[i]) for i in order)), tuple(origin)).merged()
     return (

@@ -126,19 +126,18 @@ class Layout:
     def _table_axis(self, size: int, stride: int) -> Axis:
         return Axis(size, tuple(stride * (operand == TABLE) for operand in range(self.operands)))
 
-    def row_width(self, row: Space, limit: int = VECTOR_BYTES) -> int:
-        """The widest vector, of at most `limit` elements, in which `row` can be moved."""
-        problem, inner = self.problem, row.inner
-        if (inner.strides[VALUES], inner.strides[TABLE]) != (1, 1) or any(inner.strides[UPDATE:]):
+    def row_width(self, row: Space, limit: int = VECTOR_BYTES, operands: Sequence[int] = (VALUES, TABLE)) -> int:
+        """The widest vector, of at most `limit` elements, in which those operands' `row` can be moved."""
+        views, inner = {VALUES: self.problem.values, TABLE: self.problem.table}, row.inner
+        if any(inner.strides[operand] != 1 for operand in operands) or any(inner.strides[UPDATE:]):
             return 1
         others = (*row.axes[:-1], *self.batch, *self.updates)
         return common_width(
-            min(limit, VECTOR_BYTES // max(self.table_dtype.itemsize, problem.values.dtype.itemsize)),
+            min(limit, VECTOR_BYTES // max(view.dtype.itemsize for view in views.values())),
             inner.size,
-            problem.table.offset // self.table_dtype.itemsize,
-            problem.values.offset // problem.values.dtype.itemsize,
+            *(views[operand].offset // views[operand].dtype.itemsize for operand in operands),
             *self.slots.strides_of(0),
-            *(axis.strides[operand] for axis in others for operand in (VALUES, TABLE)),
+            *(axis.strides[operand] for axis in others for operand in operands),
         )
 
     @property

@@ -16,6 +16,7 @@ from warpfold.families.indexing import (
     repeated_write,
     sorting,
     stretches,
+    transposed,
 )
 from warpfold.families.indexing.layout import TABLE, VALUES, Layout
 from warpfold.families.indexing.problem import Problem
@@ -33,6 +34,7 @@ GRAMMAR: Grammar = {
     "strips": {"c": _COUNTS, "s": _COUNTS},
     "repeated": {"m": (0, 1), "r": _COUNTS},
     "stretches": {"c": _COUNTS, "s": _COUNTS},
+    "transposed": {},
     "serial": {},
     "private": {"c": _COUNTS, "s": _COUNTS, "p": range(1, policy.MAX_WINDOWS + 1), "w": (0, 1)},
     "owned": {"w": (0, 1)},
@@ -53,11 +55,13 @@ READS: _Strategies = {
     "staged": direct.plan_staged,
     "strips": direct.plan_strips,
     "repeated": repeated.plan_repeated,
+    "transposed": transposed.plan_transposed_read,
 }
 WRITES: _Strategies = {
     "direct": direct.plan_direct,
     "repeated": repeated_write.plan_repeated_write,
     "stretches": stretches.plan_stretches,
+    "transposed": transposed.plan_transposed_write,
     "serial": direct.plan_serial,
     "private": private.plan_private,
     "owned": private.plan_owned,
@@ -106,6 +110,11 @@ def _reading_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
     slots, itemsize = layout.slots.size, layout.table_dtype.itemsize
     lines = layout.space([*layout.batch, *layout.row], order_by=VALUES)
     updates = layout.item_count // lines.size
+    is_palette = layout.row_size < repeated.WIDTH and layout.problem.table.distinct_bytes <= policy.PALETTE_BYTES
+    if direct.crossing_row(layout) and not is_palette:
+        yield "direct"
+    if transposed.pays(layout, spec):
+        yield "transposed"
     if repeated.pays(layout):
         yield "repeated"
     # Rows of a sector waste nothing in place; nor do lines so short that a warp's picks share cache lines.
@@ -136,6 +145,8 @@ def _writing_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
         yield "repeated"
     if stretches.pays(layout):
         yield "stretches"
+    if transposed.pays(layout, spec):
+        yield "transposed"
     if _threads_own_lines(layout) and not (problem.op and has_rows and is_large):
         yield "owned"
     row_width = layout.row_width(layout.space(layout.row, order_by=VALUES))

@@ -1,0 +1,80 @@
+"""Plans calls on long lines that share their indices, by way of a copy in which those lines lie side by side.
+
+A read copies the table, and a write its values. Where they lie, each value would cost a sector; in the copy, an index
+names a whole row.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from warpfold.architectures import MIB, DeviceSpec
+from warpfold.dtypes import unsigned
+from warpfold.families.indexing import direct, sorting
+from warpfold.families.indexing.layout import Layout
+from warpfold.families.reductions.family import REDUCTIONS
+from warpfold.families.reductions.problem import Reduce
+from warpfold.family import Choice
+from warpfold.policy import BANK_BYTES, SECTOR_BYTES, shared_room
+from warpfold.program import Arena, InScratch, Program
+from warpfold.variant import DoesNotFit, Variant
+from warpfold.view import View
+
+# These follow from an H100's limits and from estimates; no GPU has timed them.
+FROM_ITEMS, FROM_LINES = 1 << 21, 3  # that repay the copy's launch, and its bytes
+MOST_COPIED_BYTES = 256 * MIB  # the copy should not be what runs out of memory
+
+
+def pays(layout: Layout, spec: DeviceSpec) -> bool:
+    problem = layout.problem
+    if layout.item_count < FROM_ITEMS or layout.row_size < FROM_LINES or problem.values.dtype.itemsize > BANK_BYTES:
+        return False
+    is_long = (layout.slots.size if problem.request.reads else layout.update_count) * BANK_BYTES > shared_room(spec)
+    if problem.request.reads:
+        is_scattered = layout.contiguous_row_bytes == problem.table.dtype.itemsize
+        return is_long and is_scattered and layout.item_count >= problem.table.size
+    # Where the table has no rows either, the sectors of its cells would cost as much as the copy saves.
+    return is_long and layout.contiguous_row_bytes >= SECTOR_BYTES and direct.crossing_row(layout) is not None
+
+
+def plan_transposed_read(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
+    problem = layout.problem
+    rows = [problem.line_axes[axis] for axis in problem.values.order if axis in problem.row_axes]
+    copy = _with_rows_inner(problem.table, rows)
+    from_copy = Layout(problem._replace(table=copy))
+    if direct.crossing_row(from_copy) is None:
+        raise DoesNotFit("variant: a transposed read needs lines that share their indices, and results along them")
+    return _after_copy(direct.plan_direct(from_copy, spec, {}), layout, spec, 0, problem.table, copy)
+
+
+def plan_transposed_write(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
+    problem = layout.problem
+    if layout.row_size == 1:
+        raise DoesNotFit("variant: a transposed write needs lines that share their indices")
+    rows = sorted(problem.row_axes, key=lambda axis: problem.table.order.index(problem.line_axes[axis]))
+    copy = _with_rows_inner(problem.values, rows)
+    then = sorting.plan_sorted(Layout(problem._replace(values=copy)), spec, {})
+    return _after_copy(then, layout, spec, 1 + len(problem.indices), problem.values, copy)
+
+
+def _with_rows_inner(array: View, rows: Sequence[int]) -> View:
+    copy = View.dense(array.shape, array.dtype, [*(axis for axis in array.order if axis not in rows), *rows])
+    if not 0 < array.distinct_bytes == copy.distinct_bytes <= MOST_COPIED_BYTES or array.dtype.itemsize > 8:
+        most = MOST_COPIED_BYTES // MIB
+        raise DoesNotFit(f"variant: transposed copies up to {most} MiB, of items of up to 8 bytes, with no broadcast")
+    return copy
+
+
+def _after_copy(then: Choice, layout: Layout, spec: DeviceSpec, pointer: int, array: View, copy: View) -> Choice:
+    """`then` was planned for the `copy` of `array`, which is the call's pointer of that number."""
+    # A reduction over no axes is a copy, and knows how to cross two orders.
+    problem = Reduce("bitwise_or", (), False).pose(array._replace(dtype=unsigned(array.dtype.itemsize)))
+    copying = REDUCTIONS.plan(problem._replace(output_strides=copy.element_strides("x")), spec, None).program
+    arena = Arena()
+    arena.take(then.program.scratch_bytes, 1)
+    place, count = InScratch(arena.take(copy.distinct_bytes, 1)), len(layout.problem.indices) + 5  # as in indices.cuh
+    pointers = tuple(place if one == pointer else one for one in range(count))
+    launches = (
+        *(launch._replace(pointers=(pointer, place)) for launch in copying.launches),
+        *(launch._replace(pointers=pointers) for launch in then.program.launches),
+    )
+    reason = f"{layout.row_size} lines share their indices, so they are first copied to lie side by side"
+    return Choice(Variant("transposed"), Program(launches, arena.size), (reason, *then.reasons))
