@@ -17,7 +17,6 @@ ADD, MANY = wf.Scatter(0, "add"), (1 << 25,)
         (wf.IndexSelect(1), (64, 200_000), (100_000,), {}, "repeated-m0"),
         (wf.IndexSelect(1), (64, 2_000_000), (2_000_000,), {}, "repeated-m0"),
         (wf.IndexSelect(1), (64, 200_000), (400_000,), {"strides": (4, 256)}, "direct-v4"),
-        (wf.IndexSelect(1), (3, 16), (4_000_000,), {"strides": (4, 12)}, "repeated"),
         (wf.Scatter(1, "add"), (64, 400_000), (300_000,), {"strides": (4, 256)}, "transposed"),
         (wf.IndexSelect(1), (4, 8192), (1 << 20,), {}, "staged"),
         (wf.Gather(0), (4096, 8192), (4096, 8192), {}, "staged-c8"),

@@ -12,6 +12,8 @@ ADD, ALONG_ROWS, ORDERED = wf.Scatter(0, "add"), wf.Scatter(1, "add"), {"determi
 PINNED = [
     ("STAGE_FROM_SLOTS_PER_PICK", NEVER, (wf.Gather(1), (4096, 8192), "f4", (4096, 128), "i8"), {}, "direct"),
     ("SHORT_LINE_BYTES", 0, (wf.Gather(1), (MILLION, 32), "f4", (MILLION, 32), "i8"), {}, "direct"),
+    ("PALETTE_BYTES", 0, (wf.IndexSelect(1), (3, 16), "f4", (MILLION,), "i8"), {"strides": (4, 12)}, "direct"),
+    ("CROSSED_ROW_BYTES", NEVER, (wf.IndexSelect(1), (512, 99), "f4", (9999,), "i8"), {"strides": (4, 2048)}, "direct"),
     ("STRIPS_IN_L2", 1, (wf.Gather(0), (65536, 2048), "f4", (65536, 2048), "i8"), {}, "strips-c16"),
     ("SERIAL_LINES_PER_UPDATE", NEVER, (wf.Scatter(0), (65536, 16384), "i1", (1000, 16384), "i8"), {}, "serial"),
     ("SERIAL_ROW_WIDTH", NEVER, (ADD, (64, MILLION), "f4", (4,), "i8"), {}, "sorted"),

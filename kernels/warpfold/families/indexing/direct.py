@@ -67,7 +67,9 @@ def crossing_row(layout: Layout) -> Axis | None:
     row = layout.space(layout.row, order_by=TABLE).inner
     picks = layout.space([*layout.batch, *layout.updates], ignoring=[UPDATE], order_by=VALUES).inner
     has_picks = layout.update_count > 1 and picks.size >= WARP and abs(picks.strides[VALUES]) == 1
-    return row if has_picks and abs(row.strides[TABLE]) == 1 and abs(row.strides[VALUES]) > 1 else None
+    crosses = has_picks and abs(row.strides[TABLE]) == 1 and abs(row.strides[VALUES]) > 1
+    is_palette = row.size % 2 == 1 and layout.problem.table.distinct_bytes <= policy.PALETTE_BYTES
+    return row if crosses and not is_palette else None
 
 
 def _across_rows(layout: Layout, crossing: Axis, widest: int) -> tuple[Space, int, bool]:

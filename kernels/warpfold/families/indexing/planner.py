@@ -110,8 +110,7 @@ def _reading_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
     slots, itemsize = layout.slots.size, layout.table_dtype.itemsize
     lines = layout.space([*layout.batch, *layout.row], order_by=VALUES)
     updates = layout.item_count // lines.size
-    is_palette = layout.row_size < repeated.WIDTH and layout.problem.table.distinct_bytes <= policy.PALETTE_BYTES
-    if direct.crossing_row(layout) and not is_palette:
+    if direct.crossing_row(layout):
         yield "direct"
     if transposed.pays(layout, spec):
         yield "transposed"
