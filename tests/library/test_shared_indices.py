@@ -1,5 +1,7 @@
 """Long lines that share their indices or groups, as the channels of a point cloud or an image do."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import segment_cases
@@ -7,6 +9,8 @@ from arrays import BF16, values
 from index_cases import Call, draw_indices
 
 import warpfold as wf
+from warpfold.families.indexing import planner
+from warpfold.variant import Variant
 
 
 def layouts_of(rng, array):
@@ -78,17 +82,21 @@ def test_groups_along_long_lines(kernel_device, op, variant):
     call.check(call.run(kernel_device, variant))
 
 
-@pytest.mark.parametrize(
-    ("shape", "size", "op"),
-    [((6, 9000), 64, "sum"), ((1, 90_000), 50, "max"), ((1, 90_000), 70_000, "max"), ((2, 50), 3, "max")],
-)
-def test_a_bad_group_leaves_out_unfilled(kernel_device, shape, size, op):
-    groups = np.arange(shape[1]) % size
+@pytest.mark.parametrize("strategy", [name for name in planner.WRITES if name != "direct"])
+def test_groups_are_checked_then_filled_then_scattered_by_any_strategy(kernel_device, monkeypatch, strategy):
+    monkeypatch.setattr(planner, "choose", partial(planner.choose, pinned=Variant(strategy)))
+    rng, lines = np.random.default_rng(0), 1 if strategy in ("bucketed", "queued") else 6
+    # A plan is kept for its shapes, so each strategy gets a size of its own.
+    items, size = 300 if strategy in ("keyed", "repeated") else 9000, 60 + list(planner.WRITES).index(strategy)
+    x, groups = values(rng, (lines, items), "i8"), rng.integers(0, 50, items)
+    call = segment_cases.Call(x, groups, "sum", 1, size=size)
+    out = kernel_device.put(np.full((size, lines), 7, "i8").T)
     groups[-2] = size
-    out = kernel_device.put(np.full((shape[0], size), 7, "f4"))
     with pytest.raises(IndexError, match=f"group {size} "):
-        segment_cases.Call(np.ones(shape, "f4"), groups, op, 1, size=size).run(kernel_device, "scattered", out=out)
+        call.run(kernel_device, "scattered", out=out)
     assert (kernel_device.get(out) == 7).all()
+    groups[-2] = 0
+    call.check(call.run(kernel_device, "scattered", out=out))
 
 
 @pytest.mark.parametrize(("lines", "dtype"), [(3, "f4"), (8, "f4"), (200, "f4"), (67, "f8"), (272, "u1"), (12, BF16)])

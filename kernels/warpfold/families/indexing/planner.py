@@ -1,6 +1,6 @@
 """Chooses an indexing strategy from shapes and strides alone: the indices' values are never looked at."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from warpfold.architectures import DeviceSpec
@@ -23,7 +23,7 @@ from warpfold.families.indexing.problem import Problem
 from warpfold.families.indexing.tiling import lines_are_inner
 from warpfold.family import NOTHING_TO_DO, Choice
 from warpfold.policy import SECTOR_BYTES, shared_room
-from warpfold.program import WARP, Program
+from warpfold.program import WARP, Launch, Program
 from warpfold.space import ceil_div
 from warpfold.variant import DoesNotFit, Grammar, Variant, powers_of_two
 
@@ -88,6 +88,12 @@ def choose(problem: Problem, spec: DeviceSpec, pinned: Variant | None = None) ->
         program = checks.after_narrowing(layout, spec, narrow.indices[0], program)
         return choice._replace(program=program, reasons=(*choice.reasons, reason))
     return choice
+
+
+def first_to_write(launches: Sequence[Launch]) -> int:
+    """Only a write's last launch touches the table, except that after a sort, each round of `segments` does."""
+    names = [launch.kernel.name for launch in launches]
+    return next((at for at, name in enumerate(names) if name.endswith("segments")), len(names) - 1)
 
 
 def _plan(layout: Layout, spec: DeviceSpec, pinned: Variant | None) -> Choice:
