@@ -147,6 +147,20 @@ def test_bytes_of_explicit_strides(strides, needed, sectors):
     assert (needed_bytes(case), sector_bytes(case)) == (needed, sectors)
 
 
+@pytest.mark.parametrize(
+    ("view", "needed", "sectors"),
+    [
+        ("contiguous", 64 * 20 * 4, 64 * 20 * 32),
+        ("reversed", 64 * 20 * 4, 64 * 20 * 32),
+        ("transposed", 64 * 20 * 4, 64 * 20 * 4),
+        ("broadcast", 20 * 4, 20 * 32),
+    ],
+)
+def test_bytes_of_diagonals(view, needed, sectors):
+    (case,) = make_sweep(op="trace", shape="64x20x20", view=view).cases
+    assert (needed_bytes(case), sector_bytes(case)) == (needed + 64 * 4, sectors + 64 * 4)
+
+
 def test_impossible_combinations_are_counted_and_the_rest_kept():
     sweep = make_sweep(op="bitwise_or", dtype=["int8", "float32"])
     assert [case.dtype for case in sweep.cases] == ["int8"]

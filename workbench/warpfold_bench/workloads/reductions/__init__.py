@@ -15,13 +15,13 @@ from warpfold_bench.devices.device import ORACLE_BLOCK_ITEMS, Device
 from warpfold_bench.errors import Unsupported, UsageError
 from warpfold_bench.impls.user import load_instruction
 from warpfold_bench.inputs.maker import Maker
-from warpfold_bench.inputs.operands import SECTOR_BYTES, Operand, Operands
+from warpfold_bench.inputs.operands import Operand, Operands
 from warpfold_bench.inputs.values import Sets
 from warpfold_bench.spec.case import Case, require, shape_text
 from warpfold_bench.spec.dtypes import PLAIN_KINDS, is_float, size_of
 from warpfold_bench.spec.params import Param
 from warpfold_bench.spec.random_shapes import log_uniform, random_extent, random_shape
-from warpfold_bench.spec.views import Shape
+from warpfold_bench.spec.views import Shape, view_with
 from warpfold_bench.workloads.op import (
     COMMON_KEYS,
     ORACLE_TEMPORARIES,
@@ -221,8 +221,9 @@ class Trace(Reduce):
 
     def sizes(self, case: Case) -> Sizes:
         x, (result,) = self.operands(case)["x"], self.results(case)
-        diagonals = min(x.distinct_bytes // size_of(case.dtype), math.prod(case.shape[:-1]))
-        needed, sectors = diagonals * size_of(case.dtype), min(x.stored_bytes, diagonals * SECTOR_BYTES)
+        *outer, down, across = (step // size_of(x.dtype) for step in x.placement()[0])
+        diagonals = Operand(x.shape[:-1], x.dtype, view_with(x.shape[:-1], (*outer, down + across)))
+        needed, sectors = diagonals.distinct_bytes, min(diagonals.sector_bytes, x.stored_bytes)
         return super().sizes(case)._replace(needed=needed + result.nbytes, sectors=sectors + result.nbytes)
 
     def call(self, function: Callable[..., Any], case: Case, arguments: Arguments) -> "partial[Any]":
