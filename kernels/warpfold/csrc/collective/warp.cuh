@@ -5,8 +5,7 @@
 
 template <auto> struct Function {};
 
-// What an instruction's fuse_all has to work with. Every lane gets each result.
-struct WholeWarp {
+struct Fusing {
     // An inherited fuse_all does not count if what it stands for has been replaced.
     template <class Op, class Owner = typename Op::FusesAll, class InPairs = Function<&Op::fuse_accumulators>>
     static constexpr bool has_own(int) {
@@ -14,6 +13,11 @@ struct WholeWarp {
     }
     template <class Op> static constexpr bool has_own(...) { return false; }
     template <class... Ops> static constexpr bool CAN_FUSE = (has_own<Ops>(0) && ...);
+};
+
+// What an instruction's fuse_all has to work with. Every lane gets each result.
+struct WholeWarp : Fusing {
+    static constexpr bool ARE_SAME = false;
 
     INLINE bool any(bool vote) const { return ballot(vote); }
 

@@ -82,14 +82,21 @@ INLINE float quick_inverse(float count) {
 
 INLINE double quick_inverse(double count) { return 1 / count; }
 
-// A quotient that is to be rounded to Out. For a half there is no branch, yet ties, zeros and infinities are exact.
-template <class Out, class F> INLINE F over_count(F total, F count) {
-    if constexpr (is_half<Out>) {
+// A quotient in a statistic of Item. For halves and integers there is no branch, yet ties, zeros and infinities are
+// exact. Outputs share the inverse.
+template <class Item, class F> INLINE F over_count(F total, F count) {
+    if constexpr (is_half<Item> || !is_float<Item>) {
         const F inverse = quick_inverse(count), rough = total * inverse, rest = fma(-rough, count, total);
         return fabs(rest) > 0 ? fma(rest, inverse, rough) : rough;
     } else {
         return total / count;
     }
+}
+
+// `sqrt` calls a slow routine for 0 and NaN, which are common results of small sets.
+template <class F> INLINE F root(F value) {
+    const F of_positive = sqrt(value > 0 ? value : F(1));
+    return value > 0 ? of_positive : value;
 }
 
 // For terms of a sum that also holds a term near 1, beside which a flushed subnormal is nothing.

@@ -47,6 +47,9 @@ INLINE Wide<T> batch_extreme(const T (&batch)[N], At) {
     } else if constexpr (is_in_words<At> && compares_in_pairs<T>) {
         const auto word = [&](int w) { return P::word(batch, w) & (OfMagnitudes ? ~P::TOP : ~0u); };
         return widen(extreme_in_words<T, Greatest, true, N / P::PER_WORD>(word));
+    } else if constexpr (is_same<T, boolean>) {
+        const auto bits = [&](int k) { return u32(batch[k].bits); };
+        return tree<N>(bits, [](u32 a, u32 b) { return Greatest ? a | b : min(a, b); }) != 0;
     } else {
         const auto item = [&](int k) {
             if constexpr (OfMagnitudes) return fabs(widen(batch[k]));

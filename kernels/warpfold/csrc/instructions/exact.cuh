@@ -23,7 +23,10 @@ template <class Operator, class Out> struct Combining {
     template <class T, int N, class At> static INLINE Accumulator combine(const T (&batch)[N], At at) {
         constexpr char SIGN = Operator::SIGN;
         const auto apply = [](Accumulator a, Accumulator b) { return Operator::apply(a, b); };
-        if constexpr (is_in_words<At> && sizeof(T) < 4 && (SIGN == '>' || SIGN == '<')) {
+        if constexpr (is_same<T, boolean> &&
+                      (SIGN == '>' || SIGN == '|' || SIGN == '<' || SIGN == '&' || SIGN == '*')) {
+            return batch_extreme<(SIGN == '>' || SIGN == '|')>(batch, at);
+        } else if constexpr (is_in_words<At> && sizeof(T) < 4 && (SIGN == '>' || SIGN == '<')) {
             return batch_extreme<SIGN == '>'>(batch, at);
         } else if constexpr (is_in_words<At> && sizeof(T) < 4 && (SIGN == '&' || SIGN == '|' || SIGN == '^')) {
             using P = Packed<T>;

@@ -55,10 +55,14 @@ template <class T, class F, class Out> struct FloatProduct {
     }
 
     static INLINE Output to_output(Accumulator product, Context) {
-        constexpr i64 OUT_OF_RANGE = 4 * Format<R>::BIAS;
+        constexpr i64 OUT_OF_RANGE = is_complex<F> ? 4 * Format<R>::BIAS : 2 * Format<R>::BIAS - 2;
         const int exponent = int(max(min(product.exponent, OUT_OF_RANGE), -OUT_OF_RANGE));
         const F fraction = product.fraction;
-        if constexpr (is_complex<F>) return {ldexp(fraction.real, exponent), ldexp(fraction.imag, exponent)};
-        else return convert<Output>(ldexp(fraction, exponent));
+        if constexpr (is_complex<F>) {
+            return {ldexp(fraction.real, exponent), ldexp(fraction.imag, exponent)};
+        } else {  // the first factor is exact, unless the result is 0 or infinite either way
+            const int half = exponent >> 1;
+            return convert<Output>(fraction * Format<R>::power_of_two(half) * Format<R>::power_of_two(exponent - half));
+        }
     }
 };

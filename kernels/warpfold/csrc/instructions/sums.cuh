@@ -206,6 +206,6 @@ template <class T> struct Mean : ExactSumOr<T, 1, FloatSum<T, Real<T>, Statistic
 
 template <class T> struct Norm2 : ExactSumOr<T, 2, SumOfSquares<T>> {
     static INLINE Statistic<T> to_output(typename Norm2::Accumulator a, Context) {
-        return convert<Statistic<T>>(sqrt(Norm2::total(a)) * Norm2::unit_size(a));
+        return convert<Statistic<T>>(root(Norm2::total(a)) * Norm2::unit_size(a));
     }
 };

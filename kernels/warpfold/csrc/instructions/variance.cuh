@@ -106,8 +106,17 @@ template <class T> struct FloatMoments {
         return merge(heavy.in(larger), light.in(larger), fmax(count + other.count, F(1)));
     }
 
-    // As for a batch: about a rough mean, with a correction for its error, which must not cancel much.
     template <class All> INLINE bool fuse_all(All all) {
+        if constexpr (All::ARE_SAME) {
+            count = all.sum(count), squares = all.sum(squares);
+            return true;
+        } else {
+            return fuse_differing(all);
+        }
+    }
+
+    // As for a batch: about a rough mean, with a correction for its error, which must not cancel much.
+    template <class All> INLINE bool fuse_differing(All all) {
         struct Sums {
             F first, second;
             INLINE Sums operator+(Sums other) const { return {first + other.first, second + other.second}; }
@@ -141,7 +150,8 @@ template <class T> struct IntegerMoments {
     }
     INLINE IntegerMoments operator+(IntegerMoments other) const { return {sum + other.sum, squares + other.squares}; }
     template <class All> INLINE bool fuse_all(All all) {
-        *this = all.sum(*this);
+        if constexpr (All::ARE_SAME) *this = {all.sum(sum), all.sum(squares)};
+        else *this = all.sum(*this);
         return true;
     }
 
@@ -176,6 +186,6 @@ template <class T, bool TakesRoot> struct Variance {
         const F nan = Format<F>::infinity() * 0, unit = moments.unit_size();
         if (sizeof(F) == 8 && !is_defined) return convert<Output>(nan);  // a float64 division by NaN takes long
         const F variance = over_count<T>(F(moments.sum_of_squares(context)), is_defined ? F(freedom) : nan);
-        return convert<Output>(TakesRoot ? sqrt(variance) * unit : variance * unit * unit);
+        return convert<Output>(TakesRoot ? root(variance) * unit : variance * unit * unit);
     }
 };

@@ -2,6 +2,7 @@
 // definitions of T, Op, Params and the launch constants.
 #pragma once
 #include "collective/block.cuh"
+#include "collective/copies.cuh"
 #include "core/memory.cuh"
 #include "instructions/compose.cuh"
 #include "reduce/inputs.cuh"
@@ -44,16 +45,9 @@ template <class First, class Second> struct Destination<Pair<First, Second>> {
     }
 };
 
-// Broadcast axes are not read again: the accumulator is fused with itself, by doubling.
+// Broadcast axes are not read again: the accumulator is fused with itself.
 INLINE Op::Output to_output(Accumulator accumulator, const Params& p) {
-    if constexpr (REPEATS) {
-        Accumulator doubled = accumulator;
-        NO_UNROLL
-        for (Index more = p.repeats - 1; more; more >>= 1) {
-            if (more & 1) accumulator = Op::fuse_accumulators(accumulator, doubled);
-            doubled = Op::fuse_accumulators(doubled, doubled);
-        }
-    }
+    if constexpr (REPEATS) accumulator = fuse_copies<Op>(accumulator, p.repeats);
     const double settings[] = {SETTINGS};
     return Op::to_output(accumulator, p.count, settings);
 }
