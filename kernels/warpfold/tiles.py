@@ -13,25 +13,25 @@ def order_in(axes: Sequence[Axis], operand: int) -> list[int]:
     return sorted(range(len(axes)), key=lambda i: -abs(axes[i].strides[operand]))
 
 
+def run_in(order: Sequence[int], sizes: Sequence[int], extents: Sequence[int], width: int = 1) -> tuple[int, int]:
+    """The length of a box's runs in an array of this order, and the axis that ends them. The last has vectors."""
+    length = 1
+    for i in reversed(order):
+        length *= extents[i] * (width if i == len(sizes) - 1 else 1)
+        if extents[i] < sizes[i]:
+            break
+    return length, i
+
+
 def tile_extents(
     space: Space, output: int, most: int, input_loses_more: Callable[[int, int], bool], width: int = 1
 ) -> list[int]:
     """Grows a box to `most` items along the input, whose order the space has, or along the operand `output`: whichever
     loses more at the ends of runs of these lengths. That cuts two axes at most. An item has `width` elements."""
     sizes, extents = [axis.size for axis in space.axes], [1] * len(space.axes)
-    last = len(sizes) - 1
-
-    def run(order: Sequence[int]) -> tuple[int, int]:
-        """Its length in elements, and the axis that ends it."""
-        length = 1
-        for i in reversed(order):
-            length *= extents[i] * (width if i == last else 1)
-            if extents[i] < sizes[i]:
-                break
-        return length, i
-
+    orders = range(len(sizes)), order_in(space.axes, output)
     while prod(extents) < prod(sizes):
-        (read, along_input), (written, along_output) = run(range(len(sizes))), run(order_in(space.axes, output))
+        (read, along_input), (written, along_output) = (run_in(order, sizes, extents, width) for order in orders)
         i = along_input if input_loses_more(read, written) else along_output
         room = most * extents[i] // prod(extents)
         # An axis that is nearly whole is taken whole, so that its runs join up.

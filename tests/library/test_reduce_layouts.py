@@ -218,15 +218,27 @@ def test_a_tile_reads_aligned_sets_whole(kernel_device, dtype, length):
     check(kernel_device, ("sum", "argmax"), x, (0,), "tiled-k2")
 
 
-@pytest.mark.parametrize(("dtype", "start"), [("u1", 0), ("f2", 1)])
-def test_narrow_results_of_a_tile_are_stored_in_words(kernel_device, dtype, start):
-    x = values(np.random.default_rng(6), (2, 92, 77), dtype).transpose(0, 2, 1)
-    array, out = kernel_device.put(x), kernel_device.put(np.zeros(77 * 92 + start, dtype)[start:].reshape(77, 92))
-    plan = wf.plan_of(wf.max, array, 0).pinned("tiled-k4")
+@pytest.mark.parametrize("dtype", ["u1", "f2"])
+@pytest.mark.parametrize(
+    ("shape", "variant"),
+    [((77, 92), "tiled-k4"), ((83, 37), "tiled-k4-r4"), ((9, 301), "tiled-k4-r8"), ((3, 70, 45), "tiled-v4-r24-a2")],
+)
+def test_narrow_results_of_a_tile_are_stored_in_words_at_any_address(kernel_device, dtype, shape, variant):
+    x = values(np.random.default_rng(6), (2, *shape[::-1]), dtype).transpose(0, *range(len(shape), 0, -1))
+    array = kernel_device.put(x)
+    plan = wf.plan_of(wf.max, array, 0).pinned(variant)
     assert "PACKED = 1;" not in plan.source
-    plan.run(array, out=out[None])
-    assert_reduced("max", x, 0, kernel_device.get(out))
+    for start in range(4):
+        out = kernel_device.put(np.zeros(np.prod(shape) + start, dtype)[start:].reshape(shape))
+        plan.run(array, out=out[None])
+        assert_reduced("max", x, 0, kernel_device.get(out))
     kernel_device.check_guards()
+
+
+def test_a_tile_reads_a_set_as_one_run_though_its_positions_are_in_another_order(kernel_device):
+    x = values(np.random.default_rng(6), (45, 70, 3, 3), "u1", "ties").T
+    assert "ROW_WIDTH = 8;" in wf.plan_of(wf.argmax, kernel_device.put(x), (0, 1)).pinned("tiled").source
+    check(kernel_device, ("sum", "argmax"), x, (0, 1), "tiled")
 
 
 @pytest.mark.parametrize("variant", ["parallel", "staged"])
@@ -324,3 +336,17 @@ def test_stopping_early_leaves_nothing_behind(kernel_device, variant, op, fill):
 def test_results_repeat_bit_for_bit(device, shape, axis):
     x = device.put(values(np.random.default_rng(5), shape, "f4"))
     assert len({device.get(wf.sum(x, axis)).tobytes() for _ in range(6)}) == 1
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", BF16, "i2", "u8", "?"])
+def test_copies_along_a_broadcast_axis_are_fused_at_once(kernel_device, dtype):
+    ops = ("sum", "var", "norm2", "logsumexp", "argmax", "count_nonzero", "all")
+    for kind in KINDS:
+        x = np.broadcast_to(values(np.random.default_rng(4), (1, 40, 3), dtype, kind), (7, 40, 3))
+        check(kernel_device, ops[1:], x, (0,))
+        check(kernel_device, ops[:1], x, (0, 2))
+
+
+def test_a_count_of_copies_that_float32_cannot_hold(kernel_device):
+    x = np.broadcast_to(np.float32(3), (2**24 + 1,))
+    assert kernel_device.get(wf.sum(kernel_device.put(x))) == np.float32(3 * (2**24 + 1))

@@ -157,7 +157,7 @@ def test_a_plan_past_the_grid_limit_is_refused():
     [
         ("min", (16, 942, 655, 5), "f2", (1, 2), "folded-v2"),
         ("max_abs", (80, 337, 241, 3, 5), "u2", (0, 2, 3), "folded-v1"),
-        ("all", (2, 2560, 51, 448), bool, (0,), "tiled-v1-k16"),
+        ("all", (2, 2560, 51, 448), bool, (0,), "tiled-v1-k8"),
     ],
 )
 def test_pinning_the_chosen_variant_changes_nothing(op, shape, dtype, axes, variant):

@@ -1,17 +1,42 @@
 // The tiled traversal, for small sets whose outputs lie in another order than they do. A tile is a box of outputs
-// with long runs in both arrays. A block reduces it in the input's order, and passes the results through shared
-// memory to write them in the output's.
+// with long runs in both arrays. A block reduces it step by step in the input's order, and passes the results through
+// shared memory to write them in the output's.
 #include "core/tiles.cuh"
 #include "reduce/columns.cuh"
 
-// A gap after each row of banks keeps lanes that are a power of two apart off each other's.
-INLINE u32 slot_of(u32 number) { return number + number / SLOTS_PER_ROW * SLOTS_PER_GAP; }
+constexpr int PLACE = 0, SLOT = 1, ALONG_RUN = 2;  // of a result: in the output, in shared memory, and in its run
 
-// Reads N results, and gives a function of their number.
-template <int N, class Output> INLINE auto results_from(const Output& first) {
-    if constexpr (N == 1) return [result = first](int) { return result; };
-    else return [results = load<N>(&first)](int e) { return results[e]; };
-}
+// A tile's results. Slots are misaligned as their places are, so that narrow ones can leave in words of Packed.
+template <int Packed, class Output> struct Results {
+    Destination<Output> outputs;
+    Offset origin;
+
+    INLINE u32 misalignment() const {
+        if constexpr (Packed == 1) return 0;
+        else return -elements_to_boundary<Packed>(static_cast<Output*>(outputs.base) + origin) % Packed;
+    }
+    INLINE Output& operator[](u32 slot) const { return shared_memory<Output>()[misalignment() + slot]; }
+
+    template <class P> INLINE void write_all(const P& p) const {
+        const auto write_one = [&](Offsets<3> at) {
+            outputs.template write<1>(origin + at[PLACE], 0, [&](int) { return (*this)[at[SLOT]]; });
+        };
+        const auto into_word = [&](Offsets<3> at) { return Offset((misalignment() + at[SLOT]) % Packed); };
+        const auto is_in_word = [&](Offsets<3> at) { return Index(at[ALONG_RUN] - into_word(at)) <= p.last_word; };
+        NO_UNROLL
+        for (Index word = threadIdx.x; word < p.words.count; word += blockDim.x) {
+            const auto at = p.words(word);
+            if constexpr (Packed == 1) write_one(at);
+            else if (is_in_word(at))
+                store(static_cast<Output*>(outputs.base) + (origin + at[PLACE] - into_word(at)),
+                      load<Packed>(&(*this)[at[SLOT]] - into_word(at)));
+        }
+        if (Packed == 1 || !(p.is_ragged | misalignment())) return;
+        NO_UNROLL
+        for (Index end = threadIdx.x; end < p.ends.count; end += blockDim.x)
+            if (const auto at = p.ends(end); !is_in_word(at)) write_one(at);
+    }
+};
 
 // Where each set is one short run of LOADS items, the vectors lie along that.
 template <int Width, class Top, class P>
@@ -39,46 +64,31 @@ INLINE void reduce_along_rows(Columns& columns, Cursor<> inputs, Top top_of, con
 
 REDUCTION_KERNEL {
     fill_tables();
-    constexpr int SLOT = OUTPUT, ALONG_RUN = ADDED;                 // shifted vectors may reach past the tile
-    constexpr int STORES = (SPREAD * WIDTH + PACKED - 1) / PACKED;  // each of PACKED results
-    // Places within a tile are worked out once for all of the block's. Those past the end repeat the last one.
-    Offsets<ADDED + SHIFTS> vectors[SPREAD];
-    Offset places[STORES];
-    const auto stored = [&](int i) { return min(Index(threadIdx.x + i * blockDim.x), p.places.count - 1); };
+    // Places within a step are worked out once for all of the tile's. A vector past an end is moved back.
+    Offsets<ADDED> vectors[SPREAD];
     UNROLL
-    for (int s = 0; s < SPREAD; ++s)
-        vectors[s] = p.columns(min(Index(threadIdx.x + s * blockDim.x), p.columns.count - 1));
-    int slots[SPREAD * WIDTH];  // negative for a column that is not the thread's to store
-    UNROLL
-    for (int i = 0; i < SPREAD * WIDTH; ++i) {
-        const int s = i / WIDTH, e = i % WIDTH;
-        const bool is_own =
-            threadIdx.x + s * blockDim.x < p.columns.count && (!SHIFTS || vectors[s][ALONG_RUN] + e < p.run);
-        slots[i] = slot_of(vectors[s][SLOT] + e * p.slot_step) | -int(!is_own);
+    for (int s = 0; s < SPREAD; ++s) {
+        const auto at = p.columns(min(Index(threadIdx.x + s * blockDim.x), p.columns.count - 1));
+        const Offset past = SHIFTS ? max(at[ADDED] - Offset(p.last_vector), Offset(0)) : 0;
+        vectors[s] = Offsets<ADDED>{{-past, -past * Offset(p.slot_step)}} + at;
     }
-    Op::Output* const results = shared_memory<Op::Output>();
-    UNROLL
-    for (int i = 0; i < STORES; ++i) places[i] = p.places(stored(i))[0];
-
+    const auto origin = tile_origin<ADDED>(blockIdx.x, p);
+    const Results<PACKED, Op::Output> results = {{OUTPUT_POINTERS}, origin[OUTPUT]};
     NO_UNROLL
-    for (Index tile = blockIdx.x; tile < p.tiles.count; tile += gridDim.x) {
-        const auto origin = tile_origin<ADDED>(tile, p);
+    for (Index step = 0; step < p.steps.count; ++step) {
+        const auto first = box_origin<ADDED>(p.steps(step), p.step_cut, {});
+        const auto start = origin + first;
         Columns columns;
         const Cursor<> inputs = Cursor<>::of(p.strides, INPUT_POINTERS);
-        const auto top_of = [&](int s) { return origin + vectors[s]; };
+        const auto top_of = [&](int s) { return start + vectors[s]; };
         if constexpr (ROW_WIDTH > 1) reduce_along_rows<ROW_WIDTH>(columns, inputs, top_of, p);
         else reduce_rows(columns, inputs, top_of, [](int, int) { return 0; }, {0, 1, LOADS, p.rows.count}, p);
-        __syncthreads();  // the last tile's results have been read
         UNROLL
-        for (int i = 0; i < SPREAD * WIDTH; ++i)
-            if (slots[i] >= 0) results[slots[i]] = to_output(columns[i / WIDTH][i % WIDTH], p);
-        __syncthreads();
-        const Destination<Op::Output> outputs = {OUTPUT_POINTERS};
-        UNROLL
-        for (int i = 0; i < STORES; ++i) {
-            const auto result = results_from<PACKED>(results[slot_of(stored(i) * PACKED)]);
-            if (threadIdx.x + i * blockDim.x < p.places.count)
-                outputs.write<PACKED>(origin[OUTPUT] + places[i], 1, result);
+        for (int i = 0; i < SPREAD * WIDTH; ++i) {
+            const u32 slot = first[SLOT] + i % WIDTH * p.slot_step + vectors[i / WIDTH][SLOT];
+            results[slot] = to_output(columns[i / WIDTH][i % WIDTH], p);
         }
     }
+    __syncthreads();
+    results.write_all(p);
 }

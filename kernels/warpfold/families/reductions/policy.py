@@ -69,8 +69,12 @@ BATCH_VALUES = 16  # shared memory is quick, so a batch need only outweigh an in
 # Tiled.
 MAX_TILED_ROWS = 1024  # a thread reads whole sets
 TILED_STATE_BYTES = 96  # a thread's accumulators; it holds each column's place in the tile too
-ROWS_PER_STORE = 2  # L2 sends this many sectors in the time that it takes a line's store
-TILED_WAVES, MOST_TILES = 4, 8  # a block's tiles share its index arithmetic, while waves of blocks stay many
+READ_RUN_BYTES, WRITTEN_RUN_BYTES = 32, 96  # the ends of a run cost as much as reading so many more
+TILE_START_BYTES, LANE_START_BYTES = 2 * KIB, 8  # and so does starting a block, and each of its lanes
+TILED_RESULT_BYTES = 24 * KIB  # a tile of them has runs of a line or more both ways, and leaves room for many blocks
+TILED_WAVES = 2  # tiles stay small enough for so many waves of blocks, so that some read while others write
+HIDDEN_PASSES = 3  # through the banks, to store a word of a warp's results there and read it again
+MOST_GAP_WORDS, SAMPLED_WARPS = 4, 3  # tried to find fewer passes; more seldom find better
 
 # Repeated outputs.
 LEAST_SAVED_BYTES = 4 * MIB  # reading this much again, from L2, takes about as long as one more launch
