@@ -18,6 +18,7 @@ PINNED = [
     ("SERIAL_LINES_PER_UPDATE", NEVER, (wf.Scatter(0), (65536, 16384), "i1", (1000, 16384), "i8"), {}, "serial"),
     ("SERIAL_ROW_WIDTH", NEVER, (ADD, (64, MILLION), "f4", (4,), "i8"), {}, "sorted"),
     ("NARROWING", 0, (wf.Scatter(1), (8192, 4096), "f4", (8192, 4096), "i4"), {}, "private"),
+    ("CARRIED_PER_SLOT", 0, (wf.Scatter(1), (8192, 512), "f2", (8192, 512), "i4"), {}, "private"),
     ("SMALL_STORE", 0, (ADD, (20_000,), "f4", (1000,), "i8"), {}, "private"),
     ("SECTOR_INDICES", 1, (wf.Gather(1), (MILLION, 4), "f4", (MILLION, 4), "i8"), {"variant": "staged"}, "staged"),
     ("SHORT_ROW", 0, (wf.Scatter(1, "add"), (4, MILLION), "f4", (4 * MILLION,), "i8"), {"strides": (4, 16)}, "cached"),

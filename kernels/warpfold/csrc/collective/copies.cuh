@@ -27,7 +27,8 @@ struct Copies : Fusing {
     }
 };
 
-template <class Op> INLINE typename Op::Accumulator fuse_copies(typename Op::Accumulator accumulator, Index count) {
+template <class Op>
+INLINE typename Op::Accumulator fuse_with_itself(typename Op::Accumulator accumulator, Index count) {
     if constexpr (Copies::CAN_FUSE<Op>) {
         typename Op::Accumulator fused = accumulator;
         if (Op::fuse_all(fused, Copies{{}, count})) return fused;

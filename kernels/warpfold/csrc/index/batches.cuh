@@ -65,7 +65,8 @@ struct Updates {
     }
 
     template <class A = Accumulator> INLINE A amount(int i) const {
-        if constexpr (CARRIES_WINNER) return A(numbers[i]) << 32 | bit_cast<Unsigned<sizeof(T)>>(convert<T>(given[i]));
+        if constexpr (CARRIES_WINNER)
+            return A(numbers[i]) << 8 * sizeof(T) | bit_cast<Unsigned<sizeof(T)>>(convert<T>(given[i]));
         else if constexpr (OVERWRITES) return A(numbers[i]);
         else return accumulator_of(given[i]);
     }

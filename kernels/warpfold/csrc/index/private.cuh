@@ -29,7 +29,7 @@ template <u32 Copies = COPIES> INLINE void fuse_copies(Accumulator* cells, u32 c
 INLINE void commit(const Store& cells, const Tile& tile, T* table, const Value* values, const Params& p) {
     const auto line_at = [&](u32 line) {
         auto at = p.lines(tile.first_line + line);
-        if (STAGES) at.of[VALUES] = line * p.updates.count;
+        if (STAGES) at.of[VALUES] -= p.lines(tile.first_line)[VALUES];
         return at;
     };
     // With KEEPS_LINE, a thread's cells, which lie whole warps apart, are all of one line.

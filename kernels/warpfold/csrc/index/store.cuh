@@ -28,10 +28,11 @@ struct Store {
 
     // Of shared memory that is rounded up to 16 bytes.
     template <class A = Accumulator> INLINE void clear_in_block() const {
-        constexpr int WIDTH = HASHED || sizeof(A) > 8 ? 1 : 16 / sizeof(A);
+        constexpr bool IS_WIDE = !HASHED && 16 % sizeof(A) == 0;
+        constexpr int WIDTH = IS_WIDE ? 16 / sizeof(A) : 1;
         NO_UNROLL
         for (u32 entry = threadIdx.x * WIDTH; entry < size; entry += blockDim.x * WIDTH) {
-            if constexpr (WIDTH == 1) clear(entry);
+            if constexpr (!IS_WIDE) clear(entry);
             else store(totals + entry, Vector<A, WIDTH>::of([](int) { return Op::null_accumulator(); }));
         }
     }

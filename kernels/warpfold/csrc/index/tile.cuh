@@ -49,8 +49,9 @@ struct Tile {
         }
     }
 
-    // Cells are laid out in shared memory in the order of the table's memory. `slot` counts from first_slot.
-    INLINE u32 cell_count() const { return p.lines_per_tile * p.window; }
+    // Cells are laid out in shared memory in the order of the table's memory, perhaps with gaps. `slot` counts from
+    // first_slot.
+    INLINE u32 cell_count() const { return p.cell_count; }
     INLINE u32 cell(u32 line, u32 slot) const {
         return SLOTS_INNER ? line * p.inner_cells.value + slot : slot * p.inner_cells.value + line;
     }

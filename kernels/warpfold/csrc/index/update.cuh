@@ -1,13 +1,11 @@
 // What a write does to a cell. Updates are first combined by Op, an instruction as in a reduction, and the result
 // meets the table once. Most strategies also need Op::fuse_atomically(cell, accumulator). To overwrite, Op is max over
-// the updates' numbers, counted from 1, and the winner's value is then copied.
+// the updates' numbers, counted from 1, and the winner's value is then copied. With CARRIES_WINNER, the value rides
+// along below the number, and need not be fetched from wherever it lies.
 #pragma once
 #include "index/indices.cuh"
 
 using Accumulator = Op::Accumulator;
-
-// With room below the number, the value rides along, and need not be fetched from wherever it lies.
-constexpr bool CARRIES_WINNER = OVERWRITES && sizeof(Accumulator) > sizeof(Index);
 
 // Narrowing a value first gives what narrowing the result would: rounding and saturating keep the order that min and
 // max go by, and wrapping keeps the low bits that the other integer ops make.

@@ -47,7 +47,7 @@ template <class First, class Second> struct Destination<Pair<First, Second>> {
 
 // Broadcast axes are not read again: the accumulator is fused with itself.
 INLINE Op::Output to_output(Accumulator accumulator, const Params& p) {
-    if constexpr (REPEATS) accumulator = fuse_copies<Op>(accumulator, p.repeats);
+    if constexpr (REPEATS) accumulator = fuse_with_itself<Op>(accumulator, p.repeats);
     const double settings[] = {SETTINGS};
     return Op::to_output(accumulator, p.count, settings);
 }

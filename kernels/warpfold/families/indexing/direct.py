@@ -184,6 +184,7 @@ def _plan_tiled_read(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int],
         knobs = {"c": clamp(strip, SECTOR_BYTES // itemsize, THREADS), **knobs}
     tiling = tiling_for(layout, spec, knobs, lines, itemsize if stages else 0)
     contiguous, width = _staging_copies(tiling) if stages else (False, 1)
+    tiling = tiling.off_the_banks(spec, itemsize, width) if stages else tiling
     checks = checks_before(layout, spec)
     launch = tiling.launch(
         "staged",

@@ -85,7 +85,13 @@ class Layout:
         """To overwrite, what accumulates is the number of the last update, and below it a value that is carried."""
         if self.problem.op:
             return self.problem.accumulator_dtype
-        return unsigned(self.index_bytes * (2 if self._carries_winner else 1))
+        return unsigned(self.index_bytes * (2 if self._carries_winner and not self.has_room_for_winner else 1))
+
+    @property
+    def has_room_for_winner(self) -> bool:
+        """Whether an overwrite's value and its number fit in one offset's bits."""
+        spare_bytes = self.index_bytes - self.table_dtype.itemsize
+        return self.problem.overwrites and spare_bytes > 0 and self.update_count < 1 << 8 * spare_bytes
 
     @property
     def uncounted_bytes(self) -> int:
@@ -217,7 +223,8 @@ class Layout:
             name = f"CountedCell<{name}, {int(problem.request.averages)}, {int(op.compares)}>"
         yield f"using Op = {name};"
         saturates, includes_self = op.compares and self.table_dtype in INTEGERS, bool(problem.request.include_self)
-        for setting, value in (("COUNTS", problem.counts), ("INCLUDES_SELF", includes_self), ("SATURATES", saturates)):
+        settings = {"COUNTS": problem.counts, "INCLUDES_SELF": includes_self, "SATURATES": saturates}
+        for setting, value in (settings | {"CARRIES_WINNER": self._carries_winner}).items():
             yield f"constexpr bool {setting} = {value:d};"
 
 

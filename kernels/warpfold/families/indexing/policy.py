@@ -84,6 +84,7 @@ SMALL_LOADS = 2  # for each thread of a problem too small to fill the device
 SECTOR_INDICES = 4  # of 8 bytes, which lanes should load side by side
 ROUNDED_SPLIT_WARPS = 4  # from here on, rounding a split up to whole warps wastes little
 UPDATES_PER_COPY = 16  # each copy of a cell is cleared and fused, which this many updates repay
+CARRIED_PER_SLOT = 8  # with more updates to a slot, fetching the winners beats reading every value
 OWN_RUN_BYTES = 2 * SECTOR_BYTES  # a line's values; of shorter runs, most sectors are shared with the next line
 MAX_WINDOWS = 8  # beyond this, reading the indices again costs more than a store in global memory
 STRIPS_IN_L2 = 8  # the few that are in flight, with room for indices and results

@@ -42,7 +42,7 @@ def _dense_tiles(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], cel
 def plan_private(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
     refuse_unless_atomics_serve(layout)
     cells, size = layout.cells(accumulated_lines(layout)), layout.accumulator_bytes
-    tiles = _dense_tiles(layout, spec, knobs, cells)
+    tiles = _dense_tiles(layout, spec, knobs, cells).off_the_banks(spec, size)
     # Each copy is cleared and fused, so there are no more of them than the updates can use.
     per_cell = tiles.updates_per_tile // layout.slots.size
     copies = floor_power_of_two(
@@ -113,7 +113,11 @@ def _private_launch(
 ) -> Launch:
     layout = tiles.layout
     held = round_up(entries * (layout.accumulator_bytes + hashed * layout.index_bytes), VECTOR_BYTES)
-    staged = _staged_bytes(tiles) if commits and not hashed and not tiles.owned else 0
+    carries = commits and layout.has_room_for_winner and layout.update_count <= policy.CARRIED_PER_SLOT * tiles.window
+    if carries:
+        tiles = tiles._replace(layout=Layout(layout.problem, carries_winner=True))
+    staged = _staged_bytes(tiles) if commits and not (hashed or tiles.owned or carries) else 0
+    keeps_line = (1 if tiles.slots_inner else WARP) % (tiles.lines_per_tile + tiles.gap) == 0
     return tiles.launch(
         "private",
         {
@@ -123,7 +127,7 @@ def _private_launch(
             "OWNED": tiles.owned,
             "MEETS": not tiles.owned and copies < tiles.threads,
             "COPIES": copies,
-            "KEEPS_LINE": commits and not hashed and (1 if tiles.slots_inner else WARP) % tiles.lines_per_tile == 0,
+            "KEEPS_LINE": commits and not hashed and keeps_line,
             "WINDOWED": tiles.windows > 1,
             **_run_constants(tiles),
         },
@@ -146,11 +150,20 @@ def _run_constants(tiles: tiling.Tiling) -> dict[str, int]:
     return {**NO_RUNS, "RUN_STEP": row if not layout.batch and row <= policy.MERGED_ROW else 1}
 
 
+def _values_lie_together(tiles: tiling.Tiling) -> bool:
+    """Whether those of each tile are one piece of memory, be its lines side by side or one after another."""
+    lines, updates = tiles.lines.only(VALUES), tiles.updates.only(VALUES)
+    outer = [axis for axis in lines.axes if not 0 < axis.strides[0] < updates.inner.strides[0]]
+    piece = lines.with_axes([*updates.axes, *lines.axes[len(outer) :]]).merged()
+    pieces, loose = divmod(tiles.lines_per_tile * updates.size, piece.size)
+    follow = lines.with_axes(outer).merged().strides_of(0) == [piece.size]
+    return piece.strides_of(0) == [1] and not loose and (pieces == 1 or follow)
+
+
 def _staged_bytes(tiles: tiling.Tiling) -> int:
     """Winners' values are fetched at random. So a small tile's are staged, if they lie together and many may win."""
     layout, updates = tiles.layout, tiles.updates
-    is_packed = tiles.lines_per_tile == 1 or tiles.lines.strides_of(VALUES) == [updates.size]
-    if not layout.problem.overwrites or updates.strides_of(VALUES) != [1] or not is_packed:
+    if not layout.problem.overwrites or not _values_lie_together(tiles):
         return 0
     size = tiles.lines_per_tile * updates.size * layout.problem.values.dtype.itemsize
     pays = tiles.windows == 1 and updates.size <= 2 * layout.slots.size

@@ -8,10 +8,12 @@ from warpfold.architectures import DeviceSpec
 from warpfold.families.indexing import policy
 from warpfold.families.indexing.layout import TABLE, VALUES, Layout, pace
 from warpfold.policy import (
+    BANK_BYTES,
     BLOCKS_PER_SM,
     MAX_THREADS,
     SECTOR_BYTES,
     THREADS,
+    VECTOR_BYTES,
     register_budget,
     resident_blocks,
     shared_room,
@@ -32,10 +34,19 @@ class Tiling(NamedTuple):
     lines_inner: bool  # whether neighbouring values belong to neighbouring lines
     slots_inner: bool  # whether neighbours in the table are slots of one line
     owned: bool = False  # whether each line has one thread to itself
+    gap: int = 0  # unused cells after each slot's
 
     @property
     def cells(self) -> int:
-        return self.lines_per_tile * self.window
+        return (self.lines_per_tile + self.gap) * self.window
+
+    def off_the_banks(self, spec: DeviceSpec, cell_bytes: int, width: int = 1) -> "Tiling":
+        """Lanes that share a line would meet in a few banks, if its slots lay many banks apart. `width` cells move
+        together."""
+        gap = max(width, BANK_BYTES // cell_bytes)
+        would_meet = not self.lines_inner and not self.slots_inner and self.lines_per_tile % (4 * gap) == 0
+        spaced = self._replace(gap=gap)
+        return spaced if would_meet and spaced.cells * cell_bytes + VECTOR_BYTES <= shared_room(spec) else self
 
     @property
     def splits(self) -> int:
@@ -95,7 +106,8 @@ class Tiling(NamedTuple):
                 "line_lanes": line_lanes,
                 "update_lanes": update_lanes,
                 "inner_lanes": Divisor(line_lanes if self.lines_inner else update_lanes),
-                "inner_cells": Divisor(self.window if self.slots_inner else self.lines_per_tile),
+                "inner_cells": Divisor(self.window if self.slots_inner else self.lines_per_tile + self.gap),
+                "cell_count": self.cells,
                 **fields,
             },
             blocks=self.blocks,
