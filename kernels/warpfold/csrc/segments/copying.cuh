@@ -40,18 +40,25 @@ INLINE void copy_flat(Element* to, const Element* from, const Element* in_memory
     }
 }
 
-// Copies the aligned vectors that cover each row, as far as they lie within x. The first row is at x[first].
-INLINE void start_covering(Element* to, const Element* x, Offset first, u32 rows, u32 columns, const Params& p) {
-    constexpr u32 PER_ROW = (STRIP + 2 * PER_VECTOR - 2) / PER_VECTOR;
-    const u32 pitch = p.pitch, past = past_boundary(x + first);
+// Where a row starts in x and in the tile. Both lie equally far `past` a boundary.
+struct Covered {
+    Offset from;
+    u32 to, past;
+    bool exists = true;
+};
+constexpr u32 COVERING_VECTORS = (STRIP + 2 * PER_VECTOR - 2) / PER_VECTOR;
+
+// Copies the aligned vectors that cover each row, as far as they lie within x.
+template <class Locate>
+INLINE void start_covering(Element* tile, const Element* x, u32 rows, u32 columns, const Params& p, Locate locate) {
     _Pragma("unroll 2")
-    for (u32 number = lane_in_warp(); number < rows * PER_ROW; number += WARP) {
-        const u32 row = number / PER_ROW;
-        const int column = number % PER_ROW * PER_VECTOR - (past + row * pitch) % PER_VECTOR;
-        if (column >= int(columns)) continue;
-        const Offset at = first + Offset(row) * Offset(p.item_stride) + column;
+    for (u32 number = lane_in_warp(); number < rows * COVERING_VECTORS; number += WARP) {
+        const Covered row = locate(number / COVERING_VECTORS);
+        const int column = number % COVERING_VECTORS * PER_VECTOR - row.past;
+        if (column >= int(columns) || !row.exists) continue;
+        const Offset at = row.from + column;
         const Index from_lowest = at - Offset(p.lowest);
-        Element* own = to + int(row * pitch + column);
+        Element* own = tile + int(row.to + column);
         if (from_lowest <= p.span - PER_VECTOR) {
             start_copy<PER_VECTOR>(own, x + at);
         } else {

@@ -21,7 +21,7 @@ template <int N, int Run, bool Ragged, bool Adjacent = false> struct Batch {
     INLINE u32 row(u32 k) const { return first + k / Run * step + k % Run; }
     INLINE bool reaches(int k) const { return !Ragged || k % Run < left - int(k / Run * step); }
     INLINE bool holds(int k) const { return reaches(k) && (!Ragged || k >= Run - 1 || k >= skip); }
-    INLINE Element* place(const Tile& tile, int run) const { return tile.own(first) + run * (step * tile.pitch()); }
+    INLINE Element* place(const Tile& tile, int run) const { return tile.own(first, run * step); }
 
     INLINE void fetch(const Tile& tile, Values (&runs)[RUNS]) const {
         UNROLL

@@ -7,6 +7,9 @@
 // A batch of narrow rows may be read past the tile's end, which saves a test for each load.
 constexpr int SPARE_ROWS = ACROSS == 1 ? MOST_SHORT : 0;
 
+// Rows that an index picks are each misaligned in a way of their own.
+constexpr bool ROWS_SHIFT = INDEXED && COPYING == WHOLE_WORDS;
+
 struct alignas(16) Room {
     Element values[(ROWS + SPARE_ROWS) * MOST_PITCH + 2 * PER_VECTOR];
     alignas(16) u8 passing[PASSING_ITEM_BYTES ? PASSING_ITEM_BYTES * WARP * WIDTH : 1];
@@ -14,6 +17,7 @@ struct alignas(16) Room {
     u16 put_off[MOST_PUT_OFF];
     Index sources[INDEXED ? ROWS : 1];
     If<WEIGHTED, T, u32> weights[WEIGHTED ? ROWS : 1];
+    u8 shifts[ROWS_SHIFT ? ROWS : 1];
 };
 static_assert(sizeof(Room) <= ROOM_BYTES);
 
@@ -54,7 +58,10 @@ struct Tile {
     INLINE u32 pitch() const { return PITCH ? PITCH : p.pitch; }
     // Past the strip's end, a lane takes whatever lies there, and writes nothing.
     INLINE bool has(int e) const { return ACROSS == 1 || own_column(INTERLEAVED ? e : 0) < task.columns; }
-    INLINE Element* own(u32 row) const { return values + (row * pitch() + own_column(0)); }
+    INLINE Element* own(u32 row, u32 further = 0) const {
+        return values + (row * pitch() + own_column(0)) + further * pitch() +
+               (ROWS_SHIFT ? room.shifts[row + further] : 0);
+    }
 
     // From `own`. A user's instruction may trust its values, so past the strip's end it gets the first lane's.
     INLINE int distance(int e) const { return USERS_OP && !has(e) ? -int(own_column(0)) : e * ACROSS; }
@@ -104,8 +111,12 @@ struct Tile {
     // As many of these items as fit.
     INLINE void stage(Index first, Index end) {
         skew = skew_at(first), origin = first - skew, rows = min(end - origin, Index(ROWS));
-        if (first == end) return;
+        if (first == end && !ROWS_SHIFT) return;
         __syncwarp();
+        if (first == end) {  // lanes that have no row read the first
+            room.shifts[0] = 0;
+            return __syncwarp();
+        }
         if constexpr (INDEXED) {
             fetch_list(
                 room.sources, [&](Index item) { return cuts.fetch_pick(item); },
@@ -117,10 +128,21 @@ struct Tile {
             if (RUN == 1) values = room.values + past_boundary(from);
             copy_flat(values + skew * pitch(), from, from, (rows - skew) * pitch(),
                       [](Element* to, const Element* from) { start_copy<PER_VECTOR>(to, from); });
+        } else if constexpr (ROWS_SHIFT) {
+            start_covering(values, x, rows, task.columns, p, [&](u32 row) {
+                const Index source = room.sources[row];
+                const Offset from = task.column(p, 0)[INPUT] + Offset(source * p.item_stride);
+                const u32 past = room.shifts[row] = past_boundary(x + from);
+                return Covered{from, row * pitch() + past, past, source != NOWHERE};
+            });
         } else if constexpr (COPYING == WHOLE_WORDS) {
             const Offset from = task.column(p, 0)[INPUT] + Offset(first * p.item_stride);
-            values = room.values + past_boundary(x + from);
-            start_covering(values, x, from, rows, task.columns, p);
+            const u32 past = past_boundary(x + from);
+            values = room.values + past;
+            start_covering(values, x, rows, task.columns, p, [&](u32 row) {
+                return Covered{from + Offset(row) * Offset(p.item_stride), row * pitch(),
+                               (past + row * pitch()) % PER_VECTOR};
+            });
         } else {
             stage_pieces();
         }

@@ -12,7 +12,8 @@ LANE_STATE_BYTES = 96  # the most that a lane's accumulators take, unless one al
 LANE_ROW = 4  # the most columns that a lane takes where they are no aligned vector
 SHORT_LINE_BYTES = 2 * KIB  # less takes memory less time than starting a warp for it takes an SM
 COVERED_ROW_VECTORS = 2  # from here on, the aligned vectors that cover a row waste little shared memory
-MAX_PADDING = 1.25  # lanes past a row's end cost instructions, so narrower strips are taken before more than this
+COVERED_PIECE_BYTES = 4  # picked rows that allow wider pieces are copied as soon in those
+STRIP_END_BYTES = 64  # the ends of a strip's row cost as much as idle lanes for so many bytes
 
 # Tiles.
 TILE_BYTES = 12 * KIB  # a larger one holds more segments to share out, but leaves too few warps to hide their waits

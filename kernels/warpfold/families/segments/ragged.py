@@ -71,7 +71,8 @@ def plan_ragged(
     tiling = {
         **lanes,
         "ROWS": tile.rows,
-        "PITCH": tile.pitch * (tile.pitch == tile.most_pitch and strips.copying != WHOLE_WORDS),
+        "PITCH": tile.pitch
+        * (tile.pitch == tile.most_pitch and (strips.copying != WHOLE_WORDS or bool(problem.picks))),
         "MOST_PITCH": tile.most_pitch,
         "COPYING": strips.copying,
         "COPY": strips.copy,
@@ -123,7 +124,8 @@ def _tile(layout: Layout, strips: Strips, spec: DeviceSpec, knobs: Mapping[str, 
     rows = clamp(rows // (teams * batch), 1, policy.MAX_TILE_BATCHES) * teams * batch
     window = policy.NARROW_WINDOW if rows >= policy.NARROW_FROM_ROWS else policy.WINDOW
     pitch, most_pitch = _pitches(layout, strips)
-    listed = layout.index_bytes * bool(problem.picks) + problem.operation.dtype.itemsize * bool(problem.weights)
+    picked = layout.index_bytes + (strips.copying == WHOLE_WORDS)
+    listed = picked * bool(problem.picks) + problem.operation.dtype.itemsize * bool(problem.weights)
     passing = WARP * strips.width * _passing_itemsize(layout, strips)
     spare = most_short * (most_pitch if strips.across == 1 else strips.width)
     values = (rows * most_pitch + spare) * itemsize + 2 * VECTOR_BYTES
@@ -138,6 +140,9 @@ def _pitches(layout: Layout, strips: Strips) -> tuple[int, int]:
     per_vector = VECTOR_BYTES // layout.problem.x.dtype.itemsize
     if strips.copying == FLAT:
         return strips.row.size, strips.columns
+    if strips.copying == WHOLE_WORDS and layout.problem.picks:
+        pitch = round_up(strips.columns + per_vector - 1, per_vector)
+        return pitch, pitch
     if strips.copying == WHOLE_WORDS:  # rows lie as far past a boundary as they do in x, and share no vector
         least = strips.columns + per_vector - 1
         return least + (layout.item_stride - least) % per_vector, least + per_vector - 1

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from warpfold.families.segments import policy
 from warpfold.families.segments.layout import INPUT, OUTPUT, Layout
-from warpfold.policy import SECTOR_BYTES, VECTOR_BYTES
+from warpfold.policy import VECTOR_BYTES
 from warpfold.program import WARP
-from warpfold.space import Space, ceil_div, ceil_power_of_two, clamp, common_width, floor_power_of_two, round_up
+from warpfold.space import Space, ceil_div, ceil_power_of_two, clamp, common_width, floor_power_of_two
 from warpfold.variant import DoesNotFit
 from warpfold.view import View
 
@@ -63,14 +63,21 @@ def strips_of(layout: Layout, knobs: Mapping[str, int]) -> Strips:
     if across == 1 and row.size % width:  # a lone lane never asks which of its columns exist
         raise DoesNotFit(f"variant: one lane across cannot take rows of {row.size} columns, {width} at a time")
 
-    is_packed = len(row.axes) <= 1 and (row.size == 1 or row.inner.strides[INPUT] == 1) and not problem.picks
-    is_dense = is_packed and all(
-        stride == row.size and (row.size == 1 or row.inner.strides[operand] == 1)
-        for operand, (_, stride) in moved.items()
+    is_packed = len(row.axes) <= 1 and (row.size == 1 or row.inner.strides[INPUT] == 1)
+    is_dense = (
+        is_packed
+        and not problem.picks
+        and all(
+            stride == row.size and (row.size == 1 or row.inner.strides[operand] == 1)
+            for operand, (_, stride) in moved.items()
+        )
     )
     if is_dense and row.size <= across * width and (is_interleaved or copy >= common_width(per_vector, width)):
         return Strips(lines, row, across, width, is_interleaved, 1, FLAT)
-    covers = is_packed and is_interleaved and copy < per_vector <= across * width // policy.COVERED_ROW_VECTORS
+    is_worth_covering = (
+        across > 1 and copy * itemsize <= policy.COVERED_PIECE_BYTES if problem.picks else is_interleaved
+    )
+    covers = is_packed and is_worth_covering and copy < per_vector <= across * width // policy.COVERED_ROW_VECTORS
     copy = 1 if covers else common_width(copy, across * width)
     if is_interleaved:  # its batches are short, yet must give each lane whole pieces to copy
         copy = common_width(copy, 2 * policy.FEW * width)
@@ -90,13 +97,16 @@ def _lanes(layout: Layout, row: Space, aligned: int, knobs: Mapping[str, int]) -
         lanes = clamp(ceil_power_of_two(ceil_div(row.size, most)), 2, WARP)
         strips = ceil_div(row.size, lanes * most)
         return knobs.get("x", lanes), ceil_div(row.size, strips * lanes), True
+    if not knobs.keys() & set("vx") and WARP * width < row.size <= WARP * most:  # one strip reads whole rows
+        width = most if aligned % most == 0 else ceil_div(row.size, WARP)
     across = knobs.get("x") or _lanes_across(ceil_div(row.size, width), width * itemsize)
     return across, width, aligned % width != 0
 
 
 def _lanes_across(vectors: int, vector_bytes: int) -> int:
-    """All of a narrow row. For a wide one, the most that leave few lanes idle in its last strip."""
+    """All of a narrow row. For a wide one, idle lanes in the last strip are set against the ends of more strips."""
     if vectors <= WARP:
         return ceil_power_of_two(vectors)
-    options = [lanes for lanes in (32, 16, 8) if lanes * vector_bytes >= SECTOR_BYTES]
-    return next((lanes for lanes in options if round_up(vectors, lanes) <= policy.MAX_PADDING * vectors), options[-1])
+    return min(
+        (32, 16, 8), key=lambda lanes: ceil_div(vectors, lanes) * (lanes * vector_bytes + policy.STRIP_END_BYTES)
+    )
