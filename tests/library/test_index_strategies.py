@@ -86,6 +86,7 @@ FORCED = [
     ("direct-u8", "gather", (30, 41), (29, 200), 1, "u1", "none", {}),
     ("direct-u2", "index_add", (3, 2100), (1,), 0, "f4", "add", {}),
     ("direct-u4", "index_add", (900, 8), (700,), 0, "f2", "add", {"unique_indices": True}),
+    ("shifted-u2", "index_select", (50, 37), (700,), 0, BF16, "none", {}),
     ("staged-c3-s2", "gather", (10, 301), (10, 3000), 1, BF16, "none", {}),
     ("staged-c8-s2", "gather", (70, 36), (300, 36), 0, "f4", "none", {}),
     ("staged-c5", "index_select", (33, 70, 3), (45,), 1, "f8", "none", {}),

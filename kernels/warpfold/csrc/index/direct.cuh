@@ -1,26 +1,11 @@
 // Every item goes straight between the table and the values, in vectors of WIDTH along a row: all reads,
 // and writes that name no cell twice. Where the row CROSSES the values, a vector's elements lie apart in those.
+#include "index/streaming.cuh"
 #include "index/update.cuh"
 
 template <class X> INLINE T written(T old, X given) {
     if constexpr (OVERWRITES) return convert<T>(given);
     else return updated(old, accumulator_of(given));
-}
-
-// Where a read STREAMS, its indices and results are marked as the first to leave L2, so that the table stays.
-template <class I> INLINE I read_once(const I* from) {
-#ifdef __CUDA_ARCH__
-    if constexpr (STREAMS) return __ldcs(reinterpret_cast<const Unsigned<sizeof(I)>*>(from));
-#endif
-    return *from;
-}
-
-template <class Result> INLINE void write_once(T* to, Result result) {
-#ifdef __CUDA_ARCH__
-    using Bits = If<sizeof(Result) == 16, uint4, Unsigned<sizeof(Result)>>;
-    if constexpr (STREAMS) return __stcs(reinterpret_cast<Bits*>(to), bit_cast<Bits>(result));
-#endif
-    store(to, result);
 }
 
 INDEXING_KERNEL {
@@ -39,8 +24,7 @@ INDEXING_KERNEL {
         if (IN_BOXES && max(at[CELL], at[UPDATE]) > 0) exists[i] = false, at = p.items.origin;
         in_values[i] = at[VALUES];
         in_table[i] = at[TABLE];
-#define READ_ONCE(k, I) read_once(index##k + at[INDICES + k]),
-        fetched[i] = {FOR_EACH_INDEX(READ_ONCE)};
+        fetched[i] = fetch_once(indexer, at);
         const auto element = [&](int e) { return values[at[VALUES] + e * Offset(p.value_step)]; };
         if constexpr (!READS) given[i] = CROSSES ? Vector<Value, WIDTH>::of(element) : load<WIDTH>(values + at[VALUES]);
     }

@@ -37,7 +37,7 @@ def plan_direct(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
         "DENSE": request.reads
         and not (in_boxes or crossing)
         and items.only(VALUES).merged().strides_of(0) in ([], [width]),
-        "STREAMS": request.reads and _table_may_stay(layout, spec),
+        "STREAMS": request.reads and table_may_stay(layout, spec),
     }
     fields: dict[str, Field] = {
         "checked_before": len(checks),
@@ -119,7 +119,7 @@ def _in_boxes(layout: Layout, items: Space, extents: Sequence[int], order: Seque
     )
 
 
-def _table_may_stay(layout: Layout, spec: DeviceSpec) -> bool:
+def table_may_stay(layout: Layout, spec: DeviceSpec) -> bool:
     """Whether picks come back to a table that L2 could keep much of, were it not for the results that pass through."""
     table, results = layout.problem.table.distinct_bytes, layout.item_count * layout.table_dtype.itemsize
     least, most = (share * spec.l2_bytes for share in policy.CROWDED_L2_SHARES)

@@ -14,6 +14,7 @@ from warpfold.families.indexing import (
     queues,
     repeated,
     repeated_write,
+    shifted,
     sorting,
     stretches,
     transposed,
@@ -30,6 +31,7 @@ from warpfold.variant import DoesNotFit, Grammar, Variant, powers_of_two
 _WIDTHS, _LOADS, _COUNTS = powers_of_two(1, 16), powers_of_two(1, 8), range(1, 1 << 31)
 GRAMMAR: Grammar = {
     "direct": {"v": _WIDTHS, "u": _LOADS},
+    "shifted": {"u": powers_of_two(1, 4)},
     "staged": {"c": _COUNTS, "s": _COUNTS},
     "strips": {"c": _COUNTS, "s": _COUNTS},
     "repeated": {"m": (0, 1), "r": _COUNTS},
@@ -52,6 +54,7 @@ GRAMMAR: Grammar = {
 _Strategies = dict[str, Callable[[Layout, DeviceSpec, Mapping[str, int]], Choice]]
 READS: _Strategies = {
     "direct": direct.plan_direct,
+    "shifted": shifted.plan_shifted,
     "staged": direct.plan_staged,
     "strips": direct.plan_strips,
     "repeated": repeated.plan_repeated,
@@ -122,6 +125,8 @@ def _reading_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
         yield "transposed"
     if repeated.pays(layout):
         yield "repeated"
+    if shifted.pays(layout):
+        yield "shifted"
     # Rows of a sector waste nothing in place; nor do lines so short that a warp's picks share cache lines.
     interleaved = lines_are_inner(layout, lines)
     is_scattered = layout.contiguous_row_bytes < SECTOR_BYTES and (

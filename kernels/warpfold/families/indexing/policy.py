@@ -24,6 +24,9 @@ BOXES_FROM_ITEMS = 1 << 20  # fewer stay in L2 in any order
 BOX_ITEMS, NEAR_LINES = THREADS * LOADS, THREADS  # a block's batch; the lines whose sectors L1 keeps for a read
 CROSSED_ROW_BYTES = 8 * SECTOR_BYTES  # that a warp's picks go along, before it takes the next ones
 PALETTE_BYTES = KIB  # a table of so few cache lines gains from vectors alone, and not from the order of its reads
+# Shifting a vector into place costs about as much as moving four pieces, and twice that where it has two rows' items.
+SHIFTED_PIECE_BYTES, SHIFTED_FROM_PIECES, SHIFTED_LOADS = 2, 16, 2
+SHIFTED_FROM_ITEMS = 1 << 20  # fewer are bound by latency
 # A sort is about ten launches. From this many items on, its wide row loads repay them: sooner where a line has
 # more slots than updates, since a store would then be mostly empty.
 SORT_FROM_ITEMS, SORT_FROM_SPARSE_ITEMS = 1 << 21, 1 << 18
