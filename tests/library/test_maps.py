@@ -243,3 +243,16 @@ def test_every_layout_has_a_plan_within_the_limits():
             assert plan.workspace_size <= max(8 << 20, x.size * dtype.itemsize // 100), plan.explain()
         for launch in (*forward.launches, *backward.launches, *loss.launches):
             assert launch.threads in range(32, 1025, 32) and launch.shared_bytes < wf.ARCHITECTURES[gpu].shared_bytes
+
+
+@pytest.mark.parametrize("function", ["layer_norm", "rms_norm"])
+def test_a_weights_gradient_shares_the_statistics_among_channels(kernel_device, as_if_large, monkeypatch, function):
+    monkeypatch.setattr(policy, "COMMON_BYTES_IN_L1", 0)
+    monkeypatch.setattr(policy, "MOST_SUM_THREADS", 32)
+    rng = np.random.default_rng(0)
+    x, weight = values(rng, (3, 203, 520), "f2"), values(rng, (203, 1), "f2")
+    _, pullback = wf.vjp(getattr(wf, function), kernel_device.put(x), 1, weight=kernel_device.put(weight))
+    (step,) = wf.steps_of(pullback, kernel_device.put(x))
+    summing = next(launch for launch in step.plan.launches if "_sums" in launch.kernel.name)
+    assert f"LOG2_SLOTS = {policy.SHARING_SETS.bit_length() - 1};" in summing.kernel.outline
+    check(kernel_device, function, x, 1, rng, weight=weight)

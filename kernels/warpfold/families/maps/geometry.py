@@ -281,6 +281,8 @@ def _lead_bytes(start: Geometry) -> int:
 
 def _most_held(start: Geometry) -> int:
     registers = policy.HELD_COLUMN_REGISTERS if start.layout.columns or start.sum_bytes else policy.HELD_REGISTERS
+    if start.sum_bytes and start.vectors > registers // start.item_registers * policy.MOST_SUM_THREADS:
+        registers = policy.HELD_BESIDE_SUMS
     if start.inputs("FRESH") and not start.layout.columns and not start.sum_bytes:
         registers = BYTES_IN_FLIGHT // REGISTER_BYTES  # the rest are for the weights
     fits = start.vectors * start.sum_bytes <= policy.MOST_SUM_THREADS * policy.SUM_REGISTERS * REGISTER_BYTES

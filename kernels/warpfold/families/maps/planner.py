@@ -92,6 +92,12 @@ class _Builder:
         start = reading(self.arrays, layout, knobs)
         if traversal == "split":
             return self._split(dividing.by_rows(layout), knobs) or split_sets(start, self.spec, knobs)
+        if (
+            traversal is None
+            and _gains_from_sharing(start)
+            and (split := self._split(layout, {"x": policy.SHARING_SETS}))
+        ):
+            return split
         slabs = slabs_of(layout)
         if traversal == "staged" and not slabs:
             raise DoesNotFit("variant: staged needs sets that follow one another in memory")
@@ -192,6 +198,21 @@ def _fits_scratch(split: Geometry) -> bool:
 def _fusing_lanes(parts: Parts, layout: Layout, spec: DeviceSpec) -> int:
     """The launch is short and bound by latency, so it takes as many lanes as the device has idle."""
     return floor_power_of_two(min(parts.of_set.size // 2, spec.sm_count * THREADS // layout.sets.size, THREADS))
+
+
+def _gains_from_sharing(start: Geometry) -> bool:
+    """Operands that all sets have in common, if they are too large for L1, come from L2 again for each block."""
+    layout = start.layout
+    if layout.columns or layout.crossing or any(not one.per_set for one in layout.stage.outputs):
+        return False
+    common = [k for k in start.inputs("FRESH") if not layout.sets.inner.strides[k] and layout.reduced.inner.strides[k]]
+    common_bytes = sum(layout.operands[k].dtype.itemsize for k in common)
+    is_large = common_bytes * layout.reduced.size > policy.COMMON_BYTES_IN_L1
+    return (
+        is_large
+        and common_bytes * start.width > start.item_bytes // 2
+        and layout.sets.inner.size >= policy.SHARING_SETS
+    )
 
 
 def _suits_staging(start: Geometry, slabs: Slabs) -> bool:

@@ -9,6 +9,7 @@ HELD_REGISTERS, HELD_COLUMN_REGISTERS = 24, 44  # for a thread's share of its se
 MOST_HELD, MOST_LOADS, LEAST_LOADS = 22, 16, 2  # items that are unrolled; more only lengthen the compile
 LEAST_ITEMS_TO_REDUCE = 12  # where nothing need be kept, a lane reads this much before it pays for fusing
 MOST_TURNS = 4  # short sets that a thread loads at once
+HELD_BESIDE_SUMS = 48  # as HELD_REGISTERS, in a block that has few threads for the sake of its sums
 SUM_REGISTERS, MOST_SUM_REGISTERS = 48, 64  # for a share of the weights' gradients: at two blocks an SM, and at one
 MOST_SUM_THREADS = 512  # which leaves 128 registers each
 MOST_SUM_CHAIN = 256  # additions in a row, each of which can round
@@ -28,6 +29,7 @@ MOST_JOINED_ROWS = 32  # each leaves parts of its own
 PEELED_APART_FROM_BYTES = 4 * MIB  # with less, narrow loads lose less than two more launches cost
 SHORT_RUN_BYTES = 512  # shorter runs are read with their neighbours, if they are odd or if a launch only maps
 LEAST_CROSSED_COUNT = 64  # of shorter sets, a warp takes enough neighbours to fill the other operand's sectors
+SHARING_SETS, COMMON_BYTES_IN_L1 = 8, 128 * KIB  # a block's warps then load more than that from L2 only once
 LEAST_HOISTED_ROWS = 16  # rows that repay loading each column's constants
 
 # One block a set, or blocks that split it?
