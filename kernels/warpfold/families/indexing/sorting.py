@@ -66,8 +66,8 @@ def _carries(layout: Layout) -> bool:
 def _pieces(layout: Layout, width: int) -> int:
     """Of narrow vectors a thread takes several, so that each does not pay for reading the entries."""
     pieces = max(1, min(policy.LIGHT_ROW_WIDTH, policy.TOTALS_BYTES // _total_bytes(layout)) // width)
-    has_threads = layout.row_size >= width * pieces * policy.PIECES_FROM_THREADS
-    return pieces if has_threads and layout.item_count >= policy.SORT_FROM_ITEMS else 1
+    with_threads = floor_power_of_two(layout.row_size // (width * policy.PIECES_FROM_THREADS))
+    return min(pieces, with_threads) if layout.item_count >= policy.SORT_FROM_ITEMS else 1
 
 
 def _total_bytes(layout: Layout) -> int:
