@@ -160,6 +160,8 @@ def test_a_round_that_overflows_is_read_again(kernel_device, monkeypatch):
         ((1 << 12, 1 << 14), 0, 64, "select"),
         ((1 << 16, 1 << 10), 0, 256, "columns"),
         ((1 << 12, 1 << 14), 1, 64, "select"),
+        ((1 << 12, 1 << 14), 1, 8, "lists"),
+        ((1 << 12, 1 << 14), 1, 10, "select"),
         ((1, 32000), 1, 8, "select"),
         ((1, 1 << 24), 1, 10**5, "sort"),
     ],

@@ -26,8 +26,8 @@ class Shape(NamedTuple):
     per_piece: int
 
 
-def is_light(layout: Layout) -> bool:
-    return layout.k <= 16 and _list_bytes(layout) <= policy.LIGHT_LIST_BYTES
+def keeps_up_with_reads(layout: Layout) -> bool:
+    return _list_bytes(layout) <= policy.QUICK_LIST_BYTES
 
 
 def cost(layout: Layout, spec: DeviceSpec) -> float:

@@ -45,7 +45,7 @@ def _quickest(layout: Layout, spec: DeviceSpec) -> str:
     if is_long and layout.neighbours == 1 and layout.rows.size <= spec.sm_count:
         return "select"  # its blocks share a row with no launch to merge their parts
     costs = {"lists": lists.cost, "tournament": tournament.cost, "columns": columns.cost, "select": selection.cost}
-    if lists.is_light(layout):
+    if lists.keeps_up_with_reads(layout):
         del costs["select"]
     return min(costs, key=lambda name: costs[name](layout, spec))
 

@@ -17,7 +17,8 @@ SECTOR_COST = 140  # of a load that has a sector to itself
 
 # Lists.
 LIST_BYTES, LONGEST_LIST = 512, 64  # a thread's registers; the work for each value grows with the list too
-LIGHT_LIST_BYTES = 128  # up to here a list leaves room for whole blocks, and suits rows of any length
+QUICK_LIST_BYTES = 64  # up to here a list is kept in order about as fast as rows of any length are read
+LIGHT_LIST_BYTES = 128  # up to here it leaves room for whole blocks
 HEAVY_LIST_PENALTY = 1.2  # beyond that, few warps fit an SM, and do not keep it busy
 SHORT_LIST, SHORT_LIST_SHARE = 4, 0.75  # with so little to order, much of the count is loads, which overlap the rest
 MOST_VECTOR_BYTES, MOST_BATCH_BYTES = 32, 128  # a batch's loads are all in registers at once
