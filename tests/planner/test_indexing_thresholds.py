@@ -52,6 +52,11 @@ PINNED = [
     ("ORDERED_UPDATES", 0, (ADD, (50, 300), "f4", (40, 300), "i8"), ORDERED, "owned"),
     ("PIECES_FROM_THREADS", 1, (ADD, (65536, 9), "f4", (MILLION,), "i8"), {}, "sorted-v1-k1"),
     ("SORT_FROM_SPARSE_ITEMS", NEVER, (ADD, (16000, 1024), "f4", (2000,), "i8"), {}, "sorted"),
+    ("SORTED_ROW", NEVER, (ADD, (65536, 10), "i1", (MILLION,), "i8"), {}, "sorted"),
+    ("SORTED_SPARSE_ROW", NEVER, (ADD, (16 * MILLION, 3), "f4", (MILLION,), "i8"), {}, "sorted"),
+    ("SORTED_ROW_ACCUMULATOR_BYTES", NEVER, (ADD, (MILLION, 6), "f4", (2 * MILLION,), "i8"), {}, "sorted"),
+    ("BUCKETED_OVERWRITE_ROW", 0, (wf.Scatter(0), (128 * MILLION, 2), "f4", (8 * MILLION,), "i8"), {}, "bucketed"),
+    ("MAX_SWAPS", NEVER, (ADD, (100_000, 4), "i1", (5000,), "i8"), {}, "hashed"),
     ("LIGHT_ROW_WIDTH", 0, (ADD, (16000, 1024), "f4", (2000,), "i8"), {}, "sorted-v4"),
 ]
 

@@ -35,6 +35,12 @@ def is_dense_enough(layout: Layout) -> bool:
     )
 
 
+def store_entries(layout: Layout, hashed: bool) -> int:
+    if hashed:
+        return 2 * ceil_power_of_two(accumulated_items(layout))
+    return layout.cells(accumulated_lines(layout)).space.size
+
+
 def store_beats_check(layout: Layout) -> bool:
     """In mode "raise", a store lets indices be checked on the way. It pays if it is less to move than they are."""
     problem = layout.problem
@@ -60,9 +66,15 @@ def suits_in_place(layout: Layout) -> bool:
     if has_native_atomic(layout):
         return True
     always_swaps = layout.problem.op in (ReductionOp.SUM, ReductionOp.PRODUCT, ReductionOp.XOR)
-    if always_swaps and layout.update_count > policy.MAX_SWAPPED_UPDATES:
+    if always_swaps and _swaps_at_a_word(layout) > policy.MAX_SWAPS:
         return False
     return layout.cells(accumulated_lines(layout)).space.size >= layout.item_count
+
+
+def _swaps_at_a_word(layout: Layout) -> int:
+    """At worst. Each block that has some of a line's updates sends one for each cell of the word."""
+    blocks = ceil_div(layout.update_count * min(layout.row_size, THREADS), THREADS)
+    return blocks * clamp(4 // layout.table_dtype.itemsize, 1, layout.contiguous_row)
 
 
 def plan_cached(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
@@ -125,7 +137,7 @@ def _plan_atomics(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], st
     if not overwrites:
         items = _with_short_rows_inner(layout, items)
     hashed = strategy == "hashed"
-    entries = 2 * ceil_power_of_two(items.size) if hashed else cells.space.size
+    entries = store_entries(layout, hashed)
 
     loads = knobs.get("u", policy.batch_size(2 * items.size, spec, most_loads(layout, items)))
     blocks = min(ceil_div(items.size, THREADS * loads), filling_blocks(spec))

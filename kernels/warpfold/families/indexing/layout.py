@@ -147,10 +147,14 @@ class Layout:
         )
 
     @property
-    def contiguous_row_bytes(self) -> int:
-        """How much of the table one index addresses in a single piece."""
+    def contiguous_row(self) -> int:
+        """How many of the table's items one index addresses in a single piece."""
         inner = self.space(self.row, ignoring=[VALUES], order_by=TABLE).inner
-        return self.table_dtype.itemsize * (inner.size if abs(inner.strides[TABLE]) == 1 else 1)
+        return inner.size if abs(inner.strides[TABLE]) == 1 else 1
+
+    @property
+    def contiguous_row_bytes(self) -> int:
+        return self.contiguous_row * self.table_dtype.itemsize
 
     def launch(
         self,

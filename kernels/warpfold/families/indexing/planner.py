@@ -174,6 +174,8 @@ def _writing_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
         yield "keyed"
         if layout.item_count // updates >= policy.SERIAL_LINES_PER_UPDATE * updates:
             yield "serial"
+    if not is_dense and _sorts_short_rows(layout):
+        yield "sorted"
     if not is_dense and buckets.buckets_pay(layout, spec):
         yield "bucketed"
     yield "cached" if is_dense else "hashed"
@@ -182,15 +184,27 @@ def _writing_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
 def _dense_order(layout: Layout, spec: DeviceSpec) -> list[str]:
     """Each window of a private tile reads its lines' updates again, so the more there are, the later it comes."""
     buckets_pay = buckets.buckets_pay(layout, spec)
-    queued = ["queued"] * ((buckets_pay or queues.atomics_are_wasted(layout)) and queues.queues_pay(layout))
+    queues_pay = (buckets_pay or queues.atomics_are_wasted(layout)) and queues.queues_pay(layout)
+    dealt = ["queued"] * (queues_pay and layout.contiguous_row < policy.SORTED_ROW)
+    dealt += ["sorted"] * _sorts_short_rows(layout)
     # With nothing to check, native atomics are one launch, and take runs of equal indices as fast as they are read.
     bucketed = ["bucketed"] * (buckets_pay and (layout.problem.raises or not accumulation.has_native_atomic(layout)))
     windows = ceil_div(layout.slots.size * layout.accumulator_bytes, shared_room(spec))
     if windows <= policy.WINDOWS_BEFORE_QUEUES:
-        return ["private", *queued, *bucketed]
+        return ["private", *dealt, *bucketed]
     if windows <= policy.WINDOWS_BEFORE_BUCKETS:
-        return [*queued, "private", *bucketed]
-    return [*queued, *bucketed, "private"]
+        return [*dealt, "private", *bucketed]
+    return [*dealt, *bucketed, "private"]
+
+
+def _sorts_short_rows(layout: Layout) -> bool:
+    """A sort costs the same for each index, and the other ways cost for each item of its row."""
+    row = layout.contiguous_row
+    if not layout.problem.op or layout.item_count < policy.SORT_FROM_ITEMS:
+        return False
+    is_sparse = layout.slots.size > layout.update_count and row >= policy.SORTED_SPARSE_ROW
+    is_heavy = row * layout.accumulator_bytes >= policy.SORTED_ROW_ACCUMULATOR_BYTES
+    return row >= policy.SORTED_ROW or ((is_sparse or is_heavy) and not accumulation.suits_in_place(layout))
 
 
 def _has_long_rows(layout: Layout) -> bool:

@@ -30,6 +30,9 @@ SHIFTED_FROM_ITEMS = 1 << 20  # fewer are bound by latency
 # A sort is about ten launches. From this many items on, its wide row loads repay them: sooner where a line has
 # more slots than updates, since a store would then be mostly empty.
 SORT_FROM_ITEMS, SORT_FROM_SPARSE_ITEMS = 1 << 21, 1 << 18
+# Rows of less than a sector. With the first so many items, a sort beats queues. It beats atomics with the second, if
+# most rows get no update, or with so many bytes of accumulators.
+SORTED_ROW, SORTED_SPARSE_ROW, SORTED_ROW_ACCUMULATOR_BYTES = 8, 3, 48
 SERIAL_BATCH = 16  # updates that a thread holds at once, comparing each pair
 SERIAL_BATCHES = (2, 3, 4, 6, 8, 12, SERIAL_BATCH)  # the pairs go as the square, so a batch should fit closely
 SERIAL_LINES_PER_UPDATE = 8  # with this many, the threads hide each other's waits
@@ -55,8 +58,7 @@ NARROW_FROM_L2_SHARE = 0.25  # fewer indices are still in L2 the second time
 CACHE_BYTES = 48 * KIB  # 4096 entries, with four blocks on an SM
 MAX_CELLS_PER_ITEM = 8  # beyond this, filling and scanning a dense store costs more than hashing
 SMALL_STORE = 1 << 16  # cells that are filled and scanned within a launch's own overhead
-# Swaps that meet at a cell take time as their number squared, unless most change nothing. A block sends one a cell.
-MAX_SWAPPED_UPDATES = 32 * THREADS
+MAX_SWAPS = 32  # those that meet at a word take time as their number squared, unless most change nothing
 EMPTY_CACHE_FROM_ITEMS = 1 << 14  # that share lines; with fewer, so many lines are in flight that no queue matters
 SHORT_ROW = 32  # cells; a warp's batch then still reads eight neighbouring values of each
 
@@ -65,6 +67,7 @@ BUCKETS_FROM_ITEMS = 1 << 16  # fewer make too few tiles to fill the device
 # Against atomics that stay in L2 they gain a quarter. With fewer cells, indices often come sorted, in long runs,
 # which the cache takes as fast as they can be read.
 BUCKETS_IN_L2_FROM_ITEMS, BUCKETS_FROM_CELLS = 1 << 18, 1 << 17
+BUCKETED_OVERWRITE_ROW = 4  # items, which each cost a trip, where a store has one winner for their whole row
 MIN_RUN = 4  # a bucket's updates in a tile, on average; for shorter runs, a second window is better
 MAX_BUCKET_WINDOWS = 5  # each reads the bucket again; past this, a hash table in global memory is quicker
 HOSTS_PER_THREAD = 2  # entries, so that most of a tile's first updates find one free
