@@ -61,11 +61,12 @@ def test_an_index_of_several_axes_in_another_order_than_the_values(kernel_device
     np.testing.assert_array_equal(kernel_device.get(table), wanted)
 
 
-def test_many_parts_repeat_bit_for_bit(kernel_device):
+@pytest.mark.parametrize(("function", "lists"), [("index_add", ()), ("scatter", (2,))])
+def test_many_parts_repeat_bit_for_bit(kernel_device, function, lists):
     rng = np.random.default_rng(0)
     source = values(rng, (2, 150_000), "f8") * 10 ** rng.uniform(-9, 9, 150_000)
-    call = Call("index_add", np.zeros((2, 37)), [rng.zipf(1.5, 150_000) % 37], source, 1, "add", deterministic=True)
-    call.options["mode"] = "raise"
+    index = rng.zipf(1.5, (*lists, 150_000)) % 37
+    call = Call(function, np.zeros((2, 37)), [index], source, 1, "add", deterministic=True, mode="raise")
     plan = call.plan()
     assert plan.variant.startswith("stretches")
     results = [call.run(kernel_device, plan) for _ in range(3)]

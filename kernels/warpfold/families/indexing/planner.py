@@ -153,7 +153,7 @@ def _writing_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
         yield "sorted"
     if repeated_write.pays(layout, spec):
         yield "repeated"
-    if stretches.pays(layout):
+    if stretches.pays(layout, spec):
         yield "stretches"
     if transposed.pays(layout, spec):
         yield "transposed"

@@ -1,9 +1,10 @@
-"""Plans the write whose long lines share their indices. stretches.cuh has the terms."""
+"""Plans the write whose long lines share their indices, or need their order. stretches.cuh has the terms."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from warpfold.architectures import DeviceSpec
+from warpfold.families.indexing import policy
 from warpfold.families.indexing.layout import INDICES, VALUES, Cells, Layout
 from warpfold.families.indexing.radix import DEAL_THREADS, MAX_STRETCH_SLOTS, sort_stretches
 from warpfold.family import Choice
@@ -14,9 +15,10 @@ from warpfold.variant import DoesNotFit, Variant
 
 # These follow from an H100's limits and from estimates; no GPU has timed them.
 FROM_UPDATES = 2 * DEAL_THREADS
-# What repays the sort, against atomics; and where the order matters, against sorting every value.
-FROM_ITEMS, FROM_LINES, FROM_UPDATES_PER_SLOT = 1 << 23, 8, 5
-ORDERED_FROM_LINES, ORDERED_FROM_UPDATES_PER_SLOT = 2, 1
+FROM_ITEMS, FROM_LINES, FROM_UPDATES_PER_SLOT = 1 << 23, 8, 5  # what repays the sort, against atomics
+# Against a whole sort, for lines with indices of their own: the slots that an update repays, and the waves of blocks
+# that end before its launches would.
+ORDERED_SLOTS_PER_UPDATE, BRIEF_WAVES = 8, 2
 HELD_BYTES, LEAST_ITEM_BYTES = 60, 4  # of a thread's values, each of which has an entry in a register
 BLOCKS = 2  # on an SM, so that one's work hides the other's barriers
 MOST_LINES = 32  # in a tile, where more would save little of the entries' cost
@@ -64,12 +66,17 @@ class Block(NamedTuple):
         return ceil_div(self.tiles * splits, resident) * (summing + keeping)
 
 
-def pays(layout: Layout) -> bool:
-    if layout.problem.needs_order:
-        has_lines, per_slot = layout.row_size >= ORDERED_FROM_LINES, ORDERED_FROM_UPDATES_PER_SLOT
-    else:
-        has_lines, per_slot = layout.row_size >= FROM_LINES and layout.item_count >= FROM_ITEMS, FROM_UPDATES_PER_SLOT
-    return has_lines and layout.update_count >= max(FROM_UPDATES, per_slot * layout.slots.size)
+def pays(layout: Layout, spec: DeviceSpec) -> bool:
+    updates, slots = layout.update_count, layout.slots.size
+    if not layout.problem.needs_order:
+        has_lines = layout.row_size >= FROM_LINES and layout.item_count >= FROM_ITEMS
+        return has_lines and updates >= max(FROM_UPDATES, FROM_UPDATES_PER_SLOT * slots)
+    if layout.row_size > 1:
+        return updates >= max(FROM_UPDATES, slots)
+    if layout.item_count <= policy.LONE_TILE_ITEMS or updates <= policy.SERIAL_BATCH:
+        return False
+    is_brief = layout.item_count // updates <= BRIEF_WAVES * BLOCKS * spec.sm_count
+    return is_brief or updates >= max(FROM_UPDATES, slots // ORDERED_SLOTS_PER_UPDATE)
 
 
 def _one_line(layout: Layout, spec: DeviceSpec) -> Block:
@@ -150,7 +157,7 @@ def plan_stretches(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -
     )
     commit = [_commit_launch(layout, cells, splits)] if splits > 1 else []
     reasons = (
-        f"{layout.row_size} lines share their indices, which are sorted by slot once, in stretches of {block.stretch}",
+        f"the indices of {layout.row_size} lines are sorted by slot once, in stretches of {block.stretch}",
         f"a block keeps the cells of {block.lines} lines in shared memory, and sums each one's values with no atomics",
     )
     variant = Variant.of("stretches", c=block.lines, s=splits)
