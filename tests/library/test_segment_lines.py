@@ -72,7 +72,10 @@ def test_nothing_is_written_after_a_bad_list(kernel_device, cuts, options, error
     [
         ((1 << 16, 365), "staged", "staged"),
         ((1 << 16, 40, 3), "staged", "staged"),
+        ((1 << 12, 2000), "staged", "staged"),
         ((1 << 12, 9000), "ragged", "staged"),
+        ((200, 8000), "staged", "staged"),
+        ((1 << 12, 8000), "ragged", "staged"),
         ((1 << 9, 50_000), "ragged", "scattered"),
         ((20, 100), "staged", "private"),
     ],

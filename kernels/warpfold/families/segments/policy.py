@@ -40,7 +40,9 @@ FINISH_WARPS_BY_STATE = {24: 32, 96: 16, 8192: 8}
 FEW_CUTS = 32  # warps fuse a segment with no more than this, and blocks any other
 
 # Staged lines.
-STAGED_LINE_VALUES, STAGED_ROW = 1024, 8  # a longer line repays a warp of its own; columns count up to so many
+# A longer line repays a warp of its own: of a reduction, and of a softmax. Columns count up to STAGED_ROW.
+STAGED_LINE_VALUES, STAGED_SOFTMAX_VALUES, STAGED_ROW = 2048, 1024, 8
+BRIEF_VALUES, BRIEF_LINE_VALUES = 1 << 22, 8192  # so few lines would be cut for warps, and need a second launch
 STAGED_SPAN_PER_VALUE = 4  # where less of a line is used, gathering it reads less
 STAGED_GAP_SHARE = 8  # lines are copied as one piece if that adds at most one element of gap for this many
 STAGED_PASSES_PER_BYTE = 1  # of an item; so many passes through the banks hide behind memory

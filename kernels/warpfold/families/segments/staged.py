@@ -59,8 +59,10 @@ def pays(layout: Layout, spec: DeviceSpec) -> bool:
     if problem.offsets is None:
         repays_sort = problem.x.size > policy.PRIVATE_ROWS_UP_TO or lines.size > policy.LIGHT_WARPS * spec.sm_count
         return fills_device and repays_sort
-    is_short = problem.items * min(row.size, policy.STAGED_ROW) <= policy.STAGED_LINE_VALUES
-    return is_short or (fills_device and bool(problem.picks))
+    longest = policy.STAGED_SOFTMAX_VALUES if problem.normalises else policy.STAGED_LINE_VALUES
+    is_short = problem.items * min(row.size, policy.STAGED_ROW) <= longest
+    is_brief = problem.items * row.size <= policy.BRIEF_LINE_VALUES and problem.x.size <= policy.BRIEF_VALUES
+    return is_short or is_brief or (fills_device and bool(problem.picks))
 
 
 def _tile(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], line_bytes: int) -> Tile:
