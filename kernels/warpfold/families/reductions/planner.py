@@ -89,6 +89,8 @@ def _choose_along_runs(layout: Layout, spec: DeviceSpec) -> Choice:
     if has_rows or _gains_from_folding_runs(layout, plain):
         with suppress(DoesNotFit):
             return plan_folded(layout, spec, {})
+    if is_close and _has_layers_of_tiny_runs(layout):
+        return plan_perpendicular(layout, spec, {})
     if (is_close or is_short or _crawls_through_layers(layout, plain)) and _suits_layers(layout, spec):
         return plan_staged(layout, spec, {})
     if layout.is_large and dict(plain.variant.knobs)["l"] < WARP and _revisits_runs(layout):
@@ -167,6 +169,14 @@ def _has_layers_of_short_rows(layout: Layout, spec: DeviceSpec) -> bool:
     width = column_width(layout, layout.kept, layout.reduced, VECTOR_BYTES)
     is_narrow = width == 1 or width * layout.itemsize < policy.CRAWLING_LOAD_BYTES
     return is_narrow and slabs.is_dense and layout.is_large and _suits_layers(layout, spec)
+
+
+def _has_layers_of_tiny_runs(layout: Layout) -> bool:
+    """As a pooling's windows are. Neighbouring lanes then share a load's sectors, and L1 keeps them for the next."""
+    run_bytes = layout.reduced.inner.size * layout.itemsize
+    has_words_of_bytes = layout.itemsize == 1 and run_bytes >= BANK_BYTES  # which the other traversals take at once
+    is_tiny = (layout.reduced.size if has_words_of_bytes else run_bytes) <= policy.TINY_RUN_BYTES
+    return is_tiny and len(layout.reduced.axes) > 1
 
 
 def _crawls_through_layers(layout: Layout, plain: Choice) -> bool:

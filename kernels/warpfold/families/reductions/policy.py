@@ -17,6 +17,7 @@ DEEP_ROWS = 512  # however short they are, they then give each of a block's laye
 MIN_FUSED_ROWS = 12  # with fewer, a block spends more on fusing its folded columns than on reading them
 FOLDED_PARTS_SHARE = 32  # folded rows leave at most one byte of parts for this many of input
 MAX_WHOLE_FOLD_BYTES = KIB  # rows that lie together in less are too few for a block to go down
+TINY_RUN_BYTES = 12  # longer runs put a warp's loads of single items in too many cache lines
 CRAWLING_LOAD_BYTES, CRAWLING_INPUT_BYTES = 4, 16 * MIB  # narrower loads of more input lose more than a launch costs
 STORED_LINE_BYTES = 128  # traffic that hides a store to one more line; L2 takes about half as long over that
 MAX_TILED_RUN_BYTES = 48  # a lane reads its run an element at a time, so a warp's loads touch ever more lines
