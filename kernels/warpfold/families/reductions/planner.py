@@ -166,6 +166,8 @@ def _has_layers_of_short_rows(layout: Layout, spec: DeviceSpec) -> bool:
     slabs, row_bytes = slabs_of(layout, layered=True), layout.kept.inner.size * layout.itemsize
     if slabs is None or not 1 < slabs.layers.size < policy.MIN_FUSED_ROWS or row_bytes >= SECTOR_BYTES // 2:
         return False
+    if slabs.reduced.size < policy.LEAST_LAYER_VALUES and slabs.reduced.size * layout.itemsize <= VECTOR_BYTES:
+        return False
     width = column_width(layout, layout.kept, layout.reduced, VECTOR_BYTES)
     is_narrow = width == 1 or width * layout.itemsize < policy.CRAWLING_LOAD_BYTES
     return is_narrow and slabs.is_dense and layout.is_large and _suits_layers(layout, spec)

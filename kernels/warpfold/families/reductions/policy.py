@@ -11,6 +11,7 @@ STAGED_GAP_SHARE = 8  # staging reads the gaps too: at most one byte of gap for 
 LEAST_TILE_BYTES = 4 * KIB  # a smaller tile does not repay a block's start
 RAGGED_ROW_BYTES = KIB  # in a longer row, a last batch that is not whole is lost among the others
 LEAST_LAYER_TILE_BYTES = 2 * KIB  # a tile's layers share that start
+LEAST_LAYER_VALUES = 7  # of a set; fewer narrow ones do not repay a layer's barriers
 LEAST_LAYER_BYTES_PER_SM = 8 * KIB  # layers are staged in turn, so one must be enough to have in flight
 MIN_FOLDED_ROWS = 32  # with fewer, the parts would be a large share of the traffic
 DEEP_ROWS = 512  # however short they are, they then give each of a block's layers a batch
