@@ -56,6 +56,7 @@ PINNED = [
     ("SORTED_SPARSE_ROW", NEVER, (ADD, (16 * MILLION, 3), "f4", (MILLION,), "i8"), {}, "sorted"),
     ("SORTED_ROW_ACCUMULATOR_BYTES", NEVER, (ADD, (MILLION, 6), "f4", (2 * MILLION,), "i8"), {}, "sorted"),
     ("BUCKETED_OVERWRITE_ROW", 0, (wf.Scatter(0), (128 * MILLION, 2), "f4", (8 * MILLION,), "i8"), {}, "bucketed"),
+    ("TILED_FROM_UPDATES", NEVER, (wf.Scatter(1), (MILLION, 64), "f4", (MILLION, 8), "i8"), {}, "private"),
     ("MAX_SWAPS", NEVER, (ADD, (100_000, 4), "i1", (5000,), "i8"), {}, "hashed"),
     ("LIGHT_ROW_WIDTH", 0, (ADD, (16000, 1024), "f4", (2000,), "i8"), {}, "sorted-v4"),
 ]

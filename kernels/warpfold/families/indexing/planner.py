@@ -159,8 +159,7 @@ def _writing_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
         yield "transposed"
     if _threads_own_lines(layout) and not (problem.op and has_rows and is_large):
         yield "owned"
-    row_width = layout.row_width(layout.space(layout.row, order_by=VALUES))
-    if updates <= policy.SERIAL_BATCH and not (has_rows and is_large and row_width > policy.SERIAL_ROW_WIDTH):
+    if updates <= policy.SERIAL_BATCH and not (is_large and _serial_accesses_are_narrow(layout)):
         yield "serial"
     has_threads = layout.row_size == 1 and layout.item_count >= policy.ORDERED_LINES * updates
     if problem.needs_order and is_dense and (has_threads or (updates <= policy.ORDERED_UPDATES and not is_large)):
@@ -195,6 +194,15 @@ def _dense_order(layout: Layout, spec: DeviceSpec) -> list[str]:
     if windows <= policy.WINDOWS_BEFORE_BUCKETS:
         return [*dealt, "private", *bucketed]
     return [*dealt, *bucketed, "private"]
+
+
+def _serial_accesses_are_narrow(layout: Layout) -> bool:
+    """Whether rows allow wider ones; or each would be a sector of a busy line, which a tile writes all at once."""
+    if layout.contiguous_row_bytes >= SECTOR_BYTES:
+        return layout.row_width(layout.space(layout.row, order_by=VALUES)) > policy.SERIAL_ROW_WIDTH
+    is_busy = layout.update_count >= policy.TILED_FROM_UPDATES and accumulation.is_dense_enough(layout)
+    is_light = not (layout.problem.needs_order or layout.problem.counts)
+    return is_busy and is_light and layout.row_size == 1 and layout.slots.strides_of(0) == [1]
 
 
 def _sorts_short_rows(layout: Layout) -> bool:
