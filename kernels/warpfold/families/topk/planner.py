@@ -44,6 +44,8 @@ def _quickest(layout: Layout, spec: DeviceSpec) -> str:
     is_long = layout.length * layout.itemsize >= policy.LONG_ROW_BYTES
     if is_long and layout.neighbours == 1 and layout.rows.size <= spec.sm_count:
         return "select"  # its blocks share a row with no launch to merge their parts
+    if selection.has_few_columns(layout):
+        return "select"
     costs = {"lists": lists.cost, "tournament": tournament.cost, "columns": columns.cost, "select": selection.cost}
     if lists.keeps_up_with_reads(layout):
         del costs["select"]

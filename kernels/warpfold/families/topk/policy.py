@@ -46,6 +46,8 @@ ROUND_MARGIN = 9  # times the root of the keys that a round starts with: six dev
 SELECT_COSTS = 11_000, 450, 2  # for a row, for each result, and for each value
 ACROSS_COSTS = 14, 215  # down columns: for each value, and for each that is read again
 STRIDED_VECTOR_VALUES = 4  # each that is read again may cost a sector
+# The device reads so many values from a sector each while a warp orders a result. Shorter columns suit a few lanes.
+STRIDED_VALUES_PER_RESULT, LEAST_BLOCK_COLUMN = 20_000, 256
 MOST_SELECTED = 4096  # beyond this, one block's sort takes longer than a grid's
 SLACK_SHARE, LEAST_SLACK = 2, 16  # room for half as many again as k: then a floor need not be exact
 LEAST_SHARE_BYTES = 12 * KIB  # of a row that several blocks rank: less does not repay counting their arrivals

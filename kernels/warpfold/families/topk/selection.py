@@ -58,14 +58,29 @@ def fits(layout: Layout, spec: DeviceSpec) -> bool:
     return layout.k <= policy.MOST_SELECTED and _most_ranks(layout, spec, MAX_THREADS, 1) >= 4 * layout.k
 
 
+def has_few_columns(layout: Layout) -> bool:
+    """Whether blocks read a column each, a sector for every value, sooner than lone warps would order their results."""
+    is_few = layout.rows.size * _strided_reads(layout) <= policy.STRIDED_VALUES_PER_RESULT * layout.k
+    is_long = layout.length >= policy.LEAST_BLOCK_COLUMN and layout.k > policy.SHORT_LIST
+    return is_few and is_long and layout.neighbours > 1
+
+
+def _has_delegates(layout: Layout) -> bool:
+    return layout.length >= 2 * room_for(layout.k) * policy.STRIDED_VECTOR_VALUES
+
+
+def _strided_reads(layout: Layout) -> int:
+    """Of a row's values."""
+    return layout.length * (1 if _has_delegates(layout) else 3)
+
+
 def cost(layout: Layout, spec: DeviceSpec) -> float:
     """Of a row, roughly."""
     if not fits(layout, spec):
         return inf
     least, per_result, per_value = policy.SELECT_COSTS
     work = (least + per_result * layout.k) * (1 + layout.key_bytes // 8 / 2) + per_value * layout.length
-    has_delegates = layout.length >= 2 * room_for(layout.k) * policy.STRIDED_VECTOR_VALUES
-    if has_delegates and (columns := _columns(layout, spec)) > 1:
+    if _has_delegates(layout) and (columns := _columns(layout, spec)) > 1:
         reading, resident = layout.reading(1), filling_blocks(spec) * THREADS // WARP
         results = layout.k * ceil_div(layout.length, cut_into_pieces(layout, reading, resident, columns, None))
         per_value, per_value_read_again = policy.ACROSS_COSTS
@@ -73,7 +88,7 @@ def cost(layout: Layout, spec: DeviceSpec) -> float:
         work += policy.TILE_LINE_COST * layout.length * (layout.lines(layout.rows, columns, LINE_BYTES) - 2)
     elif not layout.is_contiguous:
         sectors = min(abs(layout.step) * layout.itemsize / SECTOR_BYTES, 1)
-        work += (1 if has_delegates else 3) * layout.length * (policy.KEY_COST + policy.SECTOR_COST * sectors)
+        work += _strided_reads(layout) * (policy.KEY_COST + policy.SECTOR_COST * sectors)
     return hypot(work, layout.k * writing_cost(layout.rows.with_axes([Axis(layout.k, layout.steps)])))
 
 
@@ -85,7 +100,8 @@ def plan_select(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], aren
     widest = VECTOR_BYTES // layout.itemsize if layout.is_contiguous else policy.STRIDED_VECTOR_VALUES
     reading = layout.reading(knobs.get("v", min(widest, max(floor_power_of_two(layout.length // (2 * room)), 4))))
     delegates = bool(knobs.get("d", reading.vectors >= 2 * room))
-    columns = _columns(layout, spec) if delegates and knobs.get("l", WARP) == WARP else 1
+    least_lanes = 2 * WARP if has_few_columns(layout) else WARP
+    columns = _columns(layout, spec) if delegates and knobs.get("l", least_lanes) == WARP else 1
 
     resident = filling_blocks(spec) * THREADS // (WARP if columns > 1 else MAX_THREADS)
     per_piece = cut_into_pieces(layout, reading, resident, columns, knobs.get("s"))
@@ -104,7 +120,7 @@ def plan_select(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], aren
     lanes = _lanes(layout, spec, per_piece * reading.width, ceil_div(reading.vectors, per_piece))
     if together > 1:  # no more than a share fills, or than the last block can use: its barriers wait for them all
         lanes = min(lanes, max(ceil_power_of_two(max(per_piece // together // 4, 2 * k)), THREADS))
-    lanes = WARP if columns > 1 else knobs.get("l", lanes)
+    lanes = WARP if columns > 1 else knobs.get("l", max(lanes, least_lanes))
     per_block = columns if columns > 1 or together > 1 else _per_block(layout, lanes)
 
     chunk = 0
