@@ -45,7 +45,7 @@ def store_beats_check(layout: Layout) -> bool:
     """In mode "raise", a store lets indices be checked on the way. It pays if it is less to move than they are."""
     problem = layout.problem
     index_bytes = problem.index_count * sum(index.dtype.itemsize for index in problem.indices)
-    store_bytes = layout.cells(accumulated_lines(layout)).space.size * layout.accumulator_bytes
+    store_bytes = store_entries(layout, hashed=False) * layout.accumulator_bytes
     return problem.raises and 2 * store_bytes < index_bytes
 
 
@@ -69,6 +69,11 @@ def suits_in_place(layout: Layout) -> bool:
     if always_swaps and _swaps_at_a_word(layout) > policy.MAX_SWAPS:
         return False
     return layout.cells(accumulated_lines(layout)).space.size >= layout.item_count
+
+
+def wastes_a_store(layout: Layout) -> bool:
+    """Most of a dense one would be filled and scanned for nothing, and a hash table parts the items of a row."""
+    return layout.slots.size > layout.update_count and not suits_in_place(layout)
 
 
 def _swaps_at_a_word(layout: Layout) -> int:

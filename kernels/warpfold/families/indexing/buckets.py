@@ -31,17 +31,12 @@ def buckets_pay(layout: Layout, spec: DeviceSpec) -> bool:
     if layout.row_size > 1 and layout.problem.overwrites:  # one atomic serves a row
         entries = accumulation.store_entries(layout, hashed=not accumulation.is_dense_enough(layout))
         return layout.row_size <= policy.BUCKETED_OVERWRITE_ROW and not _stays_in_l2(entries, layout, spec)
-    if layout.row_size > 1 and layout.cells(layout.row).slot_step > 1 and not _rows_waste_a_store(layout):
+    if layout.row_size > 1 and layout.cells(layout.row).slot_step > 1 and not accumulation.wastes_a_store(layout):
         return False  # one atomic serves a sector of a row
     cells = layout.cells((*layout.batch, *layout.row))
     if not accumulation.is_dense_enough(layout) or not _stays_in_l2(layout.slots.size * cells.slot_step, layout, spec):
         return layout.item_count >= policy.BUCKETS_FROM_ITEMS
     return layout.item_count >= policy.BUCKETS_IN_L2_FROM_ITEMS and cells.space.size >= policy.BUCKETS_FROM_CELLS
-
-
-def _rows_waste_a_store(layout: Layout) -> bool:
-    """Most of a dense one would be filled and scanned for nothing, and a hash table parts the items of a row."""
-    return layout.slots.size > layout.update_count and not accumulation.suits_in_place(layout)
 
 
 def _stays_in_l2(cells: int, layout: Layout, spec: DeviceSpec) -> bool:

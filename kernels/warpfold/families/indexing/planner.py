@@ -210,9 +210,9 @@ def _sorts_short_rows(layout: Layout) -> bool:
     row = layout.contiguous_row
     if not layout.problem.op or layout.item_count < policy.SORT_FROM_ITEMS:
         return False
-    is_sparse = layout.slots.size > layout.update_count and row >= policy.SORTED_SPARSE_ROW
+    is_sparse = row >= policy.SORTED_SPARSE_ROW and accumulation.wastes_a_store(layout)
     is_heavy = row * layout.accumulator_bytes >= policy.SORTED_ROW_ACCUMULATOR_BYTES
-    return row >= policy.SORTED_ROW or ((is_sparse or is_heavy) and not accumulation.suits_in_place(layout))
+    return row >= policy.SORTED_ROW or is_sparse or (is_heavy and not accumulation.suits_in_place(layout))
 
 
 def _has_long_rows(layout: Layout) -> bool:

@@ -157,7 +157,7 @@ def plan_stretches(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -
     )
     commit = [_commit_launch(layout, cells, splits)] if splits > 1 else []
     reasons = (
-        f"the indices of {layout.row_size} lines are sorted by slot once, in stretches of {block.stretch}",
+        f"the indices are sorted by slot in stretches of {block.stretch}, once for all lines that share them",
         f"a block keeps the cells of {block.lines} lines in shared memory, and sums each one's values with no atomics",
     )
     variant = Variant.of("stretches", c=block.lines, s=splits)
