@@ -107,6 +107,17 @@ def test_a_later_launch_reads_what_unsampled_blocks_would_have_written():
     assert max(launch.work.dram_read_bytes for launch in estimate_case(case).launches) > 0.7 * 2**21 * 256
 
 
+@pytest.mark.parametrize("draw", ["uniform", "sorted"])
+@pytest.mark.parametrize("slots", [2**21, 2**23, 2**25], ids=["store cleared whole", "store sampled", "hashed"])
+def test_a_later_launch_finds_as_many_cells_as_all_atomics_would_have_reached(slots, draw):
+    updates = 1_500_000
+    (case,) = make_sweep(op="index_put", shape=f"{slots}x32", axes=0, index_shape=updates, draw=draw).cases
+    *_, accumulate, commit = estimate_case(case).launches
+    assert accumulate.trace.sampled_blocks < accumulate.work.blocks
+    named_rows = slots * -np.expm1(-updates / slots)
+    assert 0.75 * named_rows < commit.work.dram_written_bytes / 128 < 1.05 * updates
+
+
 def test_rows_that_are_picked_again_much_later_are_read_again():
     (case,) = make_sweep(op="index_select", dtype="bfloat16", shape="131072x1024", index_shape=2**16).cases
     assert estimate_case(case).launches[-1].work.dram_read_bytes == pytest.approx(128 * MIB, rel=0.05)

@@ -11,6 +11,7 @@ from warpfold_bench.check.expected import Expected
 from warpfold_bench.devices import open_device
 from warpfold_bench.engine import bench
 from warpfold_bench.impls.registry import bind, form_names
+from warpfold_bench.spec.traffic import needed_bytes
 from warpfold_bench.workloads import all_ops
 
 CPU = open_device("cpu")
@@ -97,3 +98,18 @@ def test_the_printed_margin_is_all_that_is_allowed():
 def test_an_overwrites_bytes_leave_out_the_values_that_lose(measure, draw, rows_written):
     (row,) = measure("numpy", op="index_put", shape="100x3", axes=0, index_shape=1000, draw=draw)
     assert row.bytes == 1000 * 8 + 2 * rows_written * 12
+
+
+@pytest.mark.parametrize("draw", ["uniform", "zipf", "sorted", "permutation", "same"])
+@pytest.mark.parametrize(
+    "keys",
+    [
+        {"op": "index_put", "shape": "300x100x16", "axes": "0,1", "index_shape": 20_000},
+        {"op": "index_put", "shape": "30000x16", "axes": 0, "index_shape": 300, "index_dtype": "int8"},
+        {"op": "scatter", "shape": "500x40", "axes": 1, "index_shape": 60, "index_dtype": "uint8"},
+    ],
+)
+def test_without_its_indices_an_overwrite_has_the_bytes_that_it_would_measure(measure, keys, draw):
+    """An estimate's ceiling comes from those."""
+    (row,) = measure("numpy", **keys, draw=draw)
+    assert needed_bytes(row.case) == pytest.approx(row.bytes, rel=0.1)

@@ -24,6 +24,7 @@ PRIORS: Constants = {
     "l2_unfilled_sector": 0.004,
     "atomic_sector": 0.012,
     "atomic_lane": 0.001,
+    "swapping_lane": 0.01,
     "same_atomic": 5,
     "same_swap": 3,
     "arrival": 2,
@@ -82,7 +83,9 @@ def unit_times(work: Work, c: Constants, gpu: Hardware) -> dict[str, Any]:
         + work.dram_scattered_bytes * c["scattered_byte"],
         "L2 reads": work.l2_read_sectors * c["l2_read_sector"] + work.l2_read_lines * c["l2_read_line"],
         "L2 writes": l2_writes + work.l2_unfilled_sectors * c["l2_unfilled_sector"],
-        "global atomics": work.atomic_sectors * c["atomic_sector"] + work.atomic_lanes * c["atomic_lane"],
+        "global atomics": work.atomic_sectors * c["atomic_sector"]
+        + work.atomic_lanes * c["atomic_lane"]
+        + work.swapping_lanes * c["swapping_lane"],
         "atomics on one address": (work.busiest_atomics - arrivals) * c["same_atomic"] + swaps * c["same_swap"],
         "a copy": work.copied_items * c["copied_item"],
         "L1 and shared memory": on_busiest_sm * (l1 + work.shared_atomic_wavefronts * c["shared_atomic_wavefront"]),

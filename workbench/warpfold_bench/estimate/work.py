@@ -48,6 +48,8 @@ class Work(NamedTuple):
     """What written sectors lack of being whole, in sectors."""
     atomic_sectors: float = 0
     atomic_lanes: float = 0
+    swapping_lanes: float = 0
+    """Of those, the ones that compare and swap."""
     busiest_atomics: float = 0
     busiest_swaps: float = 0
     requests: float = 0
@@ -139,7 +141,7 @@ def _work(trace: Trace, cache: _L2, gpu: wf.DeviceSpec) -> Work:
     def waits(cycles: float, dram_trips: float, l2_trips: float) -> tuple[float, float, float]:
         return cycles, dram_trips * (1 - dram.hit_share), l2_trips + dram_trips * dram.hit_share
 
-    loads = counts[kinds == "load"]
+    loads, swaps = counts[kinds == "load"], np.array([".CAS" in each.text for each in trace.instructions])
     (cycles, dram_trips, l2_trips), longest = waits(*trace.path), waits(*trace.longest_path)
     return moved._replace(
         l2_read_sectors=total("l2_sectors", "load"),
@@ -149,6 +151,7 @@ def _work(trace: Trace, cache: _L2, gpu: wf.DeviceSpec) -> Work:
         l2_unfilled_sectors=max(0, total("l2_sectors", "store") - total("bytes", "store") / _SECTOR),
         atomic_sectors=total("l2_sectors", "atomic"),
         atomic_lanes=total("atomics", "atomic"),
+        swapping_lanes=float(counts["atomics"][(kinds == "atomic") & swaps].sum()),
         busiest_atomics=trace.busiest_atomics,
         busiest_swaps=trace.busiest_swaps,
         requests=total("requests", "load") + total("requests", "store") + total("requests", "atomic"),

@@ -18,8 +18,7 @@ def draw_indices(
     shape, dtype = layout.stored_shape, layout.dtype
     if 0 in shape:
         return tuple(xp.empty(shape, dtype) for _ in extents)
-    limits = np.iinfo(dtype)
-    reachable = [min(extent, limits.max + 1) for extent in extents]
+    limits, reachable = np.iinfo(dtype), reachable_extents(extents, dtype)
     length = math.prod(shape) if along is None else shape[along]
     positions = _positions(draw, math.prod(shape) // length, length, math.prod(reachable), xp, generator)
     if along is not None:
@@ -35,6 +34,23 @@ def draw_indices(
             index = xp.clip(index + turns * extent, limits.min, min(limits.max, 2**63 - 1))
         indices.append(index.astype(dtype, order="C"))
     return tuple(indices)
+
+
+def reachable_extents(extents: Shape, dtype: str) -> list[int]:
+    return [min(extent, np.iinfo(dtype).max + 1) for extent in extents]
+
+
+def mean_distinct(draw: str, length: int, extent: int) -> float:
+    """How many places `length` indices name, on average. The few strays that miss the array count too."""
+    if draw in ("same", "permutation") or extent == 1:
+        return min(length, extent if draw == "permutation" else 1)
+    if draw != "zipf":
+        return -extent * math.expm1(length * math.log1p(-1 / extent))
+    # Neighbouring ranks are about as likely, and so are summed together.
+    edges = np.unique(np.geomspace(1, extent + 1, 4096).round())
+    ranks = np.diff(edges)
+    chance = np.diff(np.log(edges)) / math.log(extent + 1) / ranks
+    return float(ranks @ -np.expm1(length * np.log1p(-chance)))
 
 
 def _positions(draw: str, lines: int, length: int, extent: int, xp: Any, generator: Generator) -> Array:

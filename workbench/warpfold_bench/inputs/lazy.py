@@ -9,7 +9,7 @@ import numpy as np
 from warpfold.emulator import lazy_array
 from warpfold_bench.arrays import Array, numpy_dtype
 from warpfold_bench.devices.device import Device, Generator
-from warpfold_bench.inputs.indices import draw_indices
+from warpfold_bench.inputs.indices import draw_indices, reachable_extents
 from warpfold_bench.inputs.operands import Operand
 from warpfold_bench.inputs.values import Sets, draw_values
 from warpfold_bench.spec.views import Shape
@@ -36,10 +36,10 @@ def lazy_indices(
     inner = 1 if along is None else math.prod(shape[along + 1 :])
     kept = min(length, _DRAWN)
     lines = min(math.prod(shape) // length, _DRAWN // kept)
-    reach = min(extents[0], np.iinfo(dtype).max + 1)
-    stretch = max(1, min(reach, math.prod(extents) // _DRAWN)) if draw in _SHUFFLES_EXTENT else 1
+    reaches = reachable_extents(extents, layout.dtype)
+    stretch = max(1, min(reaches[0], math.prod(extents) // _DRAWN)) if draw in _SHUFFLES_EXTENT else 1
     few = replace(layout, shape=(lines, kept), view="contiguous", broadcast_from=None)
-    first, *others = draw_indices(draw, few, (reach // stretch, *extents[1:]), 1, np, generator)
+    first, *others = draw_indices(draw, few, (reaches[0] // stretch, *extents[1:]), 1, np, generator)
     if stretch > 1:
         first = first.astype("int64") * stretch + first.astype("int64") * _SCRAMBLER // 1024 % stretch
 
@@ -57,7 +57,6 @@ def lazy_indices(
             else (items.astype("int64") + (line // lines + step // kept) * _SCRAMBLER) % extent
         )
 
-    reaches = [min(extent, np.iinfo(dtype).max + 1) for extent in extents]
     return tuple(
         lazy_array(shape, dtype, partial(at, drawn, extent) if draw in _BY_POSITION else drawn)
         for drawn, extent in zip((first, *others), reaches, strict=True)

@@ -33,8 +33,8 @@ struct Array {
     bool blank = false;
 
     std::unordered_map<u64, std::vector<u8>> pieces;
-    std::map<u32, std::vector<u64>> stores;  // of this launch, if it is blank: by instruction and word, where they went
-    std::vector<Streams> guesses;            // for each launch that was sampled
+    std::map<u32, Stores> stores;  // of this launch, if it is blank: by instruction and word, where they went
+    std::vector<Streams> guesses;  // for each launch that was sampled
     Footprint footprint = {};
     u64 lowest = -1, highest = 0, lowest_atomic = -1, highest_atomic = 0;
 };
@@ -123,7 +123,7 @@ class Arrays {
     }
 
     // After a launch of which only some blocks ran: what they left in blank arrays stands for the others' too.
-    void spread_writes() {
+    void spread_writes(double growth) {
         for (u64 number = 0; number < all.size(); ++number) {
             Array& array = all[number];
             if (array.stores.empty()) continue;
@@ -131,13 +131,13 @@ class Arrays {
                 return ((const u32*)slot_of(number << LINE_BITS | word / 32)->data)[word % 32];
             };
             Streams& streams = array.guesses.emplace_back();
-            for (auto& [store, places] : array.stores) streams.all.emplace_back(std::move(places), read);
+            for (auto& [instruction, stores] : array.stores) streams.all.emplace_back(std::move(stores), growth, read);
             guessed = true;
         }
         for (Line& line : lines) {
             const Array& array = all[line.key >> LINE_BITS];
-            if (!array.stores.empty() && line.use.launch == launch && line.use.written_words)
-                array.guesses.back().fill(line.own, offset_of(line.key) / 4, ~line.use.written_words);
+            const u32 written = line.use.launch == launch ? line.use.written_words : 0;
+            if (!array.stores.empty()) array.guesses.back().fill(writable(line), offset_of(line.key) / 4, ~written);
         }
     }
 

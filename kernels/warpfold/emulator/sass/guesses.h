@@ -5,24 +5,38 @@
 
 #include "text.h"
 
+struct Stores {
+    std::vector<u64> places;
+    bool are_atomic;
+};
+
 // The words that one store instruction wrote in the sample. Their addresses show where its other stores would go.
 class Stream {
     std::vector<u64> places;  // in words, ascending
     std::vector<u32> values;
     u64 stride = 0;
     bool ascends;
+    double reached = 1;  // the share of the places in between that it would have written
+
+    bool reaches(u64 place) const {
+        u64 mixed = (place - places[0]) / stride * 0x9e3779b97f4a7c15;
+        mixed = (mixed ^ mixed >> 32) * 0xd6e8feb86659fd93;
+        return (mixed >> 40) * 0x1p-24 < reached;
+    }
 
    public:
-    template <class Read> Stream(std::vector<u64> written, Read read) : places(std::move(written)) {
+    // Atomics go where the data sends them, so the whole grid reaches at most `growth` times as many places.
+    template <class Read> Stream(Stores stores, double growth, Read read) : places(std::move(stores.places)) {
         std::sort(places.begin(), places.end());
         places.erase(std::unique(places.begin(), places.end()), places.end());
         for (const u64 place : places) values.push_back(read(place)), stride = std::gcd(stride, place - places[0]);
         ascends = std::is_sorted(values.begin(), values.end());
+        if (stores.are_atomic && stride) reached = growth * places.size() * stride / (places.back() - places[0]);
     }
 
     // Sets `value` if this would have written at `place`, and has a sample nearer to it than `distance`.
     void guess(u64 place, u64& distance, u32& value) const {
-        if (place <= places[0] || place >= places.back() || (place - places[0]) % stride) return;
+        if (place <= places[0] || place >= places.back() || (place - places[0]) % stride || !reaches(place)) return;
         const size_t after = std::lower_bound(places.begin(), places.end(), place) - places.begin(), before = after - 1;
         const u64 gap = std::min(place - places[before], places[after] - place);
         if (gap >= distance) return;

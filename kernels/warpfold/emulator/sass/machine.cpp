@@ -380,5 +380,5 @@ void read_totals(Machine* machine, double scale, Totals* totals, Footprint* foot
         }
 }
 
-void spread_writes(Machine* machine) { machine->memory.arrays.spread_writes(); }
+void spread_writes(Machine* machine, double growth) { machine->memory.arrays.spread_writes(growth); }
 }

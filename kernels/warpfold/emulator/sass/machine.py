@@ -72,7 +72,7 @@ def _library() -> Any:
         ("begin_launch", None, [c_void_p] * 2),
         ("run_blocks", c_char_p, [c_void_p, c_uint64, c_uint64, c_bool]),
         ("read_totals", None, [c_void_p, c_double, c_void_p, c_void_p]),
-        ("spread_writes", None, [c_void_p]),
+        ("spread_writes", None, [c_void_p, c_double]),
     ]:
         function = getattr(library, name)
         function.restype, function.argtypes = result, parameters
@@ -200,7 +200,7 @@ class Machine:
         sampled = min(blocks, between + 2)
         totals, seen = self._totals(blocks / sampled)
         if not whole:
-            _library().spread_writes(self._handle)
+            _library().spread_writes(self._handle, blocks / sampled)
         pairs = sum(count - 1 for _, count in runs)
         used = [
             use

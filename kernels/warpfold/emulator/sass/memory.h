@@ -143,7 +143,9 @@ struct Memory {
             if (access.kind == Touch::READ) continue;
             for (u32 word = 0; array->blank && 4 * word < access.bytes; ++word) {
                 line.use.written_words |= 1u << (offset / 4 + word);
-                arrays.all[last_array].stores[4 * instruction + word].push_back((address - array->origin) / 4 + word);
+                Stores& stores = arrays.all[last_array].stores[4 * instruction + word];
+                stores.places.push_back((address - array->origin) / 4 + word);
+                stores.are_atomic = access.kind == Touch::ATOMIC;
             }
         }
         Path done = w.now + Path{30. + count};

@@ -11,6 +11,7 @@ from warpfold_bench.arrays import Array, numpy_dtype
 from warpfold_bench.check.expected import Expected
 from warpfold_bench.devices import Device
 from warpfold_bench.errors import Unsupported
+from warpfold_bench.inputs.indices import mean_distinct, reachable_extents
 from warpfold_bench.inputs.maker import Maker
 from warpfold_bench.inputs.operands import Operand, Operands
 from warpfold_bench.inputs.values import Sets
@@ -115,11 +116,18 @@ class Indexing(LibraryOp):
         return [oracle.expect(self.access, case, seen["x"], _indices(case, seen), seen.get("src"))]
 
     def sizes(self, case: Case) -> Sizes:
-        """The indices, the values moved, and the cells touched, twice when combining."""
+        """The indices, the values moved, and the cells touched, twice when combining. `sizes_on` counts the winners
+        of an overwrite, of which this has the mean."""
         access, table, size = self.access, self.operands(case)["x"], size_of(case.dtype)
         moved, indices = math.prod(access.moved_shape(case)), self._index_bytes(case)
         touched = min(table.distinct_bytes, moved * size)
-        needed = indices + (2 * touched if self._overwrites else moved * size + touched * (2 if access.combine else 1))
+        needed = indices + moved * size + touched * (2 if access.combine else 1)
+        if self._overwrites and moved:
+            length, extent = (
+                self.sets(case).length,
+                math.prod(reachable_extents(indexed_extents(case), case.index_dtype)),
+            )
+            needed = indices + 2 * size * round(moved // length * mean_distinct(case.draw, length, extent))
         arrays = table.full_bytes + indices + moved * size
         sorting = _PRODUCT_TEMPORARIES if access.combine == "prod" else _SORTING_TEMPORARIES
         widened = moved + (math.prod(case.shape) if access.combine else 0)

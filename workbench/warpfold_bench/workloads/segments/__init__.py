@@ -13,6 +13,7 @@ from warpfold_bench.arrays import Array
 from warpfold_bench.check.expected import Expected
 from warpfold_bench.devices import Device
 from warpfold_bench.errors import Unsupported
+from warpfold_bench.inputs.indices import mean_distinct
 from warpfold_bench.inputs.maker import Maker
 from warpfold_bench.inputs.operands import Operand, Operands
 from warpfold_bench.inputs.values import Sets
@@ -180,9 +181,9 @@ class Bags(Ragged):
         return stored | ({"weights": maker.values(layouts["weights"], "normal")} if "weights" in layouts else {})
 
     def sizes(self, case: Case) -> Sizes:
-        """Of the table, only the rows that uniform picks would reach."""
+        """Of the table, only the rows that such picks reach on average."""
         sizes, table, rows = super().sizes(case), self.operands(case)["x"], super().items(case)
-        missed = math.exp(-self.items(case) / rows)
+        missed = 1 - mean_distinct(case.draw, self.items(case), rows) / rows
         picked = self.items(case) * math.prod(case.shape) // rows
         return sizes._replace(
             needed=sizes.needed - int(missed * table.distinct_bytes),
