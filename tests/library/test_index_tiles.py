@@ -60,3 +60,17 @@ def test_picks_from_a_transposed_table_with_gaps(kernel_device, dtype, lines):
     plan = pinned(call, kernel_device, "staged-c64")
     assert plan.launches[-1].shared_bytes > 64 * 23 * call.table.itemsize + 16
     call.check(call.run(kernel_device, plan))
+
+
+@pytest.mark.parametrize("variant", ["cached", "hashed", "private-s2"])
+@pytest.mark.parametrize(("dtype", "row", "width"), [("f2", 24, 8), ("f4", 7, 1), ("u1", 6, 2)])
+def test_winning_rows_cross_into_a_transposed_table(kernel_device, variant, dtype, row, width):
+    """The last warp has entries to spare, and the table's rows descend."""
+    rng = np.random.default_rng(3)
+    table, index = np.asfortranarray(values(rng, (301, row), dtype))[:, ::-1], rng.integers(0, 301, 400)
+    index = np.broadcast_to(index[:, None], (400, row))
+    call = Call("scatter", table, [index], values(rng, index.shape, dtype), mode="raise")
+    plan = pinned(call, kernel_device, variant)
+    commit = plan.launches[-1].kernel.source
+    assert f"WIDTH = {width};" in commit and "CROSSES = true;" in commit
+    call.check(call.run(kernel_device, plan))

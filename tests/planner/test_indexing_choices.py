@@ -69,3 +69,9 @@ def test_the_planner_chooses_from_shapes_and_strides(descriptor, shape, index_sh
     assert plan.variant.startswith(strategy)
     assert plan.pinned(plan.variant).launches == plan.launches
     assert plan.variant in plan.explain() and plan.variant in str(plan.sku)
+
+
+@pytest.mark.parametrize(("picks", "strategy"), [(400_000, "repeated"), (800_000, "transposed")])
+def test_wide_items_need_more_picks_to_repay_a_copy(picks, strategy):
+    plan = wf.IndexingPlan(wf.IndexSelect(1), (16, 200_000), "f8", (picks,), "i8", device="h100")
+    assert plan.variant.startswith(strategy)

@@ -58,6 +58,7 @@ PINNED = [
     ("BUCKETED_OVERWRITE_ROW", 0, (wf.Scatter(0), (128 * MILLION, 2), "f4", (8 * MILLION,), "i8"), {}, "bucketed"),
     ("TILED_FROM_UPDATES", NEVER, (wf.Scatter(1), (MILLION, 64), "f4", (MILLION, 8), "i8"), {}, "private"),
     ("MAX_SWAPS", NEVER, (ADD, (100_000, 4), "i1", (5000,), "i8"), {}, "hashed"),
+    ("CROSSED_SLOTS_PER_UPDATE", 0, (ADD, (40_000, 80), "f4", (500_000,), "i8"), {"strides": (4, 160_000)}, "sorted"),
     ("LIGHT_ROW_WIDTH", 0, (ADD, (16000, 1024), "f4", (2000,), "i8"), {}, "sorted-v4"),
 ]
 

@@ -12,8 +12,8 @@ from warpfold.families.indexing.layout import CELL, INDICES, TABLE, VALUES, Cell
 from warpfold.family import Choice
 from warpfold.ops import ReductionOp
 from warpfold.policy import BLOCKS_PER_SM, THREADS, VECTOR_BYTES, filling_blocks
-from warpfold.program import Divisor, Launch, Program
-from warpfold.space import Axis, Space, ceil_div, ceil_power_of_two, clamp, common_width, floor_power_of_two
+from warpfold.program import WARP, Divisor, Launch, Program
+from warpfold.space import Axis, Space, ceil_div, ceil_power_of_two, clamp, common_width, floor_power_of_two, round_up
 from warpfold.variant import DoesNotFit, Variant
 
 NO_RUNS = {"LONG_RUNS": False, "ONE_VALUE": False, "WIDEST_RUN": 1, "RUN_STEP": 1}
@@ -195,24 +195,33 @@ def through_store(
     layout: Layout, spec: DeviceSpec, cells: Cells, accumulate: Launch, entries: int, hashed: bool, fills: bool
 ) -> Program:
     size = entries * (layout.accumulator_bytes + hashed * layout.index_bytes)
-    row = layout.space(layout.row if layout.problem.overwrites else (), order_by=TABLE)
-    width = layout.row_width(row)
-    vectors = row.in_vectors(width)
+    commit = _commit_launch(layout, spec, cells, entries, hashed)
+    return Program((fill_launch(layout, entries, hashed), accumulate, commit) if fills else (accumulate, commit), size)
+
+
+def _commit_launch(layout: Layout, spec: DeviceSpec, cells: Cells, entries: int, hashed: bool) -> Launch:
+    axes = layout.row if layout.problem.overwrites else ()
+    row = layout.space(axes, order_by=TABLE)
     row_is_inner = abs(row.inner.strides[TABLE]) < abs(cells.space.inner.strides[TABLE]) or not cells.space.axes
-    count = entries * vectors.size
-    commit = layout.flat_launch(
+    crosses = bool(axes) and not row_is_inner and entries >= WARP and layout.row_of_values > 1
+    if crosses:
+        row, row_is_inner = layout.space(axes, order_by=VALUES), True
+    width = layout.row_width(row, operands=[VALUES] if crosses else [VALUES, TABLE])
+    vectors = row.in_vectors(width)
+    count = round_up(entries, WARP if crosses else 1) * vectors.size
+    return layout.flat_launch(
         "commit",
         count,
         policy.batch_size(count, spec, policy.WIDE_LOADS),
-        {"HASHED": hashed, "WIDTH": width},
+        {"HASHED": hashed, "WIDTH": width, "CROSSES": crosses},
         entries=entries,
         cells=cells.space,
         row=vectors,
+        table_step=row.inner.strides[TABLE] if crosses else 1,
         updates=layout.space(layout.updates, ignoring=range(CELL, layout.operands)),
         row_is_inner=row_is_inner,
         inner_items=Divisor(vectors.size if row_is_inner else entries),
     )
-    return Program((fill_launch(layout, entries, hashed), accumulate, commit) if fills else (accumulate, commit), size)
 
 
 def fill_launch(layout: Layout, entries: int, hashed: bool) -> Launch:

@@ -142,15 +142,23 @@ class Layout:
             min(limit, VECTOR_BYTES // max(view.dtype.itemsize for view in views.values())),
             inner.size,
             *(views[operand].offset // views[operand].dtype.itemsize for operand in operands),
-            *self.slots.strides_of(0),
+            *(self.slots.strides_of(0) if TABLE in operands else ()),
             *(axis.strides[operand] for axis in others for operand in operands),
         )
 
     @property
     def contiguous_row(self) -> int:
         """How many of the table's items one index addresses in a single piece."""
-        inner = self.space(self.row, ignoring=[VALUES], order_by=TABLE).inner
-        return inner.size if abs(inner.strides[TABLE]) == 1 else 1
+        return self._piece_of_row(TABLE, VALUES)
+
+    @property
+    def row_of_values(self) -> int:
+        """How many of one index's values lie in a single piece."""
+        return self._piece_of_row(VALUES, TABLE)
+
+    def _piece_of_row(self, operand: int, other: int) -> int:
+        inner = self.space(self.row, ignoring=[other], order_by=operand).inner
+        return inner.size if abs(inner.strides[operand]) == 1 else 1
 
     @property
     def contiguous_row_bytes(self) -> int:

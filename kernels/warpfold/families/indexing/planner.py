@@ -164,7 +164,8 @@ def _writing_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
     has_threads = layout.row_size == 1 and layout.item_count >= policy.ORDERED_LINES * updates
     if problem.needs_order and is_dense and (has_threads or (updates <= policy.ORDERED_UPDATES and not is_large)):
         yield "owned"
-    if problem.needs_order or (problem.op and ((has_rows and is_large) or _rows_outnumber_updates(layout))):
+    sorts_rows = (has_rows and is_large) or _rows_outnumber_updates(layout) or _only_values_have_rows(layout)
+    if problem.needs_order or (problem.op and sorts_rows):
         yield "sorted"
     yield from _dense_order(layout, spec) if is_dense else ()
     if accumulation.suits_in_place(layout):
@@ -236,6 +237,16 @@ def _rows_outnumber_updates(layout: Layout) -> bool:
         layout.slots.size > layout.update_count
         and layout.contiguous_row_bytes >= (SECTOR_BYTES // 2 if layout.problem.rounds else SECTOR_BYTES)
         and layout.item_count >= (policy.SORT_FROM_SPARSE_ITEMS if is_quick else policy.SORT_FROM_ITEMS // 2)
+    )
+
+
+def _only_values_have_rows(layout: Layout) -> bool:
+    """After a sort they are read whole, and neighbouring cells still share the table's sectors if most are named."""
+    return (
+        layout.contiguous_row == 1
+        and layout.row_of_values >= policy.SORTED_ROW
+        and layout.item_count >= policy.LONG_ROWS_FROM_ITEMS
+        and layout.update_count * policy.CROSSED_SLOTS_PER_UPDATE >= layout.slots.size
     )
 
 

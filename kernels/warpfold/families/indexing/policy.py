@@ -33,6 +33,7 @@ SORT_FROM_ITEMS, SORT_FROM_SPARSE_ITEMS = 1 << 21, 1 << 18
 # Rows of less than a sector. With the first so many items, a sort beats queues. It beats atomics with the second, if
 # most rows get no update, or with so many bytes of accumulators.
 SORTED_ROW, SORTED_SPARSE_ROW, SORTED_ROW_ACCUMULATOR_BYTES = 8, 3, 48
+CROSSED_SLOTS_PER_UPDATE = 4  # up to here, a sort also pays for rows that lie together in the values alone
 SERIAL_BATCH = 16  # updates that a thread holds at once, comparing each pair
 SERIAL_BATCHES = (2, 3, 4, 6, 8, 12, SERIAL_BATCH)  # the pairs go as the square, so a batch should fit closely
 SERIAL_LINES_PER_UPDATE = 8  # with this many, the threads hide each other's waits

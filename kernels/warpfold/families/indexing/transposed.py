@@ -20,19 +20,25 @@ from warpfold.view import View
 
 # These follow from an H100's limits and from estimates; no GPU has timed them.
 FROM_ITEMS, FROM_LINES = 1 << 21, 3  # that repay the copy's launch, and its bytes
+WIDE_PICKS_PER_SLOT = 4  # of 8-byte items, which waste less of their sectors where they lie
 MOST_COPIED_BYTES = 256 * MIB  # the copy should not be what runs out of memory
 
 
 def pays(layout: Layout, spec: DeviceSpec) -> bool:
-    problem = layout.problem
-    if layout.item_count < FROM_ITEMS or layout.row_size < FROM_LINES or problem.values.dtype.itemsize > BANK_BYTES:
+    problem, is_wide = layout.problem, layout.problem.values.dtype.itemsize > BANK_BYTES
+    if layout.item_count < FROM_ITEMS or layout.row_size < FROM_LINES:
         return False
     is_long = (layout.slots.size if problem.request.reads else layout.update_count) * BANK_BYTES > shared_room(spec)
     if problem.request.reads:
         is_scattered = layout.contiguous_row_bytes == problem.table.dtype.itemsize
-        return is_long and is_scattered and layout.item_count >= problem.table.size
+        return (
+            is_long
+            and is_scattered
+            and layout.item_count >= problem.table.size * (WIDE_PICKS_PER_SLOT if is_wide else 1)
+        )
     # Where the table has no rows either, the sectors of its cells would cost as much as the copy saves.
-    return is_long and layout.contiguous_row_bytes >= SECTOR_BYTES and direct.crossing_row(layout) is not None
+    has_rows = layout.contiguous_row_bytes >= SECTOR_BYTES
+    return is_long and has_rows and not is_wide and direct.crossing_row(layout) is not None
 
 
 def plan_transposed_read(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
