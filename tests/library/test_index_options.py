@@ -33,6 +33,7 @@ def test_random_scatters_on_the_numpy_path(cpu, shapes, count):
         ("private-s3", BF16, "mean", False, False),
         ("owned", "i2", "mean", False, False),
         ("keyed", "f4", "max", False, True),
+        ("sifted", "f2", "mean", False, True),
         ("cached", "u4", "mean", True, False),
         ("bucketed", "f4", "mean", True, False),
         ("hashed", "f2", "min", False, False),
@@ -54,7 +55,7 @@ def test_every_strategy_counts(kernel_device, monkeypatch, variant, dtype, reduc
         call.check(call.run(kernel_device, call.plan(variant=variant)))
 
 
-@pytest.mark.parametrize("variant", ["hashed", "keyed"])
+@pytest.mark.parametrize("variant", ["hashed", "keyed", "sifted"])
 def test_an_update_that_equals_the_identity_replaces_its_cell(kernel_device, variant):
     table, source = np.full((200, 8), 7, "f4"), np.resize(np.array([-np.inf, np.nan, 1], "f4"), (300, 8))
     rows = np.broadcast_to(np.arange(300)[:, None] % 150, source.shape)

@@ -108,6 +108,9 @@ FORCED = [
     ("inplace", "scatter", (3, 901), (3, 2000), 1, "i1", "add", {}),
     ("keyed", "scatter", (40, 9000), (40, 100), 1, "f4", "add", {}),
     ("keyed", "scatter", (9000, 21), (60, 21), 0, BF16, "none", {}),
+    ("sifted-b4-u2", "index_add", (900, 19), (2500,), 0, BF16, "add", {}),
+    ("sifted-b8", "scatter", (3, 9000), (3, 700), 1, "f4", "mean", {}),
+    ("sifted-b2", "index_put", (300, 12), (900,), 0, "i2", "none", {}),
     ("private-p3-w1", "scatter", (5, 1001), (5, 900), 1, "f4", "none", {}),
     ("private-p2-s2", "scatter", (1001, 9), (900, 9), 0, "f4", "add", {}),
     ("sorted-r8", "index_add", (40, 3), (9000,), 0, "f4", "add", {}),
@@ -170,7 +173,9 @@ def test_one_bad_index_stops_every_write(kernel_device, case):
     assert [kernel_device.get(array).tobytes() for array in (table, other)] == [array.tobytes() for array in before]
 
 
-@pytest.mark.parametrize("variant", ["direct", "serial", "private", "keyed", "hashed", "inplace", "bucketed", "sorted"])
+@pytest.mark.parametrize(
+    "variant", ["direct", "serial", "private", "keyed", "sifted", "hashed", "inplace", "bucketed", "sorted"]
+)
 def test_min_and_max_saturate_in_every_strategy(kernel_device, variant):
     reduction, options = ("min", "max")[len(variant) % 2], {"unique_indices": variant == "direct"}
     call = make_call("scatter", (300,), (200,), 0, "u1", reduction, **options)

@@ -15,6 +15,7 @@ from warpfold.families.indexing import (
     repeated,
     repeated_write,
     shifted,
+    sifted,
     sorting,
     stretches,
     transposed,
@@ -41,6 +42,7 @@ GRAMMAR: Grammar = {
     "private": {"c": _COUNTS, "s": _COUNTS, "p": range(1, policy.MAX_WINDOWS + 1), "w": (0, 1)},
     "owned": {"w": (0, 1)},
     "keyed": {"c": _COUNTS},
+    "sifted": {"b": powers_of_two(1, 256), "u": _LOADS},
     "cached": {"u": _LOADS},
     "hashed": {"u": _LOADS},
     "inplace": {"u": _LOADS},
@@ -69,6 +71,7 @@ WRITES: _Strategies = {
     "private": private.plan_private,
     "owned": private.plan_owned,
     "keyed": private.plan_keyed,
+    "sifted": sifted.plan_sifted,
     "cached": accumulation.plan_cached,
     "hashed": accumulation.plan_hashed,
     "inplace": accumulation.plan_in_place,
@@ -106,6 +109,15 @@ def _plan(layout: Layout, spec: DeviceSpec, pinned: Variant | None) -> Choice:
         if pinned.traversal not in strategies:
             raise DoesNotFit(f"variant: this problem takes one of {', '.join(strategies)}")
         return strategies[pinned.traversal](layout, spec, dict(pinned.knobs))
+    choice = _first_that_pays(strategies, layout, spec)
+    if not reads and sifted.beats(choice, layout, spec):
+        with suppress(DoesNotFit):
+            return sifted.plan_sifted(layout, spec, {})
+    return choice
+
+
+def _first_that_pays(strategies: _Strategies, layout: Layout, spec: DeviceSpec) -> Choice:
+    reads = layout.problem.request.reads
     *preferred, last = _reading_order(layout, spec) if reads else _writing_order(layout, spec)
     for strategy in preferred:
         with suppress(DoesNotFit):

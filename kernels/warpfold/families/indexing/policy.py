@@ -97,6 +97,13 @@ OWN_RUN_BYTES = 2 * SECTOR_BYTES  # a line's values; of shorter runs, most secto
 MAX_WINDOWS = 8  # beyond this, reading the indices again costs more than a store in global memory
 STRIPS_IN_L2 = 8  # the few that are in flight, with room for indices and results
 
+# Sifting. Every block reads every index; so many take as long as a dense store's launches, or as a hash table's.
+SIFTED_UPDATES, SIFTED_SPARSE_UPDATES = 6144, 12288
+SIFTED_ITEMS, SIFTED_OVERWRITES = 1 << 20, 1 << 19  # more are better moved in vectors, which it has not
+QUICK_TILE_BYTES = 16 * KIB  # a lone block clears and scans so much sooner than it could sift
+SIFTED_STRIP = 8  # elements. A busy cell has only its row's strips to share it out, so they are narrow.
+LEAST_CLASS = 64  # items; fewer would not repay another block's reading of the indices
+
 # Sorting.
 TOTALS_BYTES = 32  # a thread; more costs more in occupancy than wider loads gain
 PIECES_FROM_THREADS = 16  # that share a row; with fewer, their loads would not fill sectors
