@@ -253,3 +253,10 @@ def test_cells_that_no_index_names_are_not_written(variant):
         wf.plan_of(wf.scatter, table, index, values, 1, reduction="add").pinned(variant).run(table, index, values)
     written = sum(use.written for trace in traces for use in trace.footprints if use.array == 0)
     assert 0 < written <= len(table) * 64  # a burst in each line
+
+
+def test_a_kernel_that_saves_uniform_predicates(checked):
+    """NVRTC 12.9 gives this one a UP2UR."""
+    rng = np.random.default_rng(0)
+    call = Call(values(rng, (600, 19, 74), BF16, "ties"), rng.integers(0, 6, 600), "argmax", size=5, mode="drop")
+    call.check(call.run(checked, "sorted-v2-x32-r96-s3"))

@@ -125,6 +125,8 @@ def test_the_textbook_variance_fails_on_a_large_mean(measure):
         ({"op": "softmax", "shape": "64x2^20"}, 3),
         ({"op": "softmax_gradient", "shape": "64x2^18"}, 3),
         ({"op": "softmax_gradient", "shape": "64x2^19"}, 5),
+        ({"op": "fixed_norm_gradient", "shape": "2^20x64"}, 3),
+        ({"op": "fixed_norm_gradient", "shape": "2^20x64", "view": "sliced", "param": "affine=false"}, 2),
         ({"op": "cross_entropy", "shape": "64x2^20"}, 1),
         ({"op": "cross_entropy_gradient", "shape": "64x2^20"}, 2),
         ({"op": "layer_norm", "shape": "128x64x32x32", "axes": "0,2,3", "param": "weight=1"}, 2),

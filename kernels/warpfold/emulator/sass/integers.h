@@ -92,7 +92,7 @@ inline Action decode_extreme(Text& t) {
 
 inline Action decode_predicate_bits(Text& t) {
     const u32 shift = 8 * t.which("B0 B1 B2 B3", 0);
-    const bool reads = t.is("P2R");
+    const bool reads = t.is("P2R P2UR");
     const Operand to = reads ? t.next() : Operand{}, set = t.next(), from = t.next();
     const u32 chosen = t.next().value, first = set.name == "UPR" ? FIRST_UNIFORM_PREDICATE : 0;
     return [=](Warp& w, u32 mask) {
@@ -112,7 +112,7 @@ inline Action decode_integer(Text& t) {
     if (t.is("LEA")) return decode_shifted_add(t);
     if (t.is("SHF")) return decode_funnel_shift(t);
     if (t.is("VIMNMX VIMNMX3 VIADDMNMX")) return decode_extreme(t);
-    if (t.is("P2R R2P")) return decode_predicate_bits(t);
+    if (t.is("P2R R2P P2UR R2UP")) return decode_predicate_bits(t);
     if (t.is("MOV R2UR")) return each(t, [](u32 a) { return a; });
     if (t.is("VABSDIFF VABSDIFF4"))
         return each(t, [bits = t.is("VABSDIFF") ? 32 : 8, is_signed = t.which("U8 U32") < 0](u32 a, u32 b, u32 c) {

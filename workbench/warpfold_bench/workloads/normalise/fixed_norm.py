@@ -17,7 +17,7 @@ from warpfold_bench.workloads.normalise import oracle
 from warpfold_bench.workloads.normalise.arranging import arranged, stored, working
 from warpfold_bench.workloads.normalise.base import Normalise
 from warpfold_bench.workloads.normalise.spellings import same_or_float32
-from warpfold_bench.workloads.op import Staged
+from warpfold_bench.workloads.op import Sizes, Staged
 
 _EPS = 1e-5  # the function's default
 _GIVEN, _AFFINE = ("mean", "variance"), ("weight", "bias")
@@ -49,6 +49,13 @@ class FixedNorm(Normalise):
         variance = layouts["variance"]
         positive = narrow(0.5 + maker.generator.random(math.prod(variance.shape)), variance.dtype)
         return super().fill(case, layouts, maker) | {"variance": positive.reshape(variance.shape)}
+
+    def sizes(self, case: Case) -> Sizes:
+        """Only a weight's gradient needs x."""
+        sizes, x = super().sizes(case), self.operands(case)["x"]
+        if not self.is_gradient or self.param(case, "affine"):
+            return sizes
+        return sizes._replace(needed=sizes.needed - x.distinct_bytes, sectors=sizes.sectors - x.sector_bytes)
 
     def forward_call(self, function: Callable[..., Any], case: Case, *inputs: Any) -> "partial[Any]":
         return partial(function, *inputs[:3], **dict(zip(_AFFINE, inputs[3:], strict=False)))
