@@ -106,7 +106,8 @@ def test_a_lone_launch_writes_nothing_after_a_bad_group(kernel_device):
         ((1 << 26,), 1 << 20, "max", {}, "scattered", None),
         ((1 << 26,), 1 << 20, "sum", {"deterministic": False}, "scattered", None),
         ((1 << 24, 2), 1 << 16, "max", {}, "dealt", 4),
-        ((1 << 10, 64), 10, "max", {}, "private", 2),
+        ((1 << 10, 64), 10, "sum", {}, "private", 2),
+        ((1 << 10, 64), 10, "max", {}, "scattered", 2),
         ((1 << 20, 64), 10, "max", {}, "sorted", None),
     ],
 )
@@ -116,6 +117,12 @@ def test_the_choice_of_traversal(shape, size, op, options, traversal, launches):
     assert (plan.sku.traversal, plan.precision.deterministic) == (traversal, not options)
     assert launches in (None, len(plan.launches))
     assert plan.workspace_size < 20 * shape[0] + 16 * size + (32 << 20)
+
+
+@pytest.mark.parametrize(("items", "copies"), [(3000, 1), (1 << 24, 32)])
+def test_only_long_chunks_repay_copies_of_the_sets(items, copies):
+    plan = wf.plan_of(wf.group_reduce, np.empty(items, "f4"), np.empty(items, "i4"), 40, "sum").on("h100")
+    assert plan.variant.startswith(f"private-v1-x1-c{copies}-")
 
 
 def test_scratch_is_no_copy_of_rows_wider_than_an_id():

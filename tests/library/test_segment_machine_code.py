@@ -40,6 +40,7 @@ def test_good_and_bad_offsets(checked, op, shape, dtype, has_index):  # noqa: F8
     ("op", "shape", "dtype", "size", "variant"),
     [
         ("mean", (2000, 2), "f4", 100, "private-s2"),
+        ("var", (2000,), "f4", 9, "private-c32-s2"),
         ("argmax", (5000,), "f4", 3000, "dealt-g4-s6"),
         ("sum", (5000, 3), BF16, 3000, "dealt"),
         ("sum", (5000, 8), "f4", 3000, "sorted"),

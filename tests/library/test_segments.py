@@ -98,7 +98,8 @@ def test_weighted_bags(kernel_device, mode):
 @pytest.mark.parametrize(
     ("op", "shape", "size", "variant", "options"),
     [
-        (("var", "argmax"), (5000,), 5, "private-s3", {}),
+        (("var", "argmax"), (5000,), 5, "private-c32-s3", {}),
+        (("mean", "argmin"), (900, 20), 12, "private-x8-c4", {}),
         (("var", "argmax"), (3000, 3), 90, "private", {}),
         ("max", (5000,), 3000, "scattered", {"empty": -7}),
         ("mean", (2000, 2), 50, "scattered", {"deterministic": False}),

@@ -32,6 +32,8 @@ def candidates(layout: Layout, spec: DeviceSpec) -> list[str]:
     """The traversals that are quicker than `sorted` if they fit, best first."""
     problem, columns = layout.problem, layout.columns.size
     scatter, is_small = as_scatter(problem), problem.x.size <= policy.PRIVATE_ROWS_UP_TO
+    if scatter and not scatter.needs_order and problem.x.size <= policy.SCATTERED_UP_TO:
+        return ["scattered"]
     if scatter and columns > 1 and not (has_rows(layout) or is_small) and _shares_indices(scatter, spec):
         return ["private"] * (columns <= policy.LANE_ROW and lane_keeps_row(layout, spec)) + ["scattered"]
     if columns * problem.x.dtype.itemsize >= policy.SCATTER_ROW_BYTES:

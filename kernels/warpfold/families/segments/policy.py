@@ -54,6 +54,7 @@ LONG_SHARE = 128  # a set that would give a lane more is taken by its whole warp
 
 # Groups: which traversal.
 SCATTER_ROW_BYTES = 32  # rows of a sector or more are sorted by a scatter too, and the ragged traversal reads them best
+SCATTERED_UP_TO = 1 << 20  # values, in rows of any width; a small scatter has fewer launches, and shorter ones
 PRIVATE_ROWS_UP_TO = 1 << 19  # values in such rows, which are over before a sort would be
 DEALT_ROW_BYTES = 8  # a row no larger than an id may travel with it; wider ones would make scratch a copy of x
 DEALT_FROM_ITEMS = 1 << 19  # in place of a scatter, whose launches are shorter

@@ -143,14 +143,17 @@ def plan_private(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> 
     warp.check_fit(spec)
 
     strips = ceil_div(columns, across * width)
+    # Fusing a key for each lane takes about a step, so copies pay only in chunks that have more items than keys.
+    if "c" not in knobs and problem.items * across < warp.keys * warp.chunks(spec, problem.items, strips):
+        warp = warp._replace(copies=1)
     chunk = round_up(ceil_div(problem.items, knobs.get("s", warp.chunks(spec, problem.items, strips))), WARP // across)
     chunks = ceil_div(problem.items, chunk)
     fields: dict[str, Field] = {"buckets": strips, "bucket_cost": 0, "chunk": Divisor(chunk), "parts_at": 0}
     sharers = (chunks > 1) * min(chunks, warp.sets, max(warp.sets // policy.SETS_PER_FINISHER, WARP))
     launches = warp.launches(fields, False, strips * chunks, strips * sharers)
     program = Program(launches, (chunks > 1) * chunks * strips * warp.part_bytes)
-    reason = f"each warp keeps {copies} copies of {warp.sets} sets in shared memory, so nothing is sorted"
-    return Choice(Variant.of("private", v=width, x=across, c=copies, s=chunks), program, (reason,))
+    reason = f"each warp keeps {warp.copies} copies of {warp.sets} sets in shared memory, so nothing is sorted"
+    return Choice(Variant.of("private", v=width, x=across, c=warp.copies, s=chunks), program, (reason,))
 
 
 def plan_dealt(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
