@@ -8,7 +8,7 @@ from normalised import assert_close, wide
 
 import warpfold as wf
 from warpfold import call, program
-from warpfold.families.maps import policy
+from warpfold.families.maps import geometry, policy
 from warpfold.families.maps.cross_entropy import CROSS_ENTROPY
 from warpfold.families.maps.norms import NORM, NORM_GRADIENT
 from warpfold.plan import Plan
@@ -22,6 +22,7 @@ def as_if_large(monkeypatch):
     """Inputs that the emulator runs quickly get the kernels of large ones."""
     monkeypatch.setattr(policy, "STAGED_FROM_BYTES", 0)
     monkeypatch.setattr(policy, "PEELED_APART_FROM_BYTES", 0)
+    monkeypatch.setattr(geometry, "_with_short_batches", lambda start, spec: start)
     monkeypatch.setattr(call, "_calls", {})
 
 
@@ -176,7 +177,10 @@ def test_odd_images_are_peeled_one_by_one(kernel_device, as_if_large):
         ((40, 5, 49), (5, 1)),
     ],
 )
-def test_given_statistics_reach_their_elements_however_those_are_divided(device, shape, given):
+@pytest.mark.parametrize("is_large", [False, True])
+def test_given_statistics_reach_their_elements_however_those_are_divided(request, device, shape, given, is_large):
+    if is_large:
+        request.getfixturevalue("as_if_large")
     rng = np.random.default_rng(0)
     x, dy = (values(rng, shape, "f2") for _ in range(2))
     mean, variance, weight, bias = (np.abs(values(rng, given, "f4")) + 1 for _ in range(4))
@@ -187,6 +191,13 @@ def test_given_statistics_reach_their_elements_however_those_are_divided(device,
     gradients = pullback(device.put(dy))
     assert_close(device.get(gradients["x"]), wide(dy) * weight / np.sqrt(wide(variance)))
     assert_close(device.get(gradients["weight"]), normalised.summed_to(dy * normal, given), x.size)
+
+
+@pytest.mark.parametrize("images", [1, 512])
+def test_only_a_small_map_gives_each_thread_one_vector(images):
+    x, given = np.empty((images, 512, 7, 7), "f4"), np.empty((512, 1, 1), "f4")
+    (launch,) = wf.plan_of(wf.fixed_norm, x, given, given).on("h100").launches
+    assert (launch.grid[0] * launch.threads * 4 >= x.size) == (images == 1)
 
 
 @pytest.mark.parametrize("variant", ["held-l32", "held-v1-l256", "split-s3"])

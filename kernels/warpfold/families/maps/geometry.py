@@ -44,6 +44,7 @@ class Geometry(NamedTuple):
     stashed: int = 0  # and in shared memory
     turns: int = 1  # sets that it takes one after another
     splits: int = 1
+    most_loads: int = policy.MOST_LOADS
 
     @property
     def staged(self) -> bool:
@@ -111,13 +112,13 @@ class Geometry(NamedTuple):
     @property
     def loads(self) -> int:
         """The batch of a thread's vectors that are not held."""
-        most = policy.MOST_LOADS if self.layout.columns else min(policy.MOST_LOADS, WARP // self.width)
+        most = self.most_loads if self.layout.columns else min(self.most_loads, WARP // self.width)
         if self.stashed and not self.rereads:
             return policy.LEAST_LOADS  # shared memory answers at once
         # Columns take more registers, so fewer threads must each have more in flight.
         registers = BYTES_IN_FLIGHT // REGISTER_BYTES * (2 if self.layout.columns else 1)
         per_item = self.item_registers + self.layout.columns * len(self.inputs("FRESH"))
-        return clamp(floor_power_of_two(registers // per_item), policy.LEAST_LOADS, most)
+        return min(max(floor_power_of_two(registers // per_item), policy.LEAST_LOADS), most)
 
     @property
     def sum_bytes(self) -> int:
@@ -236,6 +237,7 @@ def whole_sets(start: Geometry, spec: DeviceSpec, knobs: Mapping[str, int]) -> G
 def split_sets(start: Geometry, spec: DeviceSpec, knobs: Mapping[str, int]) -> Geometry:
     """As many blocks for each set as fill the device. Nothing is kept."""
     knobs = {"x": _patch_slots(start), **knobs} if start.layout.crossing else knobs
+    start = start if start.layout.stage.statistics else _with_short_batches(start, spec)
     least_slots = knobs.get(
         "x", min(_least_inner(start) * 4, WARP, even_slots(start.groups)) if start.layout.columns else 1
     )
@@ -288,6 +290,12 @@ def _most_held(start: Geometry) -> int:
     fits = start.vectors * start.sum_bytes <= policy.MOST_SUM_THREADS * policy.SUM_REGISTERS * REGISTER_BYTES
     by_sums = (policy.SUM_REGISTERS if fits else policy.MOST_SUM_REGISTERS) * REGISTER_BYTES // max(start.sum_bytes, 1)
     return clamp(min(registers // start.item_registers, by_sums), 1, policy.MOST_HELD)
+
+
+def _with_short_batches(start: Geometry, spec: DeviceSpec) -> Geometry:
+    """A thread maps its batch item after item, so a small launch is best spread over all threads that there are."""
+    each = ceil_div(start.groups * start.vectors, filling_blocks(spec) * THREADS)
+    return start._replace(most_loads=min(ceil_power_of_two(each), policy.MOST_LOADS))
 
 
 def _least_inner(start: Geometry) -> int:
