@@ -50,6 +50,7 @@ PINNED = [
     ("LONG_ROWS_FROM_UPDATES", 0, (ADD, (9, 8_000_001), "f4", (2,), "i8"), {}, "serial"),
     ("OWNED_LINE_BYTES", NEVER, (ADD, (90, MILLION), "f4", (90, MILLION), "i8"), {}, "private"),
     ("ORDERED_UPDATES", 0, (ADD, (50, 300), "f4", (40, 300), "i8"), ORDERED, "owned"),
+    ("ORDERED_STEPS", NEVER, (ADD, (150, 300), "f4", (40,), "i8"), ORDERED, "sorted"),
     ("PIECES_FROM_THREADS", 1, (ADD, (65536, 9), "f4", (MILLION,), "i8"), {}, "sorted-v1-k1"),
     ("SORT_FROM_SPARSE_ITEMS", NEVER, (ADD, (16000, 1024), "f4", (2000,), "i8"), {}, "sorted"),
     ("SORTED_ROW", NEVER, (ADD, (65536, 10), "i1", (MILLION,), "i8"), {}, "sorted"),

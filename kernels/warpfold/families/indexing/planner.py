@@ -173,8 +173,7 @@ def _writing_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
         yield "owned"
     if updates <= policy.SERIAL_BATCH and not (is_large and _serial_accesses_are_narrow(layout)):
         yield "serial"
-    has_threads = layout.row_size == 1 and layout.item_count >= policy.ORDERED_LINES * updates
-    if problem.needs_order and is_dense and (has_threads or (updates <= policy.ORDERED_UPDATES and not is_large)):
+    if problem.needs_order and is_dense and _threads_beat_a_sort(layout):
         yield "owned"
     sorts_rows = (has_rows and is_large) or _rows_outnumber_updates(layout) or _only_values_have_rows(layout)
     if problem.needs_order or (problem.op and sorts_rows):
@@ -216,6 +215,18 @@ def _serial_accesses_are_narrow(layout: Layout) -> bool:
     is_busy = layout.update_count >= policy.TILED_FROM_UPDATES and accumulation.is_dense_enough(layout)
     is_light = not (layout.problem.needs_order or layout.problem.counts)
     return is_busy and is_light and layout.row_size == 1 and layout.slots.strides_of(0) == [1]
+
+
+def _threads_beat_a_sort(layout: Layout) -> bool:
+    """A thread takes its line's updates, and then its slots, one after another."""
+    updates = layout.update_count
+    if layout.row_size == 1 and layout.item_count >= policy.ORDERED_LINES * updates:
+        return True
+    if layout.item_count >= policy.SORT_FROM_ITEMS:
+        return False
+    if layout.problem.index_count <= policy.LONE_TILE_ITEMS:
+        return updates + layout.slots.size <= policy.ORDERED_STEPS
+    return updates <= policy.ORDERED_UPDATES
 
 
 def _sorts_short_rows(layout: Layout) -> bool:

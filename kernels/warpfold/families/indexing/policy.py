@@ -46,6 +46,7 @@ LONG_ROW, LONG_ROWS_FROM_ITEMS, LONG_ROWS_FROM_UPDATES, NEAR_LINE_BYTES = 1024, 
 # clear and scan for each, `serial` does less.
 OWNED_FROM_LINES, OWNED_LINE_BYTES, OWNED_FROM_UPDATES, OWNED_SLOTS_PER_UPDATE = 1 << 16, 320, 7, 1.5
 ORDERED_LINES, ORDERED_UPDATES = 4096, 64  # against a sort, that many threads do; or any number, if they end soon
+ORDERED_STEPS = 48  # updates and slots, against a sort of so few indices that it is one launch
 # However few blocks there are, one tile's items end sooner than three launches would. Splits have those launches
 # too, and with this many tiles still beat atomics, which would queue at their few cells.
 QUICK_TILES = 4
