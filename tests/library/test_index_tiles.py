@@ -76,11 +76,11 @@ def test_winning_rows_cross_into_a_transposed_table(kernel_device, variant, dtyp
     call.check(call.run(kernel_device, plan))
 
 
-@pytest.mark.parametrize(("reduction", "row"), [("add", 3), ("none", 11)])
-def test_a_crowded_class_of_cells_is_sifted_in_parts(kernel_device, reduction, row):
+@pytest.mark.parametrize(("reduction", "row", "slots"), [("add", 3, 20_000), ("none", 11, 20_000), ("max", 1, 1 << 21)])
+def test_a_crowded_class_of_cells_is_sifted_in_parts(kernel_device, reduction, row, slots):
     """All 600 cells hash to the first of 16 classes, whose table is made for a sixteenth of the 1,000 updates."""
-    rng, cells = np.random.default_rng(3), np.arange(20_000)
-    crowded = cells[cells * 0x9E3779B9 % 2**32 >> 28 == 0][:600]
+    rng, cells = np.random.default_rng(3), np.arange(slots)
+    crowded = np.argsort(cells * 0x9E3779B9 % 2**32)[:600]
     index = np.broadcast_to(rng.permutation(np.resize(crowded, 1000))[:, None], (1000, row))
     table, source = values(rng, (cells.size, row), "f4"), values(rng, index.shape, "f4")
     call = Call("scatter", table, [index], source, 0, reduction, mode="raise")

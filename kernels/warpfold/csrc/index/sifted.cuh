@@ -131,6 +131,8 @@ INDEXING_KERNEL {
         sieve.commit(first_column, table, values);
         if (own.last() == whole.last()) return;
         own.first = own.last() + 1;
+        // Parts grow back as soon as they can, or one tight cluster would leave all the rest in tiny ones.
+        while (own.depth > whole.depth && (own.first >> (INDEX_BITS - own.depth)) % 2 == 0) --own.depth;
         __syncthreads();
     }
 }
