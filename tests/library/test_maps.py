@@ -200,6 +200,13 @@ def test_only_a_small_map_gives_each_thread_one_vector(images):
     assert (launch.grid[0] * launch.threads * 4 >= x.size) == (images == 1)
 
 
+def test_blocks_share_a_long_set_that_is_broadcast(kernel_device):
+    x, target = np.broadcast_to(np.float32(3), (1, 400_000)), np.array([7])
+    assert "blocks share each" in wf.plan_of(wf.cross_entropy, x, target).on("h100").explain()
+    loss = wf.cross_entropy(kernel_device.put(x), kernel_device.put(target))
+    assert kernel_device.get(loss) == pytest.approx(np.log(x.size), rel=1e-6)
+
+
 @pytest.mark.parametrize("variant", ["held-l32", "held-v1-l256", "split-s3"])
 def test_sets_that_are_read_again_can_be_written_in_place(kernel_device, variant):
     x = values(np.random.default_rng(0), (2, 150_001), BF16)

@@ -254,7 +254,8 @@ def split_sets(start: Geometry, spec: DeviceSpec, knobs: Mapping[str, int]) -> G
 def splitting_pays(whole: Geometry, spec: DeviceSpec) -> bool:
     """Splitting fills the device, but it takes more launches and reads the sets twice."""
     layout = whole.layout
-    sizes = [(layout.operands[k].dtype.itemsize, layout.operands[k].output is None) for k in layout.full]
+    large = layout.full or [layout.lead]  # a broadcast set takes a block as long as one that is stored
+    sizes = [(layout.operands[k].dtype.itemsize, layout.operands[k].output is None) for k in large]
     elements = layout.sets.size * layout.reduced.size
     moved, read = (elements * sum(size for size, is_input in sizes if is_input or every) for every in (True, False))
     maps = any(not one.per_set for one in layout.stage.outputs)
