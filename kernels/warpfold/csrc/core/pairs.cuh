@@ -2,7 +2,7 @@
 #pragma once
 #include "core/memory.cuh"
 
-#if __CUDA_ARCH__ >= 900
+#if __CUDA_ARCH__ >= 900 || !defined(__CUDA_ARCH__)  // the emulator must take the paths that an H100 does
 template <class T> constexpr bool compares_in_pairs = is_half<T> || is_small_integer<T>;
 #elif __CUDA_ARCH__ >= 800
 template <class T> constexpr bool compares_in_pairs = is_half<T>;
@@ -30,6 +30,12 @@ template <class T, bool Greater, bool KeepsNan> INLINE u32 extreme_pair(u32 a, u
         PAIRWISE(".u16x2")
     }
 #undef PAIRWISE
+#elif !defined(__CUDA_ARCH__)
+    using Half = If<is_half<T>, T, If<is_signed_integer<T>, i16, u16> >;
+    a = Vector<Half, 2>::of([&](int i) {
+            const auto x = widen(Vector<Half, 2>{{a}}[i]), y = widen(Vector<Half, 2>{{b}}[i]);
+            return convert<Half>(!KeepsNan && x != x ? y : !KeepsNan && y != y ? x : Greater ? max(x, y) : min(x, y));
+        }).words[0];
 #endif
     return a;
 }

@@ -131,12 +131,14 @@ INLINE void reduce_items(typename Instruction::Accumulator& accumulator, ItemAt 
 }
 
 // As reduce_items, for N narrow items that lie side by side in words, though they may not fill the last.
-template <class Instruction, int N, bool Ascending, bool OnlyBatch, class ItemAt, class Locate>
+// InSteps says that their positions rise or fall in equal steps.
+template <class Instruction, int N, bool Ascending, bool OnlyBatch, bool InSteps, class ItemAt, class Locate>
 INLINE void reduce_words(typename Instruction::Accumulator& accumulator, ItemAt item, Locate locate, const Params& p) {
     // Integers gain more from whole words than one more batch costs them.
     constexpr int PER_WORD = sizeof(T) < 4 ? 4 / sizeof(T) : 1, WHOLE = is_small_integer<T> ? N - N % PER_WORD : N;
     if constexpr (WHOLE > 0)
-        reduce_items<Instruction, WHOLE, PER_WORD>(accumulator, item, positions<Ascending, OnlyBatch>(locate), p);
+        reduce_items<Instruction, WHOLE, PER_WORD, (InSteps ? PER_WORD : 1)>(
+            accumulator, item, positions<Ascending, OnlyBatch>(locate), p);
     if constexpr (WHOLE < N) {
         const auto at = positions<Ascending, (OnlyBatch && WHOLE == 0)>([&](int k) { return locate(WHOLE + k); });
         reduce_items<Instruction, N - WHOLE, 1>(accumulator, [&](int k) { return item(WHOLE + k); }, at, p);

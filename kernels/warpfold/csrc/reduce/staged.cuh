@@ -44,7 +44,7 @@ INLINE void reduce_shifted(Accumulator& accumulator, const Narrow* from, Index p
     UNROLL
     for (int w = 0; w < WORDS; ++w) words[w] = {{__funnelshift_r(aligned[w], aligned[w + 1], 8 * byte)}};
     const auto item = [&](int k) { return map_inputs(words[k / PER_WORD][k % PER_WORD]); };
-    reduce_words<Op, N, ASCENDING, OnlyBatch>(
+    reduce_words<Op, N, ASCENDING, OnlyBatch, true>(
         accumulator, item, [&](int k) { return position + k * p.position_step; }, p);
 }
 

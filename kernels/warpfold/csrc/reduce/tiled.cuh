@@ -57,7 +57,7 @@ INLINE void reduce_along_rows(Columns& columns, Cursor<> inputs, Top top_of, con
     for (int s = 0; s < SPREAD; ++s) {
         columns[s][0] = Op::null_accumulator();
         const auto item = [&](int k) { return vectors[s * EACH + k / Width].item(k % Width); };
-        reduce_words<Op, LOADS, ASCENDING, true>(
+        reduce_words<Op, LOADS, ASCENDING, true, decltype(p.rows)::RANK == 1>(
             columns[s][0], item, [&](int k) { return Index(p.rows(k)[POSITION]); }, p);
     }
 }
