@@ -15,7 +15,7 @@ GPU_CUDA := $(if $(CUDA)$(DRIVER_CUDA),$(VENV_CUDA))
 # Without a GPU the tests still want NVRTC, whose wheels are for Linux.
 TEST_CUDA := $(or $(VENV_CUDA),$(if $(filter Linux,$(shell uname -s)),cuda12))
 
-.PHONY: sweep install test test-floors lint bench reference
+.PHONY: sweep install test test-floors test-machine-code lint bench reference
 
 sweep: .venv/has-warpfold $(GPU_CUDA:%=.venv/has-%)
 	$(BIN)/warpfold sweep $(ARGS)
@@ -30,6 +30,10 @@ test: .venv/has-test $(TEST_CUDA:%=.venv/has-%)
 # Compiled kernels are cached by their source, so this finds those of `make test`.
 test-floors: $(FLOORS)/ready
 	$(FLOORS)/bin/$(PYTEST) $(ARGS)
+
+# The emulator's tests again, on what NVRTC makes of each kernel. Compiling them all takes minutes.
+test-machine-code: .venv/has-test $(TEST_CUDA:%=.venv/has-%)
+	WARPFOLD_TEST_MACHINE_CODE=1 $(BIN)/$(PYTEST) tests/library -k emulator $(ARGS)
 
 lint: .venv/has-lint .venv/has-test
 	$(BIN)/ruff check .

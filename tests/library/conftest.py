@@ -2,10 +2,11 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from devices import ALL_DEVICES, KERNEL_DEVICES, Device
+from devices import ALL_DEVICES, KERNEL_DEVICES, MACHINE_CODE, Device
 from hypothesis import HealthCheck, settings
 
 import warpfold as wf
+from warpfold import emulator
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -13,26 +14,26 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def _use(name):
-    device = Device(name)
-    with wf.emulating(name == "emulator"):
+def _use(name, request):
+    device, races = Device(name), not request.node.get_closest_marker("racy")
+    with emulator.checking(races=races) if name == "emulator" and MACHINE_CODE else wf.emulating(name == "emulator"):
         yield device
     device.check_guards()
 
 
 @pytest.fixture(params=ALL_DEVICES)
 def device(request):
-    yield from _use(request.param)
+    yield from _use(request.param, request)
 
 
 @pytest.fixture(params=KERNEL_DEVICES)
 def kernel_device(request):
-    yield from _use(request.param)
+    yield from _use(request.param, request)
 
 
 @pytest.fixture
-def cpu():
-    yield from _use("cpu")
+def cpu(request):
+    yield from _use("cpu", request)
 
 
 @pytest.fixture

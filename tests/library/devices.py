@@ -1,5 +1,6 @@
 """The three places where one suite runs, and arrays with guard bands round them."""
 
+import os
 from importlib.util import find_spec
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from warpfold import emulator
 
 GUARD_BYTES, GUARD_VALUE = 256, 0x7B  # a large number in every dtype, so that reading a guard spoils a result
+MACHINE_CODE = "WARPFOLD_TEST_MACHINE_CODE" in os.environ  # then "emulator" runs that, with its checks
 
 
 def has_gpu():

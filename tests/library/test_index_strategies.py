@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 from arrays import BF16, DTYPES, FLOATS, INTEGERS, values
+from devices import MACHINE_CODE
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from index_cases import FUNCTIONS, UFUNCS, Call, draw_indices, large_shapes, random_call
@@ -359,7 +360,7 @@ def test_deterministic_sums_repeat_bit_for_bit(kernel_device):
         return len({call.run(kernel_device).tobytes() for _ in range(5)})
 
     assert distinct_results(True) == 1
-    assert distinct_results(False) > 1 or kernel_device.name == "cuda"  # the emulator always reorders atomics
+    assert distinct_results(False) > 1 or kernel_device.name == "cuda" or MACHINE_CODE  # else atomics are reordered
 
 
 def test_a_plan_takes_a_workspace_and_out(kernel_device):

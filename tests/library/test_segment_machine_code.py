@@ -11,7 +11,7 @@ from test_machine_code import checked  # noqa: F401
 
 import warpfold as wf
 from warpfold.architectures import ARCHITECTURES
-from warpfold.emulator import lazy_array, tracing
+from warpfold.emulator import checking, lazy_array, tracing
 
 pytestmark = needs_machine_code
 
@@ -33,7 +33,8 @@ def test_good_and_bad_offsets(checked, op, shape, dtype, has_index):  # noqa: F8
         call = Call(x, draw_offsets(rng, items, spread), op, mode="drop", **lists)
         call.check(call.run(checked, "ragged-s7"))
     for offsets in (rng.integers(-100, items + 100, 700), np.tile([0, items], 350), np.arange(700)[::-1] * 4):
-        Call(x, offsets, op, mode="drop", **lists).run(checked, "ragged-s7")
+        with checking(races=op != "softmax"):  # segments that overlap each write their values
+            Call(x, offsets, op, mode="drop", **lists).run(checked, "ragged-s7")
 
 
 @pytest.mark.parametrize(

@@ -137,6 +137,7 @@ def test_sums_repeat_bit_for_bit(kernel_device, size):
     assert len({call.run(kernel_device).tobytes() for _ in range(3)}) == 1
 
 
+@pytest.mark.racy
 @pytest.mark.parametrize("op", ["sum", "softmax"])
 def test_bad_offsets_stay_within_the_arrays(device, op):
     """A guard that was read would show in a sum, as it is far from 1."""

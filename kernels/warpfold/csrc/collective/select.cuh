@@ -155,8 +155,8 @@ template <class Key, class Source> INLINE Index select(Source source, Key& floor
                                                        Index room, Tallies* tallies, Group team, Index arrays) {
     NO_UNROLL
     for (;; overflows = true) {
-        if (overflows) floor = raise_floor(source, floor, k, room, min(arrays, Index(team.lanes)), tallies, team);
         if (team.lane == 0) tallies->collected = 0;
+        if (overflows) floor = raise_floor(source, floor, k, room, min(arrays, Index(team.lanes)), tallies, team);
         synchronize(team);
         source([&](const auto& keys) {
             const Index found = tree_sum<sizeof(keys) / sizeof(Key)>([&](int i) { return Index(keys[i] >= floor); });

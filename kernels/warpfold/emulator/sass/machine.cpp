@@ -1,11 +1,11 @@
 // Runs sm_90 machine code a warp at a time: branches and barriers, and the functions that machine.py calls.
 // Blocks run one after another. A block's warps take turns, each until it waits for memory or for the others.
+#include "accesses.h"
 #include "integers.h"
-#include "memory.h"
 
 namespace {
 
-constexpr u32 WARPSYNC = CONVERGENCE_BARRIERS, INSTRUCTION_BYTES = 16, TURN = 512, PATIENCE = 64;
+constexpr u32 WARPSYNC = CONVERGENCE_BARRIERS, INSTRUCTION_BYTES = 16, TURN = 512, PATIENCE = 64, COPIES_SCOREBOARD = 0;
 // A block that runs longer than this without ending waits for another, which cannot run meanwhile, or never ends.
 constexpr u64 MOST_INSTRUCTIONS = u64(1) << 26;
 
@@ -165,15 +165,21 @@ struct Machine {
         }
         // __syncwarp() leaves a NOP where the compiler knows that the warp is together.
         if (t.is("NOP")) return [](Warp& w, u32) { ++w.syncs; };
-        if (t.is("LDGDEPBAR")) return [](Warp& w, u32) { w.result_ready = w.last_load; };
+        if (t.is("LDGDEPBAR"))
+            return [this](Warp& w, u32) { w.result_ready = w.last_load, memory.races.close_copies(w); };
         if (t.is("DEPBAR") && t.has("LE")) {
             const u32 scoreboard = t.next().index, allowed = t.next().value;
-            return t.operands.clear(),
-                   [=](Warp& w, u32) { allowed ? void() : w.now.wait_for(w.scoreboards[scoreboard]); };
+            return t.operands.clear(), [=](Warp& w, u32) {
+                if (!allowed) w.now.wait_for(w.scoreboards[scoreboard]);
+                if (scoreboard == COPIES_SCOREBOARD) memory.races.finish_copies(w, allowed, memory.barriers);
+            };
         }
         if (!t.is("MEMBAR ERRBAR CGAERRBAR CCTL ENDCOLLECTIVE")) return nullptr;
-        const double trips = t.is("MEMBAR") && !t.has("CTA");
-        return t.modifiers.clear(), t.operands.clear(), [=](Warp& w, u32) { w.now.l2_trips += trips; };
+        const bool is_fence = t.is("MEMBAR"), is_wide = is_fence && !t.has("CTA");
+        return t.modifiers.clear(), t.operands.clear(), [=](Warp& w, u32 mask) {
+            w.now.l2_trips += is_wide;
+            if (is_fence) memory.record(w, mask, {is_wide ? Request::FENCE : Request::BLOCK_FENCE});
+        };
     }
 
     u32 special(const std::string& name, const Warp& w, u32 lane) const {
@@ -253,6 +259,8 @@ struct Machine {
     }
 
     void start_block(u64 number) {
+        memory.block_number = number;
+        memory.races.start_block(memory.finds_races ? launch.shared_bytes + 4 : 0);
         for (int axis = 0; axis < 3; ++axis)
             block_index[axis] = number % launch.grid[axis], number /= launch.grid[axis];
         std::fill(memory.shared.begin(), memory.shared.end(), 0xf5);
@@ -305,9 +313,9 @@ struct Machine {
 #pragma GCC visibility push(default)
 extern "C" {
 
-Machine* create(bool samples) {
+Machine* create(bool samples, bool finds_races) {
     Machine* machine = new Machine();
-    machine->memory.samples = samples;
+    machine->memory.samples = samples, machine->memory.finds_races = finds_races;
     return machine;
 }
 
@@ -336,7 +344,7 @@ void begin_launch(Machine* machine, const Launch* launch) {
         machine->warps[i].first_thread = 32 * i,
         machine->warps[i].constants = (const u8(*)[BANK_BYTES])launch->constants;
     memory.shared.reserve(launch->shared_bytes + 4), memory.shared.resize(launch->shared_bytes);
-    memory.races.cover(memory.samples ? 0 : launch->shared_bytes + 4);
+    memory.races.forget();
     memory.local_bytes = launch->local_bytes, memory.local.resize(u64(threads) * launch->local_bytes);
     memory.l1_sectors = launch->l1_sectors;
     ++memory.arrays.launch;

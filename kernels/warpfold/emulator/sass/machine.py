@@ -66,7 +66,7 @@ class _Watched:
 def _library() -> Any:
     library = ctypes.CDLL(str(build_library('#include "machine.cpp"', "sass", ("-O2", "-ftree-vectorize"))))
     for name, result, parameters in [
-        ("create", c_void_p, [c_bool]),
+        ("create", c_void_p, [c_bool, c_bool]),
         ("destroy", None, [c_void_p]),
         ("set_array", None, [c_void_p, c_uint32, *[c_uint64] * 3, c_void_p, c_uint64, _DRAW, c_bool]),
         ("begin_launch", None, [c_void_p] * 2),
@@ -89,12 +89,12 @@ def require_tools() -> None:
 class Machine:
     """Runs launches whole and checks them or, if it `samples`, traces them and writes to no array."""
 
-    def __init__(self, samples: bool) -> None:
+    def __init__(self, samples: bool, races: bool = True) -> None:
         self.samples = samples
         self.traces: list[Trace] = []
         self._watched: dict[int, _Watched] = {}
         self._failed_draws: list[BaseException] = []
-        self._handle = _library().create(samples)
+        self._handle = _library().create(samples, races and not samples)
         weakref.finalize(self, _library().destroy, self._handle)
 
     def watch(self, array: np.ndarray) -> int:

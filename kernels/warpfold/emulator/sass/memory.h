@@ -1,7 +1,6 @@
-// Loads, stores and atomics: what they do, whether they may, and what they cost.
+// Loads, stores and atomics: whether they may, and what they cost.
 #pragma once
 #include "arrays.h"
-#include "floats.h"
 #include "races.h"
 
 // A block's own shared memory starts after 1 KiB that the driver keeps.
@@ -16,19 +15,29 @@ struct Counts {
 
 struct Access {
     enum Space { GLOBAL, SHARED, LOCAL, GENERIC } space;
-    Touch::Kind kind;
+    Request::Kind kind;
     Operand address;
     u32 bytes;
-    bool skips_l1 = false, swaps = false, merges_lanes = false, unchecked = false;
+    bool skips_l1 = false, swaps = false, merges_lanes = false;
+    bool is_strong = false, is_read_only = false, is_in_flight = false, feeds_swap = false;  // for the race check
 };
+
+// Fixed sizes, so that the host's compiler makes each a plain move.
+inline void move(void* to, const void* from, u32 bytes) {
+    bytes == 4    ? memcpy(to, from, 4)
+    : bytes == 16 ? memcpy(to, from, 16)
+    : bytes == 8  ? memcpy(to, from, 8)
+    : bytes == 2  ? memcpy(to, from, 2)
+                  : memcpy(to, from, 1);
+}
 
 struct Memory {
     Arrays arrays;
     Races races;
     std::vector<u8> shared, local;
     u32 local_bytes = 0, l1_sectors = 0;
-    bool samples = false, is_last_sample = false;
-    u32 block = 0, barriers = 0, sectors_moved = 0, thread = 0, instruction = 0, last_array = 0;
+    bool samples = false, finds_races = false, is_last_sample = false;
+    u32 block = 0, block_number = 0, barriers = 0, sectors_moved = 0, thread = 0, instruction = 0, last_array = 0;
     Counts* counts = nullptr;
     Path arrival;  // when this block found that it was the last to arrive at a counter
     bool arrived_last = false;
@@ -52,7 +61,8 @@ struct Memory {
             else in[space] |= 1u << l;
         }
         ++counts->requests, counts->bytes += access.bytes * __builtin_popcount(mask);
-        if (access.kind == Touch::ATOMIC) counts->atomics += __builtin_popcount(mask);
+        if (access.kind == Request::ATOMIC) counts->atomics += __builtin_popcount(mask);
+        record(w, mask, {access.kind, access.is_strong, access.is_read_only, access.is_in_flight});
         if (in[Access::GLOBAL]) in_global(w, in[Access::GLOBAL], access, addresses, use);
         if (in[Access::SHARED]) in_shared(w, in[Access::SHARED], access, addresses, use);
         if (in[Access::LOCAL]) counts->wavefronts += (access.bytes + 3) / 4;
@@ -60,6 +70,13 @@ struct Memory {
             if (u32(addresses[l]) > local_bytes - access.bytes) refuse(w, l, access, "outside its local arrays");
             else use(l, &local[u64(w.first_thread + l) * local_bytes + u32(addresses[l])]);
         }
+    }
+
+    void record(const Warp& w, u32 mask, Request request) {
+        if (!finds_races) return;
+        request.instruction = instruction, request.lanes = mask, request.first_thread = w.first_thread;
+        request.block = block_number, request.barriers = barriers, request.warp_syncs = w.syncs;
+        races.add(request);
     }
 
     void end_block() {
@@ -71,6 +88,7 @@ struct Memory {
     }
 
    private:
+    static constexpr const char* DOES[] = {"it reads ", "it writes ", "it updates "};
     struct Wanted {  // by one request, of one line
         Line* line;
         u32 array, sectors, changed;  // the last two have a bit for each sector
@@ -79,13 +97,37 @@ struct Memory {
     void refuse(const Warp& w, u32 lane, const Access& access, const std::string& where) {
         if (arrays.guessed) return;
         thread = w.first_thread + lane;
-        const char* does[] = {"reads ", "writes ", "updates "};
-        throw Fault{std::string("it ") + does[access.kind] + std::to_string(access.bytes) + " bytes " + where};
+        throw Fault{DOES[access.kind] + std::to_string(access.bytes) + " bytes " + where};
+    }
+
+    // `array` is null in shared memory.
+    template <class Use>
+    void use_checked(Warp& w, u32 lane, const Access& access, const Array* array, u8* bytes, Use use) {
+        if (!finds_races || access.feeds_swap) return void(use(lane, bytes));
+        u8 before[16];
+        u32 changed = 0;
+        if (access.kind != Request::READ) move(before, bytes, access.bytes);
+        if (use(lane, bytes))
+            for (u32 i = 0; i < access.bytes; ++i) changed |= u32(before[i] != bytes[i]) << i;
+        const u64 place = array ? u64(bytes) : bytes - shared.data();
+        try {
+            races.touch(array, place, access.bytes, lane, changed);
+        } catch (const Race& race) {
+            thread = w.first_thread + lane;
+            throw Fault{std::string("race in ") + (array ? "global" : "shared") + " memory: " + DOES[access.kind] +
+                            (array ? byte_of(*array, place) : "byte " + std::to_string(place)) + race.what,
+                        int(race.instruction)};
+        }
+    }
+
+    static std::string byte_of(const Array& array, u64 address) {
+        return "byte " + std::to_string(i64(address - array.begin)) + " of an array of " +
+               std::to_string(array.end - array.begin);
     }
 
     // An atomic on a narrow item takes its whole word, and gives the other bytes back unchanged.
     bool is_within(const Array& array, u64 address, const Access& access) const {
-        const u64 slack = access.kind != Touch::WRITE && access.skips_l1 && access.bytes == 4 ? 3 : 0;
+        const u64 slack = access.kind != Request::WRITE && access.skips_l1 && access.bytes == 4 ? 3 : 0;
         return address + slack >= array.begin && address < array.end && address + access.bytes <= array.end + slack;
     }
 
@@ -95,9 +137,7 @@ struct Memory {
         for (const Array& array : arrays.all) {
             const u64 gap = address < array.begin ? array.begin - address : address - std::min(address, array.end);
             if (gap >= least) continue;
-            least = gap;
-            where = "out of bounds, at byte " + std::to_string(i64(address - array.begin)) + " of an array of " +
-                    std::to_string(array.end - array.begin);
+            least = gap, where = "out of bounds, at " + byte_of(array, address);
         }
         return where;
     }
@@ -119,7 +159,7 @@ struct Memory {
                 array = &*found, last_array = found - arrays.all.begin(), current_start = 0;
             }
             if (!samples) {
-                use(l, (u8*)address);
+                use_checked(w, l, access, array, (u8*)address, use);
                 continue;
             }
             const u32 offset = (address - array->origin) % LINE;
@@ -127,7 +167,7 @@ struct Memory {
                 current_start = address - offset;
                 Array& owner = arrays.all[last_array];
                 owner.lowest = std::min(owner.lowest, address), owner.highest = std::max(owner.highest, address);
-                if (access.kind == Touch::ATOMIC) {
+                if (access.kind == Request::ATOMIC) {
                     owner.lowest_atomic = std::min(owner.lowest_atomic, address);
                     owner.highest_atomic = std::max(owner.highest_atomic, address);
                     owner.footprint.atomics_span = (owner.highest_atomic - owner.lowest_atomic) / BURST + 1;
@@ -138,20 +178,20 @@ struct Memory {
             }
             Line& line = *wanted[current].line;
             wanted[current].sectors |= 1 << offset / SECTOR;
-            u8* bytes = access.kind == Touch::READ ? const_cast<u8*>(line.data) : arrays.writable(line);
+            u8* bytes = access.kind == Request::READ ? const_cast<u8*>(line.data) : arrays.writable(line);
             wanted[current].changed |= use(l, bytes + offset) << offset / SECTOR;
-            if (access.kind == Touch::READ) continue;
+            if (access.kind == Request::READ) continue;
             for (u32 word = 0; array->blank && 4 * word < access.bytes; ++word) {
                 line.use.written_words |= 1u << (offset / 4 + word);
                 Stores& stores = arrays.all[last_array].stores[4 * instruction + word];
                 stores.places.push_back((address - array->origin) / 4 + word);
-                stores.are_atomic = access.kind == Touch::ATOMIC;
+                stores.are_atomic = access.kind == Request::ATOMIC;
             }
         }
         Path done = w.now + Path{30. + count};
         for (u32 i = 0; i < count; ++i) charge(wanted[i], access, w.now, done);
         counts->lines += count;
-        if (access.kind == Touch::WRITE) return;
+        if (access.kind == Request::WRITE) return;
         w.last_load.wait_for(done);  // loads return in order
         w.result_ready = w.last_load;
     }
@@ -159,9 +199,9 @@ struct Memory {
     void charge(const Wanted& wanted, const Access& access, Path now, Path& done) {
         auto& use = wanted.line->use;
         Footprint& footprint = arrays.all[wanted.array].footprint;
-        auto& moved = access.kind == Touch::ATOMIC
+        auto& moved = access.kind == Request::ATOMIC
         ? footprint.by_atomics : footprint.plain;
-        const bool reads = access.kind != Touch::WRITE, writes = access.kind != Touch::READ;
+        const bool reads = access.kind != Request::WRITE, writes = access.kind != Request::READ;
         if (use.burst_blocks[0] != block && use.burst_blocks[1] != block) use.arrives = {};
         LANES_OF(wanted.sectors) {
             auto& sector = use.sectors[l];
@@ -179,7 +219,7 @@ struct Memory {
             moved.first_reads += cold, moved.first_writes += writes && !(use.written >> burst & 1);
             use.read |= reads << burst, use.written |= writes << burst;
             if (reads) use.arrives.wait_for(now + (cold ? Path{0, 1, 0} : Path{0, 0, 1}));
-            if (access.kind == Touch::ATOMIC) {
+            if (access.kind == Request::ATOMIC) {
                 sector.atomics_of_many |= sector.atomics + sector.swaps && !again;
                 ++(access.swaps && wanted.changed >> l & 1 ? sector.swaps : sector.atomics);
             }
@@ -191,7 +231,7 @@ struct Memory {
     template <class Use> void in_shared(Warp& w, u32 mask, const Access& access, const u64* addresses, Use use) {
         // A wavefront serves one word of each bank. Lanes share a word, except those that update it.
         u32 words[32][32], depths[32] = {}, deepest = 0, distinct = 0;
-        const bool queues = access.kind == Touch::ATOMIC
+        const bool queues = access.kind == Request::ATOMIC
         &&!access.merges_lanes;
         LANES_OF(mask) {
             const u32 offset = u32(addresses[l]) - SHARED_START, word = offset / 4, bank = word % 32;
@@ -201,146 +241,12 @@ struct Memory {
                            std::to_string(shared.size()) + " in shared memory");
                 continue;
             }
-            const bool changed = use(l, &shared[offset]);
+            use_checked(w, l, access, nullptr, &shared[offset], use);
             if (queues || std::find(words[bank], words[bank] + depths[bank], word) == words[bank] + depths[bank])
                 words[bank][depths[bank]] = word, deepest = std::max(deepest, ++depths[bank]), ++distinct;
-            if (samples || access.unchecked) continue;
-            thread = w.first_thread + l;
-            for (u32 byte = offset; byte < offset + access.bytes; ++byte)
-                races.touch(byte, {barriers, w.syncs, thread, instruction, access.kind}, changed);
         }
         counts->wavefronts += deepest,
             counts->conflicts += deepest - (distinct * std::max(access.bytes, 4u) + LINE - 1) / LINE;
         w.result_ready.wait_for(w.now + Path{24. + 2 * deepest});
     }
 };
-
-inline Access::Space space_of(const Text& t) {
-    return t.is("LDG STG ATOMG REDG LDGSTS") ? Access::GLOBAL
-           : t.is("LDS STS ATOMS")           ? Access::SHARED
-           : t.is("LDL STL")                 ? Access::LOCAL
-                                             : Access::GENERIC;
-}
-
-// Fixed sizes, so that the host's compiler makes each a plain move.
-inline void move(void* to, const void* from, u32 bytes) {
-    bytes == 4    ? memcpy(to, from, 4)
-    : bytes == 16 ? memcpy(to, from, 16)
-    : bytes == 8  ? memcpy(to, from, 8)
-    : bytes == 2  ? memcpy(to, from, 2)
-                  : memcpy(to, from, 1);
-}
-
-inline bool store_bytes(u8* to, const void* from, u32 bytes) {
-    u64 before[2] = {}, after[2] = {};
-    move(before, to, bytes), move(after, from, bytes), move(to, from, bytes);
-    return before[0] != after[0] || before[1] != after[1];
-}
-
-inline Action decode_atomic(Text& t, Memory& memory) {
-    enum { ADD, AND, OR, XOR, MIN, MAX, EXCH, INC, DEC, CAS, CAST };
-    enum { U32, S32, U64, S64, F32, F64, F16X2, BF16X2 };
-    t.ignore("SPIN RN FTZ 32");
-    const bool counts_lanes = t.has("POPC");
-    const int op = t.which("ADD AND OR XOR MIN MAX EXCH INC DEC CAS CAST"),
-              type = t.which("U32 S32 64 S64 F32 F64 F16x2 BF16x2", U32);
-    const Operand done = t.predicate(), to = t.next_is(Operand::ADDRESS) ? Operand{} : t.next();
-    const Access access = {space_of(t), Touch::ATOMIC, t.next(),    type == U64 || type == S64 || type == F64 ? 8u : 4u,
-                           true,        op >= CAS,     counts_lanes};
-    const Operand first = counts_lanes ? Operand{} : t.next(), second = op >= CAS ? t.next() : Operand{};
-    const bool in_global = access.space != Access::SHARED;  // where floats are flushed
-    const u64 bias = type == S32 ? 1u << 31 : type == S64 ? u64(1) << 63 : 0, kept = access.bytes == 8 ? ~u64(0) : ~0u;
-    const auto updated = [=](u64 old, u64 a, u64 b) -> u64 {
-        const auto real = [=](u64 bits) { return flushed(bit_cast<float>(u32(bits)), in_global); };
-        const Narrow f = type == F16X2 ? HALF : BFLOAT;
-        if (counts_lanes) return old + 1;
-        if (type == F32) return bit_cast<u32>(flushed(real(old) + real(a), in_global));
-        if (type == F64) return bit_cast<u64>(bit_cast<double>(old) + bit_cast<double>(a));
-        if (type >= F16X2) return f.in_pairs([&](int at) { return f.widen(old >> at) + f.widen(a >> at); });
-        const bool less = (old ^ bias) < (a ^ bias);
-        const u64 outcomes[] = {old + a,
-                                old & a,
-                                old | a,
-                                old ^ a,
-                                less ? old : a,
-                                less ? a : old,
-                                a,
-                                less ? old + 1 : 0,
-                                !old || old > a ? a : old - 1,
-                                old == a ? b : old};
-        return outcomes[std::min<int>(op, CAS)];
-    };
-    if (op < 0 || type >= F32 && op != ADD) throw Unknown{};
-    return [=, &memory](Warp& w, u32 mask) {
-        const Row<u64> a(w, first), b(w, second);
-        Row<u64> wide = {};
-        Row<u32> narrow = {};
-        bool arrives_last = false;
-        memory.perform(w, mask, access, [&](u32 l, u8* cell) {
-            u64 old = 0;
-            move(&old, cell, access.bytes);
-            // The blocks outside a sample have all arrived before its last.
-            if (op == INC && in_global && memory.is_last_sample) old = a[l] & kept;
-            arrives_last |= op == INC && in_global && old == (a[l] & kept);
-            const u64 value = updated(old, a[l] & kept, b[l] & kept);
-            narrow.bits[l] = wide.bits[l] = op == CAST ? old == (a[l] & kept) : old;
-            return store_bytes(cell, &value, access.bytes);
-        });
-        access.bytes == 8 ? wide.write(w, to, mask) : narrow.write(w, to, mask);
-        w.set_truth(done, ~0u, mask);
-        if (arrives_last) memory.arrived_last = true, memory.arrival = w.result_ready;
-    };
-}
-
-// `feeds_swap`: this load only gives a compare-and-swap its first guess, so it may overlap other atomics.
-inline Action decode_memory(Text& t, Memory& memory, bool feeds_swap) {
-    if (!t.is("LDG LDS LDL LD LDC STG STS STL ST LDGSTS ATOM ATOMG ATOMS RED REDG")) return nullptr;
-    t.ignore("E CONSTANT GPU SYS CTA SM EF EL LU EU NA LTC64B LTC128B LTC256B");
-    const bool skips_l1 = t.which("STRONG BYPASS") >= 0;
-    if (t.is("ATOM ATOMG ATOMS RED REDG")) return decode_atomic(t, memory);
-    const int type = t.which("U8 S8 U16 S16 32 - 64 - 128", 4);
-    const u32 bytes = 1 << type / 2, words = (bytes + 3) / 4, spare = type % 2 ? 32 - 8 * bytes : 0;
-    const Operand first = t.next(), second = t.next();
-    const auto receive = [=](Warp& w, u32 l, const u8* from) {
-        u32 got[4] = {};
-        move(got, from, bytes);
-        got[0] = i32(got[0] << spare) >> spare;
-        if (first.kind == Operand::UNIFORM) memcpy(w.uniforms + first.index, got, 4 * words);
-        else if (first.index != RZ)
-            for (u32 i = 0; i < words; ++i) w.registers[first.index + i][l] = got[i];
-        return false;
-    };
-    if (t.is("LDC"))
-        return [=](Warp& w, u32 mask) {
-            LANES_OF(first.kind == Operand::UNIFORM ? 1 : mask) {
-                const u32 at = w.registers[second.index][l] + w.uniforms[second.uniform] + second.value;
-                receive(w, l, w.constants[second.bank] + std::min(at, BANK_BYTES - bytes));
-            }
-        };
-    if (t.is("LDGSTS")) {
-        const Access read = {Access::GLOBAL, Touch::READ, second, bytes, skips_l1},
-                     write = {Access::SHARED, Touch::WRITE, first, bytes};
-        return [=, &memory, wanted = t.predicate()](Warp& w, u32 mask) {
-            u8 held[32][16] = {};
-            memory.perform(w, mask & w.truth(wanted), read,
-                           [&](u32 l, u8* from) { return move(held[l], from, bytes), false; });
-            memory.perform(w, mask, write, [&](u32 l, u8* to) { return store_bytes(to, held[l], bytes); });
-            --memory.counts->requests, memory.counts->bytes -= bytes * __builtin_popcount(mask);  // the two are one
-        };
-    }
-    if (t.opcode[0] == 'L') {
-        Access access = {space_of(t), Touch::READ, second, bytes, skips_l1};
-        access.unchecked = feeds_swap;
-        return [=, &memory](Warp& w, u32 mask) {
-            memory.perform(w, mask, access, [&](u32 l, u8* from) { return receive(w, l, from); });
-        };
-    }
-    const Access access = {space_of(t), Touch::WRITE, first, bytes};
-    return [=, &memory](Warp& w, u32 mask) {
-        memory.perform(w, mask, access, [&](u32 l, u8* to) {
-            u32 given[4];
-            for (u32 i = 0; i < words; ++i) given[i] = w.registers[second.index + i][l];
-            return store_bytes(to, given, bytes);
-        });
-    };
-}

@@ -1,50 +1,157 @@
-// Finds two threads that touch a byte of shared memory with no barrier between them, where one changes it.
+// Finds two threads that touch a byte with nothing to order them, where one changes it.
+//
+// A barrier orders the threads of its block or warp. Any other order takes a fence after the first touch, and then an
+// atomic or a volatile load before the second. Which address that one has is not looked at.
 #pragma once
+#include <array>
+#include <unordered_map>
+
 #include "warp.h"
 
-struct Touch {
-    enum Kind : u8 { READ, WRITE, ATOMIC };
-    u32 barriers, warp_syncs;  // how many the block and the thread's warp had passed
-    u32 thread, instruction;
-    Kind kind;
+// What some lanes of a warp did to memory together.
+struct Request {
+    enum Kind : u8 { READ, WRITE, ATOMIC, BLOCK_FENCE, FENCE } kind;
+    bool is_strong = false;     // atomic or volatile. Two of those never race.
+    bool is_read_only = false;  // a load through a cache that sees no writes
+    bool is_in_flight = false;  // a copy to shared memory that its thread has not waited for
+    u32 instruction, lanes, first_thread, block;
+    u32 barriers, warp_syncs;  // how many the block and the warp had passed
+};
+
+struct Race {
+    std::string what;  // follows "it reads byte 8"
+    u32 instruction;   // the other one
 };
 
 class Races {
+    using Touch = u32;  // 32 times a request's number, plus a lane; or none
+    static constexpr Touch CHANGED = 1u << 31;
+    // Two readers are enough: any thread differs from one of them. Readers far apart are kept by preference.
     struct History {
-        // Two readers are enough: any thread differs from one of them. Readers of two warps are kept by preference.
-        Touch write, reads[2];
+        Touch write, update, reads[2];
     };
-    std::vector<History> bytes;
+    static constexpr u32 PAGE = 64;
+    // All is forgotten at either of these, which keeps the history to about 128 MiB.
+    static constexpr size_t MOST_PAGES = 1 << 17, MOST_REQUESTS = 1 << 21;
 
-    static bool are_unordered(const Touch& earlier, const Touch& now) {
-        return earlier.barriers == now.barriers && earlier.thread != now.thread &&
-               (earlier.thread / 32 != now.thread / 32 || earlier.warp_syncs == now.warp_syncs);
+    std::vector<Request> requests;
+    std::vector<u32> fences, acquisitions;  // numbers of requests; the latter are this block's
+    std::vector<History> in_shared;
+    std::unordered_map<u64, std::array<History, PAGE>> in_global;
+    struct Copies {
+        u32 first_thread, age;  // the groups that their warp has closed since
+        u32 number;
+    };
+    std::vector<Copies> in_flight;
+
+    static u32 number_of(Touch touch) { return (touch & ~CHANGED) / 32; }
+    const Request& request_of(Touch touch) const { return requests[number_of(touch)]; }
+
+    static bool is_before(const Request& a, u32 lanes_of_a, const Request& b, u32 lanes_of_b) {
+        const bool in_one_warp = a.first_thread == b.first_thread;
+        return a.block == b.block &&
+               (a.barriers != b.barriers || in_one_warp && (a.warp_syncs != b.warp_syncs || lanes_of_a & lanes_of_b));
     }
 
-    static void check(const Touch& earlier, const Touch& now, u32 byte) {
-        if (!are_unordered(earlier, now) || earlier.kind == Touch::ATOMIC && now.kind == Touch::ATOMIC) return;
-        const char *does[] = {"reads", "writes", "updates"}, *did[] = {"read", "wrote", "updated"};
-        throw Fault{"race in shared memory: it " + std::string(does[now.kind]) + " byte " + std::to_string(byte) +
-                        ", with no barrier since thread " + std::to_string(earlier.thread) + " " + did[earlier.kind] +
-                        " it",
-                    int(earlier.instruction)};
+    bool are_ordered(Touch earlier, u32 lane) const {
+        const Request &then = request_of(earlier), &now = requests.back();
+        if (is_before(then, 1u << earlier % 32, now, 1u << lane)) return true;
+        for (auto at = std::upper_bound(fences.begin(), fences.end(), number_of(earlier)); at != fences.end(); ++at) {
+            const Request& fence = requests[*at];
+            if (fence.block != then.block) break;
+            if (fence.kind == Request::BLOCK_FENCE && now.block != then.block) continue;
+            if (!is_before(then, 1u << earlier % 32, fence, fence.lanes)) continue;
+            for (auto later = acquisitions.rbegin(); later != acquisitions.rend() && *later > *at; ++later)
+                if (&requests[*later] != &now && is_before(requests[*later], requests[*later].lanes, now, 1u << lane))
+                    return true;
+            break;
+        }
+        return false;
+    }
+
+    void check(Touch earlier, u32 lane) const {
+        if (!earlier) return;
+        const Request &then = request_of(earlier), &now = requests.back();
+        const bool is_stale = now.is_read_only && then.kind != Request::READ;
+        if (!is_stale && !then.is_in_flight && (then.is_strong && now.is_strong || are_ordered(earlier, lane))) return;
+        const char* did[] = {" read it", " wrote it", " updated it"};
+        std::string who = "thread " + std::to_string(then.first_thread + earlier % 32);
+        if (then.block != now.block) who += " of block " + std::to_string(then.block);
+        throw Race{then.is_in_flight         ? ", with no wait since " + who + " began a copy to it"
+                   : is_stale                ? " through the read-only cache, though " + who + did[then.kind]
+                   : then.block != now.block ? ", with no fence and atomic since " + who + did[then.kind]
+                                             : ", with no barrier since " + who + did[then.kind],
+                   then.instruction};
+    }
+
+    // Threads that store the same value do not race, and an atomic on a narrow item gives the rest of its word back.
+    // Global memory has two more idioms: loads that are an atomic's first guess, and stores of what was there anyway.
+    void touch_byte(History& history, u32 lane, bool changes, bool is_global) {
+        const Request& now = requests.back();
+        const Touch touch = 32 * (requests.size() - 1) + lane;
+        if (now.kind == Request::READ) {
+            if (!is_global || history.write & CHANGED) check(history.write, lane);
+            if (!is_global) check(history.update, lane);
+            auto& [last, other] = history.reads;
+            const Request &kept = request_of(other), &latest = request_of(last);
+            const bool is_far =
+                kept.block != now.block || kept.barriers == now.barriers && kept.first_thread != now.first_thread;
+            const bool is_own = latest.block == now.block && latest.first_thread + last % 32 == now.first_thread + lane;
+            if (!is_own && !(other && is_far)) other = last;
+            last = touch;
+        } else if (now.kind == Request::WRITE) {
+            if (changes || request_of(history.write).is_in_flight && !now.is_in_flight) check(history.write, lane);
+            check(history.update, lane), history.write = touch | changes * CHANGED;
+            if (changes || !is_global)
+                check(history.reads[0], lane), check(history.reads[1], lane), history = {history.write};
+        } else if (changes) {
+            check(history.write, lane), history.update = touch;
+            if (!is_global) check(history.reads[0], lane), check(history.reads[1], lane);
+        }
     }
 
    public:
-    void cover(u32 count) { bytes.resize(count); }
+    void forget() {
+        requests.assign(1, {}), fences.clear(), in_global.clear();
+        start_block(in_shared.size());
+    }
 
-    // Threads that store the same value do not race with each other.
-    void touch(u32 byte, const Touch& now, bool changes) {
-        History& history = bytes[byte];
-        if (now.kind != Touch::WRITE || changes) check(history.write, now, byte);
-        if (now.kind != Touch::READ) {
-            for (const Touch& read : history.reads) check(read, now, byte);
-            history.write = now;
-            return;
+    void start_block(u32 shared_bytes) { in_shared.assign(shared_bytes, {}), acquisitions.clear(), in_flight.clear(); }
+
+    // The touches that follow are this request's.
+    void add(const Request& request) {
+        if (in_global.size() > MOST_PAGES || requests.size() > MOST_REQUESTS) forget();
+        const u32 number = requests.size();
+        requests.push_back(request);
+        if (request.kind >= Request::BLOCK_FENCE) fences.push_back(number);
+        else if (request.is_strong && request.kind != Request::WRITE) acquisitions.push_back(number);
+        if (request.is_in_flight) in_flight.push_back({request.first_thread, 0, number});
+    }
+
+    // `place` is an address in global memory, or an offset in shared. `changed` has a bit for each byte.
+    void touch(bool is_global, u64 place, u32 bytes, u32 lane, u32 changed) {
+        History* histories = is_global ? &in_global[place / PAGE][place % PAGE] : &in_shared[place];
+        History before;
+        for (u32 i = 0; i < bytes; ++i) {
+            // Most bytes fare as their neighbour did.
+            const bool is_alike =
+                i && !(changed >> i & 1 ^ changed >> i - 1 & 1) && !memcmp(&before, histories + i, sizeof before);
+            if (is_alike) histories[i] = histories[i - 1];
+            else before = histories[i], touch_byte(histories[i], lane, changed >> i & 1, is_global);
         }
-        auto& [last, other] = history.reads;
-        const bool other_is_foreign = other.barriers == now.barriers && other.thread / 32 != now.thread / 32;
-        if (last.thread != now.thread && !other_is_foreign) other = last;
-        last = now;
+    }
+
+    void close_copies(const Warp& w) {
+        for (Copies& copies : in_flight) copies.age += copies.first_thread == w.first_thread;
+    }
+
+    // The copies count as written now, so other threads need a barrier after this.
+    void finish_copies(const Warp& w, u32 groups_left, u32 barriers) {
+        const auto finishes = [&](const Copies& copies) {
+            if (copies.first_thread != w.first_thread || copies.age <= groups_left) return false;
+            Request& request = requests[copies.number];
+            return request.is_in_flight = false, request.barriers = barriers, request.warp_syncs = w.syncs, true;
+        };
+        in_flight.erase(std::remove_if(in_flight.begin(), in_flight.end(), finishes), in_flight.end());
     }
 };

@@ -92,9 +92,9 @@ def _using(machine: Machine) -> Iterator[None]:
 
 
 @contextmanager
-def checking() -> Iterator[None]:
-    """As `wf.emulating()`, but an access out of bounds or a race in shared memory is an `EmulatorFault`."""
-    with _using(Machine(samples=False)):
+def checking(*, races: bool = True) -> Iterator[None]:
+    """As `wf.emulating()`, but an access out of bounds is an `EmulatorFault`, and with `races` so is a race."""
+    with _using(Machine(samples=False, races=races)):
         yield
 
 
