@@ -20,6 +20,16 @@ def test_ours_is_right_on_every_kind_of_dtype(measure, dtype):
     assert {row.status for row in rows} == {"ok"}
 
 
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_a_complex_product_may_overflow_in_either_part(measure, dtype):
+    """Products of 1,500 values are near float32's limit, and those of 40,000 far past float64's."""
+    import warpfold as wf
+
+    keys = {"op": "prod", "dtype": dtype, "shape": ["2000x1500", "8x40000"], "axes": "1", "values": "normal"}
+    assert [row.status for row in measure("warpfold", **keys)] == ["ok", "ok"]
+    assert [row.status for row in measure(lambda x, axis: wf.prod(x, axis).conj(), **keys)] == ["wrong", "wrong"]
+
+
 @pytest.mark.parametrize("peer", ["numpy", "torch", "jax"])
 def test_the_peers_have_a_right_form_for_the_preset(measure, peer):
     pytest.importorskip(peer)

@@ -78,6 +78,25 @@ def product_of(factors: Array, reducer: Reducer) -> Array:
     return xp.ldexp(_settle(fraction, error), xp.clip(exponent, -_OUT_OF_RANGE, _OUT_OF_RANGE).astype("int32"))
 
 
+def complex_product_of(factors: Array, reducer: Reducer) -> Array:
+    """With the exponent kept apart too."""
+    xp = module_of(factors)
+
+    def normalised(value: Array, exponent: Array) -> Parts:
+        _, shift = xp.frexp(xp.maximum(xp.abs(value.real), xp.abs(value.imag)))
+        return _scaled(value, -shift), exponent + shift
+
+    parts = normalised(factors, xp.zeros(factors.shape, "int64"))
+    fraction, exponent = reducer(lambda left, right: normalised(left[0] * right[0], left[1] + right[1]), parts)
+    return _scaled(fraction, xp.clip(exponent, -_OUT_OF_RANGE, _OUT_OF_RANGE).astype("int32"))
+
+
+def _scaled(value: Array, exponent: Array) -> Array:
+    """Part by part, since a complex product would make NaN of an infinity."""
+    xp = module_of(value)
+    return xp.stack([xp.ldexp(value.real, exponent), xp.ldexp(value.imag, exponent)], -1).view(value.dtype)[..., 0]
+
+
 def _multiply(left: Parts, right: Parts) -> Parts:
     """Of (fraction, error, exponent), by Dekker's two-product."""
     xp, product = module_of(left[0]), left[0] * right[0]

@@ -10,7 +10,7 @@ import numpy as np
 
 from warpfold_bench.arrays import Array, any_set, differs, module_of, narrow, numpy_dtype, to_host, widen
 from warpfold_bench.check.arithmetic import finite_or
-from warpfold_bench.spec.dtypes import is_float, size_of
+from warpfold_bench.spec.dtypes import is_complex, is_float, size_of
 from warpfold_bench.spec.views import Shape
 
 
@@ -92,11 +92,17 @@ class Expected:
         if self.bound is None:
             return xp.where(differs(flat, value), math.inf, 0.0)
         actual, allowed = widen(flat), self._allowed(slice(None), steps)
-        # An infinity is right where a rounded value lies beyond the type's range.
-        overflowed = xp.isinf(actual.real) & xp.isfinite(value) & (allowed > 0)
         largest = float(ml_dtypes.finfo(numpy_dtype(self.dtype)).max)
-        short_of_overflow = xp.maximum(largest - xp.sign(actual.real) * value.real, 0.0)
-        error = xp.where(overflowed, short_of_overflow, xp.abs(actual - value))
+
+        def distance(got: Array, wanted: Array) -> Array:
+            # An infinity is right where a rounded value lies beyond the type's range.
+            overflowed = xp.isinf(got) & xp.isfinite(wanted) & (allowed > 0)
+            short_of_overflow = xp.maximum(largest - xp.sign(got) * wanted, 0.0)
+            return xp.where(overflowed, short_of_overflow, xp.where(got == wanted, 0.0, xp.abs(got - wanted)))
+
+        error = distance(actual.real, value.real)
+        if is_complex(self.dtype):
+            error = xp.hypot(error, distance(actual.imag, value.imag))
         exact = (actual == value) | (xp.isnan(actual) & xp.isnan(value)) | (error == 0)
         return xp.where(exact, 0.0, finite_or(error / allowed, math.inf))
 

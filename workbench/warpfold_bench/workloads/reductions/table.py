@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from warpfold_bench.arrays import Array, bits
-from warpfold_bench.check.arithmetic import finite_or, pairwise, product_of, reduce_rows
+from warpfold_bench.check.arithmetic import complex_product_of, finite_or, pairwise, product_of, reduce_rows
 from warpfold_bench.errors import Unsupported
 from warpfold_bench.spec.case import Case
 from warpfold_bench.spec.dtypes import DTYPES, PLAIN_KINDS, Kind, is_complex, is_float
@@ -94,9 +94,8 @@ def _prod(rows: Rows) -> Answer:
         return pairwise(xp.multiply, rows.only(rows.native.astype("uint64"), 1)), None
     factors = rows.only(rows.exact, 1)
     # A complex product rounds several times.
-    value, roundings = (
-        (pairwise(xp.multiply, factors), 4) if is_complex(rows.dtype) else (product_of(factors, reduce_rows), 1)
-    )
+    product, roundings = (complex_product_of, 4) if is_complex(rows.dtype) else (product_of, 1)
+    value = product(factors, reduce_rows)
     return value, xp.abs(value) * pairwise(xp.add, (factors * factors != 1).astype("int64")) * roundings * rows.eps
 
 
