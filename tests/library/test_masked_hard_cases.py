@@ -162,3 +162,13 @@ X = np.ones((4, 6), "f4")
 def test_bad_arguments_are_named(cpu, call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+@pytest.mark.parametrize("size", [1, 1e37])
+@pytest.mark.parametrize("length", [23, 333])
+def test_equal_values_have_no_spread_however_many_are_kept(device, size, length):
+    """A count's inverse is rounded. What that left of the large values gave an infinite variance."""
+    rng = np.random.default_rng(0)
+    x = np.repeat(rng.uniform(size, 2 * size, (600, 1)).astype("f4"), length, 1)
+    x[:, 2:][rng.random((600, length - 2)) < 0.3] = NAN
+    assert_array_equal(device.get(wf.nanvar(device.put(x), 1)), 0)

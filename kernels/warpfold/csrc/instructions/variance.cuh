@@ -71,7 +71,10 @@ template <class T> struct FloatMoments {
         };
         // Halves that are close enough for the centre's rounding to matter have an exact sum.
         constexpr bool IS_CENTRED = is_half<T> && !At::DROPS && (N & (N - 1)) == 0;
-        const F residue = IS_CENTRED ? F(0) : tree_sum<N>(deviation), offset = residue * share;
+        const F residue = IS_CENTRED ? F(0) : tree_sum<N>(deviation);
+        // Equal values must give back their deviation exactly, or what is left of it would pass for a spread.
+        F offset = residue * share;
+        if constexpr (At::DROPS || (N > 4 && N & (N - 1))) offset = fma(fma(-offset, kept, residue), share, offset);
         const F squares = tree_sum_of_squares<N>(deviation);
         const F spread = IS_CENTRED ? squares : max(fma(-residue, offset, squares), F(0));
         FloatMoments part = {kept, {centre, offset}, {spread, -F(0)}, larger};
@@ -95,7 +98,7 @@ template <class T> struct FloatMoments {
             *this = part;
         } else {
             unit = part.unit;
-            if (count == 0) mean.high = part.mean.high;  // so that the first mean is taken over exactly
+            if (count == 0) mean = part.mean;  // so that the first mean is taken over exactly
             *this = merge(*this, part, At::DROPS ? fmax(count + part.count, F(1)) : count + part.count);
         }
     }
