@@ -140,6 +140,11 @@ def test_every_indexing_strategy(checked, case):
         call.check(call.run(checked, call.plan(variant=variant)))
 
 
+def test_lanes_past_the_end_of_a_sorted_row_leave_the_table_alone(checked):
+    call = make_call("index_add", (30, 131), (40,), 0, "f2", "add")
+    call.check(call.run(checked, call.plan(variant="sorted-v1-k4")))
+
+
 @pytest.mark.parametrize(("row", "dtype", "index_dtype"), [(3, "u1", "i1"), (4, "f4", "i8")])
 def test_a_read_that_streams_past_its_table(checked, monkeypatch, row, dtype, index_dtype):
     monkeypatch.setattr(indexing_policy, "CROWDED_L2_SHARES", (0, 1e-4))

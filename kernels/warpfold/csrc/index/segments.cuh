@@ -117,8 +117,7 @@ INDEXING_KERNEL {
             UNROLL
             for (int i = 0; i < LOADS; ++i) {
                 if (cells[i] == cells[i + 1] || cells[i] == cell_before) continue;
-                UNROLL
-                for (int k = 0; k < PIECES; ++k) held[i][k] = load<WIDTH>(target(cells[i], k));
+                for_each_piece([&](int k) { held[i][k] = load<WIDTH>(target(cells[i], k)); });
             }
         }
         UNROLL
