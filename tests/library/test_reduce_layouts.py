@@ -77,6 +77,22 @@ def test_small_problems_planned_as_large_ones(kernel_device, monkeypatch, shape,
     call._calls.clear()
 
 
+@pytest.mark.parametrize(
+    ("ops", "shape", "axes", "columns"),
+    [
+        (("argmax", "argmin"), (3, 1009, 2), (0, 1), 87),  # a prime, so groups of rows overlap
+        (("argmax", "sum"), (3, 1000, 2), (0, 1), 60),  # which a sum's must not
+        (("argmin",), (2, 3, 5, 9, 40), (0, 1, 2, 4), 30),
+    ],
+)
+def test_a_run_of_bytes_is_folded_with_axes_that_continue_it(kernel_device, ops, shape, axes, columns):
+    for kind in KINDS:
+        x = np.asfortranarray(values(np.random.default_rng(9), shape, "u1", kind))
+        assert f"folding {columns} of" in str(wf.plan_of(wf.reduce, x, ops, axes).on("h100").pinned("folded").explain())
+        check(kernel_device, ops, x, axes, "folded")
+        check(kernel_device, ops, np.asfortranarray(x[::-1])[::-1], axes, "folded")
+
+
 @pytest.mark.parametrize("op", OPS)
 def test_the_numpy_path_at_real_sizes(cpu, op):
     """Past a block, or at least NumPy's own buffer, with axes of length 1 anywhere."""

@@ -20,7 +20,7 @@ template <class At> INLINE Index column_number(At at, Index vector) {
 }
 
 INLINE Index folded_position(Index column, const Params& p) {
-    return FOLDS ? p.fold.remainder(p.fold_inner.quotient(column)) * p.fold_position_step : 0;
+    return FOLDS ? p.fold_positions(p.fold.remainder(p.fold_inner.quotient(column)))[0] : 0;
 }
 
 INLINE Accumulator with_end_rows(Accumulator inner_rows, Cursor<> column, Index position, const Params& p) {

@@ -192,7 +192,11 @@ def _in_order_of_positions(layout: Layout, rows: Space, columns: Space) -> Space
         return rows
     ordered, pitch = rows.in_memory_order(POSITION), rows.inner.strides[INPUT]
     between = prod(axis.size for axis in ordered.axes if axis.strides[POSITION] < abs(rows.inner.strides[POSITION]))
-    return ordered if between <= policy.MOST_LOADS or min(pitch, columns.inner.size) >= LINE_BYTES // 2 else rows
+    return (
+        ordered
+        if between <= policy.MOST_LOADS or min(pitch, as_they_lie(columns).inner.size) >= LINE_BYTES // 2
+        else rows
+    )
 
 
 def choose_reading(layout: Layout, knobs: Mapping[str, int], folding: Folding | None) -> Reading:

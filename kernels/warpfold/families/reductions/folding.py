@@ -4,7 +4,8 @@ from math import inf
 from typing import NamedTuple
 
 from warpfold.families.reductions import policy
-from warpfold.families.reductions.layout import INPUT, Layout
+from warpfold.families.reductions.layout import INPUT, POSITION, Layout
+from warpfold.policy import BANK_BYTES
 from warpfold.space import Axis, Space, common_width
 
 
@@ -16,6 +17,12 @@ class Folding(NamedTuple):
     inside: int
     rows_before: int = 0  # rows that come before the first whole group
     loose_rows: int = 0  # those, and the ones after the last
+    joined: tuple[Axis, ...] = ()  # the reduced axes that `folded` stands for, if it is a run
+
+    @property
+    def positions(self) -> Space:
+        """What a step along the folded axis adds to its row's position."""
+        return Space(self.joined or (self.folded,), (0,) * len(self.folded.strides)).only(POSITION)
 
 
 def folding_of(layout: Layout, width: int) -> Folding | None:
@@ -25,7 +32,7 @@ def folding_of(layout: Layout, width: int) -> Folding | None:
     row, column = layout.reduced.inner, layout.kept.inner
     if len(layout.reduced.axes) > 1 and 0 < row.strides[INPUT] < (column.strides[INPUT] or inf):
         # (N, C, 7, 7) over (0, 2, 3) is (N, 49 C) over 0, and then 49 to 1.
-        return Folding(layout.reduced.with_inner(), row, inside=0)
+        return _fold_run(layout)
     if column.strides[INPUT] != 1 or not column.size <= row.strides[INPUT] < 2 * column.size:
         return None
     folding = _fold_rows(layout, width) if row.strides[INPUT] == column.size else None
@@ -35,6 +42,36 @@ def folding_of(layout: Layout, width: int) -> Folding | None:
     is_short = row.size * row.strides[INPUT] * layout.itemsize <= policy.MAX_WHOLE_FOLD_BYTES
     is_ragged = row.strides[INPUT] == column.size and (folding is None or folding.loose_rows)
     return Folding(layout.reduced.with_inner(), row, inside=1) if is_short or is_ragged else folding
+
+
+def _fold_run(layout: Layout) -> Folding:
+    """A short run takes in some of the axes that only their positions keep apart from it. Unlike a row's, a column's
+    position is worked out once."""
+    rows, run = layout.reduced.with_inner(), layout.reduced.inner
+    joined = [run]
+    while rows.axes and run.size * layout.itemsize < policy.JOINED_RUN_BYTES:
+        row, following = rows.inner, run.every(run.size, 1).strides
+        if any(a != b for k, (a, b) in enumerate(zip(row.strides, following, strict=True)) if k != POSITION):
+            break
+        most = min(policy.MAX_JOINED_BYTES // (run.size * layout.itemsize), rows.size // policy.MIN_FOLDED_ROWS)
+        step = _joining_step(layout, row, most)
+        if step == 1:
+            break
+        joined.insert(0, row.every(1, step + row.size % step))
+        rows, run = rows.with_inner(row.every(step, row.size // step)).merged(), run.every(1, run.size * joined[0].size)
+    return Folding(rows, run, inside=0, joined=tuple(joined))
+
+
+def _joining_step(layout: Layout, row: Axis, most: int) -> int:
+    """From one group of rows to the next. If a value met twice changes nothing, groups can overlap by a remainder."""
+
+    def waste(step: int) -> float:
+        is_unaligned = step * row.strides[INPUT] * layout.itemsize % BANK_BYTES != 0
+        return (row.size % step + 1) / step + policy.UNALIGNED_JOIN_WASTE * is_unaligned
+
+    may_overlap = all(one.keeps_first for one in layout.operation.instructions)
+    steps = (step for step in range(2, min(row.size, most) + 1) if row.size % step <= (most - step) * may_overlap)
+    return min((1, *steps), key=waste)
 
 
 def _fold_rows(layout: Layout, width: int) -> Folding | None:

@@ -17,7 +17,7 @@ from warpfold.families.reductions.columns import (
 from warpfold.families.reductions.finish import finishing_launch, part_steps
 from warpfold.families.reductions.folding import Folding, folding_of
 from warpfold.families.reductions.launch import Vectors, fetched_bytes, reduction_launch
-from warpfold.families.reductions.layout import OUTPUT, POSITION, Layout, positions_ascend
+from warpfold.families.reductions.layout import OUTPUT, Layout, positions_ascend
 from warpfold.family import Choice
 from warpfold.policy import (
     BANK_BYTES,
@@ -134,7 +134,7 @@ def _build(layout: Layout, spec: DeviceSpec, folding: Folding | None, reading: R
             "output_step": columns.inner.strides[OUTPUT],
             "fold": Divisor(folded.size),
             "fold_inner": Divisor(layout.kept.inner.size if folding and folding.inside else 1),
-            "fold_position_step": folded.strides[POSITION],
+            "fold_positions": (folding or Folding(rows, folded, 0)).positions,
             **(shifting_fields(layout, width) if alignment == SHIFTED else {}),
             "leaves_parts": leaves_parts,
             **fusing,
