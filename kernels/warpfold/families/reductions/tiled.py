@@ -58,7 +58,8 @@ def plan_tiled(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Ch
         owned = min(owned, floor_power_of_two(BYTES_IN_FLIGHT // (layout.itemsize * round_up(rows.size, row_width))))
     spread = clamp(owned // width, 1, policy.MOST_VECTOR_LOADS)
     loads = _loads(layout, width, spread, shifts)
-    has_short_batches = loads < policy.LEAST_LOADS or (width > 1 and is_dear_to_fuse(layout))
+    least_loads = policy.LEAST_LOADS * (2 if is_dear_to_fuse(layout) or layout.table_bytes else 1)
+    has_short_batches = loads < least_loads or (width > 1 and is_dear_to_fuse(layout))
     if spread > 1 and not row_width and rows.size > 2 * loads and has_short_batches:
         spread //= 2  # or a thread would wait for memory, or merge, every few rows
     spread = knobs.get("k", spread)
