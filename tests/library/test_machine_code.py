@@ -141,7 +141,7 @@ def test_every_indexing_strategy(checked, case):
 
 
 def test_lanes_past_the_end_of_a_sorted_row_leave_the_table_alone(checked):
-    call = make_call("index_add", (30, 131), (40,), 0, "f2", "add")
+    call = make_call("index_add", (30, 300), (9,), 0, "f2", "add")
     call.check(call.run(checked, call.plan(variant="sorted-v1-k4")))
 
 

@@ -62,6 +62,7 @@ def test_a_race_is_reported(body, message):
         ("*(volatile int*)x = 64 * b + t;", 191),
         ("((char*)x)[64 * b + t] = t % 4 == 0;", 48),
         ("x[64 * b + t] = t; __syncthreads(); atomicAdd(x + 200, x[64 * b + 63 - t]);", 6 * 2016),
+        ("int v = x[64 * b + (t ^ 1)]; x[64 * b + t] = __shfl_xor_sync(~0u, v, 1) + 1;", 192),
         ("if (t > *x) atomicMax(x, t);", 63),
         ("int old = *x, seen; do old = atomicCAS(x, seen = old, old + 1); while (old != seen);", 192),
         ("while (atomicCAS(x, 0, 1)) {} __threadfence(); ++x[1]; __threadfence(); atomicExch(x, 0);", 192),
@@ -87,3 +88,10 @@ def test_races_are_still_found_after_the_history_has_been_dropped():
     launch = kernel("int4* x", "x[min(blockIdx.x, 1500) * 1024 + threadIdx.x] = make_int4(blockIdx.x, 0, 0, 0);")
     with pytest.raises(EmulatorFault, match=r"of block 1501: .* of block 1500 wrote it"):
         launch((1502,), (1024,), (np.zeros(1501 * 4096, "i4"),))
+
+
+def test_the_last_block_may_reset_its_counter():
+    """Its own atomic leaves the second byte as an earlier block's did."""
+    x = np.zeros(2, "u4")
+    kernel("unsigned* x", "if (atomicAdd(x, 1) == gridDim.x - 1) x[0] = 0, x[1] = 1;")((300,), (1,), (x,))
+    assert x.tolist() == [0, 1]

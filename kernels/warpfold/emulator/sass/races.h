@@ -53,27 +53,35 @@ class Races {
                (a.barriers != b.barriers || in_one_warp && (a.warp_syncs != b.warp_syncs || lanes_of_a & lanes_of_b));
     }
 
-    bool are_ordered(Touch earlier, u32 lane) const {
+    bool has_acquired(u32 since, u32 lane) const {
+        const Request& now = requests.back();
+        for (auto at = acquisitions.rbegin(); at != acquisitions.rend() && *at > since; ++at)
+            if (&requests[*at] != &now && is_before(requests[*at], requests[*at].lanes, now, 1u << lane)) return true;
+        return false;
+    }
+
+    bool are_ordered(Touch earlier, u32 lane, bool is_global) const {
         const Request &then = request_of(earlier), &now = requests.back();
         if (is_before(then, 1u << earlier % 32, now, 1u << lane)) return true;
+        if (is_global && then.kind == Request::ATOMIC && has_acquired(number_of(earlier), lane)) return true;
+        // What a warp stores in place mostly depends on all that it loaded, through shuffles.
+        if (is_global && then.kind == Request::READ && is_before(then, ~0u, now, ~0u)) return true;
         for (auto at = std::upper_bound(fences.begin(), fences.end(), number_of(earlier)); at != fences.end(); ++at) {
             const Request& fence = requests[*at];
             if (fence.block != then.block) break;
-            if (fence.kind == Request::BLOCK_FENCE && now.block != then.block) continue;
-            if (!is_before(then, 1u << earlier % 32, fence, fence.lanes)) continue;
-            for (auto later = acquisitions.rbegin(); later != acquisitions.rend() && *later > *at; ++later)
-                if (&requests[*later] != &now && is_before(requests[*later], requests[*later].lanes, now, 1u << lane))
-                    return true;
-            break;
+            const bool reaches = fence.kind == Request::FENCE || now.block == then.block;
+            if (reaches && is_before(then, 1u << earlier % 32, fence, fence.lanes)) return has_acquired(*at, lane);
         }
         return false;
     }
 
-    void check(Touch earlier, u32 lane) const {
+    void check(Touch earlier, u32 lane, bool is_global) const {
         if (!earlier) return;
         const Request &then = request_of(earlier), &now = requests.back();
         const bool is_stale = now.is_read_only && then.kind != Request::READ;
-        if (!is_stale && !then.is_in_flight && (then.is_strong && now.is_strong || are_ordered(earlier, lane))) return;
+        if (!is_stale && !then.is_in_flight &&
+            (then.is_strong && now.is_strong || are_ordered(earlier, lane, is_global)))
+            return;
         const char* did[] = {" read it", " wrote it", " updated it"};
         std::string who = "thread " + std::to_string(then.first_thread + earlier % 32);
         if (then.block != now.block) who += " of block " + std::to_string(then.block);
@@ -88,10 +96,11 @@ class Races {
     // Global memory has two more idioms: loads that are an atomic's first guess, and stores of what was there anyway.
     void touch_byte(History& history, u32 lane, bool changes, bool is_global) {
         const Request& now = requests.back();
+        const auto after = [&](Touch earlier) { check(earlier, lane, is_global); };
         const Touch touch = 32 * (requests.size() - 1) + lane;
         if (now.kind == Request::READ) {
-            if (!is_global || history.write & CHANGED) check(history.write, lane);
-            if (!is_global) check(history.update, lane);
+            if (!is_global || history.write & CHANGED) after(history.write);
+            if (!is_global) after(history.update);
             auto& [last, other] = history.reads;
             const Request &kept = request_of(other), &latest = request_of(last);
             const bool is_far =
@@ -100,13 +109,12 @@ class Races {
             if (!is_own && !(other && is_far)) other = last;
             last = touch;
         } else if (now.kind == Request::WRITE) {
-            if (changes || request_of(history.write).is_in_flight && !now.is_in_flight) check(history.write, lane);
-            check(history.update, lane), history.write = touch | changes * CHANGED;
-            if (changes || !is_global)
-                check(history.reads[0], lane), check(history.reads[1], lane), history = {history.write};
+            if (changes || request_of(history.write).is_in_flight && !now.is_in_flight) after(history.write);
+            after(history.update), history.write = touch | changes * CHANGED;
+            if (changes || !is_global) after(history.reads[0]), after(history.reads[1]), history = {history.write};
         } else if (changes) {
-            check(history.write, lane), history.update = touch;
-            if (!is_global) check(history.reads[0], lane), check(history.reads[1], lane);
+            after(history.write), history.update = touch;
+            if (!is_global) after(history.reads[0]), after(history.reads[1]);
         }
     }
 
