@@ -93,6 +93,12 @@ def test_a_run_of_bytes_is_folded_with_axes_that_continue_it(kernel_device, ops,
         check(kernel_device, ops, np.asfortranarray(x[::-1])[::-1], axes, "folded")
 
 
+@pytest.mark.parametrize("shape", [(3, 100, 5059, 7, 13), (2, 411, 2560, 7, 9)])
+def test_a_longer_run_whose_parts_would_not_fit_is_still_folded(shape):
+    x = np.lib.stride_tricks.as_strided(np.zeros(1, "i1"), shape, np.cumprod([1, *shape[:-1]]))
+    assert wf.plan_of(wf.argmin, x, (0, 1, 3, 4)).on("h100").variant.startswith("folded")
+
+
 @pytest.mark.parametrize("op", OPS)
 def test_the_numpy_path_at_real_sizes(cpu, op):
     """Past a block, or at least NumPy's own buffer, with axes of length 1 anywhere."""

@@ -205,7 +205,10 @@ def choose_reading(layout: Layout, knobs: Mapping[str, int], folding: Folding | 
     if not folding or reading.group or knobs.keys() & set("fkxy") or not layout.is_large:
         return reading
     is_heavy = reading.part_bytes(layout) > min(layout.input_bytes // policy.FOLDED_PARTS_SHARE, layout.scratch_limit)
-    can_peel = not folding.inside and folding.folded.size * layout.itemsize >= policy.PEEL_FROM_VECTORS * VECTOR_BYTES
+    can_peel = (
+        not (folding.inside or folding.joined)
+        and folding.folded.size * layout.itemsize >= policy.PEEL_FROM_VECTORS * VECTOR_BYTES
+    )
     is_lonely = not folding.inside and layout.kept.size < policy.LEAST_FINISHED_OUTPUTS
     if (is_heavy and not can_peel) or is_lonely or (reading.alignment != REALIGNED and reading.vectors.size <= WARP):
         with suppress(DoesNotFit):

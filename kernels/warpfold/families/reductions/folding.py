@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from warpfold.families.reductions import policy
 from warpfold.families.reductions.layout import INPUT, POSITION, Layout
-from warpfold.policy import BANK_BYTES
+from warpfold.policy import BANK_BYTES, SECTOR_BYTES
 from warpfold.space import Axis, Space, common_width
 
 
@@ -17,7 +17,7 @@ class Folding(NamedTuple):
     inside: int
     rows_before: int = 0  # rows that come before the first whole group
     loose_rows: int = 0  # those, and the ones after the last
-    joined: tuple[Axis, ...] = ()  # the reduced axes that `folded` stands for, if it is a run
+    joined: tuple[Axis, ...] = ()  # the reduced axes that `folded` stands for, if they are several
 
     @property
     def positions(self) -> Space:
@@ -32,7 +32,7 @@ def folding_of(layout: Layout, width: int) -> Folding | None:
     row, column = layout.reduced.inner, layout.kept.inner
     if len(layout.reduced.axes) > 1 and 0 < row.strides[INPUT] < (column.strides[INPUT] or inf):
         # (N, C, 7, 7) over (0, 2, 3) is (N, 49 C) over 0, and then 49 to 1.
-        return _fold_run(layout)
+        return Folding(layout.reduced.with_inner(), row, inside=0)
     if column.strides[INPUT] != 1 or not column.size <= row.strides[INPUT] < 2 * column.size:
         return None
     folding = _fold_rows(layout, width) if row.strides[INPUT] == column.size else None
@@ -44,10 +44,12 @@ def folding_of(layout: Layout, width: int) -> Folding | None:
     return Folding(layout.reduced.with_inner(), row, inside=1) if is_short or is_ragged else folding
 
 
-def _fold_run(layout: Layout) -> Folding:
+def with_longer_run(layout: Layout, folding: Folding) -> Folding:
     """A short run takes in some of the axes that only their positions keep apart from it. Unlike a row's, a column's
     position is worked out once."""
-    rows, run = layout.reduced.with_inner(), layout.reduced.inner
+    rows, run = folding.rows, folding.folded
+    if folding.inside or (len(rows.axes) == 1 and run.size * layout.itemsize >= SECTOR_BYTES):  # such rows realign
+        return folding
     joined = [run]
     while rows.axes and run.size * layout.itemsize < policy.JOINED_RUN_BYTES:
         row, following = rows.inner, run.every(run.size, 1).strides
@@ -59,7 +61,7 @@ def _fold_run(layout: Layout) -> Folding:
             break
         joined.insert(0, row.every(1, step + row.size % step))
         rows, run = rows.with_inner(row.every(step, row.size // step)).merged(), run.every(1, run.size * joined[0].size)
-    return Folding(rows, run, inside=0, joined=tuple(joined))
+    return Folding(rows, run, inside=0, joined=tuple(joined)) if len(joined) > 1 else folding
 
 
 def _joining_step(layout: Layout, row: Axis, most: int) -> int:

@@ -1,6 +1,7 @@
 """Plans the perpendicular traversal, for a kept inner axis: each lane owns columns and walks down rows."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from math import pow
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from warpfold.families.reductions.columns import (
     wanted_width,
 )
 from warpfold.families.reductions.finish import finishing_launch, part_steps
-from warpfold.families.reductions.folding import Folding, folding_of
+from warpfold.families.reductions.folding import Folding, folding_of, with_longer_run
 from warpfold.families.reductions.launch import Vectors, fetched_bytes, reduction_launch
 from warpfold.families.reductions.layout import OUTPUT, Layout, positions_ascend
 from warpfold.family import Choice
@@ -65,6 +66,8 @@ def plan_folded(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
     folding = folding_of(layout, max(pinned, min(wanted, widest))) or folding_of(layout, pinned)
     if folding is None:
         raise DoesNotFit("variant: folded needs an inner reduced axis that is next in memory to a kept one")
+    with suppress(DoesNotFit):
+        return _plan(layout, spec, knobs, with_longer_run(layout, folding))
     return _plan(layout, spec, knobs, folding)
 
 

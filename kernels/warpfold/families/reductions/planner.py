@@ -241,7 +241,7 @@ def _gains_from_folding_runs(layout: Layout, unfolded: Choice) -> bool:
     if folding is None or folding.folded.strides[INPUT] != 1 or not layout.is_large:
         return False
     has_small_parts = folding.rows.size * layout.itemsize >= policy.FOLDED_PARTS_SHARE * layout.accumulator_bytes
-    return width * layout.itemsize < policy.CRAWLING_LOAD_BYTES and (has_small_parts or len(folding.joined) > 1)
+    return width * layout.itemsize < policy.CRAWLING_LOAD_BYTES and has_small_parts
 
 
 def _suits_layers(layout: Layout, spec: DeviceSpec) -> bool:
