@@ -192,11 +192,8 @@ def _in_order_of_positions(layout: Layout, rows: Space, columns: Space) -> Space
         return rows
     ordered, pitch = rows.in_memory_order(POSITION), rows.inner.strides[INPUT]
     between = prod(axis.size for axis in ordered.axes if axis.strides[POSITION] < abs(rows.inner.strides[POSITION]))
-    return (
-        ordered
-        if between <= policy.MOST_LOADS or min(pitch, as_they_lie(columns).inner.size) >= LINE_BYTES // 2
-        else rows
-    )
+    fills_sectors = min(pitch, as_they_lie(columns).inner.size) >= LINE_BYTES // 2
+    return ordered if between <= policy.MOST_LOADS or fills_sectors else rows
 
 
 def choose_reading(layout: Layout, knobs: Mapping[str, int], folding: Folding | None) -> Reading:
@@ -205,10 +202,8 @@ def choose_reading(layout: Layout, knobs: Mapping[str, int], folding: Folding | 
     if not folding or reading.group or knobs.keys() & set("fkxy") or not layout.is_large:
         return reading
     is_heavy = reading.part_bytes(layout) > min(layout.input_bytes // policy.FOLDED_PARTS_SHARE, layout.scratch_limit)
-    can_peel = (
-        not (folding.inside or folding.joined)
-        and folding.folded.size * layout.itemsize >= policy.PEEL_FROM_VECTORS * VECTOR_BYTES
-    )
+    is_one_run = not (folding.inside or folding.joined)
+    can_peel = is_one_run and folding.folded.size * layout.itemsize >= policy.PEEL_FROM_VECTORS * VECTOR_BYTES
     is_lonely = not folding.inside and layout.kept.size < policy.LEAST_FINISHED_OUTPUTS
     if (is_heavy and not can_peel) or is_lonely or (reading.alignment != REALIGNED and reading.vectors.size <= WARP):
         with suppress(DoesNotFit):

@@ -31,7 +31,7 @@ from warpfold.policy import (
     shared_room,
 )
 from warpfold.program import COUNTER_WORDS, WARP, Divisor, Field, Launch, Offsets, Program
-from warpfold.space import Axis, ceil_div, ceil_power_of_two, clamp, common_width, floor_power_of_two, round_up
+from warpfold.space import Axis, Space, ceil_div, ceil_power_of_two, clamp, common_width, floor_power_of_two, round_up
 from warpfold.variant import DoesNotFit, Variant
 
 
@@ -66,8 +66,9 @@ def plan_folded(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
     folding = folding_of(layout, max(pinned, min(wanted, widest))) or folding_of(layout, pinned)
     if folding is None:
         raise DoesNotFit("variant: folded needs an inner reduced axis that is next in memory to a kept one")
-    with suppress(DoesNotFit):
-        return _plan(layout, spec, knobs, with_longer_run(layout, folding))
+    if (longer := with_longer_run(layout, folding)).joined:
+        with suppress(DoesNotFit):
+            return _plan(layout, spec, knobs, longer)
     return _plan(layout, spec, knobs, folding)
 
 
@@ -137,7 +138,7 @@ def _build(layout: Layout, spec: DeviceSpec, folding: Folding | None, reading: R
             "output_step": columns.inner.strides[OUTPUT],
             "fold": Divisor(folded.size),
             "fold_inner": Divisor(layout.kept.inner.size if folding and folding.inside else 1),
-            "fold_positions": (folding or Folding(rows, folded, 0)).positions,
+            "fold_positions": folding.positions if folding else Space((), (0,)),
             **(shifting_fields(layout, width) if alignment == SHIFTED else {}),
             "leaves_parts": leaves_parts,
             **fusing,
