@@ -67,6 +67,12 @@ PINNED = [
     ("QUICK_TILE_BYTES", 0, (ADD, (500,), "f4", (500,), "i8"), {}, "private"),
     ("LEAST_CLASS", 1, (ADD, (MILLION,), "f4", (2000,), "i8"), {}, "sifted-b16"),
     ("CROSSED_SLOTS_PER_UPDATE", 0, (ADD, (40_000, 80), "f4", (500_000,), "i8"), {"strides": (4, 160_000)}, "sorted"),
+    ("SHORTCUT_FROM_ITEMS", 0, (ADD, (4 * MILLION,), "f4", (2 * MILLION,), "i8"), {}, "bucketed"),
+    ("SHORTCUT_FROM_CELLS", 0, (ADD, (MILLION,), "f4", (4 * MILLION,), "i8"), {}, "queued"),
+    ("SHORTCUT_ITEMS_PER_CELL", NEVER, (ADD, (2 * MILLION,), "f4", (64 * MILLION,), "i8"), {}, "queued"),
+    ("SHORTCUT_ROW", 0, (ADD, (MILLION, 8), "f4", (4 * MILLION,), "i8"), {}, "sorted"),
+    ("ENDED_BYTES", 16, (ADD, (4 * MILLION,), "f4", (4 * MILLION,), "i8"), {}, "bucketed"),
+    ("STEPPED_CELLS_PER_UPDATE", NEVER, (ADD, (256 * MILLION,), "f4", (4 * MILLION,), "i8"), {}, "bucketed"),
     ("LIGHT_ROW_WIDTH", 0, (ADD, (16000, 1024), "f4", (2000,), "i8"), {}, "sorted-v4"),
 ]
 

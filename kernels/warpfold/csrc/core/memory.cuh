@@ -52,6 +52,11 @@ template <int N, class T> INLINE void store(T* to, Vector<T, N> vector) {
     *reinterpret_cast<Vector<T, N>*>(to) = vector;
 }
 
+// `at` counts 16 bytes.
+template <class Thing> INLINE Thing* in_scratch(u8* scratch, u64 at) {
+    return reinterpret_cast<Thing*>(scratch + at * 16);
+}
+
 // How many elements lie between `pointer` and the next boundary of an N-element vector.
 template <int N, class T> INLINE u32 elements_to_boundary(const T* pointer) {
     return -u32(reinterpret_cast<u64>(pointer) / sizeof(T)) % N;

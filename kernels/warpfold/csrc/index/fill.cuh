@@ -2,6 +2,7 @@
 #include "index/store.cuh"
 
 INDEXING_KERNEL {
+    if (IS_DONE) return;
     const Store store(scratch, p);
     const BatchNumbers numbers = batch_at(Index(blockIdx.x) * blockDim.x * LOADS);
     UNROLL

@@ -6,22 +6,7 @@
 // are left as *parts*, which are the sorted entries of a much smaller launch of this kernel.
 #include "index/sort.cuh"
 #include "index/sort_runs.cuh"
-#include "index/update.cuh"
-
-constexpr int TOTALS_BYTES = sizeof(Accumulator) * WIDTH;
-struct alignas(TOTALS_BYTES % 16 == 0 ? 16 : TOTALS_BYTES % 8 == 0 ? 8 : 4) Totals {
-    Accumulator of[WIDTH];
-
-    INLINE void clear() {
-        UNROLL
-        for (Accumulator& total : of) total = Op::null_accumulator();
-    }
-
-    INLINE void add(const Totals& later) {
-        UNROLL
-        for (int e = 0; e < WIDTH; ++e) of[e] = Op::fuse_accumulators(of[e], later.of[e]);
-    }
-};
+#include "index/totals.cuh"
 
 // Brings a chunk to shared memory, GATHERS entries a thread: from the runs in which they were DEALT, or as they lie.
 // After each stretch comes a copy of the cell that follows it, which also puts the next stretch in other banks. A chunk
@@ -54,7 +39,7 @@ template <class P> INLINE void stage_entries(Entry* staged, Index first, u8* scr
 }
 
 INDEXING_KERNEL {
-    if (FAULTS.seen_before_launch()) return;
+    if (IS_DONE || FAULTS.seen_before_launch()) return;
     const Index chunk = p.strips.quotient(blockIdx.x), strip = blockIdx.x - chunk * p.strips.value;
     Entry* staged = shared_memory<Entry>();
     stage_entries(staged, chunk * p.per_chunk, scratch, p);
@@ -85,9 +70,7 @@ INDEXING_KERNEL {
         return found;
     };
     const auto target = [&](Index cell, int k) { return table + (p.cells(cell)[TABLE] + rows[k][TABLE]); };
-    const auto write = [&](T* to, Vector<T, WIDTH> held, const Totals& totals) {
-        store(to, Vector<T, WIDTH>::of([&](int e) { return updated(held[e], totals.of[e]); }));
-    };
+    const auto write = [&](T* to, Vector<T, WIDTH> held, const Totals& totals) { store(to, totals.applied_to(held)); };
 
     // Dropped entries come last. They name values that exist, and make a segment that never ends.
     const Entry* own = staged + stretch * pitch;
@@ -134,8 +117,7 @@ INDEXING_KERNEL {
         for (int i = 0; i < LOADS; ++i) {
             UNROLL
             for (int k = 0; k < PIECES; ++k) {
-                UNROLL
-                for (int e = 0; e < WIDTH && !FROM_PARTS; ++e) parts[i].of[e] = accumulator_of(given[i][k][e]);
+                if (!FROM_PARTS) parts[i] = Totals::of_values(given[i][k]);
                 totals[k].add(parts[i]);
             }
             if (cells[i] == cells[i + 1]) continue;

@@ -175,4 +175,6 @@ template <class P> INLINE void deal(const Indexer& indexer, const Bits* values, 
     }
 }
 
-INDEXING_KERNEL { deal(INDEXER, reinterpret_cast<const Bits*>(values), scratch, p); }
+INDEXING_KERNEL {
+    if (!IS_DONE) deal(INDEXER, reinterpret_cast<const Bits*>(values), scratch, p);
+}

@@ -60,10 +60,6 @@ struct alignas(2 * sizeof(Index)) Run {
 
 constexpr u32 LANDMARK = 256;  // the run that holds each such multiple is noted, so that readers need not search
 
-template <class Thing> INLINE Thing* in_scratch(u8* scratch, Index at) {
-    return reinterpret_cast<Thing*>(scratch + u64(at) * 16);
-}
-
 #ifdef __CUDA_ARCH__
 // Hidden from ptxas, which from literal masks would set all seven predicates at once, and at times fail to compile.
 __constant__ u32 BITS[16] = {1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384, 32768};

@@ -80,4 +80,6 @@ template <class P> INLINE void scan(u8* scratch, const P& p) {
     if (blockIdx.x == gridDim.x - 1 && threadIdx.x == blockDim.x - 1) starts[1] = place;
 }
 
-INDEXING_KERNEL { scan(scratch, p); }
+INDEXING_KERNEL {
+    if (!IS_DONE) scan(scratch, p);
+}

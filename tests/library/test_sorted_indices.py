@@ -1,0 +1,180 @@
+"""The shortcut for sorted indices: it is taken where cells never fall, and only there."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from arrays import BF16, values
+from index_cases import Call, random_call
+
+import warpfold as wf
+from warpfold import call as calls
+from warpfold import program
+from warpfold.families.indexing import ascending
+from warpfold.variant import DoesNotFit
+
+UPDATES = 9001  # three blocks' chunks then have more than a batch
+
+
+def sorted_index(rng, kind, count, bound):
+    if kind == "hubs":  # runs of every length, up to several blocks' chunks
+        lengths = np.minimum(rng.pareto(0.5, count).astype(int) + 1, count // 2)
+        return np.sort(np.repeat(rng.integers(0, bound, count), lengths)[:count])
+    if kind == "gaps":  # which a byte can hold in most chunks, and only just
+        steps = np.zeros(count, int)
+        steps[rng.choice(count, 4, replace=False)] = 255, 256, 255, 1
+        return np.minimum(steps.cumsum(), bound - 1)
+    if kind == "each once":
+        return np.arange(count) * (bound - 1) // count
+    return np.full(count, bound // 2) if kind == "same" else np.sort(rng.integers(0, bound, count))
+
+
+KINDS = ["uniform", "hubs", "gaps", "each once", "same"]
+
+
+@dataclass
+class Write:
+    strategy: str
+    shape: tuple
+    dtype: object
+    reduction: str
+    include_self: bool = True
+
+    def __str__(self):
+        return f"{self.strategy}-{'x'.join(map(str, self.shape))}-{np.dtype(self.dtype)}-{self.reduction}"
+
+    def call(self, kind="uniform", mode="raise"):
+        rng = np.random.default_rng(KINDS.index(kind))
+        index, items = sorted_index(rng, kind, UPDATES, self.shape[0]), (UPDATES, *self.shape[1:])
+        index = np.broadcast_to(index.reshape(-1, *[1] * len(self.shape[1:])), items)
+        source = values(rng, items, self.dtype)
+        if self.reduction == "product":
+            source = (1 + source.astype("f8") / 1000).astype(self.dtype)
+        options = {"mode": mode} | ({} if self.include_self else {"include_self": False})
+        return Call("scatter", values(rng, self.shape, self.dtype), [index], source, 0, self.reduction, **options)
+
+    def run(self, device, call):
+        return call.run(device, call.plan(variant=f"{self.strategy}-a3"))
+
+
+WRITES = [
+    Write("bucketed", (12_000,), "f4", "add"),
+    Write("bucketed", (2000,), BF16, "none"),
+    Write("hashed", (400_000,), "f2", "max", include_self=False),
+    Write("hashed", (10_000, 8), "i2", "none"),
+    Write("queued", (1500, 3), "f4", "mean"),
+    Write("cached", (10_000, 2), "u1", "xor"),
+    Write("sorted", (1000,), "f8", "product"),
+    Write("sorted", (1000, 20), "f4", "add"),
+]
+writes = pytest.mark.parametrize("write", WRITES, ids=str)
+
+
+@pytest.fixture
+def shortcut_alone(monkeypatch):
+    """Plans lose their strategy's launches, which would hide a shortcut that gave up."""
+    whole = ascending._ahead_of
+    monkeypatch.setattr(ascending, "_ahead_of", lambda rest, *given: whole(rest._replace(launches=()), *given))
+    calls._calls.clear()
+    yield
+    calls._calls.clear()
+
+
+@writes
+def test_the_shortcut_alone_writes_sorted_indices(kernel_device, shortcut_alone, write):
+    for kind in KINDS:
+        call = write.call(kind)
+        call.check(write.run(kernel_device, call))
+    kernel_device.check_guards()
+
+
+@writes
+def test_the_strategy_adds_nothing_to_it(kernel_device, write):
+    call = write.call()
+    call.check(write.run(kernel_device, call))
+
+
+def with_index(call, change):
+    (index,) = call.indices
+    column = index[(..., *[slice(1)] * (index.ndim - 1))].copy()
+    change(column)
+    call.indices = (np.broadcast_to(column, index.shape),)
+    return call
+
+
+@writes
+def test_one_index_out_of_order_leaves_all_to_the_strategy(kernel_device, write):
+    # Lanes, steps, batches, chunks and blocks meet at these.
+    for place in (1, 32, 256, 384, 8 * 384, UPDATES - 1) if write is WRITES[0] else (5000,):
+        call = with_index(write.call(), lambda index, at=place: index[at - 1 : at + 1].put([0, 1], [900, 0]))
+        call.check(write.run(kernel_device, call))
+
+
+def test_a_fall_between_sorted_chunks_is_seen(kernel_device):
+    write = WRITES[0]
+    for place in (384, 8 * 384):
+        index = np.arange(UPDATES) - 3 * (np.arange(UPDATES) >= place)
+        call = with_index(write.call(), lambda column, index=index: np.copyto(column, index))
+        call.check(write.run(kernel_device, call))
+
+
+@pytest.mark.parametrize("write", WRITES[:2], ids=str)
+@pytest.mark.parametrize("padding", [1, 700, 5000])
+def test_padding_at_the_end_is_dropped_or_refused(kernel_device, shortcut_alone, write, padding):
+    call = with_index(write.call(mode="drop"), lambda index: index[-padding:].fill(10**6))
+    call.check(write.run(kernel_device, call))
+
+    call.options["mode"] = "raise"
+    table, index, source = map(kernel_device.put, (call.table, *call.indices, call.source))
+    with pytest.raises(IndexError, match="1000000"):
+        call.plan(variant=f"{write.strategy}-a3").run(table, index, source)
+    assert kernel_device.get(table).tobytes() == call.table.tobytes()
+
+
+def test_lines_and_several_index_arrays(kernel_device, shortcut_alone):
+    rng = np.random.default_rng(0)
+    lines = np.sort(rng.integers(0, 700, (5, 1801)))
+    coordinates = np.unravel_index(np.sort(rng.integers(0, 30 * 20 * 11, UPDATES)), (30, 20, 11))
+    for call in (
+        Call("scatter", values(rng, (5, 700), "f4"), [lines], values(rng, lines.shape, "f4"), 1, "add", mode="clip"),
+        Call("index_put", values(rng, (30, 20, 11), "f4"), coordinates, np.arange(UPDATES, dtype="f4"), mode="raise"),
+    ):
+        call.check(call.run(kernel_device, call.plan(variant="bucketed-a2")))
+
+
+@pytest.mark.parametrize("write", WRITES[::4], ids=str)
+def test_64_bit_offsets(kernel_device, shortcut_alone, monkeypatch, write):
+    monkeypatch.setattr(program, "NARROW_LIMIT", 0)
+    call = write.call("hubs")
+    call.check(write.run(kernel_device, call))
+
+
+def test_random_calls_behind_a_survey(kernel_device):
+    rng, tried = np.random.default_rng(0), 0
+    while tried < 10:
+        call = random_call(rng, rng.choice(["scatter", "index_add", "index_put", "index_put_flat"]))
+        if call.flat_positions().size < 64 or call.table.size == 0:
+            continue
+        if tried % 2:
+            call.indices = tuple(np.sort(abs(index), axis=None).reshape(index.shape) for index in call.indices)
+            call.options["mode"] = "clip"
+        try:
+            call.check(call.run(kernel_device, call.plan(variant=f"{ascending.STRATEGIES[tried // 2]}-a2")))
+        except DoesNotFit:
+            continue
+        tried += 1
+
+
+def test_sorted_groups_take_it_after_their_result_is_filled(kernel_device, shortcut_alone, monkeypatch):
+    monkeypatch.setattr(ascending, "_pays", lambda *_: True)
+    rng, size = np.random.default_rng(0), 400_000
+    x, groups = values(rng, (UPDATES * 2,), "f4"), sorted_index(rng, "hubs", UPDATES * 2, size)
+    wanted = np.full(size, np.nan, "f4")
+    np.fmax.at(wanted, groups, x)
+    given = [*map(kernel_device.put, (x, groups))]
+    np.testing.assert_array_equal(kernel_device.get(wf.group_reduce(*given, size, "max")), wanted)
+
+    groups[-1], out = size, kernel_device.put(np.ones(size, "f4"))
+    with pytest.raises(IndexError, match=str(size)):
+        wf.group_reduce(given[0], kernel_device.put(groups), size, "max", out=out)
+    assert (kernel_device.get(out) == 1).all()
