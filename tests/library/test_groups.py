@@ -115,8 +115,25 @@ def test_the_choice_of_traversal(shape, size, op, options, traversal, launches):
     x, groups = np.empty(shape, "f4"), np.empty(shape[0], "i4")
     plan = wf.plan_of(wf.group_reduce, x, groups, size, op, **options).on("h100")
     assert (plan.sku.traversal, plan.precision.deterministic) == (traversal, not options)
-    assert launches in (None, len(plan.launches))
+    assert launches in (None, len(plan.pinned(f"{traversal}-a0").launches if "-a" in plan.variant else plan.launches))
     assert plan.workspace_size < 20 * shape[0] + 16 * size + (32 << 20)
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "surveys"),
+    [
+        ((1 << 23,), 1 << 20, True),
+        ((1 << 22,), 1 << 20, False),
+        ((1 << 23,), 1 << 26, False),
+        ((1 << 23,), 100, False),
+        ((1 << 21, 16), 1 << 18, True),
+        ((1 << 21, 32), 1 << 18, False),
+    ],
+)
+def test_ids_are_surveyed_where_sorting_them_is_much_of_the_work(shape, size, surveys):
+    plan = wf.plan_of(wf.group_reduce, np.empty(shape, "f4"), np.empty(shape[0], "i4"), size, "var").on("h100")
+    assert ("-a" in plan.variant) == surveys
+    assert plan.pinned(plan.variant).launches == plan.launches
 
 
 @pytest.mark.parametrize(("items", "copies"), [(3000, 1), (1 << 24, 32)])

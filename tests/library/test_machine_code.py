@@ -10,6 +10,7 @@ from test_index_strategies import make_call
 from test_reduce_layouts import FORCED as REDUCTIONS
 from test_reduce_layouts import KINDS, NARROW, check
 from test_reduce_masked import FP8S, assert_kept, under
+from test_sorted_indices import WRITES as SORTED_WRITES
 
 import warpfold as wf
 from warpfold import emulator
@@ -138,6 +139,35 @@ def test_every_indexing_strategy(checked, case):
     for seed, mode in enumerate(["raise", "wrap", "drop"]):
         call = make_call(*arguments, seed, mode=mode, **options)
         call.check(call.run(checked, call.plan(variant=variant)))
+
+
+@pytest.mark.parametrize("write", SORTED_WRITES[::4], ids=str)
+def test_sorted_indices(checked, write):
+    call = write.call("hubs")
+    call.check(write.run(checked, call))
+
+
+@pytest.mark.parametrize(
+    "variant", ["cached", "queued", "bucketed", "sorted", "groups private", "groups dealt", "groups sorted"]
+)
+def test_a_survey_leaves_only_one_way_any_work(variant):
+    x, ids = np.ones(9000, "f4"), np.arange(9000) // 9
+    *groups, traversal = variant.split()
+    given = (x, ids) if groups else (np.zeros(1000, "f4"), ids, x)
+
+    def launches(blocks):
+        with emulator.tracing() as traces:
+            plan = wf.plan_of(wf.group_reduce, *given, 1000, "sum") if groups else wf.plan_of(wf.index_add, *given)
+            plan.pinned(f"{traversal}-a{blocks}").run(*given)
+        return ["works" if trace.counts["requests"].sum() > warps_of(trace) else "skips" for trace in traces]
+
+    def warps_of(trace):
+        return trace.resources.blocks * trace.resources.threads // 32
+
+    others, if_sorted = len(launches(0)), launches(2)
+    assert if_sorted[:2] == ["works"] * 2 and set(if_sorted[-others:]) == {"skips"}
+    ids[:] = ids[::-1].copy()
+    assert set(launches(2)[1:-others]) == {"skips"}
 
 
 def test_lanes_past_the_end_of_a_sorted_row_leave_the_table_alone(checked):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
+import segment_cases
 from arrays import BF16, values
 from index_cases import Call, random_call
 
@@ -11,6 +12,7 @@ import warpfold as wf
 from warpfold import call as calls
 from warpfold import program
 from warpfold.families.indexing import ascending
+from warpfold.families.indexing.survey import Survey
 from warpfold.variant import DoesNotFit
 
 UPDATES = 9001  # three blocks' chunks then have more than a batch
@@ -72,9 +74,13 @@ writes = pytest.mark.parametrize("write", WRITES, ids=str)
 
 @pytest.fixture
 def shortcut_alone(monkeypatch):
-    """Plans lose their strategy's launches, which would hide a shortcut that gave up."""
-    whole = ascending._ahead_of
-    monkeypatch.setattr(ascending, "_ahead_of", lambda rest, *given: whole(rest._replace(launches=()), *given))
+    """Plans lose their other way, which would hide a survey that gave up."""
+    whole = Survey.program
+
+    def program(self, survey, if_sorted, otherwise, pointers):
+        return whole(self, survey, if_sorted, otherwise._replace(launches=()), pointers)
+
+    monkeypatch.setattr(Survey, "program", program)
     calls._calls.clear()
     yield
     calls._calls.clear()
@@ -178,3 +184,48 @@ def test_sorted_groups_take_it_after_their_result_is_filled(kernel_device, short
     with pytest.raises(IndexError, match=str(size)):
         wf.group_reduce(given[0], kernel_device.put(groups), size, "max", out=out)
     assert (kernel_device.get(out) == 1).all()
+
+
+GROUPS = [
+    ("dealt", (UPDATES,), 0, 6000, ("var", "argmax")),
+    ("private", (UPDATES, 3), 0, 700, "sum"),
+    ("sorted", (UPDATES, 9), 0, 900, "logsumexp"),
+    ("private", (3, UPDATES), 1, 40, "argmin"),
+    ("sorted", (200, 700), 1, 300, "mean"),
+]
+groups = pytest.mark.parametrize(("traversal", "shape", "axis", "size", "op"), GROUPS, ids=[one[0] for one in GROUPS])
+
+
+@groups
+def test_sorted_groups_are_taken_as_segments(kernel_device, shortcut_alone, traversal, shape, axis, size, op):
+    rng = np.random.default_rng(0)
+    for kind in KINDS:
+        ids = sorted_index(rng, kind, shape[axis], size - 100 * (kind == "hubs" and size > 100))
+        ids[len(ids) - 300 * (kind == "uniform") :] = -1
+        call = segment_cases.Call(values(rng, shape, "f4", "ties"), ids, op, axis, size, mode="drop")
+        call.check(call.run(kernel_device, f"{traversal}-a3"))
+    kernel_device.check_guards()
+
+
+@groups
+def test_nearly_sorted_groups_are_not(kernel_device, traversal, shape, axis, size, op):
+    rng = np.random.default_rng(0)
+    for stray in (0, size - 1):
+        ids = sorted_index(rng, "uniform", shape[axis], size)
+        ids[len(ids) // 2 + 1] = stray
+        call = segment_cases.Call(values(rng, shape, "f4", "ties"), ids, op, axis, size)
+        call.check(call.run(kernel_device, f"{traversal}-a3"))
+
+
+def test_a_gap_too_long_for_one_warp_leaves_sorted_groups_to_their_traversal(kernel_device):
+    ids, size = np.repeat([3, 99_000], 4000), 100_000
+    call = segment_cases.Call(np.ones(8000, "i4"), ids, "count_nonzero", size=size)
+    np.testing.assert_array_equal(call.run(kernel_device, "sorted-a9"), np.bincount(ids, minlength=size))
+
+
+def test_a_bad_last_group_leaves_out_untouched(kernel_device):
+    x, ids = np.ones(UPDATES, "f4"), np.arange(UPDATES) // 9
+    call, out = segment_cases.Call(x, ids, "var", size=1000), kernel_device.put(np.full(1000, 7, "f4"))
+    with pytest.raises(IndexError, match="group 1000"):
+        call.run(kernel_device, "dealt-a3", out=out)
+    assert (kernel_device.get(out) == 7).all()

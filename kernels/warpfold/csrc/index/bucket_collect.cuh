@@ -52,7 +52,7 @@ template <class Take> INLINE void for_each_update(const Buckets& buckets, u32 bu
 }
 
 INDEXING_KERNEL {
-    if (IS_DONE || FAULTS.seen_before_launch()) return;
+    if (IS_SKIPPED || FAULTS.seen_before_launch()) return;
     const Buckets buckets{p, scratch};
     const Store cells(shared_memory<u8>(), p);
     const u32 bucket = p.windows.quotient(blockIdx.x), end = (p.windows.remainder(blockIdx.x) + 1) * p.pieces;

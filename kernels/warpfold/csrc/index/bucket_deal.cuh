@@ -17,7 +17,7 @@ INLINE u32 rank_together(u32* tallies, u32 bucket, bool is_wanted) {
 }
 
 INDEXING_KERNEL {
-    if (IS_DONE) return;
+    if (IS_SKIPPED) return;
     const Buckets buckets{p, scratch};
     __shared__ u32 in_all;
     u32* tallies = shared_memory<u32>();  // of each bucket, then where its run starts

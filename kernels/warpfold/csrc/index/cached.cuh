@@ -12,7 +12,7 @@ template <class T> INLINE void update_in_place(T* cell, Accumulator amount) {
 }
 
 INDEXING_KERNEL {
-    if (IS_DONE) return;
+    if (IS_SKIPPED) return;
     const Indexer indexer = INDEXER;
     if (IN_PLACE && indexer.faults.seen_before_launch()) return;
     const auto send = [&](Index cell, Accumulator amount) {

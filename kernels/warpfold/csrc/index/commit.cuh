@@ -4,7 +4,7 @@
 #include "index/store.cuh"
 
 INDEXING_KERNEL {
-    if (IS_DONE) return;
+    if (IS_SKIPPED) return;
     const bool has_fault = FAULTS.seen_before_launch();  // asked along with the totals, and not ahead of them
     const Store kept(scratch, p);
     const BatchNumbers numbers = batch_at(Index(blockIdx.x) * blockDim.x * LOADS);

@@ -2,7 +2,7 @@
 #include "index/store.cuh"
 
 INDEXING_KERNEL {
-    if (IS_DONE) return;
+    if (IS_SKIPPED) return;
     const Store store(scratch, p);
     const BatchNumbers numbers = batch_at(Index(blockIdx.x) * blockDim.x * LOADS);
     UNROLL

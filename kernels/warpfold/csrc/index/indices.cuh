@@ -7,25 +7,17 @@
 #include "core/faults.cuh"
 #include "core/memory.cuh"
 #include "core/modes.cuh"
+#include "core/verdict.cuh"
 
 // The operands of every Space here. TABLE and CELL locate the line; index array k is INDICES + k.
 constexpr int VALUES = 0, TABLE = 1, CELL = 2, UPDATE = 3, INDICES = 4;
 
-// Behind the shortcut of ascending.cuh, a kernel may find nothing left to do.
-#ifdef MAY_BE_DONE
-#define DONE_PARAMETER const u32* __restrict__ is_done,
-#define IS_DONE *is_done
-#else
-#define DONE_PARAMETER
-#define IS_DONE false
-#endif
-
 #define INDEX_PARAMETER(k, I) const I* __restrict__ index##k,
 #define INDEX_ARGUMENT(k, I) index##k,
-#define INDEXING_KERNEL                                                                                \
-    extern "C" __global__ void __launch_bounds__(MAX_THREADS, MIN_BLOCKS)                              \
-        KERNEL_NAME(T* __restrict__ table, FOR_EACH_INDEX(INDEX_PARAMETER) Value* __restrict__ values, \
-                    FAULT_PARAMETERS, DONE_PARAMETER u8* __restrict__ scratch, u32*, const __grid_constant__ Params p)
+#define INDEXING_KERNEL                                                                                      \
+    extern "C" __global__ void __launch_bounds__(MAX_THREADS, MIN_BLOCKS) KERNEL_NAME(                       \
+        T* __restrict__ table, FOR_EACH_INDEX(INDEX_PARAMETER) Value* __restrict__ values, FAULT_PARAMETERS, \
+        VERDICT_PARAMETER u8* __restrict__ scratch, u32* counters, const __grid_constant__ Params p)
 #define INDEXER                        \
     Indexer {                          \
         FOR_EACH_INDEX(INDEX_ARGUMENT) \

@@ -11,7 +11,7 @@ struct Quads {
 };
 
 INDEXING_KERNEL {
-    if (IS_DONE || FAULTS.seen_before_launch()) return;
+    if (IS_SKIPPED || FAULTS.seen_before_launch()) return;
     const Sheets sheets{p, scratch};
     const u32 queue = blockIdx.x * WARP + lane_in_warp(), warps = blockDim.x / WARP;
     const auto cell_of = [&](u32 entry) { return cell_at(queue, entry / WARP); };

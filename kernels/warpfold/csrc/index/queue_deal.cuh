@@ -108,7 +108,7 @@ struct Queues {
 };
 
 INDEXING_KERNEL {
-    if (IS_DONE) return;
+    if (IS_SKIPPED) return;
     const Indexer indexer = INDEXER;
     const Sheets sheets{p, scratch};
     Queues& queues = *shared_memory<Queues>();

@@ -39,7 +39,7 @@ template <class P> INLINE void stage_entries(Entry* staged, Index first, u8* scr
 }
 
 INDEXING_KERNEL {
-    if (IS_DONE || FAULTS.seen_before_launch()) return;
+    if (IS_SKIPPED || FAULTS.seen_before_launch()) return;
     const Index chunk = p.strips.quotient(blockIdx.x), strip = blockIdx.x - chunk * p.strips.value;
     Entry* staged = shared_memory<Entry>();
     stage_entries(staged, chunk * p.per_chunk, scratch, p);

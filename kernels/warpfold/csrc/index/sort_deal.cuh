@@ -176,5 +176,5 @@ template <class P> INLINE void deal(const Indexer& indexer, const Bits* values, 
 }
 
 INDEXING_KERNEL {
-    if (!IS_DONE) deal(INDEXER, reinterpret_cast<const Bits*>(values), scratch, p);
+    if (!IS_SKIPPED) deal(INDEXER, reinterpret_cast<const Bits*>(values), scratch, p);
 }

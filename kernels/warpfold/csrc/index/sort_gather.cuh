@@ -3,6 +3,7 @@
 #include "index/sort_runs.cuh"
 
 INDEXING_KERNEL {
+    if (IS_SKIPPED) return;
     __shared__ Dealt<Params>::Room<LOADS> rooms[MAX_THREADS / WARP];
     const Dealt<Params> dealt{scratch, p};
     const BatchNumbers numbers = batch_at(Index(blockIdx.x) * blockDim.x * LOADS);

@@ -81,5 +81,5 @@ template <class P> INLINE void scan(u8* scratch, const P& p) {
 }
 
 INDEXING_KERNEL {
-    if (!IS_DONE) scan(scratch, p);
+    if (!IS_SKIPPED) scan(scratch, p);
 }

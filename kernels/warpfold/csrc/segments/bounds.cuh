@@ -3,6 +3,7 @@
 #include "segments/sets.cuh"
 
 SEGMENT_KERNEL {
+    if (IS_SKIPPED) return;
     const Index group = Index(blockIdx.x) * blockDim.x + threadIdx.x;
     if (group > p.segments) return;
     Index before = 0, end = p.items;

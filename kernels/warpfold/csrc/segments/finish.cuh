@@ -30,6 +30,7 @@ INLINE void fuse_cut(Index chunk, Cut record, const Parts& parts, const Params& 
 }
 
 SEGMENT_KERNEL {
+    if (IS_SKIPPED) return;
     const Task task(blockIdx.x / SLICES, p);
     const Parts parts{scratch, task.strip, p};
     const Index blocks_chunk = task.chunk * WARPS,

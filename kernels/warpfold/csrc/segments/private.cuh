@@ -100,6 +100,7 @@ INLINE void leave(Shelf<WIDTH> shelf, Share share, Index chunk, const Outputs& o
 }
 
 SEGMENT_KERNEL {
+    if (IS_SKIPPED) return;
     Record* stack = shared_memory<Record>();
     const Shelf<WIDTH> shelf{shared_memory<u32>() + STACK_BYTES / 4, (DEALT ? 1u << KEY_BITS : u32(p.keys)) + SPARE};
     if constexpr (DEALT) {

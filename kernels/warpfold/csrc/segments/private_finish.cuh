@@ -2,6 +2,7 @@
 #include "segments/shares.cuh"
 
 SEGMENT_KERNEL {
+    if (IS_SKIPPED) return;
     if (FAULTS.seen_before_launch()) return;
     Share share;
     Index sharer, sharers;  // blocks, of the bucket's sets

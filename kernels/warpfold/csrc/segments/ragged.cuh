@@ -10,6 +10,7 @@
 #endif
 
 SEGMENT_KERNEL {
+    if (IS_SKIPPED) return;
     const Cuts cuts = CUTS;
     const Task task(blockIdx.x, p);
     if (p.checked_before && cuts.faults.seen_before_launch()) return;

@@ -7,6 +7,7 @@
 #include "core/faults.cuh"
 #include "core/memory.cuh"
 #include "core/modes.cuh"
+#include "core/verdict.cuh"
 #include "instructions/compose.cuh"
 
 using Accumulator = Op::Accumulator;
@@ -22,10 +23,10 @@ constexpr const Pick* picks = nullptr;  // the index, or the groups
 constexpr const Weight* weights = nullptr;
 
 #define RESULT_PARAMETER(k, ...) void *result##k,
-#define SEGMENT_KERNEL                                                                                              \
-    extern "C" __global__ void __launch_bounds__(MAX_THREADS, MIN_BLOCKS)                                           \
-        KERNEL_NAME(GIVEN_PARAMETERS, FOR_EACH_RESULT(RESULT_PARAMETER) FAULT_PARAMETERS, u8* __restrict__ scratch, \
-                    u32*, const __grid_constant__ Params p)
+#define SEGMENT_KERNEL                                                                    \
+    extern "C" __global__ void __launch_bounds__(MAX_THREADS, MIN_BLOCKS)                 \
+        KERNEL_NAME(GIVEN_PARAMETERS, FOR_EACH_RESULT(RESULT_PARAMETER) FAULT_PARAMETERS, \
+                    VERDICT_PARAMETER u8* __restrict__ scratch, u32*, const __grid_constant__ Params p)
 
 // Offsets and indices, as they may be used: within their arrays, whatever they hold.
 struct Cuts {

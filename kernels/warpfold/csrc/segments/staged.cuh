@@ -196,6 +196,7 @@ template <u32 Down> INLINE void take(Run run, bool exists, const Columns& column
 }
 
 SEGMENT_KERNEL {
+    if (IS_SKIPPED) return;
     if (p.checked_before && FAULTS.seen_before_launch()) return;
     const Outputs outputs = OUTPUTS;
     const Lists lists = {shared_at<u16>(p.bounds_at), shared_at<u16>(p.sources_at), shared_at<T>(p.factors_at)};

@@ -19,6 +19,7 @@ from warpfold.families.indexing import (
     sifted,
     sorting,
     stretches,
+    survey,
     transposed,
 )
 from warpfold.families.indexing.layout import TABLE, VALUES, Layout
@@ -54,9 +55,7 @@ GRAMMAR: Grammar = {
     "numpy": {},
     "none": {},
 }
-GRAMMAR = {
-    name: {**knobs, "a": range(1 << 16)} if name in ascending.STRATEGIES else knobs for name, knobs in GRAMMAR.items()
-}
+GRAMMAR = survey.with_knob(GRAMMAR, ascending.STRATEGIES)
 _Strategies = dict[str, Callable[[Layout, DeviceSpec, Mapping[str, int]], Choice]]
 READS: _Strategies = {
     "direct": direct.plan_direct,
@@ -93,7 +92,7 @@ def choose(problem: Problem, spec: DeviceSpec, pinned: Variant | None = None) ->
         return Choice(Variant("check"), Program((checks.check_launch(layout, spec),)), ("only the indices are read",))
     choice = _plan(layout, spec, pinned)
     if choice.variant.traversal in ascending.STRATEGIES:
-        return ascending.with_shortcut(choice, layout, spec, dict(pinned.knobs if pinned else ()).get("a"))
+        return ascending.with_shortcut(choice, layout, spec, pinned)
     if narrow := checks.narrowed(layout, spec, choice.program):
         program = _plan(Layout(narrow), spec, choice.variant).program
         reason = f"the check leaves the slots as {narrow.indices[0].dtype}, so that the indices are read only once"
@@ -105,7 +104,7 @@ def choose(problem: Problem, spec: DeviceSpec, pinned: Variant | None = None) ->
 def first_to_write(launches: Sequence[Launch]) -> int:
     """A strategy's last launch, or after a sort each round of `segments`. The shortcut comes before any full check."""
     names = [launch.kernel.name for launch in launches]
-    return next((at for at, name in enumerate(names) if name.endswith(("segments", "survey"))), len(names) - 1)
+    return next((at for at, name in enumerate(names) if name.endswith(("segments", "survey_tails"))), len(names) - 1)
 
 
 def _plan(layout: Layout, spec: DeviceSpec, pinned: Variant | None) -> Choice:

@@ -105,7 +105,7 @@ QUICK_TILE_BYTES = 16 * KIB  # a lone block clears and scans so much sooner than
 SIFTED_STRIP = 8  # elements. A busy cell has only its row's strips to share it out, so they are narrow.
 LEAST_CLASS = 64  # items; fewer would not repay another block's reading of the indices
 
-# The shortcut for sorted indices. It costs other indices about 5 µs, which is a tenth of these many items' time.
+# The shortcut for sorted indices. It costs other indices about 6 µs, which is a tenth of these many items' time.
 SHORTCUT_FROM_ITEMS = 1 << 22
 # With fewer cells, sorted indices have long runs, which the strategies merge as fast as they read them.
 SHORTCUT_FROM_CELLS, SHORTCUT_ITEMS_PER_CELL = 1 << 21, 8

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 
 from warpfold.architectures import DeviceSpec
-from warpfold.families.segments import groups, private, staged
+from warpfold.families.indexing import survey
+from warpfold.families.segments import ascending, groups, private, staged
 from warpfold.families.segments.layout import Layout
 from warpfold.families.segments.problem import Problem
 from warpfold.families.segments.ragged import plan_ragged
 from warpfold.family import NOTHING_TO_DO, Choice
-from warpfold.program import WARP, Program
+from warpfold.program import WARP, Arena, Program
 from warpfold.variant import DoesNotFit, Grammar, Variant, powers_of_two
 
 _COUNTS = range(1, 1 << 20)
@@ -30,6 +32,7 @@ GRAMMAR: Grammar = {
     "numpy": {},
     "none": {},
 }
+GRAMMAR = survey.with_knob(GRAMMAR, ascending.TRAVERSALS)
 _Traversals = dict[str, Callable[[Layout, DeviceSpec, Mapping[str, int]], Choice]]
 _BY_OFFSETS: _Traversals = {"ragged": plan_ragged, "staged": staged.plan_staged}
 _BY_GROUPS: _Traversals = {
@@ -47,9 +50,24 @@ def choose(problem: Problem, spec: DeviceSpec, pinned: Variant | None = None) ->
         if not problem.raises:
             return NOTHING_TO_DO
         return Choice(Variant("check"), Program((layout.check_launch(spec),)), ("there is nothing to write",))
-    traversals = _BY_OFFSETS if problem.offsets else _BY_GROUPS
     if problem.offsets is None and problem.items == 0:
         return Choice(Variant("scattered"), Program((groups.fill_launch(layout, spec),)), ("every group is empty",))
+    choice = _plan(layout, spec, pinned)
+    if choice.variant.traversal not in ascending.TRAVERSALS:
+        return choice
+    return ascending.with_shortcut(choice, layout, spec, pinned, partial(_after_survey, spec))
+
+
+def _after_survey(spec: DeviceSpec, layout: Layout, arena: Arena) -> Choice:
+    if staged.pays(layout, spec):
+        with suppress(DoesNotFit):
+            return staged.plan_staged(layout, spec, {}, arena, sorted_groups=True)
+    return plan_ragged(layout, spec, {}, arena, sorted_groups=True)
+
+
+def _plan(layout: Layout, spec: DeviceSpec, pinned: Variant | None) -> Choice:
+    problem = layout.problem
+    traversals = _BY_OFFSETS if problem.offsets else _BY_GROUPS
     if pinned:
         if pinned.traversal not in traversals:
             raise DoesNotFit(f"variant: this problem takes one of {', '.join(traversals)}")

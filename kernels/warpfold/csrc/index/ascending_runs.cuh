@@ -1,4 +1,4 @@
-// Writes each run's total, if the survey found that the cells never fall. A lane sums LOADS neighbouring updates, and
+// Writes each run's total to the table. A lane sums LOADS neighbouring updates, and
 // the runs that end among a warp's pass through shared memory, to reach the table side by side.
 // ascending.cuh has the terms.
 #include "index/ascending.cuh"
@@ -17,11 +17,11 @@ struct Ended {
 INLINE Totals carried_in(Index cell, const Walker& walker, const Findings& findings) {
     Totals total;
     total.clear();
-    if (OVERWRITES || walker.chunk == 0) return total;
-    const u32 block = (walker.chunk - 1) / WARPS;
+    if (OVERWRITES || walker.number == 0) return total;
+    const u32 block = (walker.number - 1) / WARPS;
     NO_UNROLL
     for (u32 back = walker.down;; back += DOWN) {
-        const u32 from = min((block - min(back, block) + 1) * WARPS, walker.chunk) - 1;
+        const u32 from = min((block - min(back, block) + 1) * WARPS, walker.number) - 1;
         const Totals tail = findings.tails[from * ACROSS + walker.across];
         const bool belongs = findings.chunks[from].cell_after == cell && back <= block;
         if (belongs) total.add(tail);
@@ -88,9 +88,8 @@ template <class Room> INLINE void commit(const Room& ended, u32 count, const Wal
 }
 
 // Leaves the runs that end in a batch, and gives their number. `open` is the total of the one that goes on.
-template <class Room>
-INLINE u32 end_runs(Room& ended, Totals& open, const Index (&cells)[LOADS + 1], const Given (&given)[LOADS],
-                    const Walker& walker) {
+template <class Room> INLINE u32 end_runs(Room& ended, Totals& open, const Index (&cells)[LOADS + 1],
+                                          const Given (&given)[LOADS], const Walker& walker) {
     const auto ends = [&](int i) { return cells[i] != cells[i + 1] && walker.down < DOWN; };
     const u32 count = tree_sum<LOADS>([&](int i) { return u32(ends(i)); }), so_far = walker.count_so_far(count);
     Totals total;
@@ -119,15 +118,10 @@ INLINE u32 end_runs(Room& ended, Totals& open, const Index (&cells)[LOADS + 1], 
 }
 
 INDEXING_KERNEL {
+    if (IS_SKIPPED || FAULTS.seen_before_launch()) return;
     const Walker walker(p);
     const Findings findings(scratch, p);
-    bool ascends = true;
-    for (u32 block = threadIdx.x; block < gridDim.x; block += blockDim.x) ascends &= findings.verdicts[block] != 0;
-    ascends = __syncthreads_and(ascends);
-    if (blockIdx.x == 0 && threadIdx.x == 0) *in_scratch<u32>(scratch, p.is_done_at) = ascends;
-    if (!ascends || FAULTS.seen_before_launch()) return;
-
-    const Chunk chunk = findings.chunks[walker.chunk];
+    const Summary chunk = findings.chunks[walker.number];
     const Index end = walker.end - chunk.tail_length;
     if (end == walker.first) return;
     Ended& ended = shared_memory<Ended>()[threadIdx.x / WARP];
