@@ -56,6 +56,19 @@ def test_any_lengths_in_any_number_of_chunks(kernel_device, op, shape, axis, dty
             call.check(call.run(kernel_device, f"{variant}-s{chunks}"))
 
 
+@pytest.mark.parametrize(
+    ("op", "dtype", "columns"), [("var", "f4", 1024), ("softmax", BF16, 1101), ("argmax", "i2", 800)]
+)
+def test_a_few_items_of_very_many_columns_get_wide_lanes(kernel_device, op, dtype, columns):
+    def variant(items):
+        given = np.empty((1024, items, columns), dtype), np.zeros(2, int)
+        return wf.plan_of(wf.segment_reduce, *given, "sum", 1).on("h100").variant
+
+    assert variant(7).startswith("ragged-v8-x32") and not variant(9).startswith("ragged-v8-x32")
+    call = Call(values(np.random.default_rng(0), (2, 7, columns), dtype, "ties"), np.array([0, 3, 3, 4, 7]), op, 1)
+    call.check(call.run(kernel_device, "ragged-v8-x32"))
+
+
 def hard_for_a_draft(op, rng, length):
     """Segments of bfloat16 that a draft would get wrong."""
     normal = rng.standard_normal(length)

@@ -13,6 +13,9 @@ LANE_ROW = 4  # the most columns that a lane takes where they are no aligned vec
 SHORT_LINE_BYTES = 2 * KIB  # less takes memory less time than starting a warp for it takes an SM
 COVERED_ROW_VECTORS = 2  # from here on, the aligned vectors that cover a row waste little shared memory
 COVERED_PIECE_BYTES = 4  # picked rows that allow wider pieces are copied as soon in those
+# So few items leave a warp less to do than starting it costs. Where the columns fill the device, a lane takes more.
+SHALLOW_ITEMS, SHALLOW_COLUMNS, SHALLOW_WIDTH, SHALLOW_STATE_BYTES = 8, 1 << 19, 8, 32
+SHALLOW_ROW = 768  # columns; a shorter row's last strip would waste too much
 STRIP_END_BYTES = 64  # the ends of a strip's row cost as much as idle lanes for so many bytes
 
 # Tiles.

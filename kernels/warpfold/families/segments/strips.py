@@ -90,6 +90,9 @@ def _lanes(layout: Layout, row: Space, aligned: int, knobs: Mapping[str, int]) -
     fits_lane = len(row.axes) <= 1 and row.size <= policy.LANE_ROW and row.size * state <= policy.LANE_STATE_BYTES
     if fits_lane and knobs.get("v", row.size) == row.size and knobs.get("x", 1) == 1:
         return 1, row.size, False
+    loses_pairs = itemsize == 2 and 1 < aligned < policy.SHALLOW_WIDTH  # lanes would take turns at single halves
+    if _is_shallow(layout, row) and not loses_pairs:
+        knobs = {"v": policy.SHALLOW_WIDTH, "x": WARP, **knobs}
     most = clamp(policy.LANE_STATE_BYTES // state, 1, policy.LANE_ROW)
     usual = floor_power_of_two(min(policy.LANE_BYTES // itemsize, policy.LANE_STATE_BYTES // state))
     width = knobs.get("v", min(usual, aligned))
@@ -101,6 +104,17 @@ def _lanes(layout: Layout, row: Space, aligned: int, knobs: Mapping[str, int]) -
         width = most if aligned % most == 0 else ceil_div(row.size, WARP)
     across = knobs.get("x") or _lanes_across(ceil_div(row.size, width), width * itemsize)
     return across, width, aligned % width != 0
+
+
+def _is_shallow(layout: Layout, row: Space) -> bool:
+    """Whether all items of many wide strips each fit one tile, and their accumulators a lane."""
+    fitting = policy.TILE_BYTES // (WARP * policy.SHALLOW_WIDTH * layout.problem.x.dtype.itemsize)
+    return (
+        layout.problem.items <= min(policy.SHALLOW_ITEMS, floor_power_of_two(fitting))
+        and layout.columns.size >= policy.SHALLOW_COLUMNS
+        and row.size >= policy.SHALLOW_ROW
+        and layout.accumulator_bytes <= policy.SHALLOW_STATE_BYTES
+    )
 
 
 def _lanes_across(vectors: int, vector_bytes: int) -> int:
