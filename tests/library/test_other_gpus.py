@@ -55,6 +55,10 @@ def test_conversions(older):
     on_h100.test_the_hardware_rounds_a_float64_to_a_half_once(older, BF16)
 
 
+def test_sorted_indices(older):
+    on_h100.test_sorted_indices(older, on_h100.SORTED_WRITES[4])
+
+
 @pytest.mark.parametrize("number", [2, 8, 13])
 def test_top_k(older, number):
     test_topk.check_forced(older, number)

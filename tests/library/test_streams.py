@@ -84,6 +84,24 @@ def test_a_graph_replays_topk(k):
             np.testing.assert_array_equal(out[1].get(), np.argsort(-other, kind="stable")[:k])
 
 
+def test_a_graph_replays_with_indices_that_are_sorted_or_not():
+    rng, x = np.random.default_rng(0), np.arange(9000, dtype="f4")
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        table, index, given = cupy.zeros(3000, "f4"), cupy.zeros(9000, "i8"), cupy.asarray(x)
+        plan = wf.plan_of(wf.index_add, table, index, given, mode="drop").pinned("bucketed-a2")
+        plan.run(table, index, given)
+        stream.begin_capture()
+        plan.run(table, index, given)
+        graph = stream.end_capture()
+        ordered = np.sort(rng.integers(0, 3000, 9000))
+        nearly = np.where(np.arange(9000) == 4000, 0, ordered)
+        for other in (ordered, nearly, ordered, rng.permutation(ordered), ordered):
+            index.set(other)
+            table.set(np.zeros(3000, "f4"))
+            graph.launch(stream)
+            np.testing.assert_array_equal(table.get(), np.bincount(other, x, 3000))
+
+
 def test_a_graph_keeps_its_table_of_arrays():
     with cupy.cuda.Stream(non_blocking=True) as stream:
         own, out = [cupy.asarray(X[:rows]) for rows in range(1, 300, 7)], cupy.zeros(43, "i8")

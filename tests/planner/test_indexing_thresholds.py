@@ -71,6 +71,7 @@ PINNED = [
     ("SHORTCUT_FROM_CELLS", 0, (ADD, (MILLION,), "f4", (4 * MILLION,), "i8"), {}, "queued"),
     ("SHORTCUT_ITEMS_PER_CELL", NEVER, (ADD, (2 * MILLION,), "f4", (64 * MILLION,), "i8"), {}, "queued"),
     ("SHORTCUT_ROW", 0, (ADD, (MILLION, 8), "f4", (4 * MILLION,), "i8"), {}, "sorted"),
+    ("NEAR_L2_SHARE", 0, (ADD, (16 * MILLION,), "i4", (4 * MILLION,), "i8"), {"mode": "drop"}, "bucketed"),
     ("ENDED_BYTES", 16, (ADD, (4 * MILLION,), "f4", (4 * MILLION,), "i8"), {}, "bucketed"),
     ("STEPPED_CELLS_PER_UPDATE", NEVER, (ADD, (256 * MILLION,), "f4", (4 * MILLION,), "i8"), {}, "bucketed"),
     ("LIGHT_ROW_WIDTH", 0, (ADD, (16000, 1024), "f4", (2000,), "i8"), {}, "sorted-v4"),

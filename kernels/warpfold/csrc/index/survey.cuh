@@ -76,14 +76,19 @@ struct Survey {
         }
         return may_ascend;
     }
-};
 
-// Gives the block's verdict. The last block leaves that of all, and clears the counters.
-INLINE bool conclude(bool ascends, u32* counters, u32* verdict) {
-    volatile u32* has_fallen = counters + 1;
-    ascends = __syncthreads_and(ascends);
-    if (threadIdx.x) return ascends;
-    if (!ascends) *has_fallen = 1;
-    if (arrive(counters, gridDim.x)) *verdict = !*has_fallen, *has_fallen = 0;
-    return ascends;
-}
+    // Gives the block's verdict. The last block to arrive leaves that of all, and clears the counters.
+    INLINE bool conclude(bool ascends, u32* counters, u8* scratch) const {
+        u32* verdict = in_scratch<u32>(scratch, chunk.p.verdict_at);
+        if (!may_ascend) {  // which all blocks know
+            if (blockIdx.x == 0 && threadIdx.x == 0) *verdict = false;
+            return false;
+        }
+        volatile u32* has_fallen = counters + 1;
+        ascends = __syncthreads_and(ascends);
+        if (threadIdx.x) return ascends;
+        if (!ascends) *has_fallen = 1;
+        if (arrive(counters, gridDim.x)) *verdict = !*has_fallen, *has_fallen = 0;
+        return ascends;
+    }
+};

@@ -24,7 +24,7 @@ INDEXING_KERNEL {
     };
     // One warp would take too long over very many empty groups. All share those at either end.
     const bool is_narrow = group_of(survey.cell_after) - group_of(survey.first_cell) <= p.most_groups;
-    if (!conclude(is_narrow && survey.ascends(start_groups), counters, in_scratch<u32>(scratch, p.verdict_at))) return;
+    if (!survey.conclude(is_narrow && survey.ascends(start_groups), counters, scratch)) return;
     const Index own = Index(blockIdx.x) * blockDim.x + threadIdx.x, threads = Index(gridDim.x) * blockDim.x;
     NO_UNROLL
     for (Index group = own; group <= group_of(survey.lowest); group += threads) offsets[group] = 0;

@@ -13,12 +13,12 @@ from warpfold.variant import DoesNotFit, Variant
 
 STRATEGIES = ("cached", "hashed", "queued", "bucketed", "sorted")  # whose kernels can be skipped
 _SUMMARY_WORDS, _RUNS_PER_GAP = 4, 16  # of a Summary; and as in Ended::place
-_OTHER_POINTERS = 5  # the table, the values, and three for faults
 
 
 def with_shortcut(choice: Choice, layout: Layout, spec: DeviceSpec, pinned: Variant | None) -> Choice:
     pays, shortcut = _pays(choice.variant.traversal, layout), partial(_ahead_of, layout, spec)
-    return survey.with_shortcut(choice, pinned, pays, shortcut, "each run's total goes straight to the table")
+    reason = "a survey comes first, and if the indices are sorted, each run's total goes straight to the table"
+    return survey.with_shortcut(choice, pinned, pays, shortcut, reason)
 
 
 def _pays(strategy: str, layout: Layout) -> bool:
@@ -86,4 +86,4 @@ def _ahead_of(layout: Layout, spec: DeviceSpec, otherwise: Program, blocks: int 
     constants = {"WIDTH": width, "ACROSS": row.size, "LEAVES_STEPS": leaves_steps}
     first = plan.launch("survey_tails", constants, fields, otherwise)
     write = plan.launch("ascending_runs", constants | batch, fields, otherwise, shared_bytes)
-    return plan.program(first, [write], otherwise, len(problem.indices) + _OTHER_POINTERS)
+    return plan.program(first, [write], otherwise, layout.pointer_count)

@@ -77,6 +77,11 @@ class Layout:
             raise DoesNotFit("variant: scratch for so many items would need 64-bit offsets")
 
     @property
+    def pointer_count(self) -> int:
+        """That a kernel takes from the call: the table, the indices, the values, and three for faults."""
+        return len(self.problem.indices) + 5
+
+    @property
     def table_dtype(self) -> DType:
         return self.problem.table.dtype
 

@@ -10,6 +10,7 @@ from warpfold.families.indexing import (
     buckets,
     checks,
     direct,
+    nearby,
     policy,
     private,
     queues,
@@ -91,6 +92,8 @@ def choose(problem: Problem, spec: DeviceSpec, pinned: Variant | None = None) ->
             return NOTHING_TO_DO
         return Choice(Variant("check"), Program((checks.check_launch(layout, spec),)), ("only the indices are read",))
     choice = _plan(layout, spec, pinned)
+    if choice.variant.traversal == "bucketed" and nearby.serves(layout):
+        return nearby.with_sample(choice, layout, spec, pinned)
     if choice.variant.traversal in ascending.STRATEGIES:
         return ascending.with_shortcut(choice, layout, spec, pinned)
     if narrow := checks.narrowed(layout, spec, choice.program):
@@ -104,7 +107,10 @@ def choose(problem: Problem, spec: DeviceSpec, pinned: Variant | None = None) ->
 def first_to_write(launches: Sequence[Launch]) -> int:
     """A strategy's last launch, or after a sort each round of `segments`. The shortcut comes before any full check."""
     names = [launch.kernel.name for launch in launches]
-    return next((at for at, name in enumerate(names) if name.endswith(("segments", "survey_tails"))), len(names) - 1)
+    return next(
+        (at for at, name in enumerate(names) if name.endswith(("segments", "survey_tails", "survey_spread"))),
+        len(names) - 1,
+    )
 
 
 def _plan(layout: Layout, spec: DeviceSpec, pinned: Variant | None) -> Choice:
@@ -204,7 +210,8 @@ def _dense_order(layout: Layout, spec: DeviceSpec) -> list[str]:
     dealt = ["queued"] * (queues_pay and layout.contiguous_row < policy.SORTED_ROW)
     dealt += ["sorted"] * _sorts_short_rows(layout)
     # With nothing to check, native atomics are one launch, and take runs of equal indices as fast as they are read.
-    bucketed = ["bucketed"] * (buckets_pay and (layout.problem.raises or not accumulation.has_native_atomic(layout)))
+    has_atomics = accumulation.has_native_atomic(layout) and not layout.problem.raises
+    bucketed = ["bucketed"] * (buckets_pay and (not has_atomics or nearby.pays(layout, spec)))
     windows = ceil_div(layout.slots.size * layout.accumulator_bytes, shared_room(spec))
     if windows <= policy.WINDOWS_BEFORE_QUEUES:
         return ["private", *dealt, *bucketed]

@@ -105,11 +105,13 @@ QUICK_TILE_BYTES = 16 * KIB  # a lone block clears and scans so much sooner than
 SIFTED_STRIP = 8  # elements. A busy cell has only its row's strips to share it out, so they are narrow.
 LEAST_CLASS = 64  # items; fewer would not repay another block's reading of the indices
 
-# The shortcut for sorted indices. It costs other indices about 6 µs, which is a tenth of these many items' time.
+# The shortcut for sorted indices. It costs other indices about 4 µs, which is a fifteenth of these many items' time.
 SHORTCUT_FROM_ITEMS = 1 << 22
 # With fewer cells, sorted indices have long runs, which the strategies merge as fast as they read them.
 SHORTCUT_FROM_CELLS, SHORTCUT_ITEMS_PER_CELL = 1 << 21, 8
 SHORTCUT_ROW = 8  # elements; longer rows take most of the time, in any order
+NEAR_L2_SHARE = 1 / 16  # updates whose cells lie within so much of it find them there, though the stretch moves on
+BUSY_ONE_IN = 12  # if so many updates meet their cell again among a warp's, most of the others are busy too
 ENDED_BYTES = 128  # of shared memory for a lane's results, which leaves room for four blocks
 STEPPED_CELLS_PER_UPDATE = 16  # with more, most chunks would have a step too long for its byte
 

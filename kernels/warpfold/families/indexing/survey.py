@@ -23,13 +23,12 @@ def with_knob(grammar: Grammar, traversals: Sequence[str]) -> Grammar:
     return {name: {**knobs, "a": range(1 << 16)} if name in traversals else knobs for name, knobs in grammar.items()}
 
 
-def with_shortcut(choice: Choice, pinned: Variant | None, pays: bool, shortcut: Shortcut, then: str) -> Choice:
+def with_shortcut(choice: Choice, pinned: Variant | None, pays: bool, shortcut: Shortcut, reason: str) -> Choice:
     blocks = dict(pinned.knobs if pinned else ()).get("a")
     if blocks is None and not pays:
         return choice
     if blocks != 0:
-        reason = f"but a survey comes first, and if it finds that they are sorted, {then}"
-        choice = choice._replace(program=shortcut(choice.program, blocks), reasons=(*choice.reasons, reason))
+        choice = choice._replace(program=shortcut(choice.program, blocks), reasons=(*choice.reasons, f"but {reason}"))
         blocks = choice.program.launches[0].grid[0]
     return choice._replace(variant=Variant(choice.variant.traversal, (*choice.variant.knobs, ("a", blocks))))
 

@@ -76,8 +76,8 @@ def _after_copy(then: Choice, layout: Layout, spec: DeviceSpec, pointer: int, ar
     copying = REDUCTIONS.plan(problem._replace(output_strides=copy.element_strides("x")), spec, None).program
     arena = Arena()
     arena.take(then.program.scratch_bytes, 1)
-    place, count = InScratch(arena.take(copy.distinct_bytes, 1)), len(layout.problem.indices) + 5  # as in indices.cuh
-    pointers = tuple(place if one == pointer else one for one in range(count))
+    place = InScratch(arena.take(copy.distinct_bytes, 1))
+    pointers = tuple(place if one == pointer else one for one in range(layout.pointer_count))
     launches = (
         *(launch._replace(pointers=(pointer, place)) for launch in copying.launches),
         *(launch._replace(pointers=pointers) for launch in then.program.launches),

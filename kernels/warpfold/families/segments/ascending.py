@@ -39,7 +39,8 @@ def with_shortcut(
         return plan.program(of_scatter([first], problem)[0], segments, otherwise, pointers)
 
     pays = _pays(choice.variant.traversal, layout)
-    return survey.with_shortcut(choice, pinned, pays, shortcut, "they are taken as segments")
+    reason = "a survey comes first, and if the groups are sorted, they are taken as segments"
+    return survey.with_shortcut(choice, pinned, pays, shortcut, reason)
 
 
 def _pays(traversal: str, layout: Layout) -> bool:

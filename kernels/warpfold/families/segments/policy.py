@@ -62,7 +62,7 @@ PRIVATE_ROWS_UP_TO = 1 << 19  # values in such rows, which are over before a sor
 DEALT_ROW_BYTES = 8  # a row no larger than an id may travel with it; wider ones would make scratch a copy of x
 DEALT_FROM_ITEMS = 1 << 19  # in place of a scatter, whose launches are shorter
 
-# Groups: the shortcut for sorted ids. It costs other ids about 10 µs, which is a fifteenth of these many values' time.
+# Groups: the shortcut for sorted ids. It costs other ids about 9 µs, which is a twentieth of these many values' time.
 SHORTCUT_FROM_VALUES, SORTED_ID_AS_VALUES = 1 << 25, 3
 SHORTCUT_GROUPS_PER_ITEM = 4  # more are mostly empty, and their offsets are dear to write
 GROUPS_PER_SHARE = 16  # times a warp's equal share; with more in its chunk, it would hold up the survey, and gives up

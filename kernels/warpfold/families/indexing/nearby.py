@@ -1,0 +1,39 @@
+"""Plans the choice between atomics and buckets for a table that leaves L2, which a sample of the indices makes.
+
+Atomics on the table itself are the quickest way while they find their cells in a cache, and by far the slowest when
+they do not.
+"""
+
+from functools import partial
+
+from warpfold.architectures import DeviceSpec
+from warpfold.families.indexing import accumulation, policy, survey
+from warpfold.families.indexing.layout import Layout
+from warpfold.family import Choice
+from warpfold.program import Program
+from warpfold.variant import Variant
+
+
+def serves(layout: Layout) -> bool:
+    """Whether working in place is one launch, with one atomic an update."""
+    return accumulation.has_native_atomic(layout) and not layout.problem.raises and layout.row_size == 1
+
+
+def pays(layout: Layout, spec: DeviceSpec) -> bool:
+    line_bytes = layout.slots.size * layout.cells(layout.batch).slot_step * layout.table_dtype.itemsize
+    return serves(layout) and layout.item_count >= policy.SHORTCUT_FROM_ITEMS and 2 * line_bytes > spec.l2_bytes
+
+
+def with_sample(choice: Choice, layout: Layout, spec: DeviceSpec, pinned: Variant | None) -> Choice:
+    reason = (
+        "a sample of the indices comes first, and if they lie near each other or repeat, atomics go to the table itself"
+    )
+    return survey.with_shortcut(choice, pinned, pays(layout, spec), partial(_ahead_of, layout, spec), reason)
+
+
+def _ahead_of(layout: Layout, spec: DeviceSpec, otherwise: Program, _: int | None) -> Program:
+    plan = survey.Survey(layout, spec, per_sm=1, blocks=1)
+    near_cells = int(policy.NEAR_L2_SHARE * spec.l2_bytes) // layout.table_dtype.itemsize
+    sample = plan.launch("survey_spread", {"BUSY_ONE_IN": policy.BUSY_ONE_IN}, {"near_cells": near_cells}, otherwise)
+    in_place = accumulation.plan_in_place(layout, spec, {}).program.launches
+    return plan.program(sample, in_place, otherwise, layout.pointer_count)
