@@ -25,10 +25,13 @@ INDEXING_KERNEL {
     // One warp would take too long over very many empty groups. All share those at either end.
     const bool is_narrow = group_of(survey.cell_after) - group_of(survey.first_cell) <= p.most_groups;
     if (!survey.conclude(is_narrow && survey.ascends(start_groups), counters, scratch)) return;
-    const Index own = Index(blockIdx.x) * blockDim.x + threadIdx.x, threads = Index(gridDim.x) * blockDim.x;
-    NO_UNROLL
-    for (Index group = own; group <= group_of(survey.lowest); group += threads) offsets[group] = 0;
-    NO_UNROLL
-    for (Index group = group_of(survey.highest) + 1 + own; group <= p.bound0; group += threads)
-        offsets[group] = p.items.count;
+    const auto fill = [&](Index first, Index last, Index start) {
+        const auto share_from = [&](u64 block) { return first + Index(block * (last + 1 - first) / gridDim.x); };
+        NO_UNROLL
+        for (Index group = share_from(blockIdx.x) + threadIdx.x, end = share_from(blockIdx.x + 1); group < end;
+             group += blockDim.x)
+            offsets[group] = start;
+    };
+    fill(0, group_of(survey.lowest), 0);
+    fill(group_of(survey.highest) + 1, p.bound0, p.items.count);
 }
