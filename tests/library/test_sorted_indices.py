@@ -55,8 +55,8 @@ class Write:
         options = {"mode": mode} | ({} if self.include_self else {"include_self": False})
         return Call("scatter", values(rng, self.shape, self.dtype), [index], source, 0, self.reduction, **options)
 
-    def run(self, device, call):
-        return call.run(device, call.plan(variant=f"{self.strategy}-a3"))
+    def run(self, device, call, blocks=3):
+        return call.run(device, call.plan(variant=f"{self.strategy}-a{blocks}"))
 
 
 WRITES = [
@@ -92,6 +92,12 @@ def test_the_shortcut_alone_writes_sorted_indices(kernel_device, shortcut_alone,
         call = write.call(kind)
         call.check(write.run(kernel_device, call))
     kernel_device.check_guards()
+
+
+@pytest.mark.parametrize("write", [WRITES[0], WRITES[4], WRITES[7]], ids=str)
+def test_a_run_through_more_blocks_than_a_warp_has_lanes(kernel_device, shortcut_alone, write):
+    call = with_index(write.call("same"), lambda index: index[:100].fill(1))
+    call.check(write.run(kernel_device, call, blocks=40))
 
 
 @writes
