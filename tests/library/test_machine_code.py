@@ -170,7 +170,7 @@ def test_a_survey_leaves_only_one_way_any_work(variant):
     assert set(launches(2)[1:-others]) == {"skips"}
 
 
-@pytest.mark.parametrize("kind", ["uniform", "sorted", "banded", "busy", "half dropped"])
+@pytest.mark.parametrize("kind", ["uniform", "sorted", "banded", "busy", "padded", "mostly dropped"])
 def test_a_sample_sends_integers_by_atomics_unless_they_are_spread(checked, monkeypatch, kind):
     monkeypatch.setattr(indexing_policy, "NEAR_L2_SHARE", 1e-4)  # some 1,300 cells
     rng, size = np.random.default_rng(0), 50_000
@@ -179,7 +179,8 @@ def test_a_sample_sends_integers_by_atomics_unless_they_are_spread(checked, monk
         "sorted": np.sort(uniform),
         "banded": np.arange(9000) * 5 + uniform % 900,
         "busy": rng.zipf(1.2, 9000) * 7919 % size,
-        "half dropped": np.where(uniform % 2, size, uniform),
+        "padded": np.where(uniform % 3, uniform, size),
+        "mostly dropped": np.where(uniform % 9, size, uniform),
     }.get(kind, uniform)
     given = np.zeros(size, "i4"), index, np.ones(9000, "i4")
 
@@ -189,7 +190,7 @@ def test_a_sample_sends_integers_by_atomics_unless_they_are_spread(checked, monk
     np.testing.assert_array_equal(run(), np.bincount(index, minlength=size)[:size])
     with emulator.tracing() as traces:
         run()
-    assert (traces[1].counts["atomics"].sum() == 0) == (kind == "uniform")
+    assert (traces[1].counts["atomics"].sum() == 0) == (kind in ("uniform", "padded"))
 
 
 def test_lanes_past_the_end_of_a_sorted_row_leave_the_table_alone(checked):

@@ -7,14 +7,16 @@ INDEXING_KERNEL {
     const Index middle = chunk.first + (chunk.end - chunk.first) / 2;
     Index cells[LOADS];
     chunk.find(cells, INDEXER, [&](int i) { return middle + i * WARP + lane_in_warp(); });
-    u32 far = 0;
+    int more_far = 0;  // than near
     UNROLL
     for (int i = 1; i < LOADS; ++i) {
         const Index low = min(cells[i], cells[i - 1]), high = max(cells[i], cells[i - 1]);
-        far += high != NOWHERE && high - low > p.near_cells;
+        if (high != NOWHERE) more_far += high - low > p.near_cells ? 1 : -1;
     }
-    const auto repeats = [&](int i) { return u32(__popc(__match_any_sync(WHOLE_WARP, cells[i])) > 1); };
+    const auto repeats = [&](int i) {
+        return u32(__popc(__match_any_sync(WHOLE_WARP, cells[i])) > 1 && cells[i] != NOWHERE);
+    };
     const bool has_busy_cells = warp_sum(tree_sum<LOADS>(repeats)) * BUSY_ONE_IN >= LOADS * WARP;
-    const u32 spread_lanes = __syncthreads_count(2 * far >= LOADS && !has_busy_cells);
+    const u32 spread_lanes = __syncthreads_count(more_far > 0 && !has_busy_cells);
     if (threadIdx.x == 0) *in_scratch<u32>(scratch, p.verdict_at) = 2 * spread_lanes < blockDim.x;
 }
