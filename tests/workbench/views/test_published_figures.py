@@ -85,7 +85,8 @@ def figures():
         segments[~by_offsets],
         estimate("topk"),
     ]
-    estimates = [estimate("reductions"), estimate("indexing"), *families, estimate("models"), drawn]
+    by_order = [estimate("sorted").query(f"draw {test} 'sorted'") for test in ("==", "!=")]
+    estimates = [estimate("reductions"), estimate("indexing"), *by_order, *families, estimate("models"), drawn]
     page = [
         [right(reductions), *against(reductions), *against(reductions, "cupy", "torch", "jax")],
         [right(compiled), *against(compiled)],
