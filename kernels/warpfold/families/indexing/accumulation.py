@@ -59,6 +59,11 @@ def has_native_atomic(layout: Layout) -> bool:
     return _can_work_in_place(layout) and not is_float(dtype) and dtype.itemsize >= 4 and op is not ReductionOp.PRODUCT
 
 
+def needs_only_atomics(layout: Layout) -> bool:
+    """Whether working in place is one launch, with no check ahead of it."""
+    return has_native_atomic(layout) and not layout.problem.raises
+
+
 def suits_in_place(layout: Layout) -> bool:
     """Without a native atomic, working on the table itself pays only while cells are quiet."""
     if not _can_work_in_place(layout) or store_beats_check(layout):
@@ -104,11 +109,16 @@ def refuse_unless_atomics_serve(layout: Layout) -> None:
         raise DoesNotFit("variant: atomics can neither fix the order of a sum nor keep a product's exponent apart")
 
 
+def index_loads(layout: Layout) -> int:
+    """Many index arrays take more registers."""
+    return policy.WIDE_LOADS if len(layout.problem.indices) > 2 else policy.LOADS
+
+
 def most_loads(layout: Layout, items: Space) -> int:
-    """Many index arrays take more registers, and so do wide values that need a division to locate."""
+    """Wide values that need a division to locate take more registers too."""
     problem = layout.problem
     has_wide_values = not problem.overwrites and problem.values.dtype.itemsize >= 8 and len(items.axes) > 1
-    return policy.WIDE_LOADS if len(problem.indices) > 2 or has_wide_values else policy.LOADS
+    return policy.WIDE_LOADS if has_wide_values else index_loads(layout)
 
 
 def run_constants(layout: Layout, items: Space, taken: int = 0, lines: Space | None = None) -> dict[str, int]:

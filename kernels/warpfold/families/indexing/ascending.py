@@ -4,6 +4,7 @@ from functools import partial
 
 from warpfold.architectures import DeviceSpec
 from warpfold.families.indexing import policy, survey
+from warpfold.families.indexing.accumulation import index_loads
 from warpfold.families.indexing.layout import INDICES, VALUES, Layout
 from warpfold.family import Choice
 from warpfold.policy import BLOCKS_PER_SM, BYTES_IN_FLIGHT, THREADS, VECTOR_BYTES, resident_blocks
@@ -52,7 +53,7 @@ def _batch_constants(layout: Layout) -> dict[str, int]:
     (row, width), values = _row(layout), layout.problem.values
     itemsize = values.dtype.itemsize
     fitting = min(policy.ENDED_BYTES // _result_bytes(layout), BYTES_IN_FLIGHT // itemsize) // width
-    loads = clamp(floor_power_of_two(fitting), 2, survey.loads_of(layout))
+    loads = clamp(floor_power_of_two(fitting), 2, index_loads(layout))
     along = common_width(min(loads, VECTOR_BYTES // itemsize), values.offset // itemsize)
     runs = WARP // row.size * loads
     return {

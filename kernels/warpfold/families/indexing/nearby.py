@@ -15,8 +15,7 @@ from warpfold.variant import Variant
 
 
 def serves(layout: Layout) -> bool:
-    """Whether working in place is one launch, with one atomic an update."""
-    return accumulation.has_native_atomic(layout) and not layout.problem.raises and layout.row_size == 1
+    return accumulation.needs_only_atomics(layout) and layout.row_size == 1
 
 
 def pays(layout: Layout, spec: DeviceSpec) -> bool:

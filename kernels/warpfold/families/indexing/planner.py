@@ -105,12 +105,11 @@ def choose(problem: Problem, spec: DeviceSpec, pinned: Variant | None = None) ->
 
 
 def first_to_write(launches: Sequence[Launch]) -> int:
-    """A strategy's last launch, or after a sort each round of `segments`. The shortcut comes before any full check."""
+    """A strategy's last launch, or after a sort each round of `segments`. A survey may leave indices unchecked."""
     names = [launch.kernel.name for launch in launches]
-    return next(
-        (at for at, name in enumerate(names) if name.endswith(("segments", "survey_tails", "survey_spread"))),
-        len(names) - 1,
-    )
+    if "survey" in names[0]:
+        return 0
+    return next((at for at, name in enumerate(names) if name.endswith("segments")), len(names) - 1)
 
 
 def _plan(layout: Layout, spec: DeviceSpec, pinned: Variant | None) -> Choice:
@@ -210,8 +209,8 @@ def _dense_order(layout: Layout, spec: DeviceSpec) -> list[str]:
     dealt = ["queued"] * (queues_pay and layout.contiguous_row < policy.SORTED_ROW)
     dealt += ["sorted"] * _sorts_short_rows(layout)
     # With nothing to check, native atomics are one launch, and take runs of equal indices as fast as they are read.
-    has_atomics = accumulation.has_native_atomic(layout) and not layout.problem.raises
-    bucketed = ["bucketed"] * (buckets_pay and (not has_atomics or nearby.pays(layout, spec)))
+    beats_atomics = not accumulation.needs_only_atomics(layout) or nearby.pays(layout, spec)
+    bucketed = ["bucketed"] * (buckets_pay and beats_atomics)
     windows = ceil_div(layout.slots.size * layout.accumulator_bytes, shared_room(spec))
     if windows <= policy.WINDOWS_BEFORE_QUEUES:
         return ["private", *dealt, *bucketed]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from warpfold.architectures import DeviceSpec
-from warpfold.families.indexing import policy
+from warpfold.families.indexing.accumulation import index_loads
 from warpfold.families.indexing.layout import TABLE, Layout
 from warpfold.family import Choice
 from warpfold.policy import THREADS, VECTOR_BYTES
@@ -38,10 +38,6 @@ def updates_of(layout: Layout) -> Space:
     return layout.space([*layout.cells(layout.batch).lines, *layout.updates], ignoring=[TABLE])
 
 
-def loads_of(layout: Layout) -> int:
-    return policy.WIDE_LOADS if len(layout.problem.indices) > 2 else policy.LOADS
-
-
 class Survey:
     """The way for sorted indices takes its scratch from `arena`, which the other way's may overlay."""
 
@@ -69,7 +65,7 @@ class Survey:
         layout = self.layout
         return layout.launch(
             kernel,
-            {"LOADS": loads_of(layout), "HAS_LINES": bool(layout.batch), **constants},
+            {"LOADS": index_loads(layout), "HAS_LINES": bool(layout.batch), **constants},
             {
                 "items": self.updates,
                 "chunk": self.chunk,

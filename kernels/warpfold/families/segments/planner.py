@@ -55,14 +55,14 @@ def choose(problem: Problem, spec: DeviceSpec, pinned: Variant | None = None) ->
     choice = _plan(layout, spec, pinned)
     if choice.variant.traversal not in ascending.TRAVERSALS:
         return choice
-    return ascending.with_shortcut(choice, layout, spec, pinned, partial(_after_survey, spec))
+    return ascending.with_shortcut(choice, layout, spec, pinned, partial(_by_offsets, spec, sorted_groups=True))
 
 
-def _after_survey(spec: DeviceSpec, layout: Layout, arena: Arena) -> Choice:
+def _by_offsets(spec: DeviceSpec, layout: Layout, arena: Arena | None = None, sorted_groups: bool = False) -> Choice:
     if staged.pays(layout, spec):
         with suppress(DoesNotFit):
-            return staged.plan_staged(layout, spec, {}, arena, sorted_groups=True)
-    return plan_ragged(layout, spec, {}, arena, sorted_groups=True)
+            return staged.plan_staged(layout, spec, {}, arena, sorted_groups)
+    return plan_ragged(layout, spec, {}, arena, sorted_groups)
 
 
 def _plan(layout: Layout, spec: DeviceSpec, pinned: Variant | None) -> Choice:
@@ -72,7 +72,9 @@ def _plan(layout: Layout, spec: DeviceSpec, pinned: Variant | None) -> Choice:
         if pinned.traversal not in traversals:
             raise DoesNotFit(f"variant: this problem takes one of {', '.join(traversals)}")
         return traversals[pinned.traversal](layout, spec, dict(pinned.knobs))
-    for name in ["staged"] * staged.pays(layout, spec) + ([] if problem.offsets else groups.candidates(layout, spec)):
+    if problem.offsets:
+        return _by_offsets(spec, layout)
+    for name in ["staged"] * staged.pays(layout, spec) + groups.candidates(layout, spec):
         with suppress(DoesNotFit):
             return traversals[name](layout, spec, {})
-    return traversals["ragged" if problem.offsets else "sorted"](layout, spec, {})
+    return groups.plan_sorted(layout, spec, {})
