@@ -6,7 +6,8 @@ from devices import ALL_DEVICES, KERNEL_DEVICES, MACHINE_CODE, Device
 from hypothesis import HealthCheck, settings
 
 import warpfold as wf
-from warpfold import emulator
+from warpfold import call, emulator
+from warpfold.families.indexing import survey
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -49,6 +50,16 @@ def peak_memory():
             tracemalloc.stop()
 
     return measure
+
+
+@pytest.fixture
+def shortcut_alone(monkeypatch):
+    """Plans lose their last way, which would hide a survey that gave up."""
+    whole = survey.in_turn
+    monkeypatch.setattr(survey, "in_turn", lambda ways, last, count: whole(ways, last._replace(launches=()), count))
+    call._calls.clear()
+    yield
+    call._calls.clear()
 
 
 @pytest.fixture(autouse=True)

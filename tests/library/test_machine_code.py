@@ -7,6 +7,8 @@ from devices import Device, needs_machine_code
 from segment_cases import SPREADS, Call, draw_offsets
 from test_index_strategies import FORCED as INDEXING
 from test_index_strategies import make_call
+from test_local_indices import WRITES as LOCAL_WRITES
+from test_local_indices import local_index
 from test_reduce_layouts import FORCED as REDUCTIONS
 from test_reduce_layouts import KINDS, NARROW, check
 from test_reduce_masked import FP8S, assert_kept, under
@@ -144,6 +146,12 @@ def test_every_indexing_strategy(checked, case):
 @pytest.mark.parametrize("write", SORTED_WRITES[::4], ids=str)
 def test_sorted_indices(checked, write):
     call = write.call("hubs")
+    call.check(write.run(checked, call))
+
+
+@pytest.mark.parametrize("write", LOCAL_WRITES[:3], ids=str)
+def test_local_indices(checked, shortcut_alone, write):
+    call = write.call(local_index(np.random.default_rng(0), "corners"))
     call.check(write.run(checked, call))
 
 

@@ -59,6 +59,10 @@ def test_sorted_indices(older):
     on_h100.test_sorted_indices(older, on_h100.SORTED_WRITES[4])
 
 
+def test_local_indices(older, shortcut_alone):
+    on_h100.test_local_indices(older, shortcut_alone, on_h100.LOCAL_WRITES[2])
+
+
 @pytest.mark.parametrize("number", [2, 8, 13])
 def test_top_k(older, number):
     test_topk.check_forced(older, number)

@@ -9,10 +9,8 @@ from arrays import BF16, values
 from index_cases import Call, random_call
 
 import warpfold as wf
-from warpfold import call as calls
 from warpfold import program
 from warpfold.families.indexing import ascending
-from warpfold.families.indexing.survey import Survey
 from warpfold.variant import DoesNotFit
 
 UPDATES = 9001  # three blocks' chunks then have more than a batch
@@ -70,20 +68,6 @@ WRITES = [
     Write("sorted", (1000, 20), "f4", "add"),
 ]
 writes = pytest.mark.parametrize("write", WRITES, ids=str)
-
-
-@pytest.fixture
-def shortcut_alone(monkeypatch):
-    """Plans lose their other way, which would hide a survey that gave up."""
-    whole = Survey.program
-
-    def program(self, survey, if_sorted, otherwise, pointers):
-        return whole(self, survey, if_sorted, otherwise._replace(launches=()), pointers)
-
-    monkeypatch.setattr(Survey, "program", program)
-    calls._calls.clear()
-    yield
-    calls._calls.clear()
 
 
 @writes

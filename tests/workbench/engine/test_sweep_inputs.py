@@ -64,6 +64,7 @@ def test_index_draws():
     assert 550 < len(set(draw("uniform")[0])) < 700
     assert np.bincount(draw("zipf").ravel()).max() > 300
     assert (np.diff(draw("sorted")) >= 0).all()
+    assert set(((draw("local") - np.arange(1000)) % 1000).flat) == set(range(64))
     assert (np.sort(draw("permutation")) == np.arange(1000)).all()
     assert len(set(draw("same").flat)) == 1
     assert draw("stray", mode="drop").min() < -1000 < 1000 < draw("stray", mode="drop").max()

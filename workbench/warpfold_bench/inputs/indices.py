@@ -1,6 +1,7 @@
 """The draws of `spec.case.DRAWS`."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from warpfold_bench.arrays import Array
 from warpfold_bench.devices.device import Generator
 from warpfold_bench.inputs.operands import Operand
 from warpfold_bench.spec.views import Shape
+
+_LOCAL_SPREAD = 64
 
 
 def draw_indices(
@@ -26,7 +29,7 @@ def draw_indices(
 
     indices = []
     for number, extent in enumerate(extents):
-        index = (positions // math.prod(reachable[number + 1 :]) % reachable[number]).reshape(shape)
+        index = coordinate(positions, reachable, number).reshape(shape)
         if draw == "stray":
             # A quarter count from the end, and a few miss the array on either side.
             chance = generator.random(index.size).reshape(shape)
@@ -38,6 +41,14 @@ def draw_indices(
 
 def reachable_extents(extents: Shape, dtype: str) -> list[int]:
     return [min(extent, np.iinfo(dtype).max + 1) for extent in extents]
+
+
+def coordinate(positions: Array, extents: Sequence[int], axis: int) -> Array:
+    return positions // math.prod(extents[axis + 1 :]) % extents[axis]
+
+
+def local_positions(steps: Array, length: int, extent: int, chance: Array) -> Array:
+    return (steps * (extent / length) + chance * _LOCAL_SPREAD).astype("int64") % extent
 
 
 def mean_distinct(draw: str, length: int, extent: int) -> float:
@@ -68,6 +79,8 @@ def _positions(draw: str, lines: int, length: int, extent: int, xp: Any, generat
             ranks = xp.exp(uniform(lines, length) * math.log(extent + 1)).astype("int64") - 1
             return spread[xp.minimum(ranks, extent - 1)]
         return spread[(xp.argsort(uniform(lines, length), axis=1) + below_extent(lines, 1)) % extent]
+    if draw == "local":
+        return local_positions(xp.arange(length), length, extent, uniform(lines, length))
     if draw == "same":
         return xp.zeros((lines, length), "int64") + below_extent(1, 1)
     positions = below_extent(lines, length)

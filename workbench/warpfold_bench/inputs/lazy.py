@@ -9,7 +9,7 @@ import numpy as np
 from warpfold.emulator import lazy_array
 from warpfold_bench.arrays import Array, numpy_dtype
 from warpfold_bench.devices.device import Device, Generator
-from warpfold_bench.inputs.indices import draw_indices, reachable_extents
+from warpfold_bench.inputs.indices import coordinate, draw_indices, local_positions, reachable_extents
 from warpfold_bench.inputs.operands import Operand
 from warpfold_bench.inputs.values import Sets, draw_values
 from warpfold_bench.spec.views import Shape
@@ -34,9 +34,17 @@ def lazy_indices(
     shape, dtype = layout.stored_shape, numpy_dtype(layout.dtype)
     length = math.prod(shape) if along is None else shape[along]
     inner = 1 if along is None else math.prod(shape[along + 1 :])
+    reaches = reachable_extents(extents, layout.dtype)
+    if draw == "local":
+        chance = generator.random(_DRAWN)
+
+        def near(axis: int, positions: Array) -> Array:
+            flat = local_positions(positions // inner % length, length, math.prod(reaches), chance[positions % _DRAWN])
+            return coordinate(flat, reaches, axis)
+
+        return tuple(lazy_array(shape, dtype, partial(near, axis)) for axis in range(len(extents)))
     kept = min(length, _DRAWN)
     lines = min(math.prod(shape) // length, _DRAWN // kept)
-    reaches = reachable_extents(extents, layout.dtype)
     stretch = max(1, min(reaches[0], math.prod(extents) // _DRAWN)) if draw in _SHUFFLES_EXTENT else 1
     few = replace(layout, shape=(lines, kept), view="contiguous", broadcast_from=None)
     first, *others = draw_indices(draw, few, (reaches[0] // stretch, *extents[1:]), 1, np, generator)

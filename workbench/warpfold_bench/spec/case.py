@@ -25,6 +25,7 @@ DRAWS = {
     "uniform": "every position equally likely",
     "zipf": "log-uniform ranks, spread by a random permutation",
     "sorted": "uniform, then sorted along the axis",
+    "local": "evenly spaced along the axis, then each moved on by up to 63 places",
     "permutation": "no position twice along the axis, until all are used",
     "same": "one position throughout",
     "stray": "uniform, with negative and out-of-range indices among them",

@@ -64,12 +64,7 @@ struct Updates {
         return false;
     }
 
-    template <class A = Accumulator> INLINE A amount(int i) const {
-        if constexpr (CARRIES_WINNER)
-            return A(numbers[i]) << 8 * sizeof(T) | bit_cast<Unsigned<sizeof(T)>>(convert<T>(given[i]));
-        else if constexpr (OVERWRITES) return A(numbers[i]);
-        else return accumulator_of(given[i]);
-    }
+    INLINE Accumulator amount(int i) const { return amount_of(given[i], numbers[i]); }
 
     INLINE void amounts(Accumulator (&all)[LOADS]) const {
         UNROLL

@@ -18,6 +18,8 @@ struct Chunk {
           first(min(Index(number) * p.chunk, count)),
           end(min(first + p.chunk, count)) {}
 
+    INLINE Index middle() const { return first + (end - first) / 2; }
+
     // The cells of the updates number_of(i). One that is dropped, or past the last, gets NOWHERE.
     template <class NumberOf>
     INLINE void find(Index (&cells)[LOADS], const Indexer& indexer, NumberOf number_of) const {
@@ -77,18 +79,18 @@ struct Survey {
         return may_ascend;
     }
 
-    // Gives the block's verdict. The last block to arrive leaves that of all, and clears the counters.
-    INLINE bool conclude(bool ascends, u32* counters, u8* scratch) const {
-        u32* verdict = in_scratch<u32>(scratch, chunk.p.verdict_at);
+    // Says whether the block's cells ascend. The last block to arrive leaves the verdict, of which this is the first
+    // way, and clears the counters.
+    INLINE bool conclude(bool ascends, u32* counters, volatile u32* verdict) const {
         if (!may_ascend) {  // which all blocks know
-            if (blockIdx.x == 0 && threadIdx.x == 0) *verdict = false;
+            if (blockIdx.x == 0 && threadIdx.x == 0) *verdict = 1;
             return false;
         }
         volatile u32* has_fallen = counters + 1;
         ascends = __syncthreads_and(ascends);
         if (threadIdx.x) return ascends;
         if (!ascends) *has_fallen = 1;
-        if (arrive(counters, gridDim.x)) *verdict = !*has_fallen, *has_fallen = 0;
+        if (arrive(counters, gridDim.x)) *verdict = *has_fallen, *has_fallen = 0;
         return ascends;
     }
 };

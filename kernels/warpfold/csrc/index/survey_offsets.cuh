@@ -24,7 +24,7 @@ INDEXING_KERNEL {
     };
     // One warp would take too long over very many empty groups. All share those at either end.
     const bool is_narrow = group_of(survey.cell_after) - group_of(survey.first_cell) <= p.most_groups;
-    if (!survey.conclude(is_narrow && survey.ascends(start_groups), counters, scratch)) return;
+    if (!survey.conclude(is_narrow && survey.ascends(start_groups), counters, verdict)) return;
     const auto fill = [&](Index first, Index last, Index start) {
         const auto share_from = [&](u64 block) { return first + Index(block * (last + 1 - first) / gridDim.x); };
         NO_UNROLL

@@ -4,9 +4,8 @@
 
 INDEXING_KERNEL {
     const Chunk chunk(p, p.items.count);
-    const Index middle = chunk.first + (chunk.end - chunk.first) / 2;
     Index cells[LOADS];
-    chunk.find(cells, INDEXER, [&](int i) { return middle + i * WARP + lane_in_warp(); });
+    chunk.find(cells, INDEXER, [&](int i) { return chunk.middle() + i * WARP + lane_in_warp(); });
     int more_far = 0;  // than near
     UNROLL
     for (int i = 1; i < LOADS; ++i) {
@@ -18,5 +17,5 @@ INDEXING_KERNEL {
     };
     const bool has_busy_cells = warp_sum(tree_sum<LOADS>(repeats)) * BUSY_ONE_IN >= LOADS * WARP;
     const u32 spread_lanes = __syncthreads_count(more_far > 0 && !has_busy_cells);
-    if (threadIdx.x == 0) *in_scratch<u32>(scratch, p.verdict_at) = 2 * spread_lanes < blockDim.x;
+    if (threadIdx.x == 0) *verdict = 2 * spread_lanes >= blockDim.x;
 }

@@ -29,7 +29,7 @@ INDEXING_KERNEL {
         if (LEAVES_STEPS && number - lane_in_warp() < walker.end) findings.steps[number] = next - own;
         longest_step = max(longest_step, next - own);
     });
-    if (!survey.conclude(ascends, counters, scratch)) return;
+    if (!survey.conclude(ascends, counters, verdict)) return;
     const Index tail_length = walker.end - walker.first - warp_max(closed);
     const Summary chunk = {survey.first_cell, survey.cell_after, tail_length, !ballot(longest_step > 0xff)};
     if (lane_in_warp() == 0) findings.chunks[walker.number] = chunk;

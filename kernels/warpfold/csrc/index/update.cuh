@@ -21,6 +21,13 @@ template <class O = Op, class X> INLINE typename O::Accumulator accumulator_of(X
     return accumulator;
 }
 
+// What an update brings to its cell. Its `number` counts from 1.
+template <class A = Accumulator> INLINE A amount_of(const Value& given, Index number) {
+    if constexpr (CARRIES_WINNER) return A(number) << 8 * sizeof(T) | bit_cast<Unsigned<sizeof(T)>>(convert<T>(given));
+    else if constexpr (OVERWRITES) return A(number);
+    else return accumulator_of(given);
+}
+
 INLINE T updated(T old, Accumulator total) {
     return Op::to_output(INCLUDES_SELF ? Op::fuse_accumulators(accumulator_of(old), total) : total, {});
 }

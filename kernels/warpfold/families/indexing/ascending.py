@@ -5,37 +5,31 @@ from functools import partial
 from warpfold.architectures import DeviceSpec
 from warpfold.families.indexing import policy, survey
 from warpfold.families.indexing.accumulation import index_loads
-from warpfold.families.indexing.layout import INDICES, VALUES, Layout
-from warpfold.family import Choice
+from warpfold.families.indexing.layout import VALUES, Layout
 from warpfold.policy import BLOCKS_PER_SM, BYTES_IN_FLIGHT, THREADS, VECTOR_BYTES, resident_blocks
-from warpfold.program import WARP, Field, Program
+from warpfold.program import WARP, Field
 from warpfold.space import Space, clamp, common_width, floor_power_of_two, round_up
-from warpfold.variant import DoesNotFit, Variant
+from warpfold.variant import DoesNotFit
 
 STRATEGIES = ("cached", "hashed", "queued", "bucketed", "sorted")  # whose kernels can be skipped
 _SUMMARY_WORDS, _RUNS_PER_GAP = 4, 16  # of a Summary; and as in Ended::place
 
 
-def with_shortcut(choice: Choice, layout: Layout, spec: DeviceSpec, pinned: Variant | None) -> Choice:
-    pays, shortcut = _pays(choice.variant.traversal, layout), partial(_ahead_of, layout, spec)
+def shortcut(strategy: str, layout: Layout, spec: DeviceSpec) -> survey.Shortcut:
     reason = "a survey comes first, and if the indices are sorted, each run's total goes straight to the table"
-    return survey.with_shortcut(choice, pinned, pays, shortcut, reason)
+    return survey.Shortcut("a", _pays(strategy, layout), partial(_way, layout, spec), reason)
 
 
 def _pays(strategy: str, layout: Layout) -> bool:
     """Whether it would save much more than its two short launches cost where the indices are not sorted."""
     if layout.item_count < policy.SHORTCUT_FROM_ITEMS:
         return False
-    updates, cells = survey.updates_of(layout), layout.cells(layout.batch)
-    # Several index arrays may be the columns of one.
-    can_ascend = cells.slot_step == 1 and max(map(abs, updates.inner.strides[INDICES:])) <= len(layout.problem.indices)
     has_short_rows = layout.row_size == layout.contiguous_row == layout.row_of_values <= policy.SHORTCUT_ROW
-    if not (can_ascend and has_short_rows):
+    if not (survey.follows_memory(layout) and has_short_rows):
         return False
     if strategy == "sorted":
-        return updates.size >= policy.SHORTCUT_FROM_ITEMS
-    least_cells = max(policy.SHORTCUT_FROM_CELLS, layout.item_count // policy.SHORTCUT_ITEMS_PER_CELL)
-    return cells.space.size * layout.row_size >= least_cells
+        return survey.updates_of(layout).size >= policy.SHORTCUT_FROM_ITEMS
+    return survey.has_many_cells(layout)
 
 
 def _result_bytes(layout: Layout) -> int:
@@ -63,7 +57,7 @@ def _batch_constants(layout: Layout) -> dict[str, int]:
     }
 
 
-def _ahead_of(layout: Layout, spec: DeviceSpec, otherwise: Program, blocks: int | None) -> Program:
+def _way(layout: Layout, spec: DeviceSpec, blocks: int | None) -> survey.Way:
     problem, cells, (row, width) = layout.problem, layout.cells(layout.batch), _row(layout)
     if row.size > WARP:
         raise DoesNotFit(f"variant: the shortcut for sorted indices takes rows of up to {WARP} vectors")
@@ -85,6 +79,6 @@ def _ahead_of(layout: Layout, spec: DeviceSpec, otherwise: Program, blocks: int 
         "cells": cells.space,
     }
     constants = {"WIDTH": width, "ACROSS": row.size, "LEAVES_STEPS": leaves_steps}
-    first = plan.launch("survey_tails", constants, fields, otherwise)
-    write = plan.launch("ascending_runs", constants | batch, fields, otherwise, shared_bytes)
-    return plan.program(first, [write], otherwise, layout.pointer_count)
+    first = plan.launch("survey_tails", constants, fields)
+    write = plan.launch("ascending_runs", constants | batch, fields, shared_bytes)
+    return survey.Way([first], [write], plan.arena.size, plan.blocks)

@@ -9,9 +9,6 @@ from functools import partial
 from warpfold.architectures import DeviceSpec
 from warpfold.families.indexing import accumulation, policy, survey
 from warpfold.families.indexing.layout import Layout
-from warpfold.family import Choice
-from warpfold.program import Program
-from warpfold.variant import Variant
 
 
 def serves(layout: Layout) -> bool:
@@ -23,16 +20,15 @@ def pays(layout: Layout, spec: DeviceSpec) -> bool:
     return serves(layout) and layout.item_count >= policy.SHORTCUT_FROM_ITEMS and 2 * line_bytes > spec.l2_bytes
 
 
-def with_sample(choice: Choice, layout: Layout, spec: DeviceSpec, pinned: Variant | None) -> Choice:
+def shortcut(layout: Layout, spec: DeviceSpec) -> survey.Shortcut:
     reason = (
         "a sample of the indices comes first, and if they lie near each other or repeat, atomics go to the table itself"
     )
-    return survey.with_shortcut(choice, pinned, pays(layout, spec), partial(_ahead_of, layout, spec), reason)
+    return survey.Shortcut("a", pays(layout, spec), partial(_way, layout, spec), reason)
 
 
-def _ahead_of(layout: Layout, spec: DeviceSpec, otherwise: Program, _: int | None) -> Program:
+def _way(layout: Layout, spec: DeviceSpec, _: int | None) -> survey.Way:
     plan = survey.Survey(layout, spec, per_sm=1, blocks=1)
     near_cells = int(policy.NEAR_L2_SHARE * spec.l2_bytes) // layout.table_dtype.itemsize
-    sample = plan.launch("survey_spread", {"BUSY_ONE_IN": policy.BUSY_ONE_IN}, {"near_cells": near_cells}, otherwise)
-    in_place = accumulation.plan_in_place(layout, spec, {}).program.launches
-    return plan.program(sample, in_place, otherwise, layout.pointer_count)
+    sample = plan.launch("survey_spread", {"BUSY_ONE_IN": policy.BUSY_ONE_IN}, {"near_cells": near_cells})
+    return survey.Way([sample], accumulation.plan_in_place(layout, spec, {}).program.launches, 0, plan.blocks)

@@ -10,6 +10,7 @@ from warpfold.families.indexing import (
     buckets,
     checks,
     direct,
+    local,
     nearby,
     policy,
     private,
@@ -56,7 +57,8 @@ GRAMMAR: Grammar = {
     "numpy": {},
     "none": {},
 }
-GRAMMAR = survey.with_knob(GRAMMAR, ascending.STRATEGIES)
+GRAMMAR = survey.with_knobs(GRAMMAR, ascending.STRATEGIES, survey.BLOCKS_KNOB)
+GRAMMAR = survey.with_knobs(GRAMMAR, local.STRATEGIES, local.KNOB)
 _Strategies = dict[str, Callable[[Layout, DeviceSpec, Mapping[str, int]], Choice]]
 READS: _Strategies = {
     "direct": direct.plan_direct,
@@ -92,16 +94,23 @@ def choose(problem: Problem, spec: DeviceSpec, pinned: Variant | None = None) ->
             return NOTHING_TO_DO
         return Choice(Variant("check"), Program((checks.check_launch(layout, spec),)), ("only the indices are read",))
     choice = _plan(layout, spec, pinned)
-    if choice.variant.traversal == "bucketed" and nearby.serves(layout):
-        return nearby.with_sample(choice, layout, spec, pinned)
-    if choice.variant.traversal in ascending.STRATEGIES:
-        return ascending.with_shortcut(choice, layout, spec, pinned)
+    if shortcuts := list(_shortcuts(choice.variant.traversal, layout, spec)):
+        return survey.with_shortcuts(choice, pinned, layout.pointer_count, *shortcuts)
     if narrow := checks.narrowed(layout, spec, choice.program):
         program = _plan(Layout(narrow), spec, choice.variant).program
         reason = f"the check leaves the slots as {narrow.indices[0].dtype}, so that the indices are read only once"
         program = checks.after_narrowing(layout, spec, narrow.indices[0], program)
         return choice._replace(program=program, reasons=(*choice.reasons, reason))
     return choice
+
+
+def _shortcuts(strategy: str, layout: Layout, spec: DeviceSpec) -> Iterator[survey.Shortcut]:
+    if strategy == "bucketed" and nearby.serves(layout):
+        yield nearby.shortcut(layout, spec)
+    elif strategy in ascending.STRATEGIES:
+        yield ascending.shortcut(strategy, layout, spec)
+    if strategy in local.STRATEGIES:
+        yield local.shortcut(layout, spec)
 
 
 def first_to_write(launches: Sequence[Launch]) -> int:

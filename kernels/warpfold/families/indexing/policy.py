@@ -115,6 +115,12 @@ BUSY_ONE_IN = 12  # if so many updates meet their cell again among a warp's, mos
 ENDED_BYTES = 128  # of shared memory for a lane's results, which leaves room for four blocks
 STEPPED_CELLS_PER_UPDATE = 16  # with more, most chunks would have a step too long for its byte
 
+# The shortcut for indices near their neighbours. It costs others about 7 µs, a twentieth of these many items' time.
+WINDOWS_FROM_ITEMS = 1 << 23
+WINDOW_BYTES = 48 * KIB  # leaves room for four blocks
+VISITS_PER_SLICE = 3  # with more, a trip through scratch is quicker than reading the values again for each
+VISITS_ROOM = 16  # times a window's even share of the slices; a block with more would end long after the others
+
 # Sorting.
 TOTALS_BYTES = 32  # a thread; more costs more in occupancy than wider loads gain
 PIECES_FROM_THREADS = 16  # that share a row; with fewer, their loads would not fill sectors

@@ -10,7 +10,7 @@ from warpfold.families.segments.borrowed import FIRST_RESULT, X, faults_of, of_s
 from warpfold.families.segments.layout import Layout
 from warpfold.family import Choice
 from warpfold.policy import BLOCKS_PER_SM, LINE_BYTES, VECTOR_BYTES
-from warpfold.program import Arena, InScratch, Program
+from warpfold.program import Arena, InScratch
 from warpfold.space import ceil_div
 from warpfold.variant import Variant
 from warpfold.view import View
@@ -25,22 +25,22 @@ def with_shortcut(
     pinned: Variant | None,
     by_offsets: Callable[[Layout, Arena], Choice],
 ) -> Choice:
-    problem = layout.problem
+    problem, pointers = layout.problem, faults_of(layout.problem).stop
 
-    def shortcut(otherwise: Program, blocks: int | None) -> Program:
+    def way(blocks: int | None) -> survey.Way:
         plan = survey.Survey(sort_layout(layout, carries=False), spec, 2 if layout.wide else BLOCKS_PER_SM, blocks)
         offsets = View.dense((problem.sets + 1,), unsigned(layout.index_bytes))
-        offsets_at, pointers = plan.take(offsets.distinct_bytes), faults_of(problem).stop
+        offsets_at = plan.take(offsets.distinct_bytes)
         then = by_offsets(Layout(problem._replace(offsets=offsets, picks=None)), plan.arena).program
         segments = taking(then.launches, (X, InScratch(offsets_at * VECTOR_BYTES), *range(FIRST_RESULT, pointers)))
         share = max(plan.chunk, ceil_div(problem.sets, plan.blocks * survey.WARPS))
         fields = {"offsets_at": offsets_at, "most_groups": min(policy.GROUPS_PER_SHARE * share, problem.sets)}
-        first = plan.launch("survey_offsets", {"LONGEST_STEP": policy.LONGEST_STEP}, fields, otherwise)
-        return plan.program(of_scatter([first], problem)[0], segments, otherwise, pointers)
+        first = plan.launch("survey_offsets", {"LONGEST_STEP": policy.LONGEST_STEP}, fields)
+        return survey.Way(of_scatter([first], problem), segments, plan.arena.size, plan.blocks)
 
     pays = _pays(choice.variant.traversal, layout)
     reason = "a survey comes first, and if the groups are sorted, they are taken as segments"
-    return survey.with_shortcut(choice, pinned, pays, shortcut, reason)
+    return survey.with_shortcuts(choice, pinned, pointers, survey.Shortcut("a", pays, way, reason))
 
 
 def _pays(traversal: str, layout: Layout) -> bool:

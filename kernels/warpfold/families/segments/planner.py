@@ -32,7 +32,7 @@ GRAMMAR: Grammar = {
     "numpy": {},
     "none": {},
 }
-GRAMMAR = survey.with_knob(GRAMMAR, ascending.TRAVERSALS)
+GRAMMAR = survey.with_knobs(GRAMMAR, ascending.TRAVERSALS, survey.BLOCKS_KNOB)
 _Traversals = dict[str, Callable[[Layout, DeviceSpec, Mapping[str, int]], Choice]]
 _BY_OFFSETS: _Traversals = {"ragged": plan_ragged, "staged": staged.plan_staged}
 _BY_GROUPS: _Traversals = {
