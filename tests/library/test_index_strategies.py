@@ -278,6 +278,18 @@ def test_buckets_with_more_tiles_than_threads(kernel_device, monkeypatch, dtype,
     calls._calls.clear()
 
 
+@pytest.mark.parametrize(
+    ("function", "reduction", "variant"),
+    [("scatter", "add", "bucketed-s3"), ("index_add", "add", "bucketed-h1-s4"), ("scatter", "none", "bucketed-s7")],
+)
+def test_buckets_for_each_section_of_the_lines(kernel_device, function, reduction, variant):
+    """A section ends within a tile, and the last may be short."""
+    call = make_call(function, (7, 5001), (7, 2777) if function == "scatter" else (2777,), 1, "f4", reduction, seed=1)
+    plan = call.plan(variant=variant)
+    assert plan.variant.endswith(variant[-3:])
+    call.check(call.run(kernel_device, plan))
+
+
 @pytest.mark.parametrize(("hashed", "cells"), [(0, 2_500_000), (1, 2_500_000), (1, 60_000)])
 def test_buckets_in_windows_and_crowded_ones(kernel_device, monkeypatch, hashed, cells):
     """Every index falls to the first bucket, so its hash table overflows, and it is taken in narrower windows."""

@@ -74,6 +74,8 @@ PINNED = [
     ("NEAR_L2_SHARE", 0, (ADD, (16 * MILLION,), "i4", (4 * MILLION,), "i8"), {"mode": "drop"}, "bucketed"),
     ("ENDED_BYTES", 16, (ADD, (4 * MILLION,), "f4", (4 * MILLION,), "i8"), {}, "bucketed"),
     ("STEPPED_CELLS_PER_UPDATE", NEVER, (ADD, (256 * MILLION,), "f4", (4 * MILLION,), "i8"), {}, "bucketed"),
+    ("SECTION_BYTES", NEVER, (ALONG_ROWS, (32, MILLION), "f4", (MILLION,), "i8"), {}, "bucketed-b128-h0-s32"),
+    ("SECTION_TILES", 1, (ALONG_ROWS, (64, MILLION), "f4", (65536,), "i8"), {}, "bucketed-b128-h1-s16"),
     ("WINDOWS_FROM_ITEMS", 0, (ADD, (4 * MILLION,), "f4", (4 * MILLION,), "i8"), {}, "bucketed"),
     ("WINDOW_BYTES", 1024, (ALONG_ROWS, (32, MILLION), "f4", (MILLION,), "i8"), {}, "bucketed"),
     ("LIGHT_ROW_WIDTH", 0, (ADD, (16000, 1024), "f4", (2000,), "i8"), {}, "sorted-v4"),

@@ -72,13 +72,16 @@ struct Updates {
     }
 };
 
-// A batch of `p.items`, for kernels that take them in one sequence.
+// A batch of `p.items`, for kernels that take them in one sequence. Where it has several axes, cells may count from a
+// `first_cell`.
 template <class P> struct Items : Updates {
     const Indexer& indexer;
     const P& p;
 
-    INLINE Items(Index block_first, Index end, const Indexer& indexer, const Value* values, const P& p)
-        : Updates(p.items, decltype(p.items.origin){}, batch_at(block_first), end, indexer, values),
+    INLINE Items(Index block_first, Index end, const Indexer& indexer, const Value* values, const P& p,
+                 Index first_cell = 0)
+        : Updates(p.items, decltype(p.items.origin){{0, 0, -Offset(first_cell)}}, batch_at(block_first), end, indexer,
+                  values),
           indexer(indexer),
           p(p) {}
 

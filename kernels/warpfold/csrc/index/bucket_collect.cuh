@@ -53,16 +53,17 @@ template <class Take> INLINE void for_each_update(const Buckets& buckets, u32 bu
 
 INDEXING_KERNEL {
     if (IS_SKIPPED || FAULTS.seen_before_launch()) return;
-    const Buckets buckets{p, scratch};
+    const Buckets buckets{p, scratch, p.windows.quotient(blockIdx.x) >> p.bucket_bits};
     const Store cells(shared_memory<u8>(), p);
-    const u32 bucket = p.windows.quotient(blockIdx.x), end = (p.windows.remainder(blockIdx.x) + 1) * p.pieces;
+    const u32 bucket = p.windows.quotient(blockIdx.x) % buckets.count(),
+              end = (p.windows.remainder(blockIdx.x) + 1) * p.pieces;
     NO_UNROLL
     for (u32 first = end - p.pieces, pieces = p.pieces; first < end;) {
         const auto cell_of = [&](u32 entry) { return buckets.cell_at(bucket, first, cells.cell_of(entry)); };
         cells.clear_in_block();
         __syncthreads();
         bool is_crowded = false;
-        for_each_update(buckets, bucket, p.tiles, [&](u32 place, Accumulator amount) {
+        for_each_update(buckets, bucket, p.tiles.value, [&](u32 place, Accumulator amount) {
             place -= first * PIECE;
             if (place >= pieces * PIECE) return;
             Accumulator* total = cells.claim(place, p.hash_bits, PIECE);
@@ -74,7 +75,7 @@ INDEXING_KERNEL {
             pieces /= 2;
             continue;
         }
-        const auto locate = [&](u32 entry) { return p.cells(cell_of(entry)); };
+        const auto locate = [&](u32 entry) { return p.cells(buckets.first_cell() + cell_of(entry)); };
         commit_own(cells.size, [&](u32 entry) { return cells.totals[entry]; }, locate, table, values, p);
         first += pieces;
         pieces = min(pieces, end - first);

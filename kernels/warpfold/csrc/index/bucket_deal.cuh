@@ -18,7 +18,8 @@ INLINE u32 rank_together(u32* tallies, u32 bucket, bool is_wanted) {
 
 INDEXING_KERNEL {
     if (IS_SKIPPED) return;
-    const Buckets buckets{p, scratch};
+    const Buckets buckets{p, scratch, p.tiles.quotient(blockIdx.x)};
+    const Index tile = p.tiles.remainder(blockIdx.x), first_item = buckets.section * p.section_items;
     __shared__ u32 in_all;
     u32* tallies = shared_memory<u32>();  // of each bucket, then where its run starts
     // The rest of shared memory first holds the hosts, and then the tile.
@@ -35,7 +36,8 @@ INDEXING_KERNEL {
     Index cells[LOADS];
     Accumulator amounts[LOADS];
     const Indexer indexer = INDEXER;
-    const Items updates(Index(blockIdx.x) * blockDim.x * LOADS, p.items.count, indexer, values, p);
+    const Index end = min(first_item + p.section_items, p.items.count);
+    const Items updates(first_item + tile * p.dealt, end, indexer, values, p, buckets.first_cell());
     updates.resolve(cells);
     updates.amounts(amounts);
     const bool share_buckets = __popc(links_of(cells[0] / PIECE)) >= WARP / 2;
@@ -74,7 +76,7 @@ INDEXING_KERNEL {
         const u32 length = tallies[bucket], from_here = sum_from_here(length);
         const u32 warps_end = lane_in_warp() == 0 ? ::atomicAdd(&in_all, from_here) + from_here : 0;
         const u32 first = tallies[bucket] = shuffle_from(warps_end, 0) - from_here;
-        buckets.runs_of(blockIdx.x)[bucket] = {u16(first), u16(first + length)};
+        buckets.runs_of(tile)[bucket] = {u16(first), u16(first + length)};
     }
     __syncthreads();
     UNROLL
@@ -86,6 +88,6 @@ INDEXING_KERNEL {
     }
     __syncthreads();
     const u32 count = (in_all + QUAD - 1) / QUAD * QUAD;
-    copy_out(buckets.places_of(blockIdx.x), places, count);
-    copy_out(buckets.amounts_of(blockIdx.x), dealt, count);
+    copy_out(buckets.places_of(tile), places, count);
+    copy_out(buckets.amounts_of(tile), dealt, count);
 }

@@ -10,10 +10,15 @@ from warpfold.family import Choice
 from warpfold.ops import ReductionOp
 from warpfold.policy import BLOCKS_PER_SM, MAX_THREADS, THREADS, register_budget, resident_blocks, shared_room
 from warpfold.program import WARP, Arena, Divisor, Field, Program
-from warpfold.space import ceil_div, ceil_power_of_two, clamp, floor_power_of_two
+from warpfold.space import Space, ceil_div, ceil_power_of_two, clamp, floor_power_of_two
 from warpfold.variant import DoesNotFit, Variant
 
 _WORD = 4  # bytes of a tally and of a run
+
+
+class _Section(NamedTuple):
+    items: int
+    cells: int
 
 
 class _Buckets(NamedTuple):
@@ -55,8 +60,11 @@ def plan_bucketed(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) ->
 
     threads = clamp(floor_power_of_two(items.size // (loads * spec.sm_count)), THREADS, MAX_THREADS)
     threads = min(threads, floor_power_of_two(shared_room(spec) // (loads * (dealt_bytes + 2 * _WORD))))
-    tiles, dealt = ceil_div(items.size, threads * loads), threads * loads
-    buckets = _buckets_for(layout, spec, knobs, cells.space.size, dealt)
+    dealt = threads * loads
+    section = _section_for(layout, knobs, items, cells.space.size, dealt)
+    sections, own_tiles = ceil_div(items.size, section.items), ceil_div(section.items, dealt)
+    tiles, buckets = sections * own_tiles, _buckets_for(layout, spec, knobs, section, dealt)
+    collectors = sections * buckets.number * buckets.windows
     place_bytes = 2 if buckets.windows * buckets.pieces * policy.BUCKET_PIECE <= 1 << 16 else 4
 
     arena = Arena()
@@ -66,6 +74,9 @@ def plan_bucketed(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) ->
         "runs": arena.take(tiles * buckets.number, _WORD),
         "bucket_bits": buckets.number.bit_length() - 1,
         "dealt": dealt,
+        "tiles": Divisor(own_tiles),
+        "section_items": section.items,
+        "section_cells": section.cells,
     }
     constants = {
         "PIECE": policy.BUCKET_PIECE,
@@ -88,7 +99,7 @@ def plan_bucketed(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) ->
     held_bytes = buckets.entries * (size + buckets.hashed * layout.index_bytes)
     per_sm = min(
         resident_blocks(spec, THREADS, register_budget(BLOCKS_PER_SM), held_bytes),
-        ceil_div(buckets.number * buckets.windows, spec.sm_count),
+        ceil_div(collectors, spec.sm_count),
     )
     quads = floor_power_of_two(policy.COLLECTED_BYTES // (policy.QUAD * (dealt_bytes + place_bytes)))
     collect = layout.launch(
@@ -96,7 +107,6 @@ def plan_bucketed(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) ->
         {"LOADS": min(quads, policy.WIDE_LOADS), "HASHED": buckets.hashed, **constants},
         {
             **shared,
-            "tiles": tiles,
             "windows": Divisor(buckets.windows),
             "pieces": buckets.pieces,
             "entries": buckets.entries,
@@ -104,7 +114,7 @@ def plan_bucketed(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) ->
             "cells": cells.space,
             "updates": layout.space(layout.updates, ignoring=range(CELL, layout.operands)),
         },
-        blocks=buckets.number * buckets.windows,
+        blocks=collectors,
         threads=MAX_THREADS // floor_power_of_two(per_sm),
         shared_bytes=held_bytes,
     )
@@ -113,7 +123,11 @@ def plan_bucketed(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) ->
         f"a block then accumulates {buckets.pieces * policy.BUCKET_PIECE} cells of a bucket in "
         + ("a hash table in shared memory" if buckets.hashed else "shared memory"),
     ]
-    variant = Variant.of("bucketed", b=buckets.number, h=int(buckets.hashed))
+    chosen = {"b": buckets.number, "h": int(buckets.hashed)}
+    if sections > 1 or "s" in knobs:
+        chosen["s"] = sections
+        reasons.append(f"the lines are taken in {sections} sections, which have their own buckets")
+    variant = Variant.of("bucketed", **chosen)
     program = Program((deal, collect), arena.size)
     return Choice(variant, program, tuple(reasons), deterministic=not layout.problem.rounds)
 
@@ -125,12 +139,23 @@ def dealt_bytes_of(layout: Layout) -> int:
     return layout.accumulator_bytes if is_wider else layout.table_dtype.itemsize
 
 
-def _buckets_for(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], cells: int, dealt: int) -> _Buckets:
+def _section_for(layout: Layout, knobs: Mapping[str, int], items: Space, cells: int, dealt: int) -> _Section:
+    """Some steps of the items' outermost axis, if that is the cells' outermost too."""
+    outer = items.axes[0] if len(items.axes) > 1 else None
+    if outer is None or outer.size * outer.strides[CELL] != cells:
+        return _Section(items.size, cells)
+    usual = min(cells * layout.accumulator_bytes // policy.SECTION_BYTES, items.size // (policy.SECTION_TILES * dealt))
+    steps = ceil_div(outer.size, max(1, knobs.get("s", usual)))
+    return _Section(items.size // outer.size * steps, outer.strides[CELL] * steps)
+
+
+def _buckets_for(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], section: _Section, dealt: int) -> _Buckets:
     """As few as fill the device and fit in shared memory, since long runs are read best. Past that come windows."""
-    hashed = bool(knobs.get("h", cells > policy.MAX_CELLS_PER_ITEM * layout.item_count))
+    items, cells = section
+    hashed = bool(knobs.get("h", cells > policy.MAX_CELLS_PER_ITEM * items))
     room = shared_room(spec) // (layout.accumulator_bytes + hashed * layout.index_bytes)
     room = floor_power_of_two(room) if hashed else room // policy.BUCKET_PIECE * policy.BUCKET_PIECE
-    needed = 2 * layout.item_count if hashed else cells
+    needed = 2 * items if hashed else cells
     fitting = ceil_power_of_two(ceil_div(needed, room))
     most = floor_power_of_two(dealt)
     usual = min(max(fitting, floor_power_of_two(spec.sm_count), WARP), most // policy.MIN_RUN)

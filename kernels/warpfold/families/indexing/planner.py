@@ -50,7 +50,7 @@ GRAMMAR: Grammar = {
     "cached": {"u": _LOADS},
     "hashed": {"u": _LOADS},
     "inplace": {"u": _LOADS},
-    "bucketed": {"b": powers_of_two(32, 8192), "h": (0, 1)},
+    "bucketed": {"b": powers_of_two(32, 8192), "h": (0, 1), "s": _COUNTS},
     "queued": {"b": powers_of_two(4, 256), "s": _COUNTS, "d": range(1, 5)},
     "sorted": {"v": _WIDTHS, "k": powers_of_two(1, 4), "r": powers_of_two(8, 1024)},
     "check": {},

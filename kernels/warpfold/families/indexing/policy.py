@@ -1,6 +1,6 @@
 """The indexing planner's thresholds. They come from experiments on an H100, and none names a shape."""
 
-from warpfold.architectures import KIB, DeviceSpec
+from warpfold.architectures import KIB, MIB, DeviceSpec
 from warpfold.policy import SECTOR_BYTES, THREADS
 from warpfold.space import floor_power_of_two
 
@@ -76,6 +76,8 @@ MAX_BUCKET_WINDOWS = 5  # each reads the bucket again; past this, a hash table i
 HOSTS_PER_THREAD = 2  # entries, so that most of a tile's first updates find one free
 QUAD, COLLECTED_BYTES = 4, 96  # updates that a lane collects at once, and what it has in flight
 BUCKET_PIECE = 128  # neighbouring cells that share a bucket: what a warp writes at a time
+SECTION_BYTES = 8 * MIB  # of accumulators; the fewest buckets then leave room for three blocks on an SM
+SECTION_TILES = 32  # so that its last one, which is not full, wastes little
 
 # Queues.
 QUEUES_FROM_ITEMS, QUEUED_PER_CELL = 1 << 22, 4  # fewer do not fill them once, or repay the store
