@@ -81,6 +81,14 @@ def wastes_a_store(layout: Layout) -> bool:
     return layout.slots.size > layout.update_count and not suits_in_place(layout)
 
 
+def store_crowds_l2(layout: Layout, spec: DeviceSpec) -> bool:
+    """Its atomics then wait for DRAM. With few updates a cell, even filling and scanning a smaller one is too much."""
+    cells = layout.cells(accumulated_lines(layout))
+    is_quiet = layout.update_count < policy.BUSY_STORE_UPDATES * layout.slots.size
+    crowding = policy.QUIET_STORES_IN_L2 * cells.space.size if is_quiet else layout.slots.size * cells.slot_step
+    return crowding * layout.accumulator_bytes > spec.l2_bytes and not suits_in_place(layout)
+
+
 def _swaps_at_a_word(layout: Layout) -> int:
     """At worst. Each block that has some of a line's updates sends one for each cell of the word."""
     blocks = ceil_div(layout.update_count * min(layout.row_size, THREADS), THREADS)

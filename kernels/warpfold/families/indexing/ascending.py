@@ -28,7 +28,7 @@ def _pays(strategy: str, layout: Layout) -> bool:
     if not (survey.follows_memory(layout) and has_short_rows):
         return False
     if strategy == "sorted":
-        return survey.updates_of(layout).size >= policy.SHORTCUT_FROM_ITEMS
+        return survey.updates_of(layout).size >= policy.SHORTCUT_FROM_SORTED_INDICES
     return survey.has_many_cells(layout)
 
 

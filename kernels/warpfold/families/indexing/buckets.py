@@ -34,9 +34,13 @@ def buckets_pay(layout: Layout, spec: DeviceSpec) -> bool:
     if layout.problem.op is ReductionOp.PRODUCT:
         return True  # it has no atomic, and swaps that meet at a cell take time as their number squared
     if layout.row_size > 1 and layout.problem.overwrites:  # one atomic serves a row
-        entries = accumulation.store_entries(layout, hashed=not accumulation.is_dense_enough(layout))
-        return layout.row_size <= policy.BUCKETED_OVERWRITE_ROW and not _stays_in_l2(entries, layout, spec)
-    if layout.row_size > 1 and layout.cells(layout.row).slot_step > 1 and not accumulation.wastes_a_store(layout):
+        hashed = not accumulation.is_dense_enough(layout)
+        is_short = layout.row_size <= (
+            policy.BUCKETED_SPARSE_OVERWRITE_ROW if hashed else policy.BUCKETED_OVERWRITE_ROW
+        )
+        return is_short and not _stays_in_l2(accumulation.store_entries(layout, hashed), layout, spec)
+    is_costly = accumulation.wastes_a_store(layout) or accumulation.store_crowds_l2(layout, spec)
+    if layout.row_size > 1 and layout.cells(layout.row).slot_step > 1 and not is_costly:
         return False  # one atomic serves a sector of a row
     cells = layout.cells((*layout.batch, *layout.row))
     if not accumulation.is_dense_enough(layout) or not _stays_in_l2(layout.slots.size * cells.slot_step, layout, spec):

@@ -204,7 +204,7 @@ def _writing_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
         yield "keyed"
         if layout.item_count // updates >= policy.SERIAL_LINES_PER_UPDATE * updates:
             yield "serial"
-    if not is_dense and _sorts_short_rows(layout):
+    if not is_dense and _sorts_short_rows(layout, spec):
         yield "sorted"
     if not is_dense and buckets.buckets_pay(layout, spec):
         yield "bucketed"
@@ -216,7 +216,7 @@ def _dense_order(layout: Layout, spec: DeviceSpec) -> list[str]:
     buckets_pay = buckets.buckets_pay(layout, spec)
     queues_pay = (buckets_pay or queues.atomics_are_wasted(layout)) and queues.queues_pay(layout)
     dealt = ["queued"] * (queues_pay and layout.contiguous_row < policy.SORTED_ROW)
-    dealt += ["sorted"] * _sorts_short_rows(layout)
+    dealt += ["sorted"] * _sorts_short_rows(layout, spec)
     # With nothing to check, native atomics are one launch, and take runs of equal indices as fast as they are read.
     beats_atomics = not accumulation.needs_only_atomics(layout) or nearby.pays(layout, spec)
     bucketed = ["bucketed"] * (buckets_pay and beats_atomics)
@@ -249,14 +249,16 @@ def _threads_beat_a_sort(layout: Layout) -> bool:
     return updates <= policy.ORDERED_UPDATES
 
 
-def _sorts_short_rows(layout: Layout) -> bool:
+def _sorts_short_rows(layout: Layout, spec: DeviceSpec) -> bool:
     """A sort costs the same for each index, and the other ways cost for each item of its row."""
     row = layout.contiguous_row
     if not layout.problem.op or layout.item_count < policy.SORT_FROM_ITEMS:
         return False
     is_sparse = row >= policy.SORTED_SPARSE_ROW and accumulation.wastes_a_store(layout)
     is_heavy = row * layout.accumulator_bytes >= policy.SORTED_ROW_ACCUMULATOR_BYTES
-    return row >= policy.SORTED_ROW or is_sparse or (is_heavy and not accumulation.suits_in_place(layout))
+    is_far = row >= policy.SORTED_FAR_ROW and accumulation.store_crowds_l2(layout, spec)
+    is_read_whole = layout.row_of_values >= row and not accumulation.suits_in_place(layout)
+    return row >= policy.SORTED_ROW or is_sparse or (is_read_whole and (is_heavy or is_far))
 
 
 def _has_long_rows(layout: Layout) -> bool:

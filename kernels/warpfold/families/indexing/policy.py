@@ -33,6 +33,7 @@ SORT_FROM_ITEMS, SORT_FROM_SPARSE_ITEMS = 1 << 21, 1 << 18
 # Rows of less than a sector. With the first so many items, a sort beats queues. It beats atomics with the second, if
 # most rows get no update, or with so many bytes of accumulators.
 SORTED_ROW, SORTED_SPARSE_ROW, SORTED_ROW_ACCUMULATOR_BYTES = 8, 3, 48
+SORTED_FAR_ROW = 4  # items; where a store would crowd L2, shorter rows are better dealt into buckets
 CROSSED_SLOTS_PER_UPDATE = 4  # up to here, a sort also pays for rows that lie together in the values alone
 SERIAL_BATCH = 16  # updates that a thread holds at once, comparing each pair
 SERIAL_BATCHES = (2, 3, 4, 6, 8, 12, SERIAL_BATCH)  # the pairs go as the square, so a batch should fit closely
@@ -61,6 +62,7 @@ NARROW_FROM_L2_SHARE = 0.25  # fewer indices are still in L2 the second time
 CACHE_BYTES = 48 * KIB  # 4096 entries, with four blocks on an SM
 MAX_CELLS_PER_ITEM = 8  # beyond this, filling and scanning a dense store costs more than hashing
 SMALL_STORE = 1 << 16  # cells that are filled and scanned within a launch's own overhead
+BUSY_STORE_UPDATES, QUIET_STORES_IN_L2 = 4, 3  # for each slot; with fewer, a store pays only if so many would fit
 MAX_SWAPS = 32  # those that meet at a word take time as their number squared, unless most change nothing
 EMPTY_CACHE_FROM_ITEMS = 1 << 14  # that share lines; with fewer, so many lines are in flight that no queue matters
 SHORT_ROW = 32  # cells; a warp's batch then still reads eight neighbouring values of each
@@ -70,7 +72,8 @@ BUCKETS_FROM_ITEMS = 1 << 16  # fewer make too few tiles to fill the device
 # Against atomics that stay in L2 they gain a quarter. With fewer cells, indices often come sorted, in long runs,
 # which the cache takes as fast as they can be read.
 BUCKETS_IN_L2_FROM_ITEMS, BUCKETS_FROM_CELLS = 1 << 18, 1 << 17
-BUCKETED_OVERWRITE_ROW = 4  # items, which each cost a trip, where a store has one winner for their whole row
+# Items, which each cost a trip, where a store has one winner for their whole row; and where that is a hash table.
+BUCKETED_OVERWRITE_ROW, BUCKETED_SPARSE_OVERWRITE_ROW = 3, 4
 MIN_RUN = 4  # a bucket's updates in a tile, on average; for shorter runs, a second window is better
 MAX_BUCKET_WINDOWS = 5  # each reads the bucket again; past this, a hash table in global memory is quicker
 HOSTS_PER_THREAD = 2  # entries, so that most of a tile's first updates find one free
@@ -108,7 +111,7 @@ SIFTED_STRIP = 8  # elements. A busy cell has only its row's strips to share it 
 LEAST_CLASS = 64  # items; fewer would not repay another block's reading of the indices
 
 # The shortcut for sorted indices. It costs other indices about 4 µs, which is a fifteenth of these many items' time.
-SHORTCUT_FROM_ITEMS = 1 << 22
+SHORTCUT_FROM_ITEMS, SHORTCUT_FROM_SORTED_INDICES = 1 << 22, 1 << 21  # a sort costs for each index
 # With fewer cells, sorted indices have long runs, which the strategies merge as fast as they read them.
 SHORTCUT_FROM_CELLS, SHORTCUT_ITEMS_PER_CELL = 1 << 21, 8
 SHORTCUT_ROW = 8  # elements; longer rows take most of the time, in any order
