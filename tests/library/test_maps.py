@@ -123,6 +123,14 @@ def test_every_way_to_share_a_set(kernel_device, as_if_large, layout):
 
 
 @pytest.mark.parametrize(
+    ("shape", "dtype", "traversal"),
+    [((11392, 1177), "f4", "split"), ((1024, 8191), BF16, "split"), ((1024, 8191), "f4", "held")],
+)
+def test_odd_columns_are_split_if_they_are_few_or_narrow(shape, dtype, traversal):
+    assert wf.plan_of(wf.softmax, np.empty(shape, dtype), 0).on("h100").variant.startswith(traversal)
+
+
+@pytest.mark.parametrize(
     ("function", "shape", "axis", "dtype"),
     [("layer_norm", (2, 72, 12), 1, "f4"), ("layer_norm", (2, 12, 72), 2, BF16), ("softmax", (1, 8, 40_000), 2, "f4")],
 )

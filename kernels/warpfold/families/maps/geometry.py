@@ -273,9 +273,10 @@ def splitting_pays(whole: Geometry, spec: DeviceSpec) -> bool:
         / policy.SM_SHARES
         * max(THREADS / whole.threads * (busy == whole.tiles), 1)
     )
+    by_issue = waves * spec.sm_count * elements / whole.width / whole.tiles * policy.MAPPED_LOAD_BYTES * maps
     launches = bool(layout.stage.statistics) * (1 + maps)
     split = moved + max(twice - in_l2, 0) + launches * policy.LAUNCH_SECONDS * spec.peak_bytes_per_second
-    return whole.items > whole.held and split < max(moved + missed, by_sm)
+    return whole.items > whole.held and split < max(moved + missed, by_sm, by_issue)
 
 
 def _lead_bytes(start: Geometry) -> int:

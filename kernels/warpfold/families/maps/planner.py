@@ -108,7 +108,7 @@ class _Builder:
         whole = whole_sets(start, self.spec, knobs)
         if traversal is None and splitting_pays(whole, self.spec):
             split = self._split(dividing.by_rows(layout), knobs) or self._split(layout, knobs)
-            if split and (split.splits > 1 or not layout.stage.statistics):
+            if split and (split.splits > 1 or split.layout.borrowed or not layout.stage.statistics):
                 return split
         return whole
 

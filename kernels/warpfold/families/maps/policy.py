@@ -34,5 +34,6 @@ LEAST_HOISTED_ROWS = 16  # rows that repay loading each column's constants
 
 # One block a set, or blocks that split it?
 SM_SHARES = 2  # one SM can move about twice its even share of the bandwidth
+MAPPED_LOAD_BYTES = 8  # that DRAM moves while the SMs issue the instructions for one load, however narrow it is
 LAUNCH_SECONDS = 2.5e-6
 L2_SHARE = 0.4  # of L2, what a second read can expect to find there
