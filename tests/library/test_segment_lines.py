@@ -19,6 +19,8 @@ WHOLE = np.s_[...]
         ("softmax", (270, 6), WHOLE, BF16, "staged-r128-v4"),
         ("softmax", (9, 350, 3), np.s_[:, ::-1], "f4", "staged-r2-y1"),
         ("argmin", (5, 900), np.s_[::-1, 1:], "i1", "staged-r2-y2"),  # where some sets are long
+        ("sum", (21, 512), np.s_[:, 3:304], BF16, "staged-r16"),  # copied line by line
+        ("max", (11, 201, 3), np.s_[:, :97], "f2", "staged-r4"),
         ("mean", (3, 20, 40, 5), np.s_[:, 1:, ::2, :2], "f2", "staged-r16"),
     ],
 )

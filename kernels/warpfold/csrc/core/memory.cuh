@@ -93,21 +93,31 @@ template <class T> INLINE T* staging_place(const T* array, u32 at_byte) {
     return shared_memory<T>() + at_byte / sizeof(T) + (CHUNK - elements_to_boundary<CHUNK>(array)) % CHUNK;
 }
 
-// The block covers `count` elements, of any alignment, with whole(at) for 16 bytes and single(at) at either end.
-template <class T, class Whole, class Single> INLINE void cover(const T* array, u32 count, Whole whole, Single single) {
+// Threads that share a copy: a warp or more.
+struct Copiers {
+    u32 own = threadIdx.x, count = blockDim.x;
+};
+
+// They cover `count` elements, of any alignment, with whole(at) for 16 bytes and single(at) at either end.
+template <class T, class Whole, class Single>
+INLINE void cover(const T* array, u32 count, Whole whole, Single single, Copiers copiers = {}) {
     constexpr int CHUNK = 16 / sizeof(T);
     const u32 head = min(count, elements_to_boundary<CHUNK>(array)), body = (count - head) / CHUNK * CHUNK;
     _Pragma("unroll 4")
-    for (u32 at = head + threadIdx.x * CHUNK; at < head + body; at += blockDim.x * CHUNK) whole(at);
-    if (threadIdx.x < count - body) single(threadIdx.x < head ? threadIdx.x : threadIdx.x + body);
+    for (u32 at = head + copiers.own * CHUNK; at < head + body; at += copiers.count * CHUNK) whole(at);
+    if (copiers.own < count - body) single(copiers.own < head ? copiers.own : copiers.own + body);
 }
 
-// The block starts to copy `count` elements to shared memory, and touches no byte outside them.
+// They start to copy `count` elements to shared memory that is as misaligned, and touch no byte outside them.
+template <class T> INLINE void start_run(T* to, const T* from, u32 count, Copiers copiers = {}) {
+    cover(
+        from, count, [&](u32 at) { start_copy<16 / sizeof(T)>(to + at, from + at); },
+        [&](u32 at) { to[at] = from[at]; }, copiers);
+}
+
 template <class T> INLINE const T* start_staging(const T* from, u32 count, u32 at_byte = 0) {
     T* tile = staging_place(from, at_byte);
-    cover(
-        from, count, [&](u32 at) { start_copy<16 / sizeof(T)>(tile + at, from + at); },
-        [&](u32 at) { tile[at] = from[at]; });
+    start_run(tile, from, count);
     return tile;
 }
 

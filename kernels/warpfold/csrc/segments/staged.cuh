@@ -140,6 +140,12 @@ INLINE const Element* start_tile(const Element* x, Index first, u32 lines, const
     const auto lowest_of = [&](u32 line) { return p.lines(first + line)[INPUT] - Offset(p.below); };
     if constexpr (Piece == 0) {
         return start_staging(x + lowest_of(0), (lines - 1) * p.pitch + p.span, p.values_at) + p.below;
+    } else if constexpr (Piece < 0) {
+        Element* tile = staging_place(x + lowest_of(0), p.values_at);
+        NO_UNROLL
+        for (u32 line = threadIdx.x / WARP; line < lines; line += blockDim.x / WARP)
+            start_run(tile + line * u32(p.pitch), x + lowest_of(line), p.span, {lane_in_warp(), WARP});
+        return tile + p.below;
     } else {
         Element* tile = shared_at<Element>(p.values_at);
         for_each_place(lines, p.pieces, [&](u32 line, u32 piece) {

@@ -43,7 +43,7 @@ class Tile(NamedTuple):
 
 
 class Copy(NamedTuple):
-    piece: int  # elements at once, or 0 if a tile is copied as it lies
+    piece: int  # elements at once, or 0 if a tile is copied as it lies, or -1 if each of its lines is
     pitch: int  # from line to line in shared memory
 
 
@@ -94,7 +94,9 @@ def _copy(layout: Layout, below: int, span: int, across: int) -> Copy:
     itemsize, pace = x.dtype.itemsize, lines.inner.strides[INPUT]
     piece = common_width(VECTOR_BYTES // itemsize, span, x.offset // itemsize - below, *lines.strides_of(INPUT))
     lies_together = len(lines.axes) <= 1 and 0 < pace <= span + ceil_div(span, policy.STAGED_GAP_SHARE)
-    options = [Copy(0, pace)] * lies_together
+    options, chunk = [Copy(0, pace)] * lies_together, VECTOR_BYTES // itemsize
+    if len(lines.axes) == 1 and piece * itemsize < BANK_BYTES and span >= WARP * chunk:
+        options.append(Copy(-1, _padded(span + (pace - span) % chunk, chunk, row, across, itemsize)))
     while piece * itemsize >= BANK_BYTES or not options:  # narrower pieces would pass through registers
         options.append(Copy(piece, _padded(span, piece, row, across, itemsize)))
         piece //= 2
