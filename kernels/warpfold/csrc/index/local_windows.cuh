@@ -13,7 +13,9 @@ INDEXING_KERNEL {
     const auto piece = p.pieces(p.pieces_of_row.remainder(blockIdx.x));
     const Store totals(shared_memory<u8>(), p);
     const u32 count = windows.tally(window), step = blockDim.x / WARP * VISITS, lane = lane_in_warp();
-    const auto fetch_visit = [&](u32 first, u32 end) { return windows.visit(window, within(first + lane % VISITS, end)); };
+    const auto fetch_visit = [&](u32 first, u32 end) {
+        return windows.visit(window, within(first + lane % VISITS, end));
+    };
     u32 first = threadIdx.x / WARP * VISITS;
     Visit ahead = fetch_visit(first, p.most_visits);  // along with their count
     if (!count) return;

@@ -36,8 +36,7 @@ INDEXING_KERNEL {
         UNROLL
         for (int i = 0; i < LOADS; ++i) {
             fails |= ranks[i] >= p.most_visits;
-            if (lanes[i] && !fails)
-                windows.visit(cells[i] >> bits, ranks[i]) = {u32(first / WARP + i), lanes[i]};
+            if (lanes[i] && !fails) windows.visit(cells[i] >> bits, ranks[i]) = {u32(first / WARP + i), lanes[i]};
         }
         fails = ballot(fails);
     }
