@@ -176,6 +176,8 @@ def _words(value: Field, bits: int) -> Iterator[int]:
         yield from (divisor, (((1 << shift) - divisor) << bits) // divisor + 1, shift)
     elif isinstance(value, Offsets):
         yield from value.of
+    elif abs(value) >> bits:
+        raise DoesNotFit(f"the problem is too large: {value:,} does not fit an offset of {bits} bits")
     else:
         yield int(value)
 

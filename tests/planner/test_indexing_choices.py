@@ -78,3 +78,19 @@ def test_the_planner_chooses_from_shapes_and_strides(descriptor, shape, index_sh
 def test_wide_items_need_more_picks_to_repay_a_copy(picks, strategy):
     plan = wf.IndexingPlan(wf.IndexSelect(1), (16, 200_000), "f8", (picks,), "i8", device="h100")
     assert plan.variant.startswith(strategy)
+
+
+def test_many_updates_a_row_take_no_more_scratch_than_a_store():
+    plan = wf.IndexingPlan(ADD, (2_500_000, 3), "f4", (100_000_000,), "i8", device="h100")
+    assert plan.workspace_size <= 8 * 2_500_000 * 3 + 64
+
+
+@pytest.mark.parametrize(
+    ("reduction", "shape", "updates", "variant"),
+    [("mean", (5, 450_000), 90_000_000, "bucketed-s3"), ("add", (1 << 19, 64), 8, "bucketed-s524288")],
+)
+def test_sections_whose_padding_would_overflow_an_offset_are_refused(reduction, shape, updates, variant):
+    call = (wf.Scatter(1, reduction), shape, "f4", (shape[0], updates), "i4")
+    assert wf.IndexingPlan(*call, device="h100").variant != variant
+    with pytest.raises(ValueError, match="64-bit offsets"):
+        wf.IndexingPlan(*call, device="h100", variant=variant)

@@ -82,11 +82,10 @@ def wastes_a_store(layout: Layout) -> bool:
 
 
 def store_crowds_l2(layout: Layout, spec: DeviceSpec) -> bool:
-    """Its atomics then wait for DRAM. With few updates a cell, even filling and scanning a smaller one is too much."""
-    cells = layout.cells(accumulated_lines(layout))
+    """Its atomics then wait for DRAM. A busy one is kept: it suits skewed indices, and takes far less scratch."""
+    size = layout.cells(accumulated_lines(layout)).space.size * layout.accumulator_bytes
     is_quiet = layout.update_count < policy.BUSY_STORE_UPDATES * layout.slots.size
-    crowding = policy.QUIET_STORES_IN_L2 * cells.space.size if is_quiet else layout.slots.size * cells.slot_step
-    return crowding * layout.accumulator_bytes > spec.l2_bytes and not suits_in_place(layout)
+    return is_quiet and policy.QUIET_STORES_IN_L2 * size > spec.l2_bytes and not suits_in_place(layout)
 
 
 def _swaps_at_a_word(layout: Layout) -> int:
@@ -102,7 +101,7 @@ def plan_cached(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
 
 
 def plan_hashed(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
-    layout.refuse_unless_scratch_holds_items()
+    layout.refuse_unless_scratch_holds(layout.item_count)
     return _plan_atomics(layout, spec, knobs, "hashed")
 
 

@@ -54,7 +54,6 @@ def _stays_in_l2(cells: int, layout: Layout, spec: DeviceSpec) -> bool:
 
 def plan_bucketed(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
     accumulation.refuse_unless_atomics_serve(layout)
-    layout.refuse_unless_scratch_holds_items()
     if layout.problem.overwrites and not layout.wide and layout.table_dtype.itemsize <= layout.index_bytes:
         layout = Layout(layout.problem, carries_winner=True)
     cells, size = layout.cells((*layout.batch, *layout.row)), layout.accumulator_bytes
@@ -68,6 +67,7 @@ def plan_bucketed(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) ->
     section = _section_for(layout, knobs, items, cells.space.size, dealt)
     sections, own_tiles = ceil_div(items.size, section.items), ceil_div(section.items, dealt)
     tiles, buckets = sections * own_tiles, _buckets_for(layout, spec, knobs, section, dealt)
+    layout.refuse_unless_scratch_holds(tiles * dealt)
     collectors = sections * buckets.number * buckets.windows
     place_bytes = 2 if buckets.windows * buckets.pieces * policy.BUCKET_PIECE <= 1 << 16 else 4
 

@@ -71,9 +71,9 @@ class Layout:
         )
         self.index_bytes = 8 if self.wide else 4
 
-    def refuse_unless_scratch_holds_items(self) -> None:
-        """Offsets are wide enough for scratch that follows the indices. With rows, the items are more."""
-        if not self.wide and needs_wide_indices(_SCRATCH_UNITS * self.item_count):
+    def refuse_unless_scratch_holds(self, items: int) -> None:
+        """Offsets are wide enough for scratch that follows the indices. With rows or padding, the items are more."""
+        if not self.wide and needs_wide_indices(_SCRATCH_UNITS * items):
             raise DoesNotFit("variant: scratch for so many items would need 64-bit offsets")
 
     @property

@@ -42,7 +42,7 @@ def _atomics_share(layout: Layout, dealt_bytes: int) -> float:
 
 def plan_queued(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
     accumulation.refuse_unless_atomics_serve(layout)
-    layout.refuse_unless_scratch_holds_items()
+    layout.refuse_unless_scratch_holds(layout.item_count)
     problem, size = layout.problem, layout.accumulator_bytes
     cells = layout.cells((*layout.batch, *layout.row))
     ignoring = [TABLE, VALUES] if problem.overwrites else [TABLE]
