@@ -21,6 +21,7 @@ WHOLE = np.s_[...]
         ("argmin", (5, 900), np.s_[::-1, 1:], "i1", "staged-r2-y2"),  # where some sets are long
         ("sum", (21, 512), np.s_[:, 3:304], BF16, "staged-r16"),  # copied line by line
         ("max", (11, 201, 3), np.s_[:, :97], "f2", "staged-r4"),
+        ("sum", (7, 6, 131, 1), np.s_[::-1, :5, 2:67], "u1", "staged-r16"),  # whose misalignments follow no one step
         ("mean", (3, 20, 40, 5), np.s_[:, 1:, ::2, :2], "f2", "staged-r16"),
     ],
 )

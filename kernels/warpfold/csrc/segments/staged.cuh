@@ -134,26 +134,33 @@ template <class Visit> INLINE void for_each_place(u32 lines, Divisor count, Visi
     }
 }
 
-// Gives where the first line's first item will lie.
+INLINE Offset lowest_of(Index line, const Params& p) { return p.lines(line)[INPUT] - Offset(p.below); }
+
+// A line that is copied on its own lies so far past its place in the tile, where it is as misaligned as in x.
+INLINE u32 skew_of(const Element* x, Index first, u32 line, const Params& p) {
+    constexpr int CHUNK = 16 / sizeof(Element);
+    if constexpr (PIECE >= 0) return 0;
+    else return -(elements_to_boundary<CHUNK>(x + lowest_of(first + line, p)) + line * u32(p.pitch)) % CHUNK;
+}
+
+// Gives where the first line's first item will lie, but for its skew.
 template <int Piece = PIECE>
 INLINE const Element* start_tile(const Element* x, Index first, u32 lines, const Params& p) {
-    const auto lowest_of = [&](u32 line) { return p.lines(first + line)[INPUT] - Offset(p.below); };
+    Element* tile = shared_at<Element>(p.values_at);
     if constexpr (Piece == 0) {
-        return start_staging(x + lowest_of(0), (lines - 1) * p.pitch + p.span, p.values_at) + p.below;
+        return start_staging(x + lowest_of(first, p), (lines - 1) * p.pitch + p.span, p.values_at) + p.below;
     } else if constexpr (Piece < 0) {
-        Element* tile = staging_place(x + lowest_of(0), p.values_at);
         NO_UNROLL
         for (u32 line = threadIdx.x / WARP; line < lines; line += blockDim.x / WARP)
-            start_run(tile + line * u32(p.pitch), x + lowest_of(line), p.span, {lane_in_warp(), WARP});
-        return tile + p.below;
+            start_run(tile + (line * u32(p.pitch) + skew_of(x, first, line, p)), x + lowest_of(first + line, p), p.span,
+                      {lane_in_warp(), WARP});
     } else {
-        Element* tile = shared_at<Element>(p.values_at);
         for_each_place(lines, p.pieces, [&](u32 line, u32 piece) {
             start_copy<Piece>(tile + (line * u32(p.pitch) + piece * Piece),
-                              x + (lowest_of(line) + Offset(piece * Piece)));
+                              x + (lowest_of(first + line, p) + Offset(piece * Piece)));
         });
-        return tile + p.below;
     }
+    return tile + p.below;
 }
 
 template <class Result> INLINE void flush(Result* to, const Result* slots, Index first, u32 lines, const Params& p) {
@@ -226,8 +233,10 @@ SEGMENT_KERNEL {
         UNROLL
         for (int e = 0; e < WIDTH; ++e) {
             columns.exist[e] = first_column + e * ACROSS < lines * row_size(p);
-            const auto at = p.columns(columns.exist[e] ? first_column + e * ACROSS : 0);
-            columns.values[e] = tile + at[INPUT], columns.slots[e] = at[OUTPUT];
+            const u32 column = columns.exist[e] ? first_column + e * ACROSS : 0;
+            const auto at = p.columns(column);
+            columns.values[e] = tile + at[INPUT] + skew_of(x, first, column / row_size(p), p);
+            columns.slots[e] = at[OUTPUT];
         }
         finish_copies();
         NO_UNROLL

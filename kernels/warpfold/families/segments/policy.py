@@ -48,6 +48,7 @@ STAGED_LINE_VALUES, STAGED_SOFTMAX_VALUES, STAGED_ROW = 2048, 1024, 8
 BRIEF_VALUES, BRIEF_LINE_VALUES = 1 << 22, 8192  # so few lines would be cut for warps, and need a second launch
 STAGED_SPAN_PER_VALUE = 4  # where less of a line is used, gathering it reads less
 STAGED_GAP_SHARE = 8  # lines are copied as one piece if that adds at most one element of gap for this many
+STAGED_RUN = 64  # narrow, unaligned items; a warp copies so long a line sooner in vectors than one by one
 STAGED_PASSES_PER_BYTE = 1  # of an item; so many passes through the banks hide behind memory
 STAGED_TILE_BYTES, STAGED_TILES_PER_SM = 52 * KIB, 2  # the largest of which four fit an SM; the fewest that overlap
 STAGED_STATE_BYTES = 48  # of a lane's columns, which share the work of finding a set's items

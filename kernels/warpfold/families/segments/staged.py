@@ -95,8 +95,9 @@ def _copy(layout: Layout, below: int, span: int, across: int) -> Copy:
     piece = common_width(VECTOR_BYTES // itemsize, span, x.offset // itemsize - below, *lines.strides_of(INPUT))
     lies_together = len(lines.axes) <= 1 and 0 < pace <= span + ceil_div(span, policy.STAGED_GAP_SHARE)
     options, chunk = [Copy(0, pace)] * lies_together, VECTOR_BYTES // itemsize
-    if len(lines.axes) == 1 and piece * itemsize < BANK_BYTES and span >= WARP * chunk:
-        options.append(Copy(-1, _padded(span + (pace - span) % chunk, chunk, row, across, itemsize)))
+    if piece * itemsize < BANK_BYTES and span >= policy.STAGED_RUN:
+        least = span + chunk * (len(lines.axes) > 1)  # along one axis, all lines get the same skew
+        options.append(Copy(-1, _padded(least + (pace - least) % chunk, chunk, row, across, itemsize)))
     while piece * itemsize >= BANK_BYTES or not options:  # narrower pieces would pass through registers
         options.append(Copy(piece, _padded(span, piece, row, across, itemsize)))
         piece //= 2
