@@ -369,6 +369,12 @@ def test_copies_along_a_broadcast_axis_are_fused_at_once(kernel_device, dtype):
         check(kernel_device, ops[:1], x, (0, 2))
 
 
+@pytest.mark.parametrize("copies", [6, 7])
+def test_an_even_number_of_copies_cancel_in_an_exclusive_or(kernel_device, copies):
+    x = np.broadcast_to(np.arange(1, 49, dtype="u1"), (copies, 48))
+    assert kernel_device.get(wf.bitwise_xor(kernel_device.put(x), 0)).tolist() == (x[0] * (copies % 2)).tolist()
+
+
 def test_a_count_of_copies_that_float32_cannot_hold(kernel_device):
     x = np.broadcast_to(np.float32(3), (2**24 + 1,))
     assert kernel_device.get(wf.sum(kernel_device.put(x))) == np.float32(3 * (2**24 + 1))

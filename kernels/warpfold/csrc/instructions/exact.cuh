@@ -16,6 +16,7 @@ template <class Operator, class Out> struct Combining {
     template <class All> static INLINE bool fuse_all(Accumulator& a, All all) {
         constexpr char SIGN = Operator::SIGN;
         if constexpr (SIGN == '>' || SIGN == '<') a = all.template extreme<SIGN == '>'>(a);
+        else if constexpr (SIGN == '^' && All::ARE_SAME) a = all.count % 2 ? a : Accumulator(0);
         else a = all.combined(a, [](Accumulator own, Accumulator other) { return Operator::apply(own, other); });
         return true;
     }

@@ -85,14 +85,20 @@ def _choose_along_runs(layout: Layout, spec: DeviceSpec) -> Choice:
         return plan_staged(layout, spec, {})
     is_close, is_short = _has_short_runs_close_by(layout), _inner_run_is_short(layout)
     plain, rows = plan_parallel(layout, spec, {}), layout.reduced.size // layout.reduced.inner.size
+    is_packed = is_close and layout.reduced.inner.strides[INPUT] == 1 and not layout.others
+    if is_packed and (unfolded := _quicker_than_folding(layout, spec, rows, plain)):
+        return unfolded
     has_rows = (is_close and rows >= policy.MIN_FUSED_ROWS) or (is_short and rows >= policy.MIN_FOLDED_ROWS)
     if has_rows or _gains_from_folding_runs(layout, plain):
         with suppress(DoesNotFit):
             return plan_folded(layout, spec, {})
-    if is_close and _has_layers_of_tiny_runs(layout):
+    has_tiny_runs = is_close and _has_layers_of_tiny_runs(layout)
+    if has_tiny_runs and not _has_words_of_bytes(layout):
         return plan_perpendicular(layout, spec, {})
     if (is_close or is_short or _crawls_through_layers(layout, plain)) and _suits_layers(layout, spec):
         return plan_staged(layout, spec, {})
+    if has_tiny_runs and is_packed and _crawls(layout, plain):
+        return plan_perpendicular(layout, spec, {})
     if layout.is_large and dict(plain.variant.knobs)["l"] < WARP and _revisits_runs(layout):
         return plan_parallel(layout, spec, {"l": WARP})
     # Where a lane would read a set alone, an item at a time, several sets can share the offsets of their values.
@@ -175,16 +181,24 @@ def _has_layers_of_short_rows(layout: Layout, spec: DeviceSpec) -> bool:
 
 def _has_layers_of_tiny_runs(layout: Layout) -> bool:
     """As a pooling's windows are. Neighbouring lanes then share a load's sectors, and L1 keeps them for the next."""
-    run_bytes = layout.reduced.inner.size * layout.itemsize
-    has_words_of_bytes = layout.itemsize == 1 and run_bytes >= BANK_BYTES  # which the other traversals take at once
-    is_tiny = (layout.reduced.size if has_words_of_bytes else run_bytes) <= policy.TINY_RUN_BYTES
-    return is_tiny and len(layout.reduced.axes) > 1
+    return layout.reduced.inner.size * layout.itemsize <= policy.TINY_RUN_BYTES and len(layout.reduced.axes) > 1
+
+
+def _has_words_of_bytes(layout: Layout) -> bool:
+    """The other traversals take them at once, which repays all but a tiny set."""
+    is_tiny = layout.reduced.size <= policy.TINY_RUN_BYTES
+    return layout.itemsize == 1 and layout.reduced.inner.size >= BANK_BYTES and not is_tiny
+
+
+def _crawls(layout: Layout, choice: Choice) -> bool:
+    """Whether a large input would be read in narrow loads."""
+    return layout.is_large and dict(choice.variant.knobs)["v"] * layout.itemsize < policy.CRAWLING_LOAD_BYTES
 
 
 def _crawls_through_layers(layout: Layout, plain: Choice) -> bool:
-    """Whether a large input would be read in narrow loads, though each layer of a set is a dense slab."""
-    slabs, load_bytes = slabs_of(layout, layered=True), dict(plain.variant.knobs)["v"] * layout.itemsize
-    return layout.is_large and load_bytes < policy.CRAWLING_LOAD_BYTES and slabs is not None and slabs.is_dense
+    """Whether it would, though each layer of a set is a dense slab."""
+    slabs = slabs_of(layout, layered=True)
+    return _crawls(layout, plain) and slabs is not None and slabs.is_dense
 
 
 def _revisits_runs(layout: Layout) -> bool:
@@ -204,6 +218,18 @@ def _has_short_runs_close_by(layout: Layout) -> bool:
     is_close = 0 < layout.kept.inner.strides[INPUT] * itemsize <= run_bytes + SECTOR_BYTES
     is_aligned = aligned_width(layout, VECTOR_BYTES) * itemsize >= VECTOR_BYTES
     return layout.is_large and is_close and not is_aligned and run_bytes < policy.PEEL_FROM_VECTORS * VECTOR_BYTES
+
+
+def _quicker_than_folding(layout: Layout, spec: DeviceSpec, rows: int, plain: Choice) -> Choice | None:
+    """Folded, each item of a run has an accumulator to fuse. Along the runs, each row has a cost of its own instead."""
+    run, kept = layout.reduced.inner.size, layout.kept
+    is_heavy = rows * layout.itemsize < policy.COLUMN_BYTES_PER_FUSED_BYTE * layout.accumulator_bytes
+    if not (is_heavy and policy.MIN_FUSED_ROWS <= rows < run):
+        return None
+    has_sets = kept.size >= spec.sm_count * policy.LAYERED_SETS_PER_SM and kept.inner.size >= 2 * WARP
+    options = [plan_staged(layout, spec, {})] if has_sets and _suits_layers(layout, spec) else []
+    options += [plain] * (run >= policy.UNFOLDED_RUN_PER_ROW * rows)
+    return next((choice for choice in options if not _crawls(layout, choice)), None)
 
 
 def _gains_from_folding_whole(layout: Layout) -> bool:
@@ -237,11 +263,10 @@ def _inner_run_is_short(layout: Layout) -> bool:
 
 def _gains_from_folding_runs(layout: Layout, unfolded: Choice) -> bool:
     """Runs with gaps between them, too short to peel, would be read in narrow loads with a division for each."""
-    folding, width = folding_of(layout, 1), dict(unfolded.variant.knobs)["v"]
-    if folding is None or folding.folded.strides[INPUT] != 1 or not layout.is_large:
+    folding = folding_of(layout, 1)
+    if folding is None or folding.folded.strides[INPUT] != 1 or not _crawls(layout, unfolded):
         return False
-    has_small_parts = folding.rows.size * layout.itemsize >= policy.FOLDED_PARTS_SHARE * layout.accumulator_bytes
-    return width * layout.itemsize < policy.CRAWLING_LOAD_BYTES and has_small_parts
+    return folding.rows.size * layout.itemsize >= policy.FOLDED_PARTS_SHARE * layout.accumulator_bytes
 
 
 def _suits_layers(layout: Layout, spec: DeviceSpec) -> bool:
