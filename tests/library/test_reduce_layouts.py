@@ -369,6 +369,26 @@ def test_copies_along_a_broadcast_axis_are_fused_at_once(kernel_device, dtype):
         check(kernel_device, ops[:1], x, (0, 2))
 
 
+@pytest.mark.parametrize(
+    ("dtype", "pitch", "length", "variant"),
+    [
+        ("f4", 64, 61, "parallel-v4"),
+        ("f8", 16, 13, "parallel-v2"),
+        ("u1", 16, 13, "staged-v4"),
+        ("f2", 64, 57, "staged"),
+    ],
+)
+def test_padded_rows_are_read_in_vectors_wherever_they_start(kernel_device, monkeypatch, dtype, pitch, length, variant):
+    monkeypatch.setattr(call, "_calls", {})
+    monkeypatch.setattr(policy, "CRAWLING_INPUT_BYTES", 0)
+    monkeypatch.setattr(policy, "MIN_REALIGNED_BYTES", 0)
+    whole = values(np.random.default_rng(0), (300, pitch), dtype, "ties")
+    for start in range(4):
+        x = whole[:, start : start + length]
+        assert wf.plan_of(wf.sum, x, 1).on("h100").variant.startswith(variant)
+        check(kernel_device, ("sum", "argmax"), x, (1,))
+
+
 @pytest.mark.parametrize("copies", [6, 7])
 def test_an_even_number_of_copies_cancel_in_an_exclusive_or(kernel_device, copies):
     x = np.broadcast_to(np.arange(1, 49, dtype="u1"), (copies, 48))

@@ -48,7 +48,7 @@ def _reading(shape: tuple[int, ...], strides: tuple[int, ...], width: int, needs
     if inner.strides[INPUT] != 1 or inner.size < 2 * width:
         nothing = space.with_axes([Axis(0, (0, 0))])
         return Reading(nothing, space.with_operand([0] * len(space.axes)), 0, 0, ascends)
-    vectors, edges = peel(space, width)
+    vectors, edges = peel(space, width, width - 1)
     return Reading(vectors, edges, vectors.inner.size * width, inner.strides[POSITION], ascends)
 
 

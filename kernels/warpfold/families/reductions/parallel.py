@@ -13,6 +13,7 @@ from warpfold.policy import (
     BYTES_IN_FLIGHT,
     LINE_BYTES,
     MAX_THREADS,
+    SECTOR_BYTES,
     THREADS,
     VECTOR_BYTES,
     Machine,
@@ -38,8 +39,18 @@ def aligned_width(layout: Layout, limit: int) -> int:
     inner = layout.reduced.inner
     if inner.strides[INPUT] != 1:
         return 1
-    outer_strides = [*layout.kept.strides_of(INPUT), *layout.reduced.strides_of(INPUT)[:-1]]
-    return common_width(limit, inner.size, layout.first_element, *outer_strides)
+    return common_width(_start_step(layout, limit), inner.size, layout.first_element)
+
+
+def _start_step(layout: Layout, limit: int) -> int:
+    """The widest vector, up to `limit`, in which all runs start at the same place."""
+    return common_width(limit, *layout.kept.strides_of(INPUT), *layout.reduced.strides_of(INPUT)[:-1])
+
+
+def has_padded_runs(layout: Layout) -> bool:
+    """Whether a large input's runs are not whole vectors, yet lie whole sectors apart, as those of `x[:, 1:]` may."""
+    vector, sector = VECTOR_BYTES // layout.itemsize, SECTOR_BYTES // layout.itemsize
+    return layout.is_large and aligned_width(layout, vector) < vector and _start_step(layout, sector) == sector
 
 
 def plan_parallel(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
@@ -68,8 +79,9 @@ def _choose_reading(layout: Layout, knobs: Mapping[str, int], width: int, peels:
         own = layout._replace(others=tuple(other for other in layout.others if not _is_shared(layout, other)))
         is_crowded = width * layout.itemsize == VECTOR_BYTES and layout.itemsize < 4  # widened, they would spill
         loads = min(loads, loads_for((layout if is_crowded else own).vector_bytes(inner, width)))
-    vectors, edges = peel(layout.reduced, width) if peels else (layout.reduced.in_vectors(width), None)
-    return Reading(width, loads, vectors, edges)
+    if peels:
+        return Reading(width, loads, *peel(layout.reduced, width, longest_head(layout, width)))
+    return Reading(width, loads, layout.reduced.in_vectors(width), None)
 
 
 def _is_shared(layout: Layout, other: Other) -> bool:
@@ -84,10 +96,16 @@ def _scatters_loads(layout: Layout, width: int, peels: bool) -> bool:
     return width > policy.SCATTERING_WIDTH and any(vectors.piece(layout, other) == 1 for other in is_wide)
 
 
-def peel(reduced: Space, width: int) -> tuple[Space, Space]:
-    """The aligned vectors that every run holds wherever it starts, and the elements that are left of it."""
+def longest_head(layout: Layout, width: int) -> int:
+    """The most elements that a run has before its first aligned vector."""
+    step = _start_step(layout, width)
+    return width - step + -layout.first_element % step
+
+
+def peel(reduced: Space, width: int, head: int) -> tuple[Space, Space]:
+    """The aligned vectors that every run holds after at most `head` elements, and the elements that are left of it."""
     inner = reduced.inner
-    body = (inner.size - (width - 1)) // width
+    body = (inner.size - head) // width
     edges = reduced.with_inner(Axis(inner.size - body * width, inner.strides))
     return reduced.with_inner(inner.every(width, body)), edges.with_operand([0] * (len(edges.axes) - 1) + [1])
 
@@ -95,14 +113,16 @@ def peel(reduced: Space, width: int) -> tuple[Space, Space]:
 def peeled_width(layout: Layout, limit: int) -> int:
     """The vector, up to `limit`, that reads an unaligned run in the fewest steps; 0 if peeling would not pay."""
     inner, aligned = layout.reduced.inner, aligned_width(layout, limit)
-    if inner.strides[INPUT] != 1 or aligned * layout.itemsize >= policy.CRAWLING_LOAD_BYTES:
+    is_padded = has_padded_runs(layout)
+    if inner.strides[INPUT] != 1 or (aligned * layout.itemsize >= policy.CRAWLING_LOAD_BYTES and not is_padded):
         return 0
 
     def steps(width: int) -> int:
-        body = (inner.size - (width - 1)) // width
+        body = (inner.size - longest_head(layout, width)) // width
         return body + policy.EDGE_STEPS * (inner.size - body * width)
 
-    best = min((width for width in powers_of_two(2 * aligned, limit) if 2 * width <= inner.size), key=steps, default=0)
+    widths = [width for width in powers_of_two(2 * aligned, limit) if 2 * width <= inner.size]
+    best = min(reversed(widths) if is_padded else widths, key=steps, default=0)  # padded runs share no sector
     return best if best and steps(best) < inner.size // aligned * policy.PEELED_STEPS_SHARE else 0
 
 
@@ -155,7 +175,8 @@ def _lanes(layout: Layout, spec: DeviceSpec, reading: Reading) -> int:
     if any(_is_shared(layout, other) for other in layout.others):
         lanes = min(lanes, WARP)  # the outputs of one block find it in L1
     lanes = max(lanes, min(policy.SECTOR_LANES, floor_power_of_two(vectors.size // loads)))
-    if len(vectors.axes) > 1 and vectors.inner.size * width * layout.itemsize < LINE_BYTES and outputs > 1:
+    interleaves = len(vectors.axes) > 1 and 0 < layout.kept.inner.strides[INPUT] < vectors.axes[-2].strides[INPUT]
+    if interleaves and vectors.inner.size * width * layout.itemsize < LINE_BYTES:
         lanes = min(lanes, ceil_power_of_two(vectors.inner.size))  # the next output's run is the next in memory
     idle_lanes = floor_power_of_two(filling_blocks(spec) * THREADS // outputs)
     return min(THREADS, max(lanes, min(idle_lanes, ceil_power_of_two(vectors.size // policy.LEAST_LOADS))))

@@ -8,7 +8,7 @@ from warpfold.families.reductions import policy
 from warpfold.families.reductions.columns import choose_reading, column_width, wanted_width
 from warpfold.families.reductions.folding import folding_of
 from warpfold.families.reductions.layout import INPUT, OUTPUT, Layout, positions_ascend
-from warpfold.families.reductions.parallel import aligned_width, peeled_width, plan_parallel
+from warpfold.families.reductions.parallel import aligned_width, has_padded_runs, peeled_width, plan_parallel
 from warpfold.families.reductions.perpendicular import plan_folded, plan_perpendicular
 from warpfold.families.reductions.repeat import repeating_launch, without_repeated_outputs
 from warpfold.families.reductions.staged import plan_staged, slabs_of
@@ -81,6 +81,8 @@ def _choose_traversal(layout: Layout, spec: DeviceSpec, pinned: Variant | None) 
 
 
 def _choose_along_runs(layout: Layout, spec: DeviceSpec) -> Choice:
+    if _has_padded_rows_of_wide_items(layout):
+        return plan_parallel(layout, spec, {})
     if _suits_staging(layout):
         return plan_staged(layout, spec, {})
     is_close, is_short = _has_short_runs_close_by(layout), _inner_run_is_short(layout)
@@ -157,6 +159,12 @@ def _suits_staging(layout: Layout) -> bool:
     return not is_aligned or (run_bytes < policy.RAGGED_ROW_BYTES and (loose != 0 or 1 < batches < policy.SECTOR_LANES))
 
 
+def _has_padded_rows_of_wide_items(layout: Layout) -> bool:
+    """Staged, they would meet in the banks. In place, they have few items to peel."""
+    is_padded = layout.itemsize >= BANK_BYTES and len(layout.reduced.axes) == 1 and has_padded_runs(layout)
+    return is_padded and peeled_width(layout, VECTOR_BYTES // layout.itemsize) > 0
+
+
 def _has_rows_of_bytes(layout: Layout) -> bool:
     """Staged, columns are read an item at a time. In place, these are read in words."""
     if layout.itemsize > 1 or layout.input_bytes < policy.MIN_REALIGNED_BYTES:
@@ -208,7 +216,7 @@ def _revisits_runs(layout: Layout) -> bool:
         layout.reduced.reach(INPUT) < 2 * layout.reduced.size,
     )
     is_peeled = len(layout.reduced.axes) > 1 and peeled_width(layout, VECTOR_BYTES // layout.itemsize) > 0
-    return is_peeled and is_together and set_bytes > policy.MAX_STAGED_OUTPUT_BYTES
+    return is_peeled and layout.itemsize < BANK_BYTES and is_together and set_bytes > policy.MAX_STAGED_OUTPUT_BYTES
 
 
 def _has_short_runs_close_by(layout: Layout) -> bool:

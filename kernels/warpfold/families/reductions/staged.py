@@ -9,9 +9,25 @@ from warpfold.families.reductions import policy
 from warpfold.families.reductions.columns import SHIFTED, is_dear_to_fuse
 from warpfold.families.reductions.launch import Vectors, reduction_launch
 from warpfold.families.reductions.layout import INPUT, OUTPUT, POSITION, Layout, positions_ascend
-from warpfold.families.reductions.parallel import Reading, aligned_width, peel, peeled_width
+from warpfold.families.reductions.parallel import (
+    Reading,
+    aligned_width,
+    has_padded_runs,
+    longest_head,
+    peel,
+    peeled_width,
+)
 from warpfold.family import Choice
-from warpfold.policy import BANK_BYTES, LINE_BYTES, THREADS, VECTOR_BYTES, bank_passes, blocks_for_state, filling_blocks
+from warpfold.policy import (
+    BANK_BYTES,
+    LINE_BYTES,
+    SECTOR_BYTES,
+    THREADS,
+    VECTOR_BYTES,
+    bank_passes,
+    blocks_for_state,
+    filling_blocks,
+)
 from warpfold.program import WARP, Offsets, Program
 from warpfold.space import Axis, Space, ceil_div, ceil_power_of_two, clamp, common_width, round_up
 from warpfold.variant import DoesNotFit, Variant
@@ -98,8 +114,9 @@ def plan_staged(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
     limit = min(VECTOR_BYTES // layout.itemsize, knobs.get("v", VECTOR_BYTES))
     peeled = peeled_width(layout, limit) if slabs.reduced.size > policy.MAX_STAGED_EXACT_LOADS else 0
     width = peeled or aligned_width(layout, limit)
-    vectors, edges = peel(slabs.reduced, width) if peeled else (slabs.reduced.in_vectors(width), None)
-    lanes = knobs.get("l") or _lanes(layout, slabs, vectors, width)
+    head = longest_head(layout, width)
+    vectors, edges = peel(slabs.reduced, width, head) if peeled else (slabs.reduced.in_vectors(width), None)
+    lanes = knobs.get("l") or _lanes(layout, slabs, vectors, width, edges)
     per_tile = _choose_slabs_per_tile(layout, spec, knobs, slabs, lanes)
     return _build(layout, slabs, Reading(width, max(policy.BATCH_VALUES // width, 2), vectors, edges), lanes, per_tile)
 
@@ -113,25 +130,32 @@ def _shifts(layout: Layout, slabs: Slabs, knobs: Mapping[str, int]) -> bool:
         return knobs.get("a") == SHIFTED
     is_unaligned = aligned_width(layout, VECTOR_BYTES) * itemsize < BANK_BYTES
     is_short = 2 < run.size * itemsize <= policy.MAX_SHIFTED_RUN_BYTES
-    is_worth = slabs.reduced.size > policy.MAX_STAGED_EXACT_LOADS and layout.input_bytes >= policy.MIN_REALIGNED_BYTES
     starts = slabs.inner.with_axes((slabs.axis, *slabs.inner.axes)).first_offsets(INPUT, WARP)
-    queues = len(slabs.reduced.axes) == 1 and bank_passes(starts, itemsize) > policy.MAX_PASSES_PER_LINE // 2
-    return is_unaligned and is_short and is_worth and not queues
+    passes = bank_passes(starts, itemsize) if len(slabs.reduced.axes) == 1 else 1
+    # Where sets meet in the banks, a word takes as many passes as an item would.
+    few = policy.MAX_PASSES_PER_LINE // 2
+    saves_passes = few <= passes <= 2 * few and 2 * BANK_BYTES < run.size <= SECTOR_BYTES // itemsize
+    is_worth = saves_passes or (slabs.reduced.size > policy.MAX_STAGED_EXACT_LOADS and passes <= few)
+    return is_unaligned and is_short and is_worth and layout.input_bytes >= policy.MIN_REALIGNED_BYTES
 
 
-def _lanes(layout: Layout, slabs: Slabs, vectors: Space, width: int) -> int:
+def _lanes(layout: Layout, slabs: Slabs, vectors: Space, width: int, edges: Space | None = None) -> int:
     """Enough to share a long set, and then more while neighbouring sets would queue at the same banks."""
     lane_bytes = policy.LARGE_LANE_BYTES if layout.is_large else policy.LANE_BYTES
     lane_bytes = policy.HEAVY_LANE_BYTES if is_dear_to_fuse(layout) else lane_bytes
     most = min(WARP, ceil_power_of_two(vectors.size // 2))
     lanes = min(most, ceil_power_of_two(ceil_div(slabs.pitch * layout.itemsize, slabs.inner.size * lane_bytes)))
     sets = slabs.inner.with_axes((slabs.axis, *slabs.inner.axes))
-    used_share = slabs.inner.size * vectors.size / slabs.pitch
+    counts_edges = has_padded_runs(layout) and slabs.reduced.size > WARP  # a shorter set would not repay more lanes
+
+    def passes(lanes: int, loads: Space, width: int) -> int:
+        starts = product(sets.first_offsets(INPUT, WARP // lanes), loads.first_offsets(INPUT, lanes))
+        return bank_passes(map(sum, starts), layout.itemsize, width) * loads.size
 
     def passes_per_line(lanes: int) -> float:
-        starts = product(sets.first_offsets(INPUT, WARP // lanes), vectors.first_offsets(INPUT, lanes))
-        passes = bank_passes(map(sum, starts), layout.itemsize, width)
-        return passes * used_share * LINE_BYTES / (WARP * layout.itemsize)
+        of_edges = passes(lanes, edges, 1) if edges and counts_edges else 0
+        per_item = (passes(lanes, vectors, width) + of_edges) * slabs.inner.size / slabs.pitch
+        return per_item * LINE_BYTES / (WARP * layout.itemsize)
 
     while lanes < most and policy.MAX_PASSES_PER_LINE < passes_per_line(lanes) > passes_per_line(2 * lanes):
         lanes *= 2
