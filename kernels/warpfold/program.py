@@ -176,7 +176,7 @@ def _words(value: Field, bits: int) -> Iterator[int]:
         yield from (divisor, (((1 << shift) - divisor) << bits) // divisor + 1, shift)
     elif isinstance(value, Offsets):
         yield from value.of
-    elif abs(value) >> bits:
+    elif abs(value) >= 1 << bits:
         raise DoesNotFit(f"the problem is too large: {value:,} does not fit an offset of {bits} bits")
     else:
         yield int(value)
