@@ -68,6 +68,7 @@ class Program(NamedTuple):
     scratch_bytes: int = 0
     counter_words: int = 0
     table: bytes | None = None  # if the input is a list: what follows the addresses in its table
+    first_to_write: int = -1  # of an indexed write, counted from the end: earlier launches leave its table alone
 
 
 class Arena:

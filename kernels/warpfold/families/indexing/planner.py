@@ -1,6 +1,6 @@
 """Chooses an indexing strategy from shapes and strides alone: the indices' values are never looked at."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 from warpfold.architectures import DeviceSpec
@@ -29,7 +29,7 @@ from warpfold.families.indexing.problem import Problem
 from warpfold.families.indexing.tiling import lines_are_inner
 from warpfold.family import NOTHING_TO_DO, Choice
 from warpfold.policy import SECTOR_BYTES, shared_room
-from warpfold.program import WARP, Launch, Program
+from warpfold.program import WARP, Program
 from warpfold.space import ceil_div
 from warpfold.variant import DoesNotFit, Grammar, Variant, powers_of_two
 
@@ -111,14 +111,6 @@ def _shortcuts(strategy: str, layout: Layout, spec: DeviceSpec) -> Iterator[surv
         yield ascending.shortcut(strategy, layout, spec)
     if strategy in local.STRATEGIES:
         yield local.shortcut(layout, spec)
-
-
-def first_to_write(launches: Sequence[Launch]) -> int:
-    """A strategy's last launch, or after a sort each round of `segments`. A survey may leave indices unchecked."""
-    names = [launch.kernel.name for launch in launches]
-    if "survey" in names[0]:
-        return 0
-    return next((at for at, name in enumerate(names) if name.endswith("segments")), len(names) - 1)
 
 
 def _plan(layout: Layout, spec: DeviceSpec, pinned: Variant | None) -> Choice:

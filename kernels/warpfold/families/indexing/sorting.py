@@ -55,7 +55,8 @@ def plan_sorted(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
         f"each thread then sums {block.length} of them, {width * pieces} elements of the row wide, with no atomics",
     )
     variant = Variant.of("sorted", v=width, k=pieces, r=block.length)
-    return Choice(variant, Program((*sort.launches, *segments), arena.size), reasons)
+    program = Program((*sort.launches, *segments), arena.size, first_to_write=-len(segments))
+    return Choice(variant, program, reasons)
 
 
 def _carries(layout: Layout) -> bool:

@@ -62,13 +62,14 @@ def in_turn(shortcuts: Sequence[Way], otherwise: Program, pointers: int) -> Prog
         kernel = launch.kernel._replace(outline=f"#define {role} {number}\n{launch.kernel.outline}")
         return launch._replace(kernel=kernel, pointers=(*(launch.pointers or range(pointers)), verdict))
 
-    launches = (
+    launches = tuple(
         told(launch, role, number)
         for number, way in enumerate(ways)
         for role, some in (("SURVEYS_WAY", way.surveys), ("ON_WAY", way.launches))
         for launch in some
     )
-    return Program(tuple(launches), verdict.offset + VECTOR_BYTES, _COUNTER_WORDS)
+    # Which launch checks the indices depends on the verdict, so none counts as having done so.
+    return Program(launches, verdict.offset + VECTOR_BYTES, _COUNTER_WORDS, first_to_write=-len(launches))
 
 
 def updates_of(layout: Layout) -> Space:

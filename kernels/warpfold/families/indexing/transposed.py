@@ -14,7 +14,7 @@ from warpfold.families.reductions.family import REDUCTIONS
 from warpfold.families.reductions.problem import Reduce
 from warpfold.family import Choice
 from warpfold.policy import BANK_BYTES, SECTOR_BYTES, shared_room
-from warpfold.program import Arena, InScratch, Program
+from warpfold.program import Arena, InScratch
 from warpfold.variant import DoesNotFit, Variant
 from warpfold.view import View
 
@@ -83,4 +83,5 @@ def _after_copy(then: Choice, layout: Layout, spec: DeviceSpec, pointer: int, ar
         *(launch._replace(pointers=pointers) for launch in then.program.launches),
     )
     reason = f"{layout.row_size} lines share their indices, so they are first copied to lie side by side"
-    return Choice(Variant("transposed"), Program(launches, arena.size), (reason, *then.reasons))
+    program = then.program._replace(launches=launches, scratch_bytes=arena.size)
+    return Choice(Variant("transposed"), program, (reason, *then.reasons))

@@ -58,7 +58,7 @@ def plan_scattered(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -
     choice = indexing_planner.choose(scatter._replace(writes_callers_array=problem.writes_callers_array), spec)
     launches = of_scatter(choice.program.launches, problem)
     # Launches that leave the table alone have checked the groups by the time that it is filled.
-    leaving_alone = indexing_planner.first_to_write(launches)
+    leaving_alone = choice.program.first_to_write
     before = launches[:leaving_alone] or layout.checks_before(spec)
     program = choice.program._replace(launches=(*before, fill_launch(layout, spec), *launches[leaving_alone:]))
     reasons = (f"it is a scatter into a filled result, by the strategy {choice.variant}", *choice.reasons)
