@@ -2,6 +2,8 @@
 
 import ast
 import graphlib
+import subprocess
+import sys
 from pathlib import Path
 
 import warpfold as wf
@@ -73,3 +75,19 @@ def test_the_workbench_knows_ops_by_their_interface_alone():
         return module.startswith("warpfold_bench.workloads.") and not within(module, *interface)
 
     assert edges(lambda a: not within(a, "warpfold_bench.workloads"), is_family) == []
+
+
+def test_every_public_name_is_there_without_the_optional_libraries(tmp_path):
+    script = """
+import sys
+sys.modules.update(dict.fromkeys(["torch", "cupy", "jax", "dask"]))
+from warpfold import *
+from warpfold_bench import *
+try:
+    with capture("ops.txt"):
+        pass
+except UsageError as error:
+    print(error)
+"""
+    said = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert "PyTorch is not installed" in said

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from warpfold_bench.estimate.calls import estimate_call
     from warpfold_bench.estimate.cases import estimate_case
     from warpfold_bench.impls.user import takes_tensors
-    from warpfold_bench.oplog.recording import capture
+    from warpfold_bench.oplog.capturing import capture
     from warpfold_bench.raw_kernel import RawKernel
     from warpfold_bench.spec.case import Case
     from warpfold_bench.spec.sweep import make_sweep
@@ -38,7 +38,7 @@ _MODULES = {
     "Case": "spec.case",
     "RawKernel": "raw_kernel",
     "Workload": "workloads.yours.declaration",
-    "capture": "oplog.recording",
+    "capture": "oplog.capturing",
     "estimate_call": "estimate.calls",
     "estimate_case": "estimate.cases",
     "load": "store.frame",

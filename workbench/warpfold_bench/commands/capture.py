@@ -22,7 +22,7 @@ def capture(
     out: Annotated[Path, typer.Option(metavar="FILE.txt", help="The operator log.")] = Path("ops.txt"),
 ) -> None:
     """Record a PyTorch script's reducing and indexing calls, for `sweep`. It needs no GPU."""
-    from warpfold_bench.oplog.recording import capture as recording
+    from warpfold_bench.oplog.capturing import capture as recording
     from warpfold_bench.views.formats import count
 
     if out.exists() and out.samefile(script):

@@ -1,7 +1,6 @@
 """Recording the reducing and indexing calls that PyTorch makes, forward and backward."""
 
 import contextlib
-import os
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -12,7 +11,6 @@ from typing import Any
 from warpfold_bench.errors import UsageError
 from warpfold_bench.oplog.aten import reduces_or_indexes
 from warpfold_bench.oplog.calls import DTYPE_OF_ABBREVIATION
-from warpfold_bench.oplog.reading import LOG_SUFFIXES
 from warpfold_bench.views.files import write_files
 
 try:
@@ -27,28 +25,6 @@ _ABBREVIATIONS = {name: short for short, name in DTYPE_OF_ABBREVIATION.items()}
 _FUSED_ON_A_GPU = (torch.ops.aten.rms_norm.default, torch.ops.aten.scaled_dot_product_attention.default)
 _CONVOLUTIONS = (torch.ops.aten.convolution.default, torch.ops.aten.convolution_backward.default)
 _IN_FUSED_OP = "warpfold: part of a fused op"
-
-
-@contextlib.contextmanager
-def capture(path: str | os.PathLike[str]) -> Iterator["Recorder"]:
-    """Writes the calls that this thread makes within it, and their gradients' calls, as an operator log.
-
-    After an error, or if there were no such calls, any earlier file is left as it was.
-    """
-    place = Path(path).expanduser().absolute()  # the code within may change the directory
-    if place.suffix.lower() not in LOG_SUFFIXES or place.is_dir():
-        raise UsageError(f"{path} cannot be a log: name a file that ends in {' or '.join(LOG_SUFFIXES)}")
-    place.parent.mkdir(parents=True, exist_ok=True)
-    if not os.access(place.parent, os.W_OK):
-        raise UsageError(f"{path} cannot be written: no permission")
-    recorder = Recorder()
-    try:
-        with recorder.recording():
-            yield recorder
-    except KeyboardInterrupt:  # the usual way to end a training loop
-        recorder.save(place)
-        raise
-    recorder.save(place)
 
 
 class Recorder(TorchDispatchMode):  # type: ignore[misc]
