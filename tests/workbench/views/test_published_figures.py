@@ -85,7 +85,7 @@ def figures():
         segments[~by_offsets],
         estimate("topk"),
     ]
-    by_order = [estimate("sorted").query(f"draw {test} 'sorted'") for test in ("==", "!=")]
+    by_order = [estimate(draw).query(f"draw {test} '{draw}'") for draw in ("sorted", "local") for test in ("==", "!=")]
     estimates = [estimate("reductions"), estimate("indexing"), *by_order, *families, estimate("models"), drawn]
     page = [
         [right(reductions), *against(reductions), *against(reductions, "cupy", "torch", "jax")],
