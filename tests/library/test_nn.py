@@ -2,7 +2,7 @@
 
 import inspect
 import itertools
-from functools import cache, partial
+from functools import partial
 
 import pytest
 from devices import needs_compiler
@@ -13,55 +13,12 @@ torch = pytest.importorskip("torch")
 
 import torch.nn.functional as F  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
-from torch.utils._pytree import tree_leaves, tree_map_only  # noqa: E402
+from torch.utils._pytree import tree_leaves  # noqa: E402
+from torch_cases import FUNCTIONAL, cases, check, lacked_by, leaf, randn, samples_of  # noqa: E402
 
 from warpfold import nn  # noqa: E402
 
 pytestmark = pytest.mark.usefixtures("cpu")
-FUNCTIONAL = [name for name in nn.__all__ if hasattr(F, name)]
-LACKED = ("sparse", "scale_grad_by_freq")
-
-
-def randn(*shape, seed=0, dtype=torch.float64):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float64).to(dtype)
-
-
-def leaf(*shape, **options):
-    return randn(*shape, **options).requires_grad_()
-
-
-def outcome(function, *args, **kwargs):
-    """On copies: the results, the gradients, and the arguments as the call leaves them."""
-    args, kwargs = tree_map_only(
-        torch.Tensor, lambda x: x.detach().clone().requires_grad_(x.requires_grad), (args, kwargs)
-    )
-    tensors = [one for one in tree_leaves((args, kwargs)) if isinstance(one, torch.Tensor)]
-    wanted, results = [one for one in tensors if one.requires_grad], function(*args, **kwargs)
-    y = tree_leaves(results)[0]
-    dy = randn(*y.shape, seed=9, dtype=y.dtype)
-    return results, torch.autograd.grad(y, wanted, dy, materialize_grads=True) if y.requires_grad else None, tensors
-
-
-def check(ours, theirs, *args, tolerance=None, **kwargs):
-    limits = {"atol": tolerance, "rtol": tolerance}
-    assert_close(outcome(ours, *args, **kwargs), outcome(theirs, *args, **kwargs), equal_nan=True, **limits)
-
-
-@cache
-def samples_of(name):
-    """PyTorch's own, as (args, kwargs)."""
-    from torch.testing._internal.common_methods_invocations import op_db
-
-    found = []
-    for info in op_db:
-        if info.name in (name, f"nn.functional.{name}") and info.variant_test_name != "without_cudnn":
-            for sample in info.sample_inputs("cpu", torch.float64, requires_grad=True):
-                args = [sample.input, *sample.args]
-                if "embedding" in name:  # its OpInfo takes the table first
-                    args[:2] = args[1::-1]
-                found.append((args, sample.kwargs))
-    assert found
-    return found
 
 
 @pytest.mark.parametrize("name", [*FUNCTIONAL, "clip_grad_norm_"])
@@ -77,34 +34,11 @@ def test_signatures_are_the_originals(name):
 @pytest.mark.parametrize("name", FUNCTIONAL)
 def test_pytorchs_samples(name):
     for args, kwargs in samples_of(name):
-        lacked = [option for option in LACKED if kwargs.get(option)]
-        lacked += ["eps"] * (kwargs.get("eps", 0) < 0) + ["channel"] * (name == "batch_norm" and args[0].ndim < 2)
-        if lacked:
+        if lacked := lacked_by(name, args, kwargs):
             with pytest.raises(ValueError, match="|".join(lacked)):
                 getattr(nn, name)(*args, **kwargs)
         else:
             check(getattr(nn, name), getattr(F, name), *args, **kwargs)
-
-
-def cases(dtype=torch.float64, n=6):
-    x, image, table = leaf(n, 8, dtype=dtype), leaf(n, 4, 3, 5, dtype=dtype), leaf(5, 8, dtype=dtype)
-    per_column, per_channel = ([leaf(size, seed=seed, dtype=dtype) for seed in (1, 2)] for size in (8, 4))
-    running, index = (randn(4, dtype=dtype), randn(4, dtype=dtype).exp()), torch.arange(2 * n).reshape(n, 2) * 3 % 5
-    last = image.detach().to(memory_format=torch.channels_last).requires_grad_()
-    return {
-        "softmax": ("softmax", (x.T, 0), {}),
-        "log_softmax": ("log_softmax", (x, -1), {"dtype": torch.float64}),
-        "layer_norm": ("layer_norm", (leaf(8, n, dtype=dtype).T, [8], *per_column), {}),
-        "rms_norm": ("rms_norm", (x * 1e-3, [8], per_column[0]), {}),
-        "batch_norm": ("batch_norm", (last, *running, *per_channel, True), {}),
-        "batch_norm in eval": ("batch_norm", (image, *running, *per_channel), {}),
-        "group_norm": ("group_norm", (last, 2, *per_channel), {}),
-        "cross_entropy": ("cross_entropy", (x, index[:, 0]), {"ignore_index": 1, "label_smoothing": 0.1}),
-        "weighted loss": ("cross_entropy", (x, index[:, 0], per_column[0].detach().exp()), {"label_smoothing": 0.1}),
-        "embedding": ("embedding", (index, table), {"padding_idx": -2}),
-        "embedding_bag": ("embedding_bag", (index, table), {"padding_idx": 3}),
-        "tied bags": ("embedding_bag", (index.flatten(), table.round(), torch.tensor([0, 0, 5])), {"mode": "max"}),
-    }
 
 
 @needs_compiler

@@ -16,78 +16,8 @@ torch = pytest.importorskip("torch")
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 from torch.testing import assert_close  # noqa: E402
 from torch.utils._python_dispatch import TorchDispatchMode  # noqa: E402
-
-SQUARE = wf.Map("square", "x * x", lambda x: x * x)
-
-
-def randn(*shape, seed=0, **options):
-    return torch.randn(*shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float64).to(**options)
-
-
-def rows(x):
-    """An index into x's rows, with repeats."""
-    return torch.arange(x.shape[0], device=x.device) // 2
-
-
-def cuts(x):
-    return torch.arange(x.shape[0] + 1, device=x.device) // 2 * 2
-
-
-def spread(x):
-    return rows(x)[:, None].expand(x.shape)
-
-
-# Functions of x, of shape (n, 4), and w, of shape (4,).
-DIFFERENTIABLE = {
-    "sum": lambda x, w: wf.sum(x * w, 1),
-    "var_mean": lambda x, w: wf.var_mean(x, 0, keepdims=True),
-    "one of a group": lambda x, w: wf.reduce(x, (wf.ReduceKind.MAX, "argmax", "norm2"), 1)[0],
-    "a group of one": lambda x, w: wf.reduce(x, ("logsumexp",), (0, 1), dtype=np.float64),
-    "reduce_to": lambda x, w: wf.reduce_to(x, (x.shape[0], 1)),
-    "trace": lambda x, w: wf.trace(x[:, :, None] * w),
-    "softmax": lambda x, w: wf.softmax(x.T, 0),
-    "layer_norm": lambda x, w: wf.layer_norm(x, weight=w, bias=w * 2, eps=1e-3),
-    "rms_norm": lambda x, w: wf.rms_norm(x, 0, weight=w),
-    "fixed_norm": lambda x, w: wf.fixed_norm(x, x.new_ones(x.shape[0], 1), x.new_ones(()), weight=w, bias=w[:1]),
-    "cross_entropy": lambda x, w: wf.cross_entropy(x, rows(x) % 4, label_smoothing=0.1),
-    "index_select": lambda x, w: wf.index_select(x, rows(x)),
-    "by a list": lambda x, w: wf.index_select(x, [3, 0, 3], 1),
-    "gather": lambda x, w: wf.gather(x, spread(x), 0),
-    "index_add": lambda x, w: wf.index_add(x * 2, rows(x), w),
-    "into zeros": lambda x, w: wf.index_add(torch.zeros_like(x), rows(x), x),
-    "into a view": lambda x, w: (wf.index_put((y := x * w)[:, 1], (rows(x),), 7.0), y)[1],
-    "scatter max": lambda x, w: wf.scatter(x * w, spread(x), x, 0, reduction=wf.ReductionOp.MAX),
-    "scatter mean": lambda x, w: wf.scatter(x * w, spread(x), x, 0, reduction="mean", include_self=False),
-    "masked": lambda x, w: wf.mean(x, 1, where=w > 0),
-    "vecdot": lambda x, w: wf.vecdot(x, w),
-    "average": lambda x, w: wf.average(x, 1, w),
-    "reduce_many": lambda x, w: wf.reduce_many([x, w], "norm2"),
-    "topk": lambda x, w: wf.topk(x, x.shape[0] - 1, 0),
-    "segment_reduce": lambda x, w: wf.segment_reduce(x, cuts(x), "max", index=rows(x), empty=-0.0),
-    "group_reduce": lambda x, w: wf.group_reduce(x, rows(x), x.shape[0], ("mean", "argmin"), empty=0),
-    "segment_softmax": lambda x, w: wf.segment_softmax(x, cuts(x)),
-}
-OTHERS = {
-    "nanargmax": lambda x, w: wf.nanargmax(x, 1),
-    "before": lambda x, w: wf.reduce(x, "sum", 1, before=SQUARE),
-    "reduce_map": lambda x, w: wf.reduce_map(x, "max", SQUARE),
-    "out": lambda x, w: wf.max(x, 0, out=torch.empty_like(w)),
-}
-CALLS = DIFFERENTIABLE | OTHERS
-
-
-def arguments(n=6, requires_grad=True):
-    return randn(n, 4).requires_grad_(requires_grad), randn(4, seed=1).requires_grad_(requires_grad)
-
-
-def leaves(results):
-    return torch.utils._pytree.tree_leaves(results)
-
-
-def with_gradients(function, *inputs):
-    results = leaves(function(*inputs))
-    loss = sum((one * randn(one.shape)).sum() for one in results if one.requires_grad)
-    return results, torch.autograd.grad(loss, inputs, allow_unused=True)
+from torch.utils._pytree import tree_leaves  # noqa: E402
+from torch_cases import CALLS, DIFFERENTIABLE, OTHERS, SQUARE, arguments, randn, rows, with_gradients  # noqa: E402
 
 
 class Recorder(TorchDispatchMode):
@@ -226,7 +156,9 @@ torch.testing.assert_close(torch.autograd.grad(loss, inputs), gradients)
 @pytest.mark.parametrize("name", CALLS)
 def test_meta_tensors_get_the_real_shapes_and_strides(name):
     x, w = randn(4, 6).T, randn(4)
-    for real, meta in zip(leaves(CALLS[name](x, w)), leaves(CALLS[name](x.to("meta"), w.to("meta"))), strict=True):
+    for real, meta in zip(
+        tree_leaves(CALLS[name](x, w)), tree_leaves(CALLS[name](x.to("meta"), w.to("meta"))), strict=True
+    ):
         assert meta.is_meta and (meta.shape, meta.dtype) == (real.shape, real.dtype)
         assert all(a == b for a, b, size in zip(meta.stride(), real.stride(), real.shape, strict=True) if size > 1)
 
