@@ -60,7 +60,7 @@ def parts(flags: argparse.Namespace) -> Iterator[tuple[str, Callable[[Path], boo
         for index in range(count):
             cases = whole.cases[index * len(whole.cases) // count : (index + 1) * len(whole.cases) // count]
             more = {"name": name, "seed": whole.settings.seed, "max_bytes": flags.max_bytes}
-            yield f"{name}.{index + 1}", partial(run_suite, make_sweep(cases, **more, **settings))
+            yield f"{name}.{index + 1}", partial(run_suite, make_sweep(cases, **more, **settings), flags.workers)
 
 
 def run_tests(folder: str, runs: Path) -> bool:
@@ -82,7 +82,7 @@ def run_tests(folder: str, runs: Path) -> bool:
     return finished.returncode == 0
 
 
-def run_suite(sweep: Any, runs: Path) -> bool:
+def run_suite(sweep: Any, workers: int, runs: Path) -> bool:
     from warpfold_bench.engine.runner import run_sweep
     from warpfold_bench.store import find_runs, read_header, read_run
     from warpfold_bench.store.provenance import KERNELS, kernel_digest
@@ -94,7 +94,7 @@ def run_suite(sweep: Any, runs: Path) -> bool:
 
     path = next(filter(is_this_part, reversed(find_runs(runs))), None)
     if path is None or len(read_run(path)[1]) < read_header(path).planned_rows:
-        (path,) = run_sweep(sweep, out=runs.parent, resume=path, progress=make_progress())
+        (path,) = run_sweep(sweep, out=runs.parent, resume=path, workers=workers, progress=make_progress())
     return not any(row.fails_run for row in read_run(path)[1])
 
 
@@ -138,6 +138,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=ROOT / "results" / "reference", help="where the runs land")
     parser.add_argument("--device", default="cuda", help="cuda, cuda:N or cpu")
     parser.add_argument("--max-bytes", help="shrink the cases, for a trial: 64KB")
+    parser.add_argument("--workers", type=int, default=1, help="cases to compile and check at once")
     flags = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         use_this_copy(Path(folder))

@@ -21,6 +21,7 @@ def sweep(
     out: PathLike = DEFAULT_DIRECTORY,
     resume: PathLike | None = None,
     scheduler: str | None = None,
+    workers: int = 1,
     progress: Progress | None = None,
     **keys: Any,
 ) -> "pd.DataFrame":
@@ -39,7 +40,7 @@ def sweep(
             keys.setdefault(key, [source.functions.get(name, name) for name in source.keys[key]])
         source = source.keys
     planned = make_sweep(source_or_resumed(source, run), **keys)
-    return load(run_sweep(planned, out=Path(out), resume=run, scheduler=scheduler, progress=progress))
+    return load(run_sweep(planned, out=Path(out), resume=run, scheduler=scheduler, workers=workers, progress=progress))
 
 
 def run_to_resume(run: PathLike | None) -> Path | None:

@@ -25,6 +25,9 @@ class RunFlags:
     scheduler: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on a Dask cluster that has one worker a GPU.")
     ] = None
+    workers: Annotated[
+        int, typer.Option(metavar="N", help="Compile and check N cases at once. They are still timed one by one.")
+    ] = 1
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the cases and their memory; run nothing.")] = False
 
 
@@ -59,7 +62,9 @@ def run_from_flags(
     from warpfold_bench.views.dashboard import make_progress
 
     try:
-        paths = run_sweep(planned, out=run.out, resume=resume, scheduler=run.scheduler, progress=make_progress())
+        paths = run_sweep(
+            planned, out=run.out, resume=resume, scheduler=run.scheduler, workers=run.workers, progress=make_progress()
+        )
     except KeyboardInterrupt as interrupt:
         typer.echo(" ".join(["Interrupted.", *getattr(interrupt, "__notes__", [])]), err=True)
         raise typer.Exit(_INTERRUPTED) from None

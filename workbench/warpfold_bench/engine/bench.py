@@ -52,6 +52,8 @@ class Bench:
     functions: Mapping[str, Any]
     announce: Callable[[str | None], None] = lambda impl: None
     """Told whose code is about to run, or None for the workbench's own, so that a crash or a hang has an owner."""
+    await_turn: Callable[[], None] = lambda: None
+    """Returns once no other worker is using the device."""
     _running: str | None = None
 
     def measure(self, job: Job) -> Iterator[Row]:
@@ -79,6 +81,8 @@ class Bench:
                 else:
                     entries += checked
             checker.restore()
+            device.synchronize()
+            self.await_turn()
             yield from self._time(entries, ceiling_us(self.ceilings, checker.sizes.sectors, op_of(case).ceiling))
 
     def compile(self, jobs: Sequence[Job]) -> None:

@@ -40,7 +40,7 @@ def _leave(token: str) -> None:
 
 class _Fleet:
     def __init__(self, client: Any, setup: Setup) -> None:
-        self._client, self._setup, self._token = client, setup, uuid.uuid4().hex
+        self._client, self.setup, self._token = client, setup, uuid.uuid4().hex
         self._running: dict[str, Any] = {}
         self._something_ended = threading.Event()
 
@@ -48,7 +48,7 @@ class _Fleet:
         return sorted(self._client.nthreads())
 
     def start(self, address: str, action: Callable[[Supervisor], Any]) -> None:
-        arguments = (self._token, self._setup, action)
+        arguments = (self._token, self.setup, action)
         self._running[address] = self._client.submit(_on_worker, *arguments, workers=[address], pure=False)
         self._running[address].add_done_callback(lambda _: self._something_ended.set())
 
@@ -87,7 +87,8 @@ class _Crew:
             raise UsageError("two Dask workers share a GPU; give each its own with CUDA_VISIBLE_DEVICES")
 
     def run(self, jobs: Sequence[Job], case_started: Callable[[Case], None]) -> Iterator[Row]:
-        size = max(1, min(_MAX_SHARD, len(jobs) // (_SHARDS_A_WORKER * len(self._addresses))))
+        at_once = self._fleet.setup.workers
+        size = max(at_once, min(_MAX_SHARD * at_once, len(jobs) // (_SHARDS_A_WORKER * len(self._addresses))))
         waiting = deque(jobs[start : start + size] for start in range(0, len(jobs), size))
         taken: dict[str, Sequence[Job]] = {}
 

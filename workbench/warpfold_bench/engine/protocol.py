@@ -1,10 +1,11 @@
 """What the runner and a worker say to each other.
 
 The runner sends a request; the worker answers with any number of `Running` and `Row`, and then `Done`, `Refused` or
-`Lost`. Silence for longer than the timeout is a hang.
+`Lost`. Silence for longer than the timeout is a hang. Before it times, it sends `Pause.READY` and waits for any reply.
 """
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 from warpfold_bench.spec.case import Case
@@ -25,6 +26,8 @@ class Setup:
     """Kernels and workloads that are Python objects, pickled by value."""
     ceilings: Ceilings | None = None
     """Measured by the worker, unless the run has them already."""
+    workers: int = 1
+    """How many share the device."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,13 @@ class Compile:
 @dataclass(frozen=True)
 class ListVariants:
     cases: tuple[Case, ...]
+
+
+class Pause(Enum):
+    """Where the runner may leave a worker, to attend to another."""
+
+    ASKED = auto()
+    READY = auto()
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,8 @@ from warpfold_bench.store import DEFAULT_DIRECTORY, Header, Row, RunWriter, read
 from warpfold_bench.store.provenance import checkout_commit, warpfold_commit
 from warpfold_bench.workloads.lookup import op_of
 
+MOST_WORKERS = 64
+
 
 class Crew(Protocol):
     """The workers of one device SKU: a `Supervisor`, or some of a fleet."""
@@ -37,12 +39,15 @@ def run_sweep(
     out: Path = DEFAULT_DIRECTORY,
     resume: Path | None = None,
     scheduler: str | None = None,
+    workers: int = 1,
     progress: Progress | None = None,
 ) -> list[Path]:
     """Runs a sweep, or what the run `resume` lacks of it. Gives the run file of each device SKU."""
+    if type(workers) is not int or not 1 <= workers <= MOST_WORKERS:
+        raise UsageError(f"workers must be a whole number from 1 to {MOST_WORKERS}, not {workers!r}")
     earlier = read_header(resume) if resume else None
     ceilings = earlier.ceilings if earlier else None
-    setup = Setup(sweep.settings, sweep.impls, sweep.ops, str(Path.cwd()), _pickled(sweep), ceilings)
+    setup = Setup(sweep.settings, sweep.impls, sweep.ops, str(Path.cwd()), _pickled(sweep), ceilings, workers)
     with contextlib.ExitStack() as stack:
         crews: Sequence[Crew]
         if scheduler:

@@ -1,149 +1,71 @@
-"""Starting a worker, watching it, and replacing it when it dies."""
+"""The workers of one device. They compile and check side by side, and each times while the others wait."""
 
-import contextlib
-import os
-import signal
-import subprocess
-import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from multiprocessing import Pipe
 from typing import Any
 
-from warpfold_bench.engine.protocol import Compile, Done, Job, ListVariants, Lost, Refused, Running, Setup, Station
-from warpfold_bench.errors import UsageError
+from warpfold_bench.engine.protocol import Job, ListVariants, Pause, Setup
+from warpfold_bench.engine.watching import Watched
 from warpfold_bench.spec.case import Case
-from warpfold_bench.spec.traffic import needed_bytes
-from warpfold_bench.store import Row, Status
+from warpfold_bench.store import Row
 
-_START_TIMEOUT_S = 600  # imports, a CUDA context and the ceilings, perhaps from a cold network disk
-_EXIT_TIMEOUT_S = 10
-_COMPILE_AHEAD = 64
-
-
-class WorkerDied(Exception):
-    def __init__(self, status: Status, reason: str) -> None:
-        super().__init__(reason)
-        self.status = status
-
-
-class _Process:
-    def __init__(self) -> None:
-        self._busy = False
-        self.connection, theirs = Pipe()
-        with theirs:
-            self.popen = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", "warpfold_bench.engine.worker", str(theirs.fileno())],
-                stdin=subprocess.PIPE,
-                stdout=2,  # what a kernel prints stays apart from the results
-                pass_fds=[theirs.fileno()],
-                env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-                start_new_session=True,  # Ctrl-C is for the runner to act on
-            )
-
-    def ask(self, request: object, timeout: float) -> Iterator[Any]:
-        """The worker's messages, up to and with `Done`."""
-        self._busy = True
-        try:
-            self.connection.send(request)
-            while self.connection.poll(timeout):
-                message = self.connection.recv()
-                if isinstance(message, Refused):
-                    raise UsageError(message.reason)
-                if isinstance(message, Lost):
-                    raise WorkerDied("crashed", message.reason)
-                self._busy = not isinstance(message, Done)
-                yield message
-                if not self._busy:
-                    return
-        except (EOFError, ConnectionError):
-            raise WorkerDied("crashed", self._cause_of_death()) from None
-        raise WorkerDied("timeout", f"no answer in {timeout:g} s; --timeout allows more")
-
-    def end(self) -> None:
-        """An idle worker is given a moment to exit by itself, so that a profiler round it can write its trace."""
-        self.connection.close()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self.popen.wait(0 if self._busy else _EXIT_TIMEOUT_S)
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.popen.pid, signal.SIGKILL)
-        self.popen.communicate()
-
-    def _cause_of_death(self) -> str:
-        try:
-            code = self.popen.wait(_EXIT_TIMEOUT_S)
-        except subprocess.TimeoutExpired:
-            return "the worker stopped answering"
-        return (
-            f"the worker exited with status {code}" if code >= 0 else f"the worker died of {signal.Signals(-code).name}"
-        )
+_COMPILE_AHEAD = 64  # cases a worker
 
 
 class Supervisor:
-    """One device's worker. It is long-lived, and started again only after it has died."""
-
     def __init__(self, setup: Setup) -> None:
-        self._setup = setup
-        self._process: _Process | None = None
-        self.station = self._start()
-        self._setup = replace(setup, ceilings=self.station.ceilings)
+        first = Watched(setup)
+        list(first.start())  # alone, since it measures the ceilings; the others start when there is work for them
+        self.station = first.station
+        others = [Watched(replace(setup, ceilings=self.station.ceilings)) for _ in range(1, setup.workers)]
+        self._workers = [first, *others]
 
     def run(self, jobs: Sequence[Job], case_started: Callable[[Case], None]) -> Iterator[Row]:
-        for start in range(0, len(jobs), _COMPILE_AHEAD):
-            batch = list(jobs[start : start + _COMPILE_AHEAD])
-            with contextlib.suppress(WorkerDied):  # the case that did it will do it again, and get its row
-                list(self._ask(Compile(batch)))
-            for job in batch:
-                case_started(job.case)
-                yield from self._measure(job)
+        workers, crowded_out = self._workers[: len(jobs)], defaultdict(list)
+        for row in _rows(workers, jobs, case_started):
+            if row.status == "skipped" and len(workers) > 1:  # the memory that it lacked may have been another's
+                crowded_out[row.case].append(row.impl)
+            else:
+                yield row
+        if again := [replace(job, impls=tuple(crowded_out[job.case])) for job in jobs if job.case in crowded_out]:
+            _close(self._workers[1:])
+            yield from _rows(workers[:1], again, case_started)
 
     def variants(self, cases: tuple[Case, ...]) -> list[list[str]]:
-        found: list[list[str]] = list(self._ask(ListVariants(cases)))[-1].value
+        found: list[list[str]] = list(self._workers[0].ask(ListVariants(cases)))[-1].value
         return found
 
     def close(self) -> None:
-        if self._process:
-            self._process.end()
-            self._process = None
+        _close(self._workers)
 
-    def _measure(self, job: Job) -> Iterator[Row]:
-        """A death costs the row of whoever was running; the other implementations then start the case again."""
-        remaining = list(job.impls)
-        while remaining:
-            running = None
-            try:
-                for message in self._ask(replace(job, impls=tuple(remaining))):
-                    if isinstance(message, Running):
-                        running = message.impl
-                    elif isinstance(message, Row):
-                        remaining.remove(message.impl)
-                        yield message
-            except WorkerDied as death:
-                if running is not None and running not in remaining:
-                    continue  # what it damaged gave way only after its row was written
-                reason = str(death) if running else f"while making the inputs or the reference: {death}"
-                for impl in [running] if running else list(remaining):
-                    remaining.remove(impl)
-                    size = None if job.case.is_users else needed_bytes(job.case)
-                    yield Row(job.case, impl, death.status, self.station.device.sku, reason, bytes=size)
 
-    def _ask(self, request: object) -> Iterator[Any]:
-        if self._process is None:
-            self._start()
-        assert self._process is not None
-        try:
-            yield from self._process.ask(request, self._setup.settings.timeout)
-        except WorkerDied:
-            self.close()
-            raise
+def _rows(workers: list[Watched], jobs: Sequence[Job], case_started: Callable[[Case], None]) -> Iterator[Row]:
+    count = len(workers)
+    while batch := jobs[: _COMPILE_AHEAD * count]:
+        jobs = jobs[len(batch) :]
+        yield from _in_step([worker.start() for worker in workers if not worker.is_alive])
+        # Neighbouring cases need much the same kernels, so they are compiled by one worker.
+        shares = [batch[i * len(batch) // count : (i + 1) * len(batch) // count] for i in range(count)]
+        yield from _in_step([worker.compile(share) for worker, share in zip(workers, shares, strict=True)])
+        for start in range(0, len(batch), count):
+            case_started(batch[start].case)
+            yield from _in_step([worker.measure(job) for worker, job in zip(workers, batch[start:], strict=False)])
 
-    def _start(self) -> Station:
-        self._process = _Process()
-        try:
-            station: Station = list(self._process.ask(self._setup, _START_TIMEOUT_S))[-1].value
-        except BaseException as error:
-            self.close()
-            if isinstance(error, WorkerDied):
-                raise UsageError(f"the worker could not start: {error}") from None
-            raise
-        return station
+
+def _in_step(errands: list[Iterator[Any]]) -> Iterator[Row]:
+    """Sets them all going, waits until each is ready to time or has ended, and then lets one after another go on."""
+    for pause in (Pause.ASKED, Pause.READY, None):
+        for errand in errands:
+            for message in errand:
+                if isinstance(message, Row):
+                    yield message
+                elif message is pause:
+                    break
+
+
+def _close(workers: list[Watched]) -> None:
+    for worker in workers:
+        worker.hang_up()
+    for worker in workers:
+        worker.close()

@@ -10,6 +10,7 @@ import sys
 import threading
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from importlib import metadata
 from multiprocessing.connection import Connection
 from typing import Any
@@ -18,7 +19,18 @@ import warpfold as wf
 from warpfold_bench.devices import open_device
 from warpfold_bench.devices.detect import open_estimated
 from warpfold_bench.engine.bench import Bench, DeviceLost
-from warpfold_bench.engine.protocol import Compile, Done, Job, ListVariants, Lost, Refused, Running, Setup, Station
+from warpfold_bench.engine.protocol import (
+    Compile,
+    Done,
+    Job,
+    ListVariants,
+    Lost,
+    Pause,
+    Refused,
+    Running,
+    Setup,
+    Station,
+)
 from warpfold_bench.errors import Unsupported, UsageError
 from warpfold_bench.impls.registry import is_installed, resolve_impls
 from warpfold_bench.impls.user import know, load_function
@@ -30,17 +42,22 @@ from warpfold_bench.workloads.lookup import find_op
 
 
 def serve(connection: Connection) -> None:
+    def await_turn() -> None:
+        connection.send(Pause.READY)
+        connection.recv()
+
+    setup: Setup = connection.recv()
     try:
-        bench, station = _set_up(connection.recv(), lambda impl: connection.send(Running(impl)))
+        bench, station = _set_up(setup, lambda impl: connection.send(Running(impl)))
     except (UsageError, Unsupported) as error:
         connection.send(Refused(str(error)))
         return
     connection.send(Done(station))
     with wf.emulating(station.device.kind == "emulator"):  # also for a user's function that calls warpfold
-        _answer(connection, bench)
+        _answer(connection, replace(bench, await_turn=await_turn), shares_device=setup.workers > 1)
 
 
-def _answer(connection: Connection, bench: Bench) -> None:
+def _answer(connection: Connection, bench: Bench, *, shares_device: bool) -> None:
     while True:
         value = None
         match connection.recv():
@@ -55,6 +72,8 @@ def _answer(connection: Connection, bench: Bench) -> None:
                 bench.compile(jobs)
             case ListVariants(cases):
                 value = bench.variants(cases)
+        if shares_device:
+            bench.device.release_memory()
         connection.send(Done(value))
 
 
