@@ -257,6 +257,28 @@ def test_narrow_results_of_a_tile_are_stored_in_words_at_any_address(kernel_devi
     kernel_device.check_guards()
 
 
+@pytest.mark.parametrize(
+    ("dtype", "planes", "length", "variant"),
+    [
+        ("u1", 3, 2000, "v16"),
+        ("u1", 24, 528, "v16"),
+        ("u1", 8, 1001, "v8-a2"),
+        ("f2", 6, 808, "v8"),
+        ("f8", 8, 302, "v2"),
+    ],
+)
+def test_planes_are_interleaved_through_swizzled_slots(kernel_device, dtype, planes, length, variant):
+    x = values(np.random.default_rng(6), (2, planes, length), dtype).transpose(0, 2, 1)
+    array = kernel_device.put(x)
+    plan = wf.plan_of(wf.max, array, 0).pinned(f"tiled-{variant}-r4")
+    assert "SWIZZLES = true;" in plan.source
+    for start in range(4):
+        out = kernel_device.put(np.zeros(planes * length + start, dtype)[start:].reshape(length, planes))
+        plan.run(array, out=out[None])
+        assert_reduced("max", x, 0, kernel_device.get(out))
+    kernel_device.check_guards()
+
+
 def test_a_tile_reads_a_set_as_one_run_though_its_positions_are_in_another_order(kernel_device):
     x = values(np.random.default_rng(6), (45, 70, 3, 3), "u1", "ties").T
     assert "ROW_WIDTH = 8;" in wf.plan_of(wf.argmax, kernel_device.put(x), (0, 1)).pinned("tiled").source
@@ -314,6 +336,7 @@ def test_unaligned_narrow_items(kernel_device, variant, shape, axes, view, dtype
     [
         ((1, 135, 3), (37, 135, 3), "C"),
         ((7, 1, 3), (7, 36, 3), "C"),
+        ((5, 1, 3), (5, 1003, 3), "C"),
         ((1, 11, 3), (301, 11, 3), "C"),
         ((1, 8, 3), (301, 8, 3), "C"),
         ((1, 37, 1, 3), (9, 37, 5, 3), "F"),
@@ -331,6 +354,8 @@ def test_results_are_repeated_along_broadcast_axes(kernel_device, monkeypatch, s
     np.testing.assert_array_equal(
         kernel_device.get(wf.max(array, -1, where=kernel_device.put(mask))), x[..., ::2].max(-1)
     )
+    signs = np.broadcast_to(x[tuple(map(slice, shape))] > 0.5, repeated)
+    np.testing.assert_array_equal(kernel_device.get(wf.any(kernel_device.put(signs), -1)), signs.any(-1))
     kernel_device.check_guards()
     call._calls.clear()
 

@@ -167,6 +167,13 @@ def test_pinning_the_chosen_variant_changes_nothing(op, shape, dtype, axes, vari
     assert plan.pinned(plan.variant).launches == plan.launches
 
 
+@pytest.mark.parametrize("dtype", ["u1", "f2", "f4"])
+def test_a_few_planes_are_interleaved_in_shared_memory(dtype):
+    """Lanes' vectors would leave their results in many lines, though neighbouring results share one."""
+    x = np.empty((2, 3, 1024, 1024), dtype).transpose(0, 2, 3, 1)
+    assert wf.plan_of(wf.max, x, 0).on("h100").sku.traversal == "tiled"
+
+
 def test_pinning_keeps_what_no_knob_names():
     plan = wf.plan_of(wf.segment_reduce, np.empty((3075, 12), "i8"), [0, 9, 3075], "var").on("h100")
     assert plan.pinned(plan.variant).launches == plan.launches

@@ -13,10 +13,10 @@ template <class Output> INLINE void repeat(Destination<Output> output, Offsets<3
     Output values[WIDTH] = {};
     UNROLL
     for (int e = 0; e < WIDTH; ++e)
-        if (is_in_run(e)) values[e] = base[at[FROM] + (e - shift) * Offset(p.from_step)];
+        if (FILLS || is_in_run(e)) values[e] = base[at[FROM] + (FILLS ? 0 : (e - shift) * Offset(p.from_step))];
 
     // The originals need no writing, though where they lie among copies they get their own bits again.
-    const bool is_original = copy == 0 && at[TO] == at[FROM] && p.from_step;
+    const bool is_original = copy == 0 && at[TO] == at[FROM] && !FILLS;
     const Index end = min(p.copies, copy + COPIES * p.period.value);
     NO_UNROLL
     for (copy += is_original * p.period.value; copy < end; copy += p.period.value) {

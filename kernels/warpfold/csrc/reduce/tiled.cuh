@@ -15,11 +15,15 @@ template <int Packed, class Output> struct Results {
         if constexpr (Packed == 1) return 0;
         else return -elements_to_boundary<Packed>(static_cast<Output*>(outputs.base) + origin) % Packed;
     }
-    INLINE Output& operator[](u32 slot) const { return shared_memory<Output>()[misalignment() + slot]; }
+    template <class P> INLINE Output& in_slot(u32 slot, const P& p) const {
+        slot += misalignment();
+        if constexpr (SWIZZLES) slot ^= slot >> p.swizzle_shift & p.swizzle_mask;  // words stay whole
+        return shared_memory<Output>()[slot];
+    }
 
     template <class P> INLINE void write_all(const P& p) const {
         const auto write_one = [&](Offsets<3> at) {
-            outputs.template write<1>(origin + at[PLACE], 0, [&](int) { return (*this)[at[SLOT]]; });
+            outputs.template write<1>(origin + at[PLACE], 0, [&](int) { return in_slot(at[SLOT], p); });
         };
         const auto into_word = [&](Offsets<3> at) { return Offset((misalignment() + at[SLOT]) % Packed); };
         const auto is_in_word = [&](Offsets<3> at) { return Index(at[ALONG_RUN] - into_word(at)) <= p.last_word; };
@@ -29,7 +33,7 @@ template <int Packed, class Output> struct Results {
             if constexpr (Packed == 1) write_one(at);
             else if (is_in_word(at))
                 store(static_cast<Output*>(outputs.base) + (origin + at[PLACE] - into_word(at)),
-                      load<Packed>(&(*this)[at[SLOT]] - into_word(at)));
+                      load<Packed>(&in_slot(at[SLOT] - into_word(at), p)));
         }
         if (Packed == 1 || !(p.is_ragged | misalignment())) return;
         NO_UNROLL
@@ -86,7 +90,7 @@ REDUCTION_KERNEL {
         UNROLL
         for (int i = 0; i < SPREAD * WIDTH; ++i) {
             const u32 slot = first[SLOT] + i % WIDTH * p.slot_step + vectors[i / WIDTH][SLOT];
-            results[slot] = to_output(columns[i / WIDTH][i % WIDTH], p);
+            results.in_slot(slot, p) = to_output(columns[i / WIDTH][i % WIDTH], p);
         }
     }
     __syncthreads();

@@ -25,7 +25,7 @@ from warpfold.policy import (
     VECTOR_BYTES,
 )
 from warpfold.program import WARP
-from warpfold.space import ceil_div
+from warpfold.space import Space, ceil_div
 from warpfold.variant import DoesNotFit, Grammar, Variant, powers_of_two
 
 _WIDTHS, _LOADS, _SPLITS = powers_of_two(1, 16), powers_of_two(1, 16), range(1, MAX_SPLITS + 1)
@@ -127,10 +127,22 @@ def _scatters_stores(layout: Layout, spec: DeviceSpec) -> bool:
         return False
     if layout.inner_axis_is_reduced and set_bytes > policy.MAX_TILED_RUN_BYTES:
         return False
-    lines = len({at * layout.output_itemsize // LINE_BYTES for at in layout.kept.first_offsets(OUTPUT, WARP)})
+    lines = max(
+        len({at * layout.output_itemsize // LINE_BYTES for at in lanes.first_offsets(OUTPUT, WARP)})
+        for lanes in (layout.kept, _storing_lanes(layout))
+    )
     least_lines = ceil_div(WARP * layout.output_itemsize, LINE_BYTES)
     moved = WARP * (set_bytes + outputs * layout.output_itemsize)
     return lines > 2 * least_lines and outputs * lines * policy.STORED_LINE_BYTES > moved
+
+
+def _storing_lanes(layout: Layout) -> Space:
+    """A lane that owns several columns stores them one by one, unless they are neighbours in the output too."""
+    kept = layout.kept
+    if layout.inner_axis_is_reduced or abs(kept.inner.strides[OUTPUT]) == 1:
+        return kept
+    width = choose_reading(layout, {}, None).width
+    return kept.with_inner(kept.inner.every(width, ceil_div(kept.inner.size, width)))
 
 
 def _suits_staging(layout: Layout) -> bool:

@@ -26,7 +26,9 @@ def repeating_launch(layout: Layout) -> Launch:
     ]
     targets = Space(tuple(axes), (layout.kept.origin[OUTPUT],) * 2).in_memory_order(0).merged()
     inner = targets.inner
-    width = min(VECTOR_BYTES // layout.output_itemsize, policy.MOST_VECTOR_LOADS, floor_power_of_two(inner.size // 2))
+    fills = inner.strides[1] == 0  # then a vector takes one load
+    most_loaded = VECTOR_BYTES if fills else policy.MOST_VECTOR_LOADS
+    width = min(VECTOR_BYTES // layout.output_itemsize, most_loaded, floor_power_of_two(inner.size // 2))
     # The ends of a short unaligned run are most of it, and would be stored an element at a time, a vector apart.
     is_ragged = inner.size % width and inner.size < WARP
     width = width if inner.strides[0] == 1 and not is_ragged else 1
@@ -42,7 +44,7 @@ def repeating_launch(layout: Layout) -> Launch:
     return reduction_launch(
         "repeat",
         layout,
-        {"WIDTH": width, "COPIES": policy.COPIES_PER_THREAD},
+        {"WIDTH": width, "COPIES": policy.COPIES_PER_THREAD, "FILLS": fills},
         {
             "vectors": vectors,
             "per_group": Divisor(vectors.size),

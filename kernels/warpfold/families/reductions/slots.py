@@ -7,10 +7,27 @@ from warpfold.families.reductions import policy
 from warpfold.families.reductions.layout import OUTPUT, Layout
 from warpfold.policy import BANK_BYTES, LINE_BYTES, bank_passes
 from warpfold.program import WARP, Field
-from warpfold.space import Axis, Space, ceil_div, common_width
+from warpfold.space import Axis, Space, ceil_div, ceil_power_of_two, common_width, round_up
 from warpfold.tiles import order_in
 
 _PLACE, _SLOT = 0, 1  # the operands of `Slots.places`
+
+
+class Swizzle(NamedTuple):
+    """Some high bits of a slot's number flip the bits that choose its bank."""
+
+    shift: int = 0
+    mask: int = 0
+
+    @staticmethod
+    def of(step: int, itemsize: int) -> "Swizzle":
+        """Slots `step` apart differ in five bits across a warp. Those above a bank's number go into its lowest."""
+        unit, line = max(1, BANK_BYTES // itemsize), LINE_BYTES // itemsize
+        lowest = max(step & -step, unit)
+        return Swizzle((max(lowest, line) // unit).bit_length() - 1, min(lowest, line) - unit)
+
+    def apply(self, slot: int) -> int:
+        return slot ^ slot >> self.shift & self.mask
 
 
 class Slots(NamedTuple):
@@ -19,10 +36,11 @@ class Slots(NamedTuple):
     strides: list[int]  # for each axis of the tile
     places: Space
     packed: int  # results to a store
+    swizzle: Swizzle = Swizzle()
 
     @property
     def size(self) -> int:
-        return self.places.reach(_SLOT) + self.packed
+        return round_up(self.places.reach(_SLOT) + self.packed, ceil_power_of_two(self.swizzle.mask + 1))
 
     @property
     def is_ragged(self) -> bool:
@@ -40,6 +58,7 @@ class Slots(NamedTuple):
             "ends": places.with_inner(run.every(run.size - packed + 1, 2), run.every(1, max(packed - 1, 1))),
             "last_word": run.size - packed,
             "is_ragged": int(self.is_ragged),
+            **({"swizzle_shift": self.swizzle.shift, "swizzle_mask": self.swizzle.mask} if self.swizzle.mask else {}),
         }
 
 
@@ -54,35 +73,40 @@ def per_word(layout: Layout) -> int:
 
 
 def slots_of(layout: Layout, box: Sequence[Axis], step: Sequence[int], width: int) -> Slots:
-    """Of a tile whose lanes each hold `width` neighbours. Gaps keep the lanes off each other's banks."""
-    packed = _packed(layout, box)
+    """Of a tile whose lanes each hold `width` neighbours. Gaps, or else a swizzle, keep them off each other's banks."""
+    packed, itemsize = _packed(layout, box), slot_bytes(layout)
     lanes = Space(tuple(axis.every(1, size) for axis, size in zip(box, step, strict=True)), (0,) * layout.operands)
     lanes = lanes.with_inner(lanes.inner.every(width, ceil_div(lanes.inner.size, width)))
 
     def passes(slots: Slots) -> float:
         steps = [*slots.strides[:-1], slots.strides[-1] * width]
         written, read = lanes.with_operand(steps).only(layout.operands), slots.places.in_vectors(packed).only(_SLOT)
-        return _passes(written, slot_bytes(layout)) + _passes(read, slot_bytes(layout)) / packed
+        return _passes(written, slots.swizzle, itemsize) + _passes(read, slots.swizzle, itemsize) / packed
 
-    best = _with_gap(box, packed, None, 0)
-    least, unit = passes(best), max(packed, BANK_BYTES // slot_bytes(layout))
+    best = dense = _with_gap(box, packed, None, 0)
+    least, unit = passes(best), max(packed, BANK_BYTES // itemsize)
+    hidden = policy.HIDDEN_PASSES * ceil_div(itemsize, BANK_BYTES)
     long_axes = [i for i, axis in enumerate(box) if axis.size > 1]
     for axis in long_axes[:-3:-1]:  # those that a warp steps along
         stride = box[axis].strides[OUTPUT]
         if stride % packed and 0 < stride < best.places.inner.size:
             continue  # a gap would cut a word
         for words in range(1, policy.MOST_GAP_WORDS + 1):
-            if least <= policy.HIDDEN_PASSES * ceil_div(slot_bytes(layout), BANK_BYTES):
+            if least <= hidden:
                 return best
             slots = _with_gap(box, packed, axis, words * unit)
             if (cost := passes(slots)) < least:
                 best, least = slots, cost
-    return best
+    if least <= hidden or itemsize != ceil_power_of_two(itemsize):
+        return best
+    # No gap parts lanes whose vectors are a multiple of all banks apart. A swizzle does, for the price of a pass.
+    swizzled = dense._replace(swizzle=Swizzle.of(dense.strides[-1] * width, itemsize))
+    return swizzled if passes(swizzled) + 1 < least else best
 
 
-def _passes(slots: Space, itemsize: int) -> float:
+def _passes(slots: Space, swizzle: Swizzle, itemsize: int) -> float:
     """Of an average warp among the first."""
-    offsets = slots.first_offsets(0, min(slots.size, policy.SAMPLED_WARPS * WARP))
+    offsets = [swizzle.apply(at) for at in slots.first_offsets(0, min(slots.size, policy.SAMPLED_WARPS * WARP))]
     warps = [offsets[first : first + WARP] for first in range(0, len(offsets), WARP)]
     return sum(bank_passes(warp, itemsize) for warp in warps) / len(warps)
 

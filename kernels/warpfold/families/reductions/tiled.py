@@ -127,6 +127,7 @@ def _build(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], width: in
             "EXACT": exact,
             "SHIFTS": shifts,
             "PACKED": slots.packed,
+            "SWIZZLES": slots.swizzle.mask > 0,
             "ROW_WIDTH": row_width,
             "ROW_SHIFTS": row_shifts,
             "ASCENDING": positions_ascend(rows),
