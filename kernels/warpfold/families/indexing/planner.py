@@ -15,6 +15,7 @@ from warpfold.families.indexing import (
     policy,
     private,
     queues,
+    reordered,
     repeated,
     repeated_write,
     shifted,
@@ -42,6 +43,7 @@ GRAMMAR: Grammar = {
     "repeated": {"m": (0, 1), "r": _COUNTS},
     "stretches": {"c": _COUNTS, "s": _COUNTS},
     "transposed": {},
+    "reordered": {},
     "serial": {},
     "private": {"c": _COUNTS, "s": _COUNTS, "p": range(1, policy.MAX_WINDOWS + 1), "w": (0, 1)},
     "owned": {"w": (0, 1)},
@@ -60,6 +62,12 @@ GRAMMAR: Grammar = {
 GRAMMAR = survey.with_knobs(GRAMMAR, ascending.STRATEGIES, survey.BLOCKS_KNOB)
 GRAMMAR = survey.with_knobs(GRAMMAR, local.STRATEGIES, local.KNOB)
 _Strategies = dict[str, Callable[[Layout, DeviceSpec, Mapping[str, int]], Choice]]
+
+
+def _plan_reordered(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
+    return reordered.plan_reordered(layout, spec, lambda problem: choose(problem, spec, pinned=None))
+
+
 READS: _Strategies = {
     "direct": direct.plan_direct,
     "shifted": shifted.plan_shifted,
@@ -73,6 +81,7 @@ WRITES: _Strategies = {
     "repeated": repeated_write.plan_repeated_write,
     "stretches": stretches.plan_stretches,
     "transposed": transposed.plan_transposed_write,
+    "reordered": _plan_reordered,
     "serial": direct.plan_serial,
     "private": private.plan_private,
     "owned": private.plan_owned,
@@ -124,6 +133,9 @@ def _plan(layout: Layout, spec: DeviceSpec, pinned: Variant | None) -> Choice:
     if not reads and sifted.beats(choice, layout, spec):
         with suppress(DoesNotFit):
             return sifted.plan_sifted(layout, spec, {})
+    if not reads and reordered.beats(choice, layout):
+        with suppress(DoesNotFit):
+            return _plan_reordered(layout, spec, {})
     return choice
 
 

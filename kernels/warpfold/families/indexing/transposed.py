@@ -6,22 +6,18 @@ names a whole row.
 
 from collections.abc import Mapping, Sequence
 
-from warpfold.architectures import MIB, DeviceSpec
-from warpfold.dtypes import unsigned
+from warpfold.architectures import DeviceSpec
 from warpfold.families.indexing import direct, sorting
+from warpfold.families.indexing.copies import after_copies
 from warpfold.families.indexing.layout import Layout
-from warpfold.families.reductions.family import REDUCTIONS
-from warpfold.families.reductions.problem import Reduce
 from warpfold.family import Choice
 from warpfold.policy import BANK_BYTES, SECTOR_BYTES, shared_room
-from warpfold.program import Arena, InScratch
 from warpfold.variant import DoesNotFit, Variant
 from warpfold.view import View
 
 # These follow from an H100's limits and from estimates; no GPU has timed them.
 FROM_ITEMS, FROM_LINES = 1 << 21, 3  # that repay the copy's launch, and its bytes
 WIDE_PICKS_PER_SLOT = 4  # of 8-byte items, which waste less of their sectors where they lie
-MOST_COPIED_BYTES = 256 * MIB  # the copy should not be what runs out of memory
 
 
 def pays(layout: Layout, spec: DeviceSpec) -> bool:
@@ -62,26 +58,10 @@ def plan_transposed_write(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, 
 
 
 def _with_rows_inner(array: View, rows: Sequence[int]) -> View:
-    copy = View.dense(array.shape, array.dtype, [*(axis for axis in array.order if axis not in rows), *rows])
-    if not 0 < array.distinct_bytes == copy.distinct_bytes <= MOST_COPIED_BYTES or array.dtype.itemsize > 8:
-        most = MOST_COPIED_BYTES // MIB
-        raise DoesNotFit(f"variant: transposed copies up to {most} MiB, of items of up to 8 bytes, with no broadcast")
-    return copy
+    return View.dense(array.shape, array.dtype, [*(axis for axis in array.order if axis not in rows), *rows])
 
 
 def _after_copy(then: Choice, layout: Layout, spec: DeviceSpec, pointer: int, array: View, copy: View) -> Choice:
-    """`then` was planned for the `copy` of `array`, which is the call's pointer of that number."""
-    # A reduction over no axes is a copy, and knows how to cross two orders.
-    problem = Reduce("bitwise_or", (), False).pose(array._replace(dtype=unsigned(array.dtype.itemsize)))
-    copying = REDUCTIONS.plan(problem._replace(output_strides=copy.element_strides("x")), spec, None).program
-    arena = Arena()
-    arena.take(then.program.scratch_bytes, 1)
-    place = InScratch(arena.take(copy.distinct_bytes, 1))
-    pointers = tuple(place if one == pointer else one for one in range(layout.pointer_count))
-    launches = (
-        *(launch._replace(pointers=(pointer, place)) for launch in copying.launches),
-        *(launch._replace(pointers=pointers) for launch in then.program.launches),
-    )
+    program = after_copies(then.program, layout, spec, {pointer: (array, copy)})
     reason = f"{layout.row_size} lines share their indices, so they are first copied to lie side by side"
-    program = then.program._replace(launches=launches, scratch_bytes=arena.size)
     return Choice(Variant("transposed"), program, (reason, *then.reasons))
