@@ -75,6 +75,7 @@ READS: _Strategies = {
     "strips": direct.plan_strips,
     "repeated": repeated.plan_repeated,
     "transposed": transposed.plan_transposed_read,
+    "reordered": _plan_reordered,
 }
 WRITES: _Strategies = {
     "direct": direct.plan_direct,
@@ -133,7 +134,7 @@ def _plan(layout: Layout, spec: DeviceSpec, pinned: Variant | None) -> Choice:
     if not reads and sifted.beats(choice, layout, spec):
         with suppress(DoesNotFit):
             return sifted.plan_sifted(layout, spec, {})
-    if not reads and reordered.beats(choice, layout):
+    if reordered.beats(choice, layout):
         with suppress(DoesNotFit):
             return _plan_reordered(layout, spec, {})
     return choice

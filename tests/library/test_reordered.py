@@ -1,4 +1,4 @@
-"""Writes whose values are first copied into the order of a permuted table."""
+"""Calls that first copy a write's values, or a read's table, into the order of what they write."""
 
 from functools import partial
 
@@ -38,6 +38,34 @@ def test_each_kind_of_write(kernel_device, function, index_shape, axis, reductio
     options = {"reduction": reduction} if function == "scatter" else {}
     plan = wf.plan_of(getattr(wf, function), *arrays, axis, mode=mode, **options).pinned("reordered")
     call.check(call.run(kernel_device, plan))
+
+
+@pytest.mark.parametrize(
+    ("function", "index_shape", "axis", "dtype"),
+    [
+        ("index_select", (30,), 0, BF16),
+        ("index_select", (6, 5), 1, "u1"),
+        ("index_select", (), 0, "f4"),
+        ("gather", (9, 50, 33), 1, "f2"),
+        ("gather", (11, 20, 3), 2, "i8"),
+    ],
+)
+@pytest.mark.parametrize("mode", ["raise", "wrap"])
+def test_each_kind_of_read(kernel_device, function, index_shape, axis, dtype, mode):
+    rng = np.random.default_rng(0)
+    table = permuted_table(rng, dtype)
+    index = draw_indices(rng, index_shape, table.shape[axis], np.dtype("i4"), strays=mode == "wrap")
+    call = Call(function, table, [index], None, axis, mode=mode)
+    plan = wf.plan_of(getattr(wf, function), *map(kernel_device.put, (table, index)), axis, mode=mode)
+    call.check(call.run(kernel_device, plan.pinned("reordered")))
+
+
+@pytest.mark.parametrize(("picks", "is_copied"), [(64, True), (32, False)])
+def test_a_table_is_copied_only_if_it_is_no_larger_than_the_result(picks, is_copied):
+    channels_last = np.empty((64, 32, 32, 96), "f2").transpose(0, 3, 1, 2)
+    with wf.emulating():
+        plan = wf.plan_of(wf.index_select, channels_last, np.zeros(picks, "i8"), 0)
+        assert (str(plan.variant) == "reordered") == is_copied
 
 
 def test_a_bad_index_is_named_at_its_own_place_and_nothing_is_written(kernel_device):
