@@ -46,6 +46,7 @@ def test_each_kind_of_write(kernel_device, function, index_shape, axis, reductio
         ("index_select", (30,), 0, BF16),
         ("index_select", (6, 5), 1, "u1"),
         ("index_select", (), 0, "f4"),
+        ("index_select", (2, 3), 2, "u1"),
         ("gather", (9, 50, 33), 1, "f2"),
         ("gather", (11, 20, 3), 2, "i8"),
     ],
@@ -60,12 +61,28 @@ def test_each_kind_of_read(kernel_device, function, index_shape, axis, dtype, mo
     call.check(call.run(kernel_device, plan.pinned("reordered")))
 
 
-@pytest.mark.parametrize(("picks", "is_copied"), [(64, True), (32, False)])
-def test_a_table_is_copied_only_if_it_is_no_larger_than_the_result(picks, is_copied):
+@pytest.mark.parametrize("picks", [32, 64, 128])
+def test_a_read_copies_the_smaller_of_its_table_and_its_result(picks):
     channels_last = np.empty((64, 32, 32, 96), "f2").transpose(0, 3, 1, 2)
     with wf.emulating():
         plan = wf.plan_of(wf.index_select, channels_last, np.zeros(picks, "i8"), 0)
-        assert (str(plan.variant) == "reordered") == is_copied
+        assert (plan.variant, plan.workspace_size) == ("reordered", channels_last[:picks].nbytes)
+
+
+@pytest.mark.parametrize("mode", ["raise", "clip"])
+def test_a_read_fills_a_strided_out_and_leaves_it_alone_at_a_fault(kernel_device, mode):
+    table = permuted_table(np.random.default_rng(0), "f2")
+    wide = kernel_device.put(np.full((3, 20, 75), 7, "f2"))
+    x, out, index = kernel_device.put(table), wide[:, ::-1, 1::2], kernel_device.put(np.array([4, 11, 0]))
+    plan = wf.plan_of(wf.index_select, x, index, 0, mode=mode).pinned("reordered")
+    expected = np.full(wide.shape, 7, "f2")
+    if mode == "raise":
+        with pytest.raises(IndexError, match="index 11 "):
+            plan.run(x, index, out=out)
+    else:
+        plan.run(x, index, out=out)
+        expected[:, ::-1, 1::2] = table[[4, 10, 0]]
+    np.testing.assert_array_equal(kernel_device.get(wide), expected)
 
 
 def test_a_bad_index_is_named_at_its_own_place_and_nothing_is_written(kernel_device):

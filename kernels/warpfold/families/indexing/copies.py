@@ -1,4 +1,4 @@
-"""Lets a plan read some of its arrays from copies in scratch, which lie in another order."""
+"""Lets a plan use copies in scratch for some of its arrays, which lie in another order."""
 
 from collections.abc import Mapping
 
@@ -14,7 +14,7 @@ from warpfold.view import View
 MOST_COPIED_BYTES = 256 * MIB  # the copies should not be what runs out of memory
 
 
-def after_copies(then: Program, layout: Layout, spec: DeviceSpec, copies: Mapping[int, tuple[View, View]]) -> Program:
+def through_copies(then: Program, layout: Layout, spec: DeviceSpec, copies: Mapping[int, tuple[View, View]]) -> Program:
     """`copies` has an array and its copy for some of the call's pointers, and `then` was planned for those copies."""
     is_plain = all(0 < array.distinct_bytes == copy.distinct_bytes for array, copy in copies.values())
     is_narrow = all(array.dtype.itemsize <= 8 for array, _ in copies.values())
@@ -25,15 +25,23 @@ def after_copies(then: Program, layout: Layout, spec: DeviceSpec, copies: Mappin
     arena.take(then.scratch_bytes, 1)
     places: dict[int | InScratch, InScratch] = {}
     launches: list[Launch] = []
+    after: list[Launch] = []
     for pointer, (array, copy) in copies.items():
-        places[pointer] = InScratch(arena.take(copy.distinct_bytes, 1))
-        # A reduction over no axes is a copy, and knows how to cross two orders.
-        problem = Reduce("bitwise_or", (), False).pose(array._replace(dtype=unsigned(array.dtype.itemsize)))
-        copying = REDUCTIONS.plan(problem._replace(output_strides=copy.element_strides("x")), spec, None).program
-        launches += [launch._replace(pointers=(pointer, places[pointer])) for launch in copying.launches]
+        place = places[pointer] = InScratch(arena.take(copy.distinct_bytes, 1))
+        if layout.problem.request.reads and pointer == 1 + len(layout.problem.indices):
+            after += _copying(copy, array, (place, pointer), spec)
+        else:
+            launches += _copying(array, copy, (pointer, place), spec)
     for launch in then.launches:
         own = launch.pointers or range(layout.pointer_count)
         launches.append(launch._replace(pointers=tuple(places.get(one, one) for one in own)))
     # Launches ahead of the first to write count as having checked the indices, which copies alone have not.
     first_to_write = then.first_to_write if then.launches[: then.first_to_write] else -len(launches)
-    return then._replace(launches=tuple(launches), scratch_bytes=arena.size, first_to_write=first_to_write)
+    return then._replace(launches=(*launches, *after), scratch_bytes=arena.size, first_to_write=first_to_write)
+
+
+def _copying(source: View, target: View, pointers: tuple[int | InScratch, ...], spec: DeviceSpec) -> list[Launch]:
+    """A reduction over no axes is a copy, and knows how to cross two orders."""
+    problem = Reduce("bitwise_or", (), False).pose(source._replace(dtype=unsigned(source.dtype.itemsize)))
+    program = REDUCTIONS.plan(problem._replace(output_strides=target.element_strides("out")), spec, None).program
+    return [launch._replace(pointers=pointers) for launch in program.launches]

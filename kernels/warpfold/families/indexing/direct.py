@@ -8,7 +8,7 @@ from warpfold.families.indexing.checks import checks_before
 from warpfold.families.indexing.layout import CELL, TABLE, UPDATE, VALUES, Layout
 from warpfold.families.indexing.tiling import Tiling, tiling_for
 from warpfold.family import Choice
-from warpfold.policy import BLOCKS_PER_SM, LINE_BYTES, SECTOR_BYTES, THREADS, VECTOR_BYTES
+from warpfold.policy import BANK_BYTES, BLOCKS_PER_SM, LINE_BYTES, SECTOR_BYTES, THREADS, VECTOR_BYTES, shared_room
 from warpfold.program import WARP, Field, Program, needs_wide_indices
 from warpfold.space import Axis, Space, ceil_div, clamp, common_width, floor_power_of_two, round_up
 from warpfold.tiles import order_in, tile_extents
@@ -171,13 +171,26 @@ def plan_staged(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> C
     return _plan_tiled_read(layout, spec, knobs, stages=True)
 
 
+def staging_pays(layout: Layout, spec: DeviceSpec) -> bool:
+    """Whether a tile's copy costs less than the scattered loads that it spares. A copy of whole vectors always does."""
+    if not layout.has_slots_apart:
+        return True
+    lines, itemsize, slots = layout.lines, layout.table_dtype.itemsize, layout.slots.size
+    lanes, sectors = min(WARP, lines.size), layout.sectors_of_a_warp(lines)
+    if sectors > ceil_div(lanes * itemsize, SECTOR_BYTES) and sectors * slots >= lanes * layout.update_count:
+        return False
+    is_sparse = itemsize < BANK_BYTES and slots >= policy.NARROW_COPIES_PER_PICK * itemsize * layout.update_count
+    fits = slots * SECTOR_BYTES <= shared_room(spec)
+    return not (is_sparse and fits and _staging_copies(tiling_for(layout, spec, {}, lines, itemsize)) == (False, 1))
+
+
 def plan_strips(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
     return _plan_tiled_read(layout, spec, knobs, stages=False)
 
 
 def _plan_tiled_read(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int], stages: bool) -> Choice:
     itemsize, slots = layout.table_dtype.itemsize, layout.slots
-    lines = layout.space([*layout.batch, *layout.row], order_by=VALUES)
+    lines = layout.lines
     if not stages:
         # Strips are as wide as lets the few that are in flight stay in L2, and at least fill its sectors.
         strip = floor_power_of_two(spec.l2_bytes // (policy.STRIPS_IN_L2 * max(slots.size, 1) * itemsize))

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from warpfold.dtypes import CUDA_NAMES, INTEGERS, DType, unsigned
 from warpfold.families.indexing.problem import MODES, Problem
 from warpfold.ops import ReductionOp, operator_struct
-from warpfold.policy import BLOCKS_PER_SM, THREADS, VECTOR_BYTES, launch_bounds
-from warpfold.program import Field, Launch, make_launch, needs_wide_indices
+from warpfold.policy import BLOCKS_PER_SM, SECTOR_BYTES, THREADS, VECTOR_BYTES, launch_bounds
+from warpfold.program import WARP, Field, Launch, make_launch, needs_wide_indices
 from warpfold.space import Axis, Space, ceil_div, common_width, row_major_strides
 from warpfold.variant import DoesNotFit
 
@@ -114,6 +114,21 @@ class Layout:
         if order_by is not None:
             kept.sort(key=lambda axis: -pace(axis, order_by))
         return Space.of(kept, self.operands).merged()
+
+    @property
+    def lines(self) -> Space:
+        """All of them, in the order of the values' memory."""
+        return self.space([*self.batch, *self.row], order_by=VALUES)
+
+    @property
+    def has_slots_apart(self) -> bool:
+        """Whether each slot of a line has a sector of its own."""
+        return abs(self.slots.inner.strides[0]) * self.table_dtype.itemsize >= SECTOR_BYTES
+
+    def sectors_of_a_warp(self, lanes: Space) -> int:
+        """How many of the table's it touches, if its lanes take the first places of that space."""
+        offsets = lanes.first_offsets(TABLE, min(WARP, lanes.size))
+        return len({at * self.table_dtype.itemsize // SECTOR_BYTES for at in offsets})
 
     def cells(self, lines: Sequence[Axis]) -> Cells:
         slot_axes = [self._table_axis(axis.size, axis.strides[0]) for axis in self.slots.axes]

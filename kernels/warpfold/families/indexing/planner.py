@@ -153,7 +153,7 @@ def _first_that_pays(strategies: _Strategies, layout: Layout, spec: DeviceSpec) 
 
 def _reading_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
     slots, itemsize = layout.slots.size, layout.table_dtype.itemsize
-    lines = layout.space([*layout.batch, *layout.row], order_by=VALUES)
+    lines = layout.lines
     updates = layout.item_count // lines.size
     if direct.crossing_row(layout):
         yield "direct"
@@ -172,6 +172,7 @@ def _reading_order(layout: Layout, spec: DeviceSpec) -> Iterator[str]:
         is_scattered
         and layout.item_count >= policy.STAGE_FROM_ITEMS
         and policy.STAGE_FROM_SLOTS_PER_PICK * updates >= slots
+        and direct.staging_pays(layout, spec)
     ):
         yield "staged"
         if interleaved and layout.batch and slots * SECTOR_BYTES < spec.l2_bytes / 2 < lines.size * slots * itemsize:

@@ -18,6 +18,7 @@ CROWDED_L2_SHARES = (1 / 8, 2)
 # Choosing a strategy.
 STAGE_FROM_ITEMS = 1 << 18  # with fewer, a read is over before staging could help
 STAGE_FROM_SLOTS_PER_PICK = 4  # with more slots to a pick, most of a staged line would go unused
+NARROW_COPIES_PER_PICK = 2  # unaligned bytes staged one by one, in the time of a scattered load; twice as many halves
 SHORT_LINE_SLOTS, SHORT_LINE_BYTES = 4, 8 * SECTOR_BYTES  # interleaved or not: a warp's picks then share cache lines
 PICKS_PER_FAR_SLOT = 4  # where lines interleave, each slot is a sector of its own, which so many picks repay
 BOXES_FROM_ITEMS = 1 << 20  # fewer stay in L2 in any order

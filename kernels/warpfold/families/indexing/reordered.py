@@ -1,18 +1,18 @@
-"""Plans a call whose values lie in another order than its table, by way of a copy in the order of what is written.
+"""Plans a call whose values lie in another order than its table, by way of a copy that makes the two agree.
 
-A read copies the table. A write copies its values, and indices that are as large.
+A write copies its values, and indices that are as large. A read copies the smaller of its table and its result.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 
 from warpfold.architectures import DeviceSpec
-from warpfold.families.indexing.copies import after_copies
+from warpfold.families.indexing.copies import through_copies
 from warpfold.families.indexing.layout import TABLE, VALUES, Layout
 from warpfold.families.indexing.problem import Problem
-from warpfold.families.indexing.tiling import lines_are_inner
+from warpfold.families.indexing.tiling import lines_side_by_side
 from warpfold.family import Choice
 from warpfold.policy import BANK_BYTES, SECTOR_BYTES
-from warpfold.program import WARP
+from warpfold.space import Axis
 from warpfold.variant import DoesNotFit, Variant
 from warpfold.view import View
 
@@ -25,22 +25,28 @@ LONG_LINE_BYTES = 4 * SECTOR_BYTES  # a block comes back to the sectors of a sho
 
 def beats(choice: Choice, layout: Layout) -> bool:
     problem = layout.problem
-    if min(layout.item_count, problem.table.size) < FROM_CELLS or not _copies(problem):
+    if min(layout.item_count, problem.table.size) < FROM_CELLS or not _copies(layout):
         return False
     return (_beats_read if problem.request.reads else _beats_write)(choice.variant, layout)
 
 
 def _beats_read(variant: Variant, layout: Layout) -> bool:
-    itemsize, strategy = layout.table_dtype.itemsize, variant.traversal
-    lines = layout.space([*layout.batch, *layout.row], order_by=VALUES)
+    problem, itemsize, strategy = layout.problem, layout.table_dtype.itemsize, variant.traversal
     knobs = dict(variant.knobs)
     loads_singly = {"direct": knobs.get("v") == 1, "repeated": not knobs.get("m"), "staged": True}.get(strategy)
-    is_small = itemsize <= BANK_BYTES and layout.problem.table.size <= layout.item_count
-    if not (loads_singly and is_small and lines_are_inner(layout, lines)):
-        return False
+    is_cheap = itemsize <= BANK_BYTES and (problem.table.size <= layout.item_count or _moves_result(layout))
     # Lines that share their indices become rows, which move in vectors. Others only gain a quicker way into a tile.
-    gains = _are_slots_apart(layout) if layout.batch else strategy != "staged" or itemsize < BANK_BYTES
-    return gains and _sectors_of_a_warp(layout) >= SCATTERED_LOADS
+    row = lines_side_by_side(layout, layout.lines)
+    if layout.batch:
+        gains = layout.has_slots_apart and row > 1
+    else:
+        has_short_rows = 1 < row < SECTOR_BYTES // itemsize and not _moves_result(layout)
+        gains = (strategy != "staged" or itemsize < BANK_BYTES) and not has_short_rows
+    # At best, neighbouring picks are of neighbouring slots.
+    step = layout.slots.inner.strides[0]
+    picks = (Axis(size, (strides[VALUES], step, *strides[TABLE + 1 :])) for size, strides in layout.updates)
+    items = layout.space([*layout.batch, *layout.row, *picks], order_by=VALUES)
+    return bool(loads_singly) and is_cheap and gains and layout.sectors_of_a_warp(items) >= SCATTERED_LOADS
 
 
 def _beats_write(variant: Variant, layout: Layout) -> bool:
@@ -48,34 +54,21 @@ def _beats_write(variant: Variant, layout: Layout) -> bool:
     follows_values = strategy in ("direct", "private", "serial" if layout.batch else "sorted")
     # A tile is written along its lines, if it is those that are contiguous.
     are_lines_long = layout.slots.size * layout.table_dtype.itemsize >= LONG_LINE_BYTES
-    is_scattered = _are_slots_apart(layout) or (strategy == "sorted" and are_lines_long)
-    copied_bytes = sum(array.distinct_bytes for array, _ in _copies(problem).values())
+    is_scattered = layout.has_slots_apart or (strategy == "sorted" and are_lines_long)
+    copied_bytes = sum(array.distinct_bytes for array, _ in _copies(layout).values())
     is_cheap = copied_bytes <= COPIED_BYTES_PER_CELL * min(layout.item_count, problem.table.size)
-    return follows_values and is_scattered and is_cheap and _sectors_of_a_warp(layout) >= SCATTERED_STORES
-
-
-def _are_slots_apart(layout: Layout) -> bool:
-    return abs(layout.slots.inner.strides[0]) * layout.table_dtype.itemsize >= SECTOR_BYTES
-
-
-def _sectors_of_a_warp(layout: Layout) -> int:
-    """In the table, if its lanes take lines that are neighbours in the values."""
-    lines, itemsize = layout.space([*layout.batch, *layout.row], order_by=VALUES), layout.table_dtype.itemsize
-    return len({at * itemsize // SECTOR_BYTES for at in lines.first_offsets(TABLE, min(WARP, lines.size))})
+    return follows_values and is_scattered and is_cheap and layout.sectors_of_a_warp(layout.lines) >= SCATTERED_STORES
 
 
 def plan_reordered(layout: Layout, spec: DeviceSpec, choose: Callable[[Problem], Choice]) -> Choice:
     problem = layout.problem
-    if not (copies := _copies(problem)):
+    if not (copies := _copies(layout)):
         raise DoesNotFit("variant: reordered needs values or indices that lie in another order than the table")
     table, *indices, values = (copies[at][1] if at in copies else array for at, array in enumerate(_arrays(problem)))
     then = choose(problem._replace(table=table, indices=tuple(indices), values=values))
-    reason = (
-        "the table lies in another order than the result, so it is first copied into that order"
-        if problem.request.reads
-        else "the updates lie in another order than the table, so they are first copied into its order"
-    )
-    return Choice(Variant("reordered"), after_copies(then.program, layout, spec, copies), (reason, *then.reasons))
+    moved = "table" if 0 in copies else "result" if problem.request.reads else "updates"
+    reason = f"the values lie in another order than the table, and a copy of the {moved} makes the two agree"
+    return Choice(Variant("reordered"), through_copies(then.program, layout, spec, copies), (reason, *then.reasons))
 
 
 def _arrays(problem: Problem) -> tuple[View, ...]:
@@ -83,22 +76,32 @@ def _arrays(problem: Problem) -> tuple[View, ...]:
     return (problem.table, *problem.indices, problem.values)
 
 
-def _copies(problem: Problem) -> dict[int, tuple[View, View]]:
-    """By its pointer, each input that has no broadcast and lies in another order, with its copy."""
+def _copies(layout: Layout) -> dict[int, tuple[View, View]]:
+    """By its pointer, each array to move that has no broadcast and lies in another order, with its copy."""
+    problem = layout.problem
     table, values, line_axes = problem.table, problem.values, problem.line_axes
-    if problem.request.reads:
-        inputs, update_axes = {0: table}, [axis for axis in range(len(values.shape)) if axis not in line_axes]
+    arrays = dict(enumerate(_arrays(problem)))
+    if problem.request.reads and not _moves_result(layout):
+        movable, update_axes = [0], [axis for axis in range(len(values.shape)) if axis not in line_axes]
         order = _order_like(values, update_axes, table, {to: axis for axis, to in line_axes.items()})
     else:
-        inputs = dict(enumerate(_arrays(problem)[1:], start=1))
+        movable = list(arrays)[-1 if problem.request.reads else 1 :]
         order = _order_like(table, problem.slot_axes, values, line_axes)
-    moved = {at: array for at, array in inputs.items() if _lies_otherwise(array, order)}
+    moved = {at: arrays[at] for at in movable if _lies_otherwise(arrays[at], order)}
     return {at: (array, View.dense(array.shape, array.dtype, order)) for at, array in moved.items()}
 
 
-def _order_like(written: View, own_axes: Sequence[int], array: View, lines: Mapping[int, int]) -> list[int]:
-    """For the axes of `array`: its `lines` go as in `written`, and the rest where that has the innermost of its own."""
-    places = {axis: place for place, axis in enumerate(written.order)}
+def _moves_result(layout: Layout) -> bool:
+    """Whether a read copies its result: if that is the smaller, or as large and the table has the longer rows."""
+    problem = layout.problem
+    if layout.batch or (problem.raises and problem.writes_callers_array):  # the copy would not stop at a fault
+        return False
+    return (layout.item_count, layout.row_of_values) < (problem.table.size, layout.contiguous_row)
+
+
+def _order_like(leader: View, own_axes: Sequence[int], array: View, lines: Mapping[int, int]) -> list[int]:
+    """For the axes of `array`: its `lines` go as in `leader`, and the rest where that has the innermost of its own."""
+    places = {axis: place for place, axis in enumerate(leader.order)}
     rest = max((places[axis] for axis in own_axes), default=0)
     return sorted(array.order, key=lambda axis: places[lines[axis]] if axis in lines else rest)
 

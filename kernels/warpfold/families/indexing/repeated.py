@@ -64,11 +64,16 @@ def plan_repeated(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) ->
     # Bytes are staged even where their picks lie together, since a load from shared memory costs less.
     is_scattered = slots.size * itemsize > policy.SHORT_LINE_BYTES and layout.contiguous_row_bytes < SECTOR_BYTES
     fits = span(least_lines) * itemsize + VECTOR_BYTES <= shared_room(spec)
-    is_used = span(least_lines) * itemsize <= SECTOR_BYTES * min(least_lines * line.size, MAX_THREADS * loads)
+    # Short lines are staged several at once, with whatever lies between them.
+    held_lines = min(THREADS * loads // line.size, lines.size)
+    tiled_lines = policy.TILE_BYTES // max(pace * itemsize, 1)
+    together = max(least_lines, min(held_lines, tiled_lines))
+    is_used = span(together) * itemsize <= SECTOR_BYTES * min(together * line.size, MAX_THREADS * loads)
+    is_used &= together * line.size >= WARP * loads
     stages = bool(knobs.get("m", fits and is_used and (is_scattered or itemsize == 1)))
     if stages and not fits:
         raise DoesNotFit("variant: these lines do not fit in shared memory")
-    most_lines = min(THREADS * loads // line.size, lines.size, policy.TILE_BYTES // max(stages * pace * itemsize, 1))
+    most_lines = min(held_lines, tiled_lines) if stages else held_lines
     aligning_lines = LINE_BYTES // common_width(LINE_BYTES, line.size * itemsize)  # stores best start at a cache line
     step = clamp(floor_power_of_two(most_lines // 4), least_lines, aligning_lines)
     count = max(most_lines // step, 1) * step

@@ -70,7 +70,7 @@ class Tiling(NamedTuple):
         if self.owned:
             line_lanes, update_lanes = self.threads, 1
         elif self.lines_inner:
-            side_by_side = _lines_side_by_side(self.layout, self.lines)
+            side_by_side = lines_side_by_side(self.layout, self.lines)
             has_updates = self.updates_per_tile * side_by_side >= self.threads
             line_lanes = min(self.lines_per_tile, side_by_side if has_updates else self.threads, self.threads)
             update_lanes = self.threads // line_lanes
@@ -117,7 +117,7 @@ class Tiling(NamedTuple):
 
 
 def lines_are_inner(layout: Layout, lines: Space) -> bool:
-    return _lines_side_by_side(layout, lines) > 1
+    return lines_side_by_side(layout, lines) > 1
 
 
 def _slots_are_inner(layout: Layout, lines: Space) -> bool:
@@ -187,7 +187,7 @@ def _lines_per_tile(
     if not interleaved:
         return max(wanted, 1)
     # Where lines interleave in memory, a tile must be a sector wide, and is better a warp wide.
-    side_by_side, slot_pace = _lines_side_by_side(layout, lines), abs(layout.slots.inner.strides[0])
+    side_by_side, slot_pace = lines_side_by_side(layout, lines), abs(layout.slots.inner.strides[0])
     in_table = prod(axis.size for axis in lines.axes if abs(axis.strides[TABLE]) < slot_pace)
     least = min(max(side_by_side, in_table), SECTOR_BYTES // layout.table_dtype.itemsize)
     wanted = max(floor_power_of_two(wanted), least)
@@ -196,7 +196,7 @@ def _lines_per_tile(
     return max(wanted // side_by_side, 1) * side_by_side
 
 
-def _lines_side_by_side(layout: Layout, lines: Space) -> int:
+def lines_side_by_side(layout: Layout, lines: Space) -> int:
     """How many lines have values before the first of them has its next."""
     update_pace = min((pace(axis, VALUES) for axis in layout.updates), default=float("inf"))
     return prod(axis.size for axis in lines.axes if pace(axis, VALUES) < update_pace)

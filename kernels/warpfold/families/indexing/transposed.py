@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from warpfold.architectures import DeviceSpec
 from warpfold.families.indexing import direct, sorting
-from warpfold.families.indexing.copies import after_copies
+from warpfold.families.indexing.copies import through_copies
 from warpfold.families.indexing.layout import Layout
 from warpfold.family import Choice
 from warpfold.policy import BANK_BYTES, SECTOR_BYTES, shared_room
@@ -62,6 +62,6 @@ def _with_rows_inner(array: View, rows: Sequence[int]) -> View:
 
 
 def _after_copy(then: Choice, layout: Layout, spec: DeviceSpec, pointer: int, array: View, copy: View) -> Choice:
-    program = after_copies(then.program, layout, spec, {pointer: (array, copy)})
+    program = through_copies(then.program, layout, spec, {pointer: (array, copy)})
     reason = f"{layout.row_size} lines share their indices, so they are first copied to lie side by side"
     return Choice(Variant("transposed"), program, (reason, *then.reasons))
