@@ -31,6 +31,8 @@ ADD, MANY = wf.Scatter(0, "add"), (1 << 25,)
         (wf.Gather(1), (16384, 32000), (16384, 8), {}, "direct"),
         (wf.Scatter(1), (8192, 4096), (8192, 4096), {}, "private"),
         (wf.Scatter(1, "add"), (16384, 32000), (16384, 8), {}, "serial"),
+        (wf.Scatter(0), (768, 1 << 15), (1536, 1 << 15), {}, "private-c8-s1-p1-w1"),
+        (wf.Scatter(1), (64, 768, 512), (64, 1536, 512), {}, "private-c8-s1-p1-w0"),
         (wf.Scatter(0, "max"), (1 << 29,), MANY, {}, "inplace"),
         (ADD, (1 << 24,), MANY, {}, "bucketed"),
         (wf.Scatter(1, "add"), (16384, 32000), (16384, 50), {}, "keyed"),

@@ -41,6 +41,7 @@ SERIAL_BATCHES = (2, 3, 4, 6, 8, 12, SERIAL_BATCH)  # the pairs go as the square
 SERIAL_LINES_PER_UPDATE = 8  # with this many, the threads hide each other's waits
 SERIAL_ROW_WIDTH = 2  # its loads are one element wide, so many rows that allow wider ones than this go elsewhere
 TILED_FROM_UPDATES = 8  # of a short contiguous line; fewer do not repay clearing and scanning it
+FAR_UPDATES_PER_SLOT = 3  # of an overwrite; with more, a second read of the indices costs more than a sector a winner
 # Rows so long that a sort of their indices beats finding each item's slot. From three updates on, it also beats
 # `serial`. Lanes may take a line each, against the order of memory, while that line is near the next.
 LONG_ROW, LONG_ROWS_FROM_ITEMS, LONG_ROWS_FROM_UPDATES, NEAR_LINE_BYTES = 1024, 1 << 23, 3, 2 * SECTOR_BYTES

@@ -69,7 +69,8 @@ def plan_owned(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Ch
 def _plan_dense(tiles: tiling.Tiling, spec: DeviceSpec, knobs: Mapping[str, int], cells: Cells, copies: int) -> Choice:
     layout = tiles.layout
     has_whole_cells = tiles.splits == 1 and (layout.row_size == 1 or not layout.problem.overwrites)
-    commits = has_whole_cells and bool(knobs.get("w", tiles.blocks_see_all_indices or not store_beats_check(layout)))
+    prefers_store = store_beats_check(layout) and not (tiles.blocks_see_all_indices or _winners_lie_far(tiles, spec))
+    commits = has_whole_cells and bool(knobs.get("w", not prefers_store))
     accumulate = _private_launch(tiles, cells, tiles.cells * copies, copies, commits=commits, hashed=False)
     reasons = [f"a block accumulates {tiles.cells} cells in shared memory"]
     if tiles.owned:
@@ -88,6 +89,14 @@ def _plan_dense(tiles: tiling.Tiling, spec: DeviceSpec, knobs: Mapping[str, int]
         else tiles.variant("private", p=tiles.windows, w=int(commits))
     )
     return Choice(variant, program, tuple(reasons))
+
+
+def _winners_lie_far(tiles: tiling.Tiling, spec: DeviceSpec) -> bool:
+    """Whether a later launch, going slot by slot across the lines, would fetch each winner from DRAM."""
+    layout = tiles.layout
+    slab = tiling.lines_side_by_side(layout, tiles.lines) * layout.update_count * layout.problem.values.dtype.itemsize
+    many_win = layout.problem.overwrites and layout.update_count <= policy.FAR_UPDATES_PER_SLOT * layout.slots.size
+    return many_win and tiles.lines_inner and 4 * slab >= spec.l2_bytes
 
 
 def plan_keyed(layout: Layout, spec: DeviceSpec, knobs: Mapping[str, int]) -> Choice:
