@@ -40,6 +40,12 @@ def test_complex_values_are_added(device, dtype, source):
         np.testing.assert_allclose(device.get(result), wanted, 2 * np.finfo(dtype).eps, 1e-14)
 
 
+def test_complex_values_are_added_to_a_reversed_table(device):
+    table = device.put(np.zeros((3, 2), "c8"))
+    wf.index_add(table[::-1, ::-1], [0, 0], [[1j, 2], [3, 4j]])
+    assert device.get(table).tolist() == [[0, 0], [0, 0], [2 + 4j, 3 + 1j]]
+
+
 def test_numbers_and_other_dtypes_as_values(device):
     z, small = device.put(np.ones((2, 2), "c8")), device.put(np.zeros(3, FP8S[0]))
     wf.index_put(z, [0, 0, 3], 1 + 2j, accumulate=True)

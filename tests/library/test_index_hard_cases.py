@@ -357,3 +357,9 @@ def test_sparse_float64_adds_that_are_refused_or_dropped_change_nothing(cpu):
         wf.index_add(out, index, 1.0)
     wf.index_add(out, index + (1 << 20), 1.0, mode="drop")
     assert (out == 1).all()
+
+
+@pytest.mark.parametrize("mode", ["raise", "clip", "wrap"])
+def test_an_index_that_is_broadcast_to_nothing_is_empty(device, mode):
+    index = device.put(np.broadcast_to(np.array([[5, 6]]), (0, 2)))
+    assert wf.gather(device.put(np.zeros((0, 0), "f4")), index, 1, mode=mode).shape == (0, 2)

@@ -74,7 +74,7 @@ class Cells:
         # Cell 0 is the lowest in memory, which is at the far end of an axis that runs backwards.
         far_ends = {axis: size - 1 for axis, (size, stride) in moving.items() if stride < 0}
         self._origin = -sum(end * table.strides[axis] for axis, end in far_ends.items()) // unit
-        self._from_lowest = tuple(slice(far_ends.get(axis), None) for axis in range(len(table.shape)))
+        self._from_lowest = tuple(slice(far_ends.get(axis), None) for axis in range(max(far_ends, default=0) + 1))
 
         self._line_steps = [(k, stride // unit) for k, stride in enumerate(_along(outer, line_strides)) if stride]
         slots = [Axis(table.shape[axis], (table.strides[axis] // unit,)) for axis in problem.slot_axes]

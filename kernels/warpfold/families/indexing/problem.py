@@ -118,6 +118,8 @@ class Problem(NamedTuple):
     @property
     def index_count(self) -> int:
         """How many items differ in their indices."""
+        if any(index.size == 0 for index in self.given_indices):  # its empty axis may be a broadcast one
+            return 0
         rows = self.row_axes
         return prod(size for axis, size in enumerate(self.values.shape) if axis not in rows)
 
