@@ -59,7 +59,7 @@ def test_random_calls_under_every_strategy(kernel_device):
         wanted = [name for name in sorted(tried, key=tried.get) if tried[name] < each]
         for name in (name for name in wanted if (name == "direct write") == unique):
             try:
-                plan = call.plan(variant=name.split()[0])
+                plan = call.plan(variant=name.split()[0], strides=call.table.strides)
                 result = call.run(kernel_device, plan)
             except DoesNotFit:
                 continue
